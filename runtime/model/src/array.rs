@@ -1,0 +1,159 @@
+//! Tensors in the host's memory.
+
+use crate::{DType, Element, Error, Pattern, Result, ensure, f16, limits};
+use std::sync::Arc;
+
+/// Elements of one type.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the variants are those of DType")]
+pub enum Values {
+    Float(Vec<f32>),
+    Half(Vec<f16>),
+    Int(Vec<i32>),
+    Short(Vec<i16>),
+    Uint(Vec<u32>),
+    Ushort(Vec<u16>),
+}
+
+impl Values {
+    fn typed_bytes(&self) -> (DType, &[u8]) {
+        fn erase<T: Element>(elements: &[T]) -> (DType, &[u8]) {
+            (T::DTYPE, bytemuck::cast_slice(elements))
+        }
+        match self {
+            Self::Float(elements) => erase(elements),
+            Self::Half(elements) => erase(elements),
+            Self::Int(elements) => erase(elements),
+            Self::Short(elements) => erase(elements),
+            Self::Uint(elements) => erase(elements),
+            Self::Ushort(elements) => erase(elements),
+        }
+    }
+
+    /// Copies elements out of bytes in this machine's byte order.
+    pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {
+        fn copy<T: Element>(bytes: &[u8]) -> Values {
+            T::into_values(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
+        }
+        match dtype {
+            DType::Float => copy::<f32>(bytes),
+            DType::Half => copy::<f16>(bytes),
+            DType::Int => copy::<i32>(bytes),
+            DType::Short => copy::<i16>(bytes),
+            DType::Uint => copy::<u32>(bytes),
+            DType::Ushort => copy::<u16>(bytes),
+        }
+    }
+
+    /// The elements' type.
+    pub fn dtype(&self) -> DType {
+        self.typed_bytes().0
+    }
+
+    /// The elements as bytes in this machine's byte order.
+    pub fn bytes(&self) -> &[u8] {
+        self.typed_bytes().1
+    }
+
+    /// How many elements there are.
+    pub fn len(&self) -> usize {
+        self.bytes().len() / self.dtype().size()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.bytes().is_empty()
+    }
+
+    /// The elements, if they are `T`s.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        ensure!(self.dtype() == T::DTYPE, "the values are {}, not {}", self.dtype(), T::DTYPE);
+        bytemuck::try_cast_slice(self.bytes()).map_err(Error::new)
+    }
+}
+
+impl<T: Element> From<Vec<T>> for Values {
+    fn from(elements: Vec<T>) -> Self {
+        T::into_values(elements)
+    }
+}
+
+/// All that planning needs to know of a tensor: its type, shape and, if it is sparse, its pattern.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Outline {
+    dtype: DType,
+    shape: Vec<usize>,
+    pattern: Option<Arc<Pattern>>,
+}
+
+impl Outline {
+    /// A dense, row-major tensor.
+    pub fn dense(dtype: DType, shape: &[usize]) -> Result<Self> {
+        limits::element_count(shape)?;
+        Ok(Self { dtype, shape: shape.to_vec(), pattern: None })
+    }
+
+    /// A sparse matrix.
+    pub fn sparse(dtype: DType, pattern: impl Into<Arc<Pattern>>) -> Self {
+        let pattern = pattern.into();
+        Self { dtype, shape: pattern.view().shape().to_vec(), pattern: Some(pattern) }
+    }
+
+    /// The elements' type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The dimensions, in elements.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The pattern of a sparse matrix.
+    pub fn pattern(&self) -> Option<&Arc<Pattern>> {
+        self.pattern.as_ref()
+    }
+
+    /// How many values are stored.
+    pub fn value_count(&self) -> usize {
+        self.pattern.as_ref().map_or_else(|| self.shape.iter().product(), |pattern| pattern.view().value_count())
+    }
+}
+
+/// A dense tensor or a sparse matrix with its values. Clones share the data.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Array {
+    outline: Outline,
+    values: Arc<Values>,
+}
+
+impl Array {
+    /// A dense tensor from its row-major elements.
+    pub fn dense(shape: &[usize], values: impl Into<Values>) -> Result<Self> {
+        let values = values.into();
+        Self::new(Outline::dense(values.dtype(), shape)?, values)
+    }
+
+    /// A sparse matrix from its values in the pattern's order.
+    pub fn sparse(pattern: impl Into<Arc<Pattern>>, values: impl Into<Values>) -> Result<Self> {
+        let values = values.into();
+        Self::new(Outline::sparse(values.dtype(), pattern), values)
+    }
+
+    fn new(outline: Outline, values: Values) -> Result<Self> {
+        let (needed, given) = (outline.value_count(), values.len());
+        ensure!(needed == given, "a tensor of shape {:?} needs {needed} values, not {given}", outline.shape);
+        Ok(Self { outline, values: Arc::new(values) })
+    }
+
+    /// The type, shape and pattern.
+    pub fn outline(&self) -> &Outline {
+        &self.outline
+    }
+
+    /// The stored values.
+    pub fn values(&self) -> &Values {
+        &self.values
+    }
+}

@@ -1,0 +1,133 @@
+//! Element types, at run time ([`DType`]) and at compile time ([`Element`]).
+
+use crate::{Error, Result, Values, f16, unknown_name};
+use std::{fmt, str::FromStr};
+
+/// The type of a tensor's elements.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum DType {
+    /// `f32`
+    Float,
+    /// IEEE binary16
+    Half,
+    /// `i32`
+    Int,
+    /// `i16`
+    Short,
+    /// `u32`
+    Uint,
+    /// `u16`
+    Ushort,
+}
+
+impl DType {
+    /// Every type. A type's place here is its number in the plugin ABI, so new ones go at the end.
+    pub const ALL: &[Self] = &[Self::Float, Self::Half, Self::Int, Self::Short, Self::Uint, Self::Ushort];
+
+    /// Bytes in one element.
+    pub const fn size(self) -> usize {
+        match self {
+            Self::Float | Self::Int | Self::Uint => 4,
+            Self::Half | Self::Short | Self::Ushort => 2,
+        }
+    }
+
+    /// Whether this is `float` or `half`.
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::Float | Self::Half)
+    }
+
+    /// The name used in configs, such as `uint`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Float => "float",
+            Self::Half => "half",
+            Self::Int => "int",
+            Self::Short => "short",
+            Self::Uint => "uint",
+            Self::Ushort => "ushort",
+        }
+    }
+
+    /// The name used in vertex names, such as `unsigned int`.
+    pub const fn c_name(self) -> &'static str {
+        match self {
+            Self::Uint => "unsigned int",
+            Self::Ushort => "unsigned short",
+            other => other.name(),
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::ALL.iter().copied().find(|dtype| dtype.name() == name);
+        found.ok_or_else(|| unknown_name("dtype", name, Self::ALL.iter().map(|dtype| dtype.name())))
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A Rust type that a tensor can hold.
+pub trait Element: sealed::Sealed + bytemuck::Pod + Default + PartialOrd + fmt::Debug + Send + Sync {
+    /// This type at run time.
+    const DTYPE: DType;
+
+    #[doc(hidden)]
+    fn into_values(elements: Vec<Self>) -> Values;
+}
+
+macro_rules! elements {
+    ($($element:ty => $dtype:ident),*) => {$(
+        impl sealed::Sealed for $element {}
+        impl Element for $element {
+            const DTYPE: DType = DType::$dtype;
+            fn into_values(elements: Vec<Self>) -> Values {
+                Values::$dtype(elements)
+            }
+        }
+    )*};
+}
+elements!(f32 => Float, f16 => Half, i32 => Int, i16 => Short, u32 => Uint, u16 => Ushort);
+
+/// `f32` or [`f16`](struct@f16). Arithmetic is done in `f32`.
+pub trait Float: Element {
+    /// The same value as an `f32`.
+    fn to_f32(self) -> f32;
+    /// The nearest value of this type.
+    fn from_f32(value: f32) -> Self;
+}
+
+impl Float for f32 {
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        self
+    }
+    #[inline(always)]
+    fn from_f32(value: f32) -> Self {
+        value
+    }
+}
+
+impl Float for f16 {
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        f16::to_f32(self)
+    }
+    #[inline(always)]
+    fn from_f32(value: f32) -> Self {
+        f16::from_f32(value)
+    }
+}

@@ -1,0 +1,18 @@
+//! The types that tilerun and its plugins share. Use them through `tilerun` or `tilerun-sdk`, which re-export them.
+#![forbid(unsafe_code)]
+
+mod array;
+mod dtype;
+mod error;
+mod isa;
+pub mod limits;
+mod pattern;
+mod target;
+
+pub use array::{Array, Outline, Values};
+pub use dtype::{DType, Element, Float};
+pub use error::{Context, Error, Result, unknown_name};
+pub use half::f16;
+pub use isa::Isa;
+pub use pattern::{Pattern, PatternRef};
+pub use target::Target;
