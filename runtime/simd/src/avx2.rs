@@ -1,0 +1,99 @@
+//! AVX2 with FMA and F16C.
+
+use crate::token::{MAX_LANES, Sealed, Simd, accesses, intrinsics, is_half, outlined, read_staged};
+use std::arch::x86_64::*;
+use tilerun_model::{Float, Isa, f16};
+
+type V = __m256;
+
+#[derive(Clone, Copy)]
+pub struct Avx2(());
+
+impl Avx2 {
+    pub fn new() -> Option<Self> {
+        Isa::Avx2.is_available().then_some(Self(()))
+    }
+}
+
+impl Sealed for Avx2 {}
+
+impl Simd for Avx2 {
+    type Vector = V;
+    type Mask = V;
+    const LANES: usize = 8;
+    const REGISTERS: usize = 16;
+
+    outlined!("avx2,fma,f16c");
+
+    intrinsics! {
+        fn splat(value: f32) -> V = _mm256_set1_ps(value);
+        fn add(a: V, b: V) -> V = _mm256_add_ps(a, b);
+        fn sub(a: V, b: V) -> V = _mm256_sub_ps(a, b);
+        fn mul(a: V, b: V) -> V = _mm256_mul_ps(a, b);
+        fn div(a: V, b: V) -> V = _mm256_div_ps(a, b);
+        fn fma(a: V, b: V, c: V) -> V = _mm256_fmadd_ps(a, b, c);
+        fn sqrt(a: V) -> V = _mm256_sqrt_ps(a);
+        fn min(a: V, b: V) -> V = _mm256_min_ps(a, b);
+        fn max(a: V, b: V) -> V = _mm256_max_ps(a, b);
+        fn round(a: V) -> V = _mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(a);
+        fn floor(a: V) -> V = _mm256_floor_ps(a);
+        fn sum(a: V) -> f32 = {
+            let four = _mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        };
+        fn lt(a: V, b: V) -> V = _mm256_cmp_ps::<_CMP_LT_OQ>(a, b);
+        fn le(a: V, b: V) -> V = _mm256_cmp_ps::<_CMP_LE_OQ>(a, b);
+        fn eq(a: V, b: V) -> V = _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b);
+        fn select(mask: V, yes: V, no: V) -> V = _mm256_blendv_ps(no, yes, mask);
+        fn any(mask: V) -> bool = _mm256_movemask_ps(mask) != 0;
+        fn and(a: V, b: V) -> V = _mm256_and_ps(a, b);
+        fn or(a: V, b: V) -> V = _mm256_or_ps(a, b);
+        fn xor(a: V, b: V) -> V = _mm256_xor_ps(a, b);
+        fn add_bits(a: V, b: V) -> V = _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)));
+        fn shift_left(a: V, count: u32) -> V =
+            _mm256_castsi256_ps(_mm256_sllv_epi32(_mm256_castps_si256(a), _mm256_set1_epi32(count as i32)));
+        fn shift_right(a: V, count: u32) -> V =
+            _mm256_castsi256_ps(_mm256_srlv_epi32(_mm256_castps_si256(a), _mm256_set1_epi32(count as i32)));
+        fn float_to_int(a: V) -> V = _mm256_castsi256_ps(_mm256_cvttps_epi32(a));
+        fn int_to_float(a: V) -> V = _mm256_cvtepi32_ps(_mm256_castps_si256(a));
+        fn transpose_square(rows: &mut [V; MAX_LANES]) -> () = {
+            // Transpose the four 4x4 quarters in place, then swap the two off the diagonal.
+            for top in [0, 4] {
+                let [a, b, c, d] = [rows[top], rows[top + 1], rows[top + 2], rows[top + 3]];
+                let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+                let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+                rows[top] = _mm256_shuffle_ps::<0x44>(ab_low, cd_low);
+                rows[top + 1] = _mm256_shuffle_ps::<0xee>(ab_low, cd_low);
+                rows[top + 2] = _mm256_shuffle_ps::<0x44>(ab_high, cd_high);
+                rows[top + 3] = _mm256_shuffle_ps::<0xee>(ab_high, cd_high);
+            }
+            for row in 0..4 {
+                let (upper, lower) = (rows[row], rows[row + 4]);
+                rows[row] = _mm256_permute2f128_ps::<0x20>(upper, lower);
+                rows[row + 4] = _mm256_permute2f128_ps::<0x31>(upper, lower);
+            }
+        };
+    }
+
+    accesses! {
+        fn read_f32(from: *const f32) -> V = _mm256_loadu_ps(from);
+        fn read_f16(from: *const f16) -> V = _mm256_cvtph_ps(_mm_loadu_si128(from.cast()));
+        fn write_f32(to: *mut f32, value: V) -> () = _mm256_storeu_ps(to, value);
+        fn write_f16(to: *mut f16, value: V) -> () =
+            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value));
+    }
+
+    // Stores stay staged: AMD's masked store is microcoded and slower than that.
+    #[inline(always)]
+    unsafe fn read_partial<T: Float>(self, from: *const T, count: usize) -> V {
+        // SAFETY: the token proves the instructions, and only the `count` elements that the caller vouches for are read.
+        unsafe {
+            if is_half::<T>() {
+                return read_staged(self, from, count);
+            }
+            let mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+            _mm256_maskload_ps(from.cast(), mask)
+        }
+    }
+}

@@ -1,0 +1,287 @@
+//! The operations that every instruction set offers.
+
+use tilerun_model::{DType, Float, f16};
+
+/// No token has more lanes than this.
+pub const MAX_LANES: usize = 16;
+
+pub trait Sealed {}
+
+/// Proof that the CPU has an instruction set, and the operations on its vectors of `f32`.
+///
+/// Loads and stores take `f32` or `f16`, converting as they go, and need no alignment.
+pub trait Simd: Sealed + Copy + Send + Sync + 'static {
+    /// [`LANES`](Self::LANES) values of `f32`.
+    type Vector: Copy;
+    /// One truth value for each lane.
+    type Mask: Copy;
+
+    /// The lanes in a vector: 4, 8 or 16.
+    const LANES: usize;
+    /// How many vectors the CPU holds in registers.
+    const REGISTERS: usize;
+
+    /// Runs `body`, an `#[inline(always)]` closure, as a function of its own that has this token's instructions.
+    /// This keeps a large kernel quick to compile, and gives a hot loop all the registers.
+    fn outlined<R>(self, body: impl FnOnce() -> R) -> R;
+
+    /// `value` in every lane.
+    fn splat(self, value: f32) -> Self::Vector;
+    /// `a + b`
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `a - b`
+    fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `a * b`
+    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `a / b`
+    fn div(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `a * b + c`, rounded once, except by the portable tokens, which round twice.
+    fn fma(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+    /// The square root.
+    fn sqrt(self, a: Self::Vector) -> Self::Vector;
+    /// `if a < b { a } else { b }`, so `b` if either is NaN.
+    fn min(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `if a > b { a } else { b }`, so `b` if either is NaN.
+    fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// The nearest integer, ties to even.
+    fn round(self, a: Self::Vector) -> Self::Vector;
+    /// The greatest integer that is not above `a`.
+    fn floor(self, a: Self::Vector) -> Self::Vector;
+    /// The sum of the lanes, in an order that is fixed for each token.
+    fn sum(self, a: Self::Vector) -> f32;
+
+    /// `a < b`; false for NaN.
+    fn lt(self, a: Self::Vector, b: Self::Vector) -> Self::Mask;
+    /// `a <= b`; false for NaN.
+    fn le(self, a: Self::Vector, b: Self::Vector) -> Self::Mask;
+    /// `a == b`; false for NaN.
+    fn eq(self, a: Self::Vector, b: Self::Vector) -> Self::Mask;
+    /// `if mask { yes } else { no }`
+    fn select(self, mask: Self::Mask, yes: Self::Vector, no: Self::Vector) -> Self::Vector;
+    /// Whether any lane is true.
+    fn any(self, mask: Self::Mask) -> bool;
+
+    /// The bits of `a & b`.
+    fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// The bits of `a | b`.
+    fn or(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// The bits of `a ^ b`.
+    fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// The wrapping sum of the bits, taken as integers.
+    fn add_bits(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// The bits shifted left by `count`, which is below 32.
+    fn shift_left(self, a: Self::Vector, count: u32) -> Self::Vector;
+    /// The bits shifted right by `count`, which is below 32; zeros come in.
+    fn shift_right(self, a: Self::Vector, count: u32) -> Self::Vector;
+    /// The bits of `a as i32`. Unspecified for NaN and for values that do not fit.
+    fn float_to_int(self, a: Self::Vector) -> Self::Vector;
+    /// The bits, taken as an `i32`, converted to `f32`.
+    fn int_to_float(self, a: Self::Vector) -> Self::Vector;
+
+    /// Transposes the square that the first `LANES` vectors form.
+    fn transpose_square(self, rows: &mut [Self::Vector; MAX_LANES]);
+
+    #[doc(hidden)]
+    unsafe fn read_f32(self, from: *const f32) -> Self::Vector;
+    #[doc(hidden)]
+    unsafe fn read_f16(self, from: *const f16) -> Self::Vector;
+    #[doc(hidden)]
+    unsafe fn write_f32(self, to: *mut f32, value: Self::Vector);
+    #[doc(hidden)]
+    unsafe fn write_f16(self, to: *mut f16, value: Self::Vector);
+
+    /// Zero in every lane.
+    #[inline(always)]
+    fn zero(self) -> Self::Vector {
+        self.splat(0.0)
+    }
+
+    /// These bits in every lane.
+    #[inline(always)]
+    fn splat_bits(self, bits: u32) -> Self::Vector {
+        self.splat(f32::from_bits(bits))
+    }
+
+    /// `|a|`
+    #[inline(always)]
+    fn abs(self, a: Self::Vector) -> Self::Vector {
+        self.and(a, self.splat_bits(!0 >> 1))
+    }
+
+    /// `-a`
+    #[inline(always)]
+    fn neg(self, a: Self::Vector) -> Self::Vector {
+        self.xor(a, self.splat(-0.0))
+    }
+
+    /// Loads `LANES` elements.
+    ///
+    /// # Safety
+    /// They must be readable.
+    #[inline(always)]
+    unsafe fn read<T: Float>(self, from: *const T) -> Self::Vector {
+        // SAFETY: the caller's promise; `Float` is sealed to these two types.
+        unsafe { if is_half::<T>() { self.read_f16(from.cast()) } else { self.read_f32(from.cast()) } }
+    }
+
+    /// Stores `LANES` elements.
+    ///
+    /// # Safety
+    /// They must be writable.
+    #[inline(always)]
+    unsafe fn write<T: Float>(self, to: *mut T, value: Self::Vector) {
+        // SAFETY: the caller's promise; `Float` is sealed to these two types.
+        unsafe { if is_half::<T>() { self.write_f16(to.cast(), value) } else { self.write_f32(to.cast(), value) } }
+    }
+
+    /// Loads `count` elements, at most `LANES`; the other lanes are zero.
+    ///
+    /// # Safety
+    /// They must be readable.
+    #[inline(always)]
+    unsafe fn read_partial<T: Float>(self, from: *const T, count: usize) -> Self::Vector {
+        // SAFETY: the caller's promise.
+        unsafe { read_staged(self, from, count) }
+    }
+
+    /// Stores the first `count` lanes, at most `LANES`.
+    ///
+    /// # Safety
+    /// That many elements must be writable.
+    #[inline(always)]
+    unsafe fn write_partial<T: Float>(self, to: *mut T, count: usize, value: Self::Vector) {
+        // SAFETY: the caller's promise.
+        unsafe { write_staged(self, to, count, value) }
+    }
+
+    /// Loads the first `LANES` elements. Panics if there are fewer.
+    #[inline(always)]
+    fn load<T: Float>(self, from: &[T]) -> Self::Vector {
+        // SAFETY: the slicing checks the length.
+        unsafe { self.read(from[..Self::LANES].as_ptr()) }
+    }
+
+    /// Stores to the first `LANES` elements. Panics if there are fewer.
+    #[inline(always)]
+    fn store<T: Float>(self, to: &mut [T], value: Self::Vector) {
+        // SAFETY: the slicing checks the length.
+        unsafe { self.write(to[..Self::LANES].as_mut_ptr(), value) }
+    }
+
+    /// Loads up to `LANES` elements; lanes past the slice's end are zero.
+    #[inline(always)]
+    fn load_partial<T: Float>(self, from: &[T]) -> Self::Vector {
+        if from.len() >= Self::LANES {
+            self.load(from)
+        } else {
+            // SAFETY: no more than the slice's length is read.
+            unsafe { self.read_partial(from.as_ptr(), from.len()) }
+        }
+    }
+
+    /// Stores as many lanes as fit in the slice.
+    #[inline(always)]
+    fn store_partial<T: Float>(self, to: &mut [T], value: Self::Vector) {
+        if to.len() >= Self::LANES {
+            self.store(to, value)
+        } else {
+            // SAFETY: no more than the slice's length is written.
+            unsafe { self.write_partial(to.as_mut_ptr(), to.len(), value) }
+        }
+    }
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults and changes no state.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+#[inline(always)]
+pub(crate) const fn is_half<T: Float>() -> bool {
+    matches!(T::DTYPE, DType::Half)
+}
+
+/// Copies up to `MAX_LANES` elements in pieces of fixed sizes, since a call to `memcpy` would spill every register.
+#[inline(always)]
+unsafe fn copy_few<T>(from: *const T, to: *mut T, count: usize) {
+    for piece in [16, 8, 4, 2, 1] {
+        if count & piece != 0 {
+            let start = count & !(2 * piece - 1);
+            // SAFETY: the pieces tile `0..count`, for which the caller vouches.
+            unsafe { from.add(start).copy_to_nonoverlapping(to.add(start), piece) };
+        }
+    }
+}
+
+/// [`Simd::read_partial`] where there is no masked load.
+#[inline(always)]
+pub(crate) unsafe fn read_staged<S: Simd, T: Float>(simd: S, from: *const T, count: usize) -> S::Vector {
+    let mut staged = [T::default(); MAX_LANES];
+    // SAFETY: the caller vouches for `count` elements, and `staged` holds a whole vector.
+    unsafe {
+        copy_few(from, staged.as_mut_ptr(), count);
+        simd.read(staged.as_ptr())
+    }
+}
+
+/// [`Simd::write_partial`] where there is no quick masked store.
+#[inline(always)]
+pub(crate) unsafe fn write_staged<S: Simd, T: Float>(simd: S, to: *mut T, count: usize, value: S::Vector) {
+    let mut staged = [T::default(); MAX_LANES];
+    // SAFETY: the caller vouches for `count` elements, and `staged` holds a whole vector.
+    unsafe {
+        simd.write(staged.as_mut_ptr(), value);
+        copy_few(staged.as_ptr(), to, count);
+    }
+}
+
+/// Defines token methods whose bodies are intrinsics that touch no memory.
+macro_rules! intrinsics {
+    ($(fn $name:ident($($argument:ident: $kind:ty),*) -> $result:ty = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $kind),*) -> $result {
+            // SAFETY: the token exists only if the CPU has these instructions.
+            unsafe { $body }
+        }
+    )*};
+}
+
+/// Defines token methods whose bodies are intrinsics that touch the memory for which the caller vouches.
+macro_rules! accesses {
+    ($(fn $name:ident($($argument:ident: $kind:ty),*) -> $result:ty = $body:expr;)*) => {$(
+        #[inline(always)]
+        unsafe fn $name(self, $($argument: $kind),*) -> $result {
+            // SAFETY: the token proves the instructions and the caller vouches for the memory.
+            unsafe { $body }
+        }
+    )*};
+}
+
+/// Defines [`Simd::outlined`] for a token that proves these target features.
+macro_rules! outlined {
+    ($features:literal) => {
+        #[inline(always)]
+        fn outlined<R>(self, body: impl FnOnce() -> R) -> R {
+            #[target_feature(enable = $features)]
+            #[inline(never)]
+            fn enabled<R>(body: impl FnOnce() -> R) -> R {
+                body()
+            }
+            // SAFETY: the token exists only if the CPU has these features.
+            unsafe { enabled(body) }
+        }
+    };
+}
+
+pub(crate) use {accesses, intrinsics, outlined};
