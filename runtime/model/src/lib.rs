@@ -6,6 +6,7 @@ mod dtype;
 mod error;
 mod isa;
 pub mod limits;
+mod manifest;
 mod pattern;
 mod target;
 
@@ -14,5 +15,6 @@ pub use dtype::{DType, Element, Float};
 pub use error::{Context, Error, Result, unknown_name};
 pub use half::f16;
 pub use isa::Isa;
+pub use manifest::{FieldInfo, FieldType, Manifest, OpInfo, Scalar, TensorType, VertexInfo, VertexKind};
 pub use pattern::{Pattern, PatternRef};
 pub use target::Target;

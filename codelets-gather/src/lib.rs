@@ -1,0 +1,3 @@
+//! Gather along the last dimension, and its gradient, for tilerun.
+
+tilerun_sdk::plugin!("gather");

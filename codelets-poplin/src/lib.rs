@@ -1,0 +1,3 @@
+//! Dense matmul and convolution for tilerun.
+
+tilerun_sdk::plugin!("poplin", requires: ["popops"]);

@@ -1,0 +1,9 @@
+//! Static and dynamic sparse matmul, sparse layers and embeddings for tilerun.
+
+tilerun_sdk::plugin!("popsparse", requires: ["popops"]);
+
+pub mod dynamic_sparsity;
+mod host;
+mod ops;
+mod problem;
+pub mod static_sparsity;

@@ -1,0 +1,238 @@
+//! The matmul and layer ops: they check their operands and hand the problem to the target's planner.
+
+use crate::{
+    dynamic_sparsity, host,
+    problem::{Headroom, Product, WeightGradient, check_sparse},
+    static_sparsity,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tilerun_sdk::{Graph, Op, Operand, Precision, Result, Sparse, Tensor, bail, ensure};
+
+tilerun_sdk::register!(ops: StaticMatmul, DynamicMatmul, Forward, GradInput, GradWeights);
+
+/// Multiplies a sparse matrix by a dense one, in either order. The plan is made for this one pattern.
+#[derive(Deserialize, JsonSchema)]
+struct StaticMatmul {
+    #[serde(flatten)]
+    precision: Precision,
+}
+
+/// Multiplies a sparse matrix by a dense one, in either order. The pattern may change between runs.
+#[derive(Deserialize, JsonSchema)]
+struct DynamicMatmul {
+    #[serde(flatten)]
+    options: DynamicOptions,
+}
+
+/// A sparse layer's forward pass: x·wᵀ, batch×out.
+#[derive(Deserialize, JsonSchema)]
+struct Forward {
+    #[serde(flatten)]
+    options: LayerOptions,
+}
+
+/// The gradient of a sparse layer's input: dy·w, batch×in.
+#[derive(Deserialize, JsonSchema)]
+struct GradInput {
+    #[serde(flatten)]
+    options: LayerOptions,
+}
+
+/// The gradient of a sparse layer's weights: dyᵀ·x on w's pattern.
+#[derive(Deserialize, JsonSchema)]
+struct GradWeights {
+    #[serde(flatten)]
+    options: LayerOptions,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct DynamicOptions {
+    #[serde(flatten)]
+    precision: Precision,
+    /// The greatest density that a pattern may have. By default, the tensor's own.
+    max_density: Option<f64>,
+    /// The spare room in a bucket, as a share of what a uniform pattern needs.
+    #[serde(default = "default_oversize")]
+    meta_info_oversize: f64,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct LayerOptions {
+    #[serde(flatten)]
+    dynamic: DynamicOptions,
+    /// Whether the input gradient uses the forward pass's meta-information: less memory, more cycles.
+    #[serde(default = "default_shared")]
+    shared_buckets: bool,
+}
+
+fn default_oversize() -> f64 {
+    0.3
+}
+
+fn default_shared() -> bool {
+    true
+}
+
+impl Op for StaticMatmul {
+    const NAME: &str = "popsparse.static_matmul";
+    const INPUTS: &[&str] = MATMUL_INPUTS;
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let (product, result) = matmul(graph, inputs, &self.precision)?;
+        if graph.target().is_host() {
+            host::plan_product(graph, &product, None)?;
+        } else {
+            static_sparsity::plan_product(graph, &product)?;
+        }
+        Ok(vec![result.into()])
+    }
+}
+
+impl Op for DynamicMatmul {
+    const NAME: &str = "popsparse.dynamic_matmul";
+    const INPUTS: &[&str] = MATMUL_INPUTS;
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let (product, result) = matmul(graph, inputs, &self.options.precision)?;
+        self.options.plan_product(graph, &product, None)?;
+        Ok(vec![result.into()])
+    }
+}
+
+impl Op for Forward {
+    const NAME: &str = "popsparse.fc_forward";
+    const INPUTS: &[&str] = &["w: sparse out×in", "x: batch×in"];
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        self.options.plan_pass(graph, inputs, false)
+    }
+}
+
+impl Op for GradInput {
+    const NAME: &str = "popsparse.fc_grad_input";
+    const INPUTS: &[&str] = &["w: sparse out×in", "dy: batch×out"];
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        self.options.plan_pass(graph, inputs, true)
+    }
+}
+
+impl Op for GradWeights {
+    const NAME: &str = "popsparse.fc_grad_weights";
+    const INPUTS: &[&str] = &["w: sparse out×in", "x: batch×in", "dy: batch×out"];
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let LayerOptions { dynamic, shared_buckets } = self.options;
+        let sparse = inputs[0].sparse()?;
+        let (x, dy) = (matrix(graph, &sparse, &inputs[1])?, matrix(graph, &sparse, &inputs[2])?);
+        let [outputs, features] = graph.pattern(&sparse).shape();
+        let batch = x.shape()[0];
+        ensure!(
+            x.shape()[1] == features && dy.shape() == [batch, outputs],
+            "w is {outputs}x{features}, so x must be {batch}x{features} and dy {batch}x{outputs}, not {:?} and {:?}",
+            x.shape(),
+            dy.shape()
+        );
+        let gradient = WeightGradient {
+            sparse,
+            dense: x.transpose(),
+            gradient: dy.transpose(),
+            partials: dynamic.precision.partials(sparse.dtype())?,
+            available_memory: dynamic.precision.available_memory()?,
+        };
+        let headroom = dynamic.headroom(graph, &sparse, Some(shared_buckets))?;
+        let plan =
+            if graph.target().is_host() { host::plan_weight_gradient } else { dynamic_sparsity::plan_weight_gradient };
+        Ok(vec![sparse.with_values(plan(graph, &gradient, &headroom)?).into()])
+    }
+}
+
+const MATMUL_INPUTS: &[&str] = &["a: m×k, sparse or dense", "b: k×n, dense if a is sparse, else sparse"];
+
+impl DynamicOptions {
+    fn headroom(&self, graph: &mut Graph, sparse: &Sparse, layer: Option<bool>) -> Result<Headroom> {
+        let Self { max_density, meta_info_oversize, .. } = *self;
+        let max_density = max_density.unwrap_or(graph.pattern(sparse).density());
+        ensure!((0.0..=1.0).contains(&max_density), "max_density must be 0 to 1, not {max_density}");
+        ensure!(
+            (0.0..=100.0).contains(&meta_info_oversize),
+            "meta_info_oversize must be 0 to 100, not {meta_info_oversize}"
+        );
+        graph.allow_new_patterns(sparse);
+        Ok(Headroom { max_density, meta_info_oversize, layer })
+    }
+
+    fn plan_product(&self, graph: &mut Graph, product: &Product, layer: Option<bool>) -> Result<()> {
+        let headroom = self.headroom(graph, &product.sparse, layer)?;
+        if graph.target().is_host() {
+            host::plan_product(graph, product, Some(&headroom))
+        } else {
+            dynamic_sparsity::plan_product(graph, product, &headroom)
+        }
+    }
+}
+
+impl LayerOptions {
+    fn plan_pass(&self, graph: &mut Graph, inputs: &[Operand], transposed: bool) -> Result<Vec<Operand>> {
+        let sparse = inputs[0].sparse()?;
+        let dense = matrix(graph, &sparse, &inputs[1])?;
+        let [outputs, features] = graph.pattern(&sparse).shape();
+        let (name, needed) = if transposed { ("dy", outputs) } else { ("x", features) };
+        let found = dense.shape()[1];
+        ensure!(found == needed, "w is {outputs}x{features}, so {name} needs {needed} columns, not {found}");
+        let (product, result) = product(graph, sparse, transposed, dense, true, &self.dynamic.precision)?;
+        self.dynamic.plan_product(graph, &product, Some(self.shared_buckets))?;
+        Ok(vec![result.into()])
+    }
+}
+
+/// A dense matrix that `sparse` can multiply.
+fn matrix(graph: &Graph, sparse: &Sparse, operand: &Operand) -> Result<Tensor> {
+    check_sparse(graph, sparse)?;
+    let dense = operand.dense()?;
+    ensure!(dense.rank() == 2, "a dense operand must be a matrix, but its shape is {:?}", dense.shape());
+    let (sparse_type, dense_type) = (sparse.dtype(), dense.dtype());
+    ensure!(
+        sparse_type == dense_type,
+        "the sparse operand is {sparse_type} but a dense one is {dense_type}; give them one `dtype`"
+    );
+    Ok(dense)
+}
+
+/// The product of two operands of which either is the sparse one, and the variable for its result.
+fn matmul(graph: &mut Graph, inputs: &[Operand], precision: &Precision) -> Result<(Product, Tensor)> {
+    let (sparse, dense, dense_first) = match (&inputs[0], &inputs[1]) {
+        (Operand::Sparse(sparse), dense @ Operand::Dense(_)) => (*sparse, dense, false),
+        (dense @ Operand::Dense(_), Operand::Sparse(sparse)) => (*sparse, dense, true),
+        (Operand::Sparse(_), _) => bail!("both operands are sparse, but one must be dense"),
+        _ => bail!("both operands are dense; `sparse = true` or `keep` makes a tensor sparse"),
+    };
+    let dense = matrix(graph, &sparse, dense)?;
+    let shapes = [graph.pattern(&sparse).shape(), [dense.shape()[0], dense.shape()[1]]];
+    let [[m, k], [rows, n]] = if dense_first { [shapes[1], shapes[0]] } else { shapes };
+    ensure!(
+        k == rows,
+        "cannot multiply {m}x{k} by {rows}x{n}: the first has {k} columns but the second has {rows} rows"
+    );
+    product(graph, sparse, dense_first, dense, dense_first, precision)
+}
+
+/// With `batch_major`, `dense` and the result are Sᵀ and Qᵀ.
+fn product(
+    graph: &mut Graph,
+    sparse: Sparse,
+    transposed: bool,
+    dense: Tensor,
+    batch_major: bool,
+    precision: &Precision,
+) -> Result<(Product, Tensor)> {
+    let orient = |tensor: Tensor| if batch_major { tensor.transpose() } else { tensor };
+    let (rows, batch) = (graph.pattern(&sparse).shape()[usize::from(transposed)], orient(dense).shape()[1]);
+    let result = graph.variable("product", sparse.dtype(), &if batch_major { [batch, rows] } else { [rows, batch] });
+    let (partials, available_memory) = (precision.partials(sparse.dtype())?, precision.available_memory()?);
+    Ok((
+        Product { sparse, transposed, dense: orient(dense), result: orient(result), partials, available_memory },
+        result,
+    ))
+}

@@ -1,0 +1,64 @@
+//! What the ops ask of the planners, with operand order and options settled.
+
+use tilerun_sdk::{DType, Graph, Result, Sparse, Tensor, ensure};
+
+/// The block sides that there are kernels for.
+pub(crate) const BLOCKS: [usize; 4] = [1, 4, 8, 16];
+
+/// Q = R·S or Q = Rᵀ·S, with sparse R.
+pub(crate) struct Product {
+    pub sparse: Sparse,
+    /// Whether it is Rᵀ that multiplies.
+    pub transposed: bool,
+    /// S, Y×Z: a row-major variable, or the transpose of one.
+    pub dense: Tensor,
+    /// Q, X×Z, in the same order as S, and not yet mapped.
+    pub result: Tensor,
+    pub partials: DType,
+    pub available_memory: f64,
+}
+
+/// dR = dQ·Sᵀ at the entries of sparse R (X×Y).
+pub(crate) struct WeightGradient {
+    pub sparse: Sparse,
+    /// S, Y×Z: the transpose of a row-major variable.
+    pub dense: Tensor,
+    /// dQ, X×Z: the transpose of a row-major variable.
+    pub gradient: Tensor,
+    pub partials: DType,
+    pub available_memory: f64,
+}
+
+/// How much room a plan leaves for patterns that it has not seen.
+pub(crate) struct Headroom {
+    pub max_density: f64,
+    pub meta_info_oversize: f64,
+    /// `Some(shared_buckets)` for a pass of a layer, whose three passes share a plan.
+    pub layer: Option<bool>,
+}
+
+/// The most blocks that `max_density` allows in a grid of blocks.
+pub(crate) fn block_capacity([rows, columns]: [usize; 2], max_density: f64) -> usize {
+    let grid = rows * columns;
+    // The margin keeps a density that is itself count / grid from gaining a block by rounding.
+    ((grid as f64 * max_density * (1.0 - 1e-12)).ceil() as usize).min(grid)
+}
+
+/// Refuses a pattern of `blocks` blocks if `max_density` does not allow that many.
+pub(crate) fn check_capacity(grid: [usize; 2], blocks: usize, max_density: f64) -> Result<()> {
+    let capacity = block_capacity(grid, max_density);
+    ensure!(
+        blocks <= capacity,
+        "the pattern has {blocks} non-zero blocks, but max_density = {max_density} allows {capacity}; raise max_density to {}",
+        blocks as f64 / (grid[0] * grid[1]) as f64
+    );
+    Ok(())
+}
+
+/// Refuses a sparse operand that no kernel takes.
+pub(crate) fn check_sparse(graph: &Graph, sparse: &Sparse) -> Result<()> {
+    let block = graph.pattern(sparse).block();
+    ensure!(BLOCKS.contains(&block), "block must be 1, 4, 8 or 16, not {block}");
+    ensure!(sparse.dtype().is_float(), "the sparse operand must be float or half, not {}", sparse.dtype());
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Ops: planners that build a step's part of the graph.
+
+mod connect;
+mod graph;
+mod precision;
+mod sparse;
+mod tensor;
+
+pub use connect::{VertexBuilder, scalar_from_connection};
+pub use graph::{ComputeSet, Graph, Piece};
+pub use precision::Precision;
+pub use sparse::{Encoded, Encoding, Sparse, pattern_from_parts, pattern_parts};
+pub(crate) use tensor::row_major_strides;
+pub use tensor::{Selection, Tensor};
+
+use crate::{DType, Error, Result, bail};
+use tilerun_abi::NONE;
+
+/// What a step of a config can name. The type is the op's options; its doc comments and defaults are what
+/// `tilerun describe` prints. The runtime refuses an option that the type does not have.
+pub trait Op: serde::de::DeserializeOwned + schemars::JsonSchema {
+    /// The name that steps use, starting with the plugin's: `demo.scale`.
+    const NAME: &'static str;
+    /// A word or two on each input. The runtime checks that a step gives this many.
+    const INPUTS: &'static [&'static str];
+
+    /// Adds the step to the graph and returns its outputs. A dense output is a whole variable, in any shape.
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>>;
+}
+
+/// An op's input or output.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub enum Operand {
+    /// A row-major tensor.
+    Dense(Tensor),
+    /// A sparse matrix.
+    Sparse(Sparse),
+}
+
+impl Operand {
+    /// The tensor, or an error if this is sparse.
+    pub fn dense(&self) -> Result<Tensor> {
+        match self {
+            Self::Dense(tensor) => Ok(*tensor),
+            Self::Sparse(_) => bail!("expected a dense tensor, but got a sparse one"),
+        }
+    }
+
+    /// The sparse matrix, or an error if this is dense.
+    pub fn sparse(&self) -> Result<Sparse> {
+        match self {
+            Self::Sparse(sparse) => Ok(*sparse),
+            Self::Dense(tensor) => bail!(
+                "expected a sparse matrix, but got a dense tensor of shape {:?}; `sparse = true` drops a file's zeros",
+                tensor.shape()
+            ),
+        }
+    }
+
+    /// The elements' type.
+    pub fn dtype(&self) -> DType {
+        match self {
+            Self::Dense(tensor) => tensor.dtype(),
+            Self::Sparse(sparse) => sparse.dtype(),
+        }
+    }
+
+    pub(crate) fn from_abi(operand: &tilerun_abi::Operand) -> Result<Self> {
+        let values = Tensor::from_region(dtype_from_code(operand.dtype)?, operand.values);
+        Ok(if operand.pattern == NONE { values.into() } else { Sparse { pattern: operand.pattern, values }.into() })
+    }
+
+    pub(crate) fn to_abi(self) -> tilerun_abi::Operand {
+        let (pattern, values) = match self {
+            Self::Dense(tensor) => (NONE, tensor),
+            Self::Sparse(sparse) => (sparse.pattern, sparse.values),
+        };
+        tilerun_abi::Operand { dtype: dtype_code(values.dtype()), pattern, values: *values.region() }
+    }
+}
+
+impl From<Tensor> for Operand {
+    fn from(tensor: Tensor) -> Self {
+        Self::Dense(tensor)
+    }
+}
+
+impl From<Sparse> for Operand {
+    fn from(sparse: Sparse) -> Self {
+        Self::Sparse(sparse)
+    }
+}
+
+/// A type's number in the ABI.
+pub fn dtype_code(dtype: DType) -> u32 {
+    DType::ALL.iter().position(|&known| known == dtype).map_or(NONE, |code| code as u32)
+}
+
+/// The type with this number in the ABI.
+pub fn dtype_from_code(code: u32) -> Result<DType> {
+    let unknown = || Error::new(format_args!("element type {code} is newer than this build"));
+    DType::ALL.get(code as usize).copied().ok_or_else(unknown)
+}

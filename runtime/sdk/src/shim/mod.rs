@@ -1,0 +1,118 @@
+//! The plugin's side of the ABI: one `extern "C"` function for each entry of the table.
+
+mod logging;
+mod panics;
+
+pub use panics::catch_panic;
+
+use crate::{Error, Graph, Operand, Result, Target, Worker, register::Registry, vertex::Frame};
+use abi_stable::prefix_type::{PrefixRef, WithMetadata};
+use std::{any::Any, collections::HashMap, marker::PhantomData, sync::Mutex};
+use tilerun_abi::{Entry, Object, PlanCall, PluginTable, PluginTableRef, RStr, TextSink, VertexCall, VertexCycles};
+
+/// What a plugin keeps for one program.
+pub(crate) struct ProgramContext {
+    pub target: Target,
+    pub memo: Mutex<HashMap<String, Box<dyn Any + Send>>>,
+}
+
+impl ProgramContext {
+    /// # Safety
+    /// `object` must come from this plugin's `new_context`.
+    #[inline]
+    unsafe fn of(object: &Object) -> &Self {
+        // SAFETY: `new_context` put a `ProgramContext` there.
+        unsafe { &*object.as_ptr().cast() }
+    }
+}
+
+/// The entry of the plugin whose registrations are `R`'s.
+pub const fn entry<R: Registry>() -> Entry {
+    Entry::new(table::<R>)
+}
+
+struct Table<R>(PhantomData<R>);
+
+impl<R: Registry> Table<R> {
+    const VALUE: &WithMetadata<PluginTable> = &WithMetadata::new(PluginTable {
+        describe: describe::<R>,
+        new_context,
+        plan: plan::<R>,
+        scratch_bytes: scratch_bytes::<R>,
+        compute: compute::<R>,
+        estimate: estimate::<R>,
+        forward_logs: logging::forward,
+    });
+}
+
+extern "C" fn table<R: Registry>() -> PluginTableRef {
+    PluginTableRef(PrefixRef::from_ref(Table::<R>::VALUE))
+}
+
+/// Runs plugin code, and reports its error or panic the way that the ABI asks.
+#[inline]
+pub(crate) fn guard(mut error: TextSink, body: impl FnOnce() -> Result<()>) -> bool {
+    catch_panic(body).map_err(|cause| error.write(&cause.to_string())).is_ok()
+}
+
+extern "C" fn describe<R: Registry>(mut manifest: TextSink, error: TextSink) -> bool {
+    guard(error, || {
+        manifest.write(&serde_json::to_string(&R::catalogue().manifest).map_err(Error::new)?);
+        Ok(())
+    })
+}
+
+extern "C" fn new_context(target: RStr, context: &mut Object, error: TextSink) -> bool {
+    guard(error, || {
+        let target = serde_json::from_str(target.as_str()).map_err(Error::new)?;
+        *context = Object::new(ProgramContext { target, memo: Mutex::default() });
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn plan<R: Registry>(op: u32, call: &PlanCall, error: TextSink) -> bool {
+    guard(error, || {
+        // SAFETY: the runtime passes this plugin's context, and a builder that is valid for the call.
+        let mut graph = unsafe { Graph::new(call, ProgramContext::of(call.context)) };
+        let inputs = call.inputs.iter().map(Operand::from_abi).collect::<Result<Vec<_>>>()?;
+        let outputs = R::catalogue().ops[op as usize](call.options.as_str(), &mut graph, &inputs)?;
+        outputs.iter().for_each(|output| graph.add_output(output));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn scratch_bytes<R: Registry>(
+    vertex: u32,
+    call: &VertexCall,
+    bytes: &mut usize,
+    error: TextSink,
+) -> bool {
+    guard(error, || {
+        let function = R::catalogue().vertices[vertex as usize].scratch_bytes;
+        // SAFETY: the guarantees of `VertexCall`.
+        *bytes = unsafe { function(&mut Frame::new(call), &ProgramContext::of(call.context).target) }?;
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn compute<R: Registry>(vertex: u32, call: &VertexCall, error: TextSink) -> bool {
+    guard(error, || {
+        let function = R::catalogue().vertices[vertex as usize].compute;
+        // SAFETY: the guarantees of `VertexCall`; the scratch memory is this thread's alone.
+        unsafe { function(&mut Frame::new(call), &mut Worker::new(call, &ProgramContext::of(call.context).target)) }
+    })
+}
+
+unsafe extern "C" fn estimate<R: Registry>(
+    vertex: u32,
+    call: &VertexCall,
+    cycles: &mut VertexCycles,
+    error: TextSink,
+) -> bool {
+    guard(error, || {
+        let function = R::catalogue().vertices[vertex as usize].cycles;
+        // SAFETY: the guarantees of `VertexCall`.
+        *cycles = unsafe { function(&mut Frame::new(call), &ProgramContext::of(call.context).target) }?.to_abi();
+        Ok(())
+    })
+}
