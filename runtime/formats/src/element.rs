@@ -1,0 +1,228 @@
+//! Elements of any dtype as plain bits, so that no reader or writer is generic, and the rules for converting to them.
+
+use crate::memory;
+use bytemuck::{allocation::cast_vec, cast_slice, cast_slice_mut};
+use std::fmt;
+use tilerun_model::{DType, Error, Result, Values, f16};
+
+/// The bits of one element; a two-byte dtype uses the low half. Zero bits are zero in every dtype.
+pub(crate) type Bits = u32;
+
+/// A number as a file gives it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Number {
+    Integer(i128),
+    Real(f64),
+}
+
+impl Number {
+    pub fn negated(self) -> Self {
+        match self {
+            Self::Integer(value) => Self::Integer(value.saturating_neg()),
+            Self::Real(value) => Self::Real(-value),
+        }
+    }
+
+    pub fn is_zero(self) -> bool {
+        self == Self::Integer(0) || self == Self::Real(0.0)
+    }
+}
+
+impl fmt::Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Integer(value) => write!(f, "{value}"),
+            Self::Real(value) => write!(f, "{value:?}"),
+        }
+    }
+}
+
+/// Turns a file's numbers into elements, and refuses those that the dtype cannot hold.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Conversion {
+    pub dtype: DType,
+    /// Only a dtype that the user chose may round integers.
+    chosen: bool,
+}
+
+impl Conversion {
+    pub fn new(chosen: Option<DType>, default: DType) -> Self {
+        Self { dtype: chosen.unwrap_or(default), chosen: chosen.is_some() }
+    }
+
+    #[inline(always)]
+    pub fn apply(self, number: Number) -> Result<Bits> {
+        let bits = match number {
+            Number::Real(value) => encode(self.dtype, value),
+            Number::Integer(value) => match i32::try_from(value) {
+                Ok(small) => encode(self.dtype, small.into())
+                    .filter(|&bits| self.chosen || decode(self.dtype, bits) == f64::from(small)),
+                Err(_) => self.wide_integer(value),
+            },
+        };
+        bits.ok_or_else(|| self.refusal(number))
+    }
+
+    #[inline(never)]
+    fn wide_integer(self, value: i128) -> Option<Bits> {
+        encode(self.dtype, value as f64).filter(|&bits| self.chosen || decode(self.dtype, bits) as i128 == value)
+    }
+
+    #[cold]
+    fn refusal(self, number: Number) -> Error {
+        let dtype = self.dtype;
+        Error::new(match (number, dtype) {
+            (Number::Integer(_), DType::Float) => format!(
+                "float would round the integer {number}; set dtype = \"int\", or dtype = \"float\" to allow rounding"
+            ),
+            (_, DType::Float) => format!("{number} is too large for float, which ends at {:e}", f32::MAX),
+            (_, DType::Half) => format!("{number} is too large for half, which ends at 65504; set dtype = \"float\""),
+            _ => {
+                let (min, max) = integer_range(dtype);
+                format!("{number} does not fit {dtype}, which holds whole numbers from {min} to {max}")
+            }
+        })
+    }
+}
+
+#[inline(always)]
+fn integer_range(dtype: DType) -> (i64, i64) {
+    let width = 8 * dtype.size();
+    match dtype {
+        DType::Int | DType::Short => (-1 << (width - 1), (1 << (width - 1)) - 1),
+        _ => (0, (1 << width) - 1),
+    }
+}
+
+/// The nearest element, unless that would turn a finite value infinite or change an integer dtype's value.
+#[inline(always)]
+pub(crate) fn encode(dtype: DType, value: f64) -> Option<Bits> {
+    match dtype {
+        DType::Float => ((value as f32).is_finite() || !value.is_finite()).then_some((value as f32).to_bits()),
+        DType::Half => {
+            let half = nearest_half(value);
+            (half.is_finite() || !value.is_finite()).then_some(half.to_bits().into())
+        }
+        _ => {
+            let ((min, max), whole) = (integer_range(dtype), value as i64);
+            let mask = Bits::MAX >> (32 - 8 * dtype.size());
+            (whole as f64 == value && (min..=max).contains(&whole)).then_some(whole as Bits & mask)
+        }
+    }
+}
+
+/// Rounds once, where `f16::from_f64` rounds twice on some CPUs: the bits that `f32` drops are kept as a sticky bit.
+fn nearest_half(value: f64) -> f16 {
+    const DROPPED: u64 = (1 << (f64::MANTISSA_DIGITS - f32::MANTISSA_DIGITS)) - 1;
+    let sticky = if value.to_bits() & DROPPED == 0 { 0 } else { DROPPED + 1 };
+    f16::from_f32(f64::from_bits(value.to_bits() & !DROPPED | sticky) as f32)
+}
+
+/// An element's value, which `f64` holds exactly.
+#[inline(always)]
+pub(crate) fn decode(dtype: DType, bits: Bits) -> f64 {
+    match dtype {
+        DType::Float => f32::from_bits(bits).into(),
+        DType::Half => f16::from_bits(bits as u16).to_f32().into(),
+        DType::Int => (bits as i32).into(),
+        DType::Short => (bits as i16).into(),
+        _ => bits.into(),
+    }
+}
+
+/// Borrowed elements.
+#[derive(Clone, Copy)]
+pub(crate) struct Elements<'a> {
+    pub dtype: DType,
+    bytes: &'a [u8],
+}
+
+impl<'a> Elements<'a> {
+    pub fn of(values: &'a Values) -> Self {
+        Self { dtype: values.dtype(), bytes: values.bytes() }
+    }
+
+    #[inline(always)]
+    pub fn bits(self, index: usize) -> Bits {
+        match self.dtype.size() {
+            2 => u16::from_ne_bytes(self.bytes.as_chunks().0[index]).into(),
+            _ => u32::from_ne_bytes(self.bytes.as_chunks().0[index]),
+        }
+    }
+
+    #[inline(always)]
+    pub fn value(self, index: usize) -> f64 {
+        decode(self.dtype, self.bits(index))
+    }
+}
+
+/// Elements under construction.
+pub(crate) struct Buffer {
+    dtype: DType,
+    words: Words,
+}
+
+enum Words {
+    Narrow(Vec<u16>),
+    Wide(Vec<u32>),
+}
+
+macro_rules! either_width {
+    ($words:expr, $name:ident => $body:expr) => {
+        match $words {
+            Words::Narrow($name) => $body,
+            Words::Wide($name) => $body,
+        }
+    };
+}
+
+impl Buffer {
+    pub fn zeroed(dtype: DType, count: usize) -> Result<Self> {
+        let words =
+            if dtype.size() == 2 { Words::Narrow(memory::zeroed(count)?) } else { Words::Wide(memory::zeroed(count)?) };
+        Ok(Self { dtype, words })
+    }
+
+    pub fn from_fn(dtype: DType, count: usize, mut element: impl FnMut(usize) -> Bits) -> Result<Self> {
+        let mut buffer = Self::zeroed(dtype, count)?;
+        (0..count).for_each(|index| buffer.set(index, element(index)));
+        Ok(buffer)
+    }
+
+    pub fn from_bits(dtype: DType, bits: Vec<Bits>) -> Result<Self> {
+        match dtype.size() {
+            2 => Self::from_fn(dtype, bits.len(), |index| bits[index]),
+            _ => Ok(Self { dtype, words: Words::Wide(bits) }),
+        }
+    }
+
+    /// Adds zeros up to `count` elements, growing as [`memory::reserve`] does.
+    pub fn grow(&mut self, count: usize, claimed: usize) -> Result<()> {
+        either_width!(&mut self.words, words => {
+            let more = count - words.len();
+            memory::reserve(words, more, claimed).map(|()| words.resize(count, 0))
+        })
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, index: usize, bits: Bits) {
+        either_width!(&mut self.words, words => words[index] = bits as _)
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        either_width!(&mut self.words, words => cast_slice_mut(words))
+    }
+}
+
+impl From<Buffer> for Values {
+    fn from(buffer: Buffer) -> Self {
+        match (buffer.dtype, buffer.words) {
+            (DType::Float, Words::Wide(words)) => Self::Float(cast_vec(words)),
+            (DType::Int, Words::Wide(words)) => Self::Int(cast_vec(words)),
+            (DType::Uint, Words::Wide(words)) => Self::Uint(words),
+            (DType::Half, Words::Narrow(words)) => Self::Half(cast_vec(words)),
+            (DType::Short, Words::Narrow(words)) => Self::Short(cast_vec(words)),
+            (dtype, words) => either_width!(&words, words => Self::from_bytes(dtype, cast_slice(words))),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The same matrix in another arrangement: dense, in blocks, or row-major.
+
+use crate::{
+    element::{Buffer, Elements},
+    memory,
+};
+use tilerun_model::{Array, Context, Outline, Pattern, PatternRef, Result, Values, limits};
+
+/// A dense copy of a sparse matrix. A dense tensor is returned as it is.
+pub fn to_dense(array: &Array) -> Result<Array> {
+    let Some(pattern) = array.outline().pattern() else { return Ok(array.clone()) };
+    let ([rows, cols], elements) = (pattern.view().shape(), Elements::of(array.values()));
+    check_densifiable(array.outline())?;
+    let mut dense = Buffer::zeroed(elements.dtype, rows * cols)?;
+    for row in 0..rows {
+        row_entries(pattern.view(), row).for_each(|(column, at)| dense.set(row * cols + column, elements.bits(at)));
+    }
+    Array::dense(&[rows, cols], dense)
+}
+
+pub(crate) fn check_densifiable(outline: &Outline) -> Result<()> {
+    if outline.pattern().is_none() {
+        return Ok(());
+    }
+    let bytes = limits::element_count(outline.shape()).map(|count| (count * outline.dtype().size()) as u64);
+    let fits = bytes.and_then(|bytes| memory::check_memory(bytes, "it"));
+    fits.context(|| format!("the sparse {} matrix is too large to make dense", dimensions(outline.shape())))
+}
+
+/// A shape as people write it: `3x4`.
+pub(crate) fn dimensions(shape: &[usize]) -> String {
+    if shape.is_empty() { "scalar".into() } else { shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x") }
+}
+
+/// The column of every stored element in one row of elements, ascending, and its place among the values.
+pub(crate) fn row_entries(pattern: PatternRef<'_>, row: usize) -> impl Iterator<Item = (usize, usize)> {
+    let block = pattern.block();
+    let (block_row, inner) = (row / block, row % block);
+    pattern.row_range(block_row).flat_map(move |number| {
+        let (column, at) = (pattern.columns()[number] as usize * block, (number * block + inner) * block);
+        (0..block).map(move |step| (column + step, at + step))
+    })
+}
+
+/// Turns counts into running totals.
+pub(crate) fn accumulate(counts: &mut [u32]) {
+    let mut total = 0;
+    for count in counts {
+        total += *count;
+        *count = total;
+    }
+}
+
+/// Regroups an element-wise sparse matrix into blocks. A block with any entry is kept whole.
+pub(crate) fn to_blocks(pattern: PatternRef<'_>, values: &Values, block: usize) -> Result<Array> {
+    Pattern::check_block(pattern.shape(), block)?;
+    let rows = pattern.shape()[0];
+    let (mut offsets, mut columns, mut found) = (memory::zeroed(rows / block + 1)?, Vec::new(), Vec::new());
+    for (block_row, end) in offsets[1..].iter_mut().enumerate() {
+        found.clear();
+        for row in block_row * block..(block_row + 1) * block {
+            memory::reserve(&mut found, pattern.row(row).len(), 0)?;
+            let runs = pattern.row(row).chunk_by(|a, b| a / block as u32 == b / block as u32);
+            found.extend(runs.map(|run| run[0] / block as u32));
+        }
+        found.sort_unstable();
+        found.dedup();
+        memory::reserve(&mut columns, found.len(), pattern.block_count())?;
+        columns.extend_from_slice(&found);
+        *end = columns.len() as u32;
+    }
+    columns.shrink_to_fit();
+    let blocked = Pattern::new(pattern.shape(), block, offsets, columns)?;
+    let (view, elements) = (blocked.view(), Elements::of(values));
+    let mut buffer = Buffer::zeroed(elements.dtype, view.value_count())?;
+    for row in 0..rows {
+        let mut number = view.row_range(row / block).start;
+        for (column, at) in row_entries(pattern, row) {
+            while (view.columns()[number] as usize + 1) * block <= column {
+                number += 1;
+            }
+            let inner_column = column - view.columns()[number] as usize * block;
+            buffer.set((number * block + row % block) * block + inner_column, elements.bits(at));
+        }
+    }
+    Array::sparse(blocked, buffer)
+}
+
+/// A tensor from elements whose first index varies fastest.
+pub(crate) fn from_column_major(shape: &[usize], values: Values) -> Result<Array> {
+    /// Squares of this side are read and written within the first-level cache.
+    const TILE: usize = 16;
+
+    let (&[first, ref middle @ .., last], false) = (shape, values.is_empty()) else {
+        return Array::dense(shape, values);
+    };
+    let (elements, planes) = (Elements::of(&values), middle.iter().product::<usize>());
+    let mut buffer = Buffer::zeroed(elements.dtype, values.len())?;
+    for from in 0..planes {
+        let (to, _) = middle.iter().fold((0, from), |(to, rest), size| (to * size + rest % size, rest / size));
+        for top in (0..first).step_by(TILE) {
+            for left in (0..last).step_by(TILE) {
+                for i in top..first.min(top + TILE) {
+                    for j in left..last.min(left + TILE) {
+                        buffer.set((i * planes + to) * last + j, elements.bits((j * planes + from) * first + i));
+                    }
+                }
+            }
+        }
+    }
+    Array::dense(shape, buffer)
+}

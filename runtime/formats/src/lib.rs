@@ -1,0 +1,28 @@
+//! Tensors in files: Matrix Market, `.smtx`, NumPy's `.npy` and `.npz`, SciPy's `.npz` and `.safetensors`.
+//!
+//! [`TensorSource`] reads or generates a tensor, [`write()`] saves one, and [`Staging`] makes several files appear
+//! together or not at all.
+#![forbid(unsafe_code)]
+
+mod element;
+mod format;
+mod inspect;
+mod layout;
+mod memory;
+mod npy;
+mod random;
+mod raw;
+mod source;
+mod sparsify;
+mod staging;
+
+pub use format::{check_writable, write};
+pub use inspect::inspect;
+pub use layout::to_dense;
+pub use memory::check_memory;
+pub use random::{Random, random};
+pub use source::TensorSource;
+pub use staging::Staging;
+
+const _: () =
+    assert!(cfg!(target_endian = "little"), "elements are copied to and from little-endian files as they are");

@@ -1,0 +1,140 @@
+//! Where a tensor comes from: a `[tensors.NAME]` table.
+
+use crate::{
+    Random,
+    format::{self, Stored},
+    layout, sparsify,
+};
+use std::path::{Path, PathBuf};
+use tilerun_model::{Array, Context, DType, Outline, Result, bail, ensure};
+
+/// An input tensor, read from a `file` or drawn at `random`.
+#[derive(Debug, Clone, Default, PartialEq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TensorSource {
+    /// A .mtx, .smtx, .npy, .npz or .safetensors file.
+    pub file: Option<PathBuf>,
+    /// The array to read from an .npz or .safetensors file that holds several.
+    pub key: Option<String>,
+    /// The elements' type. The default is the file's own; for text formats, sparse files and `random` it is `float`.
+    pub dtype: Option<DType>,
+    /// The side of the square blocks that a sparse matrix is stored in. A block with any entry is kept whole.
+    #[schemars(range(min = 1))]
+    pub block: Option<usize>,
+    /// `true` makes a dense matrix sparse by dropping its zeros; `false` makes a sparse one dense.
+    pub sparse: Option<bool>,
+    /// Prunes a dense file to this share of its blocks: those with the largest sum of magnitudes.
+    #[schemars(range(min = 0, max = 1))]
+    pub keep: Option<f64>,
+    /// Draws the tensor from a seed.
+    pub random: Option<Random>,
+}
+
+enum Origin<'a> {
+    File(&'a Path),
+    Random(&'a Random),
+}
+
+impl TensorSource {
+    /// Reads or draws the tensor. A relative `file` starts at `folder`.
+    pub fn load(&self, folder: &Path) -> Result<Array> {
+        match self.origin()? {
+            Origin::Random(random) => self.finish(random.fill(&self.random_outline(random)?)?),
+            Origin::File(file) => self.open(&folder.join(file), |stored| self.read(stored)),
+        }
+    }
+
+    /// The outline of what [`load`](Self::load) gives, and the tensor too if its dtype is an integer.
+    ///
+    /// Floating-point values are never drawn, and are read from a binary file only if the pattern depends on them.
+    pub fn load_outline(&self, folder: &Path) -> Result<(Outline, Option<Array>)> {
+        let split = |array: Array| (array.outline().clone(), (!array.outline().dtype().is_float()).then_some(array));
+        match self.origin()? {
+            Origin::Random(random) => {
+                let outline = self.random_outline(random)?;
+                if !outline.dtype().is_float() {
+                    Ok(split(self.finish(random.fill(&outline)?)?))
+                } else if self.sparse == Some(false) {
+                    Ok((Outline::dense(outline.dtype(), outline.shape())?, None))
+                } else {
+                    Ok((outline, None))
+                }
+            }
+            Origin::File(file) => self.open(&folder.join(file), |stored| {
+                if let Stored::Raw(raw) = &stored
+                    && let outline = raw.outline(self.dtype)?
+                    && outline.dtype().is_float()
+                    && !self.sparsifies()
+                {
+                    return self.check_unblocked().map(|()| (outline, None));
+                }
+                self.read(stored).map(split)
+            }),
+        }
+    }
+
+    fn origin(&self) -> Result<Origin<'_>> {
+        match (&self.file, &self.random) {
+            (Some(file), None) => {
+                let keep = self.keep.unwrap_or(1.0);
+                ensure!((0.0..=1.0).contains(&keep), "keep is a share from 0 to 1, not {keep}");
+                Ok(Origin::File(file))
+            }
+            (None, Some(random)) => {
+                ensure!(self.key.is_none(), "`key` picks an array of a file, so it does not go with `random`");
+                ensure!(self.keep.is_none(), "`keep` prunes a file; give `random` a `density` instead");
+                Ok(Origin::Random(random))
+            }
+            (None, None) => bail!("a tensor needs either `file` or `random`"),
+            (Some(_), Some(_)) => bail!("a tensor takes either `file` or `random`, not both"),
+        }
+    }
+
+    fn block(&self) -> usize {
+        self.block.unwrap_or(1)
+    }
+
+    fn sparsifies(&self) -> bool {
+        self.keep.is_some() || self.sparse == Some(true)
+    }
+
+    fn check_unblocked(&self) -> Result<()> {
+        let (block, remedy) =
+            (self.block(), if self.file.is_some() { "`sparse = true` or `keep`" } else { "a `density`" });
+        ensure!(block == 1, "block = {block} is for sparse matrices, but this tensor is dense; add {remedy}");
+        Ok(())
+    }
+
+    fn random_outline(&self, random: &Random) -> Result<Outline> {
+        let density = random.density.or(self.sparsifies().then_some(1.0));
+        if density.is_none() {
+            self.check_unblocked()?;
+        }
+        Random { density, ..random.clone() }.outline(self.dtype, self.block())
+    }
+
+    fn open<T>(&self, path: &Path, read: impl FnOnce(Stored<'_>) -> Result<T>) -> Result<T> {
+        let key = self.key.as_deref();
+        format::open(path, key, self.dtype).and_then(|mut file| read(file.pick(key)?)).context(|| path.display())
+    }
+
+    fn read(&self, stored: Stored<'_>) -> Result<Array> {
+        let array = match stored {
+            Stored::Parsed(array) => array,
+            Stored::Raw(raw) => raw.read(self.dtype)?,
+        };
+        self.finish(match (array.outline().pattern(), self.keep) {
+            (Some(_), Some(_)) => bail!("`keep` prunes a dense file, but this one is sparse already"),
+            (Some(_), None) if self.block() == 1 => array,
+            (Some(pattern), None) => layout::to_blocks(pattern.view(), array.values(), self.block())?,
+            (None, Some(share)) => sparsify::prune(&array, self.block(), share)?,
+            (None, None) if self.sparsifies() => sparsify::drop_zeros(&array, self.block())?,
+            (None, None) => self.check_unblocked().map(|()| array)?,
+        })
+    }
+
+    fn finish(&self, array: Array) -> Result<Array> {
+        if self.sparse == Some(false) { layout::to_dense(&array) } else { Ok(array) }
+    }
+}
