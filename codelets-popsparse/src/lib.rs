@@ -3,6 +3,7 @@
 tilerun_sdk::plugin!("popsparse", requires: ["popops"]);
 
 pub mod dynamic_sparsity;
+pub mod formats;
 mod host;
 mod ops;
 mod problem;
