@@ -2,9 +2,12 @@
 
 tilerun_sdk::plugin!("popsparse", requires: ["popops"]);
 
+mod cache;
 pub mod dynamic_sparsity;
 pub mod formats;
 mod host;
 mod ops;
 mod problem;
 pub mod static_sparsity;
+
+pub use cache::PlanningCache;
