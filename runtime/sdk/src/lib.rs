@@ -57,6 +57,7 @@
 
 extern crate self as tilerun_sdk;
 
+pub mod cycles;
 mod plan;
 mod register;
 mod shim;

@@ -31,6 +31,9 @@ pub(crate) fn row_major_strides(shape: &[usize]) -> [usize; RANK] {
 }
 
 impl Tensor {
+    /// The most dimensions that a tensor has.
+    pub const MAX_RANK: usize = RANK;
+
     #[doc(hidden)]
     #[track_caller]
     pub fn whole(variable: u32, dtype: DType, shape: &[usize]) -> Self {
