@@ -1,0 +1,174 @@
+//! The vertices that zero, move and sum whole blocks. Other plugins' ops use them by name.
+//!
+//! Their fields are strided, so a transposed or selected view costs no gathering. Each is a supervisor vertex: a
+//! block is a few short rows, and one call for it is far quicker to simulate than one for each worker.
+
+mod copy;
+mod sum;
+mod walk;
+
+use tilerun_sdk::{
+    Cycles, Element, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, VertexKind, Worker, cycles,
+    ensure, f16,
+};
+
+tilerun_sdk::register!(vertices:
+    Zero<f32>, Zero<f16>, Zero<i32>, Zero<i16>, Zero<u32>, Zero<u16>,
+    Transpose<f32>, Transpose<f16>, Transpose<i32>, Transpose<i16>, Transpose<u32>, Transpose<u16>,
+    Cast<f32, f32>, Cast<f32, f16>, Cast<f16, f32>, Cast<f16, f16>,
+    Reduce<f32, f32>, Reduce<f32, f16>, Reduce<f16, f32>, Reduce<f16, f16>,
+    ReduceRows<f32, f32>, ReduceRows<f32, f16>, ReduceRows<f16, f32>, ReduceRows<f16, f16>,
+);
+
+/// Sets tensors to zero.
+#[derive(Fields)]
+pub(crate) struct Zero<T: Element> {
+    /// Any number of tensors.
+    out: List<Strided<Output<T>>>,
+}
+
+impl<T: Element> Vertex for Zero<T> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::Zero<{}>", T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, _: &mut Worker) -> Result<()> {
+        (0..self.out.len()).for_each(|index| copy::zero(self.out.get_mut(index)));
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        let elements: usize = (0..self.out.len()).map(|index| self.out.shape(index).iter().product::<usize>()).sum();
+        Cycles::new(cycles::zero(target, elements * size_of::<T>()))
+    }
+}
+
+/// Converts between `float` and `half`, rounding to nearest. A value too large for `half` becomes an infinity.
+#[derive(Fields)]
+pub(crate) struct Cast<T: Float, O: Float> {
+    /// Any shape.
+    from: Strided<Input<T>>,
+    /// The same shape.
+    to: Strided<Output<O>>,
+}
+
+impl<T: Float, O: Float> Vertex for Cast<T, O> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::Cast<{},{}>", T::DTYPE.c_name(), O::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let (from, to) = (self.from.shape(), self.to.shape());
+        ensure!(from == to, "cannot cast the shape {from:?} to {to:?}");
+        copy::convert(worker.isa(), self.from.view(), self.to.view_mut());
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        Cycles::new(cycles::cast(target, self.to.len()))
+    }
+}
+
+/// Transposes matrices.
+#[derive(Fields)]
+pub(crate) struct Transpose<T: Element> {
+    /// `[matrices, rows, columns]`
+    from: Strided<Input<T>>,
+    /// `[matrices, columns, rows]`
+    to: Strided<Output<T>>,
+}
+
+impl<T: Element> Vertex for Transpose<T> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::Transpose<{}>", T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let (from, to) = (self.from.shape(), self.to.shape());
+        let fits = matches!(*from, [matrices, rows, columns] if to == [matrices, columns, rows]);
+        ensure!(fits, "cannot transpose the matrices of {from:?} to {to:?}");
+        copy::transpose(worker.isa(), self.from.view(), self.to.view_mut());
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        Cycles::new(cycles::transpose(target, T::DTYPE, self.from.shape().try_into().unwrap_or_default()))
+    }
+}
+
+/// Sums partials over their first axis, in `float`, and rounds once.
+#[derive(Fields)]
+pub(crate) struct Reduce<P: Float, O: Float> {
+    /// `[depth, shape..]`
+    partials: Strided<Input<P>>,
+    /// `[shape..]`
+    out: Strided<Output<O>>,
+}
+
+impl<P: Float, O: Float> Vertex for Reduce<P, O> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::Reduce<{},{}>", P::DTYPE.c_name(), O::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let (partials, out) = (self.partials.shape(), self.out.shape());
+        ensure!(partials.get(1..) == Some(out), "cannot sum the first axis of {partials:?} to {out:?}");
+        sum::sum(worker.isa(), self.partials.view(), None, self.out.view_mut(), worker.scratch());
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        let depth = self.partials.shape().first().copied().unwrap_or(0);
+        Cycles::new(cycles::reduce(target, P::DTYPE, O::DTYPE, depth, self.out.len()))
+    }
+
+    fn scratch_bytes(&self, _: &Target) -> usize {
+        self.out.len() * size_of::<f32>()
+    }
+}
+
+/// Sums runs of partial rows, in `float`, and rounds once.
+#[derive(Fields)]
+pub(crate) struct ReduceRows<P: Float, O: Float> {
+    /// `[sum of counts, shape..]`
+    partials: Strided<Input<P>>,
+    /// How many of the next partial rows make each row of `out`. A row with none is zero.
+    counts: Input<u16>,
+    /// `[rows, shape..]`
+    out: Strided<Output<O>>,
+}
+
+impl<P: Float, O: Float> Vertex for ReduceRows<P, O> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::ReduceRows<{},{}>", P::DTYPE.c_name(), O::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let (partials, out, rows) = (self.partials.shape(), self.out.shape(), self.counts.len());
+        let total: usize = self.counts.iter().map(|&count| usize::from(count)).sum();
+        ensure!(
+            partials.first() == Some(&total) && out.first() == Some(&rows) && partials[1..] == out[1..],
+            "{rows} counts that add up to {total} cannot reduce {partials:?} to {out:?}"
+        );
+        sum::sum(worker.isa(), self.partials.view(), Some(&self.counts), self.out.view_mut(), worker.scratch());
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        Cycles::new(cycles::reduce_rows(target, P::DTYPE, self.partials.len(), self.out.len()))
+    }
+
+    fn scratch_bytes(&self, _: &Target) -> usize {
+        self.out.len() * size_of::<f32>()
+    }
+}
