@@ -16,13 +16,6 @@ pub(crate) enum Number {
 }
 
 impl Number {
-    pub fn negated(self) -> Self {
-        match self {
-            Self::Integer(value) => Self::Integer(value.saturating_neg()),
-            Self::Real(value) => Self::Real(-value),
-        }
-    }
-
     pub fn is_zero(self) -> bool {
         self == Self::Integer(0) || self == Self::Real(0.0)
     }
@@ -148,6 +141,10 @@ impl<'a> Elements<'a> {
             2 => u16::from_ne_bytes(self.bytes.as_chunks().0[index]).into(),
             _ => u32::from_ne_bytes(self.bytes.as_chunks().0[index]),
         }
+    }
+
+    pub fn len(self) -> usize {
+        self.bytes.len() / self.dtype.size()
     }
 
     #[inline(always)]

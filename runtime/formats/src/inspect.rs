@@ -1,11 +1,114 @@
 //! Describes a file's tensors to a person.
 
+use crate::{
+    element::Elements,
+    format::{self, Contents, Stored},
+    message::{dimensions, printable},
+    raw::Encoding,
+};
 use std::path::Path;
-use tilerun_model::Result;
+use tilerun_model::{Context, DType, PatternRef, Result};
 
-/// Lists the tensors in a file.
+const HEADINGS: [&str; 5] = ["tensor", "shape", "dtype", "entries", "density"];
+
+/// A table of the tensors in a file, with a picture of a sparse one's pattern.
+///
+/// A dense tensor's entries are its non-zeros, and a sparse one's are those stored. Tensors are streamed, so a
+/// checkpoint need not fit in memory.
 pub fn inspect(path: &Path) -> Result<String> {
-    let source = crate::TensorSource { file: Some(path.into()), ..Default::default() };
-    let (outline, _) = source.load_outline(Path::new(""))?;
-    Ok(format!("{:?} {}\n", outline.shape(), outline.dtype()))
+    describe(path).context(|| path.display())
+}
+
+fn describe(path: &Path) -> Result<String> {
+    // Integers that `float` would round are no reason not to show a file.
+    let contents = format::open(path, None, None).or_else(|error| {
+        if path.is_file() { format::open(path, None, Some(DType::Int)).or(Err(error)) } else { Err(error) }
+    })?;
+    let (mut rows, mut below) = (vec![HEADINGS.map(String::from)], String::new());
+    match contents {
+        Contents::One(stored) => {
+            if let Stored::Parsed(array) = &stored
+                && let Some(pattern) = array.outline().pattern()
+            {
+                below = picture(pattern.view());
+            }
+            rows.push(row(&path.file_stem().unwrap_or_default().to_string_lossy(), stored)?);
+        }
+        Contents::Named(mut bundle) => {
+            for name in bundle.names() {
+                match bundle.open(&name).and_then(|raw| row(&name, Stored::Raw(raw))) {
+                    Ok(row) => rows.push(row),
+                    Err(error) => below += &format!("`{}` cannot be read: {error}\n", printable(&name)),
+                }
+            }
+        }
+    }
+    Ok(table(&rows) + if below.is_empty() { "" } else { "\n" } + &below)
+}
+
+fn row(name: &str, stored: Stored<'_>) -> Result<[String; 5]> {
+    let (shape, dtype, entries) = match stored {
+        Stored::Parsed(array) => {
+            let (outline, elements) = (array.outline(), Elements::of(array.values()));
+            let counts = |at: &usize| outline.pattern().is_some() || elements.value(*at) != 0.0;
+            let sparse = if outline.pattern().is_some() { ", sparse" } else { "" };
+            (
+                outline.shape().to_vec(),
+                format!("{}{sparse}", outline.dtype()),
+                (0..elements.len()).filter(counts).count(),
+            )
+        }
+        Stored::Raw(raw) => {
+            let dtype = raw.encoding.dtype();
+            let stored =
+                if raw.encoding == Encoding::of(dtype) { String::new() } else { format!(" (from {})", raw.encoding) };
+            (raw.shape.clone(), format!("{dtype}{stored}"), raw.count_non_zeros()?)
+        }
+    };
+    let density = entries as f64 / shape.iter().map(|&size| size as f64).product::<f64>().max(1.0);
+    let density = if density == 0.0 || density >= 0.001 { format!("{density:.4}") } else { format!("{density:.1e}") };
+    Ok([printable(name), dimensions(&shape), dtype, entries.to_string(), density])
+}
+
+fn table(rows: &[[String; 5]]) -> String {
+    /// One very long name does not push every row aside.
+    const WIDEST: usize = 100;
+
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(WIDEST);
+    let [a, b, c, d, e] = std::array::from_fn(width);
+    let line = |[name, shape, dtype, entries, density]: &[String; 5]| {
+        format!("{name:a$}  {shape:b$}  {dtype:c$}  {entries:>d$}  {density:>e$}\n")
+    };
+    rows.iter().map(line).collect()
+}
+
+/// The pattern in a frame, darker where it is denser. Only an empty cell is blank.
+fn picture(pattern: PatternRef<'_>) -> String {
+    const WIDEST: usize = 64;
+    const TALLEST: usize = 24;
+    /// So that a long, thin matrix still shows something.
+    const LEAST: usize = 4;
+    const SHADES: [char; 5] = [' ', '░', '▒', '▓', '█'];
+
+    if pattern.block_count() == 0 {
+        return String::new();
+    }
+    // A character is about twice as tall as it is wide, so the columns count double.
+    let [rows, cols] = pattern.grid();
+    let step = rows.div_ceil(TALLEST).max((2 * cols).div_ceil(WIDEST));
+    let (height, width) = (rows.div_ceil(step).max(LEAST.min(rows)), (2 * cols).div_ceil(step).max(LEAST.min(cols)));
+    let (cells, repeat) = if width > cols { (cols, 2) } else { (width, 1) };
+    let mut counts = vec![0usize; height * cells];
+    pattern.positions().for_each(|(row, column)| counts[row * height / rows * cells + column * cells / cols] += 1);
+    let span =
+        |cell: usize, cells: usize, size: usize| ((cell + 1) * size).div_ceil(cells) - (cell * size).div_ceil(cells);
+    let area = |cell: usize| span(cell / cells, height, rows) * span(cell % cells, cells, cols);
+    let densities: Vec<_> = counts.iter().enumerate().map(|(cell, &count)| count as f64 / area(cell) as f64).collect();
+    let densest = densities.iter().copied().fold(0.0, f64::max);
+
+    let shade = |density: &f64| SHADES[(density / densest * (SHADES.len() - 1) as f64).ceil() as usize];
+    let line = |line: &[f64]| line.iter().flat_map(|cell| std::iter::repeat_n(shade(cell), repeat)).collect::<String>();
+    let lines: String = densities.chunks(cells).map(|cells| format!("│{}│\n", line(cells))).collect();
+    let edge = "─".repeat(cells * repeat);
+    format!("┌{edge}┐\n{lines}└{edge}┘\n")
 }

@@ -3,6 +3,7 @@
 use crate::{
     element::{Buffer, Elements},
     memory,
+    message::dimensions,
 };
 use tilerun_model::{Array, Context, Outline, Pattern, PatternRef, Result, Values, limits};
 
@@ -12,9 +13,7 @@ pub fn to_dense(array: &Array) -> Result<Array> {
     let ([rows, cols], elements) = (pattern.view().shape(), Elements::of(array.values()));
     check_densifiable(array.outline())?;
     let mut dense = Buffer::zeroed(elements.dtype, rows * cols)?;
-    for row in 0..rows {
-        row_entries(pattern.view(), row).for_each(|(column, at)| dense.set(row * cols + column, elements.bits(at)));
-    }
+    entries(pattern.view()).for_each(|(row, column, at)| dense.set(row * cols + column, elements.bits(at)));
     Array::dense(&[rows, cols], dense)
 }
 
@@ -27,11 +26,6 @@ pub(crate) fn check_densifiable(outline: &Outline) -> Result<()> {
     fits.context(|| format!("the sparse {} matrix is too large to make dense", dimensions(outline.shape())))
 }
 
-/// A shape as people write it: `3x4`.
-pub(crate) fn dimensions(shape: &[usize]) -> String {
-    if shape.is_empty() { "scalar".into() } else { shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x") }
-}
-
 /// The column of every stored element in one row of elements, ascending, and its place among the values.
 pub(crate) fn row_entries(pattern: PatternRef<'_>, row: usize) -> impl Iterator<Item = (usize, usize)> {
     let block = pattern.block();
@@ -40,6 +34,21 @@ pub(crate) fn row_entries(pattern: PatternRef<'_>, row: usize) -> impl Iterator<
         let (column, at) = (pattern.columns()[number] as usize * block, (number * block + inner) * block);
         (0..block).map(move |step| (column + step, at + step))
     })
+}
+
+/// Where each row of elements starts in the order of [`row_entries`], and where the last ends.
+pub(crate) fn row_offsets(pattern: PatternRef<'_>) -> impl Iterator<Item = usize> {
+    let block = pattern.block();
+    let starts = (0..pattern.shape()[0]).map(move |row| {
+        let blocks = pattern.row_range(row / block);
+        (blocks.start * block + blocks.len() * (row % block)) * block
+    });
+    starts.chain([pattern.value_count()])
+}
+
+/// The row, column and place among the values of every stored element, row by row.
+pub(crate) fn entries(pattern: PatternRef<'_>) -> impl Iterator<Item = (usize, usize, usize)> {
+    (0..pattern.shape()[0]).flat_map(move |row| row_entries(pattern, row).map(move |(column, at)| (row, column, at)))
 }
 
 /// Turns counts into running totals.
@@ -86,13 +95,13 @@ pub(crate) fn to_blocks(pattern: PatternRef<'_>, values: &Values, block: usize) 
     Array::sparse(blocked, buffer)
 }
 
-/// A tensor from elements whose first index varies fastest.
-pub(crate) fn from_column_major(shape: &[usize], values: Values) -> Result<Array> {
+/// Row-major elements from those whose first index varies fastest.
+pub(crate) fn from_column_major(shape: &[usize], values: Values) -> Result<Values> {
     /// Squares of this side are read and written within the first-level cache.
     const TILE: usize = 16;
 
     let (&[first, ref middle @ .., last], false) = (shape, values.is_empty()) else {
-        return Array::dense(shape, values);
+        return Ok(values);
     };
     let (elements, planes) = (Elements::of(&values), middle.iter().product::<usize>());
     let mut buffer = Buffer::zeroed(elements.dtype, values.len())?;
@@ -108,5 +117,5 @@ pub(crate) fn from_column_major(shape: &[usize], values: Values) -> Result<Array
             }
         }
     }
-    Array::dense(shape, buffer)
+    Ok(buffer.into())
 }

@@ -4,17 +4,26 @@
 //! together or not at all.
 #![forbid(unsafe_code)]
 
+mod checkpoint;
 mod element;
+mod entries;
 mod format;
 mod inspect;
 mod layout;
 mod memory;
+mod message;
+mod mtx;
 mod npy;
+mod npz;
 mod random;
 mod raw;
+mod scipy;
+mod smtx;
 mod source;
 mod sparsify;
 mod staging;
+mod text;
+mod threads;
 
 pub use format::{check_writable, write};
 pub use inspect::inspect;

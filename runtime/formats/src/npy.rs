@@ -1,6 +1,9 @@
 //! NumPy's .npy: a magic string, a Python dictionary and packed numbers.
 
-use crate::raw::{self, Encoding, Kind, RawTensor};
+use crate::{
+    message::excerpt,
+    raw::{self, Encoding, Kind, RawTensor},
+};
 use std::io::{self, Read, Write};
 use tilerun_model::{Array, Error, Result, bail, ensure};
 
@@ -40,7 +43,7 @@ impl Header {
         Self::parse(&text, start.len() + field + length).ok_or_else(|| {
             Error::new(format_args!(
                 "expected a header with `descr`, `fortran_order` and `shape`, found `{}`",
-                crate::format::excerpt(text.trim(), 120)
+                excerpt(text.trim())
             ))
         })
     }
@@ -78,7 +81,7 @@ impl Header {
                     [b'S' | b'U', ..] => "text",
                     _ => "an unsupported type",
                 };
-                let descr = crate::format::excerpt(&self.descr, 20);
+                let descr = excerpt(&self.descr);
                 bail!("the array holds {what}, `{descr}`; expected booleans, integers or floats of up to 64 bits")
             }
         };

@@ -123,10 +123,11 @@ impl RawTensor<'_> {
 
     pub fn read(self, dtype: Option<DType>) -> Result<Array> {
         let conversion = Conversion::new(dtype, self.encoding.dtype());
-        self.convert(conversion)
+        self.convert(conversion).and_then(|(shape, values)| Array::dense(&shape, values))
     }
 
-    pub fn convert(mut self, conversion: Conversion) -> Result<Array> {
+    /// The shape and the row-major elements.
+    pub fn convert(mut self, conversion: Conversion) -> Result<(Vec<usize>, Values)> {
         let (count, encoding) = (limits::element_count(&self.shape)?, self.encoding);
         memory::check_items(count, conversion.dtype.size())?;
         let (mut buffer, mut words) = (Buffer::zeroed(conversion.dtype, 0)?, Vec::new());
@@ -143,11 +144,8 @@ impl RawTensor<'_> {
             Ok(())
         })?;
         let values = Values::from(buffer);
-        if self.column_major {
-            layout::from_column_major(&self.shape, values)
-        } else {
-            Array::dense(&self.shape, values)
-        }
+        let values = if self.column_major { layout::from_column_major(&self.shape, values)? } else { values };
+        Ok((self.shape, values))
     }
 
     pub fn count_non_zeros(mut self) -> Result<usize> {

@@ -2,8 +2,10 @@
 
 use crate::{
     Random,
-    format::{self, Stored},
-    layout, sparsify,
+    format::{self, Contents, Stored},
+    layout,
+    message::excerpt,
+    sparsify,
 };
 use std::path::{Path, PathBuf};
 use tilerun_model::{Array, Context, DType, Outline, Result, bail, ensure};
@@ -116,7 +118,14 @@ impl TensorSource {
 
     fn open<T>(&self, path: &Path, read: impl FnOnce(Stored<'_>) -> Result<T>) -> Result<T> {
         let key = self.key.as_deref();
-        format::open(path, key, self.dtype).and_then(|mut file| read(file.pick(key)?)).context(|| path.display())
+        let result = match format::open(path, key, self.dtype) {
+            Ok(Contents::One(stored)) => read(stored),
+            Ok(Contents::Named(mut bundle)) => format::pick(&bundle.names(), key).and_then(|name| {
+                bundle.open(&name).and_then(|raw| read(Stored::Raw(raw))).context(|| format!("`{}`", excerpt(&name)))
+            }),
+            Err(error) => Err(error),
+        };
+        result.context(|| path.display())
     }
 
     fn read(&self, stored: Stored<'_>) -> Result<Array> {

@@ -2,8 +2,7 @@
 
 use crate::{
     element::{Buffer, Elements},
-    layout::row_entries,
-    memory,
+    layout, memory,
 };
 use tilerun_model::{Array, Pattern, Result, bail, ensure, limits};
 
@@ -88,10 +87,8 @@ impl<'a> Blocks<'a> {
         columns.shrink_to_fit();
         let pattern = Pattern::new(self.shape, self.block, offsets, columns)?;
         let mut values = Buffer::zeroed(self.elements.dtype, pattern.view().value_count())?;
-        for row in 0..self.shape[0] {
-            row_entries(pattern.view(), row)
-                .for_each(|(column, at)| values.set(at, self.elements.bits(row * self.shape[1] + column)));
-        }
+        layout::entries(pattern.view())
+            .for_each(|(row, column, at)| values.set(at, self.elements.bits(row * self.shape[1] + column)));
         Array::sparse(pattern, values)
     }
 }

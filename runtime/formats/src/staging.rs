@@ -39,12 +39,12 @@ impl Staging {
     /// An error names `path` once, whether or not `write`'s does.
     pub fn add(&mut self, path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
         let name = path.display().to_string();
-        self.stage(path, Box::new(write)).or_else(|error| {
+        self.stage(path, write).or_else(|error| {
             if error.to_string().starts_with(&name) { Err(error) } else { Err(error).context(|| name) }
         })
     }
 
-    fn stage(&mut self, path: &Path, write: Box<dyn FnOnce(&mut File) -> Result<()> + '_>) -> Result<()> {
+    fn stage(&mut self, path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
         check_not_folder(path)?;
         let (name, earlier) = (path.to_owned(), fs::metadata(path).ok());
         let destination = self.resolve(path)?;

@@ -1,0 +1,217 @@
+//! The entries. Each line is tried the quick way first; any other spelling, and every error, goes the careful way.
+
+use super::header::{Field, Header, Symmetry, content};
+use crate::{
+    element::{Bits, Buffer, Conversion, Number, decode},
+    entries::{Assembly, Entries},
+    memory,
+    message::excerpt,
+    text::{self, Chunks, Lines, after_blanks},
+};
+use std::io::Read;
+use tilerun_model::{Array, Context, DType, Error, Result, bail, ensure};
+
+/// Reads a file of about `bytes` bytes.
+pub(crate) fn read(input: impl Read + Send, bytes: u64, dtype: Option<DType>) -> Result<Array> {
+    let mut chunks = Chunks::new(input, &[]);
+    let reader = Reader { header: Header::read(&mut chunks)?, conversion: Conversion::new(dtype, DType::Float), bytes };
+    if reader.header.coordinate { reader.sparse(chunks) } else { reader.dense(chunks) }
+}
+
+struct Reader {
+    header: Header,
+    conversion: Conversion,
+    bytes: u64,
+}
+
+/// What one thread has found in a coordinate file.
+#[derive(Clone)]
+struct Found {
+    entries: Entries,
+    lines: usize,
+    /// Whether a symmetric file had entries below and above its diagonal.
+    triangles: [bool; 2],
+}
+
+impl Reader {
+    fn sparse(&self, chunks: Chunks<'_>) -> Result<Array> {
+        const SHORTEST_LINE: u64 = "1 1\n".len() as u64;
+
+        let Header { shape, count, symmetry, field, line, .. } = self.header;
+        let copies = if symmetry == Symmetry::General { 1 } else { 2 };
+        let entries = Entries::new(shape[0], count.min((self.bytes / SHORTEST_LINE) as usize) * copies)?;
+        let nothing = Found { entries, lines: 0, triangles: [false; 2] };
+        let found = chunks.parse(line, self.bytes, nothing, &|found, _, lines| self.coordinates(lines, found))?;
+        self.check_count(found.iter().map(|found| found.lines).sum())?;
+
+        let both_triangles = [0, 1].iter().all(|&side| found.iter().any(|found| found.triangles[side]));
+        let listed: usize = found.iter().map(|found| found.entries.len()).sum();
+        let assembly = Assembly { shape, conversion: self.conversion, integers: field != Field::Real, base: 1 };
+        let matrix = assembly.build(found.into_iter().map(|found| found.entries).collect())?;
+        ensure!(
+            !both_triangles || matrix.values().len() == listed,
+            "the banner says to mirror one triangle, but entries on both sides of the diagonal repeat each other; \
+             if the whole matrix is listed, write `general` in the banner"
+        );
+        Ok(matrix)
+    }
+
+    fn coordinates(&self, lines: &mut Lines<'_>, found: &mut Found) -> Result<()> {
+        let [rows, cols] = self.header.shape;
+        loop {
+            let plain = lines.take_plain(|text| {
+                let row = take_index(text, rows)?;
+                take_blank(text)?;
+                let column = take_index(text, cols)?;
+                if self.header.field != Field::Pattern {
+                    take_blank(text)?;
+                }
+                Some((row, column, self.take_value(text)?))
+            });
+            let (row, column, number) = match plain {
+                Some(entry) => entry,
+                None => match next_content(lines) {
+                    Some(line) => self.entry(&line)?,
+                    None => return Ok(()),
+                },
+            };
+            let bits = self.conversion.apply(number)?;
+            found.lines += 1;
+            found.entries.push(row, column, bits)?;
+            if self.header.symmetry == Symmetry::General {
+            } else if row != column {
+                found.triangles[usize::from(row < column)] = true;
+                found.entries.push(column, row, self.mirrored(bits)?)?;
+            } else if self.header.symmetry == Symmetry::Skew && !number.is_zero() {
+                bail!("a skew-symmetric matrix has zeros on its diagonal, but row {} has {number}", row + 1)
+            }
+        }
+    }
+
+    #[cold]
+    fn entry(&self, line: &str) -> Result<(usize, usize, Number)> {
+        let words: Vec<_> = line.split_whitespace().take(4).collect();
+        let (row, column, value) = match (self.header.field, &words[..]) {
+            (Field::Pattern, &[row, column]) => (row, column, "1"),
+            (Field::Pattern, _) => {
+                bail!("expected just a row and a column in a `pattern` file, found `{}`", excerpt(line))
+            }
+            (_, &[row, column, value]) => (row, column, value),
+            _ => bail!("expected a row, a column and a value, found `{}`", excerpt(line)),
+        };
+        let [rows, cols] = self.header.shape;
+        Ok((index(row, rows, "row")?, index(column, cols, "column")?, self.value(value)?))
+    }
+
+    fn dense(&self, chunks: Chunks<'_>) -> Result<Array> {
+        const SHORTEST_LINE: u64 = "1\n".len() as u64;
+
+        let Header { shape: [rows, cols], count, symmetry, line, .. } = self.header;
+        memory::check_items(count.min((self.bytes / SHORTEST_LINE) as usize), size_of::<Bits>())?;
+        let pieces = chunks.parse(line, self.bytes, Vec::new(), &|pieces, place, lines| {
+            self.values(lines).map(|values| pieces.push((place, values)))
+        })?;
+        let mut pieces: Vec<_> = pieces.into_iter().flatten().collect();
+        pieces.sort_unstable_by_key(|(place, _)| *place);
+        self.check_count(pieces.iter().map(|(_, values)| values.len()).sum())?;
+
+        let mut buffer = Buffer::zeroed(self.conversion.dtype, rows * cols)?;
+        let first_row = |column: usize| match symmetry {
+            Symmetry::General => 0,
+            Symmetry::Symmetric => column,
+            Symmetry::Skew => column + 1,
+        };
+        let (mut row, mut column) = (first_row(0), 0);
+        for bits in pieces.into_iter().flat_map(|(_, values)| values) {
+            buffer.set(row * cols + column, bits);
+            if symmetry != Symmetry::General {
+                buffer.set(column * cols + row, self.mirrored(bits)?);
+            }
+            (row, column) = if row + 1 < rows { (row + 1, column) } else { (first_row(column + 1), column + 1) };
+        }
+        Array::dense(&[rows, cols], buffer)
+    }
+
+    fn values(&self, lines: &mut Lines<'_>) -> Result<Vec<Bits>> {
+        let mut values = Vec::new();
+        loop {
+            let number = match lines.take_plain(|text| self.take_value(text)) {
+                Some(number) => number,
+                None => match next_content(lines) {
+                    // Several to a line could be a row or part of a column.
+                    Some(line) if line.contains(char::is_whitespace) => {
+                        bail!("expected one value to a line, column after column, found `{}`", excerpt(&line))
+                    }
+                    Some(line) => self.value(&line)?,
+                    None => break,
+                },
+            };
+            memory::push(&mut values, self.conversion.apply(number)?)?;
+        }
+        values.shrink_to_fit();
+        Ok(values)
+    }
+
+    #[inline(always)]
+    fn take_value(&self, text: &mut &[u8]) -> Option<Number> {
+        *text = after_blanks(text);
+        match self.header.field {
+            Field::Real => text::take_real(text),
+            Field::Integer => text::take_integer(text),
+            Field::Pattern => Some(Number::Real(1.0)),
+        }
+    }
+
+    fn value(&self, word: &str) -> Result<Number> {
+        if self.header.field == Field::Real {
+            return text::real(word);
+        }
+        text::integer(word).map(Number::Integer).ok_or_else(|| {
+            Error::new(format_args!("expected a whole number in an `integer` file, found `{}`", excerpt(word)))
+        })
+    }
+
+    /// The element across the diagonal from this one.
+    #[inline(always)]
+    fn mirrored(&self, bits: Bits) -> Result<Bits> {
+        if self.header.symmetry != Symmetry::Skew {
+            return Ok(bits);
+        }
+        let negated = Number::Real(-decode(self.conversion.dtype, bits));
+        self.conversion.apply(negated).context(|| "the mirrored entry of a skew-symmetric matrix")
+    }
+
+    fn check_count(&self, found: usize) -> Result<()> {
+        let Header { count, line, .. } = self.header;
+        let hint = if found < count { "; is it cut short?" } else { "" };
+        ensure!(found == count, "line {line}: the size calls for {count} entries, but the file has {found}{hint}");
+        Ok(())
+    }
+}
+
+/// The next line that is neither empty nor a comment.
+#[cold]
+fn next_content(lines: &mut Lines<'_>) -> Option<String> {
+    lines.find_map(|line| content(&String::from_utf8_lossy(line)).map(str::to_owned))
+}
+
+#[inline(always)]
+fn take_blank(text: &mut &[u8]) -> Option<()> {
+    matches!(text.split_off_first()?, b' ' | b'\t').then_some(())
+}
+
+#[inline(always)]
+fn take_index(text: &mut &[u8], size: usize) -> Option<usize> {
+    *text = after_blanks(text);
+    let index = (text::take_digits(text)? as usize).wrapping_sub(1);
+    (index < size).then_some(index)
+}
+
+fn index(word: &str, size: usize, axis: &str) -> Result<usize> {
+    match text::integer(word) {
+        Some(0) => bail!("{axis} 0 is outside 1 to {size}; Matrix Market counts from 1"),
+        Some(index) if (1..=size as i128).contains(&index) => Ok(index as usize - 1),
+        Some(index) => bail!("{axis} {index} is outside 1 to {size}"),
+        None => bail!("expected a {axis} number, found `{}`", excerpt(word)),
+    }
+}
