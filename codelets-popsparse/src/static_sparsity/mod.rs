@@ -1,8 +1,41 @@
 //! Static sparsity on an IPU: a plan made for one pattern.
+//!
+//! For Q = R·S with sparse R, the columns of S are cut into *slices*, each with its own tiles and all of R. R's columns
+//! are cut into *bands*, and a band's non-zeros are dealt to its tiles in equal runs, so the load is even for any
+//! pattern. A tile receives the rows of S that it uses and multiplies; then the partial rows are exchanged and summed.
+
+mod census;
+mod kernels;
+mod multiply;
+mod partition;
+mod partitioner;
+mod reduce;
+mod search;
+mod vertices;
+
+pub use partitioner::{MatMul, Partitioner};
 
 use crate::problem::Product;
-use tilerun_sdk::{Graph, Result, bail};
+use std::sync::Arc;
+use tilerun_sdk::{Graph, Result};
 
-pub(crate) fn plan_product(_: &mut Graph, _: &Product) -> Result<()> {
-    bail!("not available on this target yet")
+pub(crate) fn plan_product(graph: &mut Graph, product: &Product) -> Result<()> {
+    let Product { sparse, transposed, dense, result, partials, available_memory } = *product;
+    if result.is_empty() {
+        return Ok(());
+    }
+    let (pattern, batch) = (graph.pattern(&sparse), dense.shape()[1]);
+    let matmul = MatMul { dtype: sparse.dtype(), batch, dense_first: transposed, partials, available_memory };
+    let partition = Arc::new(matmul.partition(pattern, graph.target())?);
+    let partials = multiply::multiply(graph, product, &partition);
+    reduce::reduce(graph, &partition, &partials, &result);
+
+    let (slices, bands, tiles) = (partition.slices, partition.bands.len(), partition.runs.len());
+    let plan =
+        format!("static: {slices} slices of {} columns, each in {bands} bands on {tiles} tiles", partition.width);
+    graph.describe_plan(&plan, 2.0 * pattern.value_count() as f64 * batch as f64);
+    let cuts: Vec<usize> = partition.bands[1..].iter().map(|band| band.columns.start * pattern.block()).collect();
+    let (rows, columns) = if transposed { (&cuts[..], &[][..]) } else { (&[][..], &cuts[..]) };
+    graph.describe_partition(&sparse, rows, columns);
+    Ok(())
 }

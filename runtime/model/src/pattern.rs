@@ -6,7 +6,7 @@ use std::ops::Range;
 /// The positions of a sparse matrix's square blocks, in block CSR with ascending, distinct columns in each row.
 ///
 /// The matrix's values are kept apart, block after block in this order, each block row-major.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Pattern {
     shape: [usize; 2],
     block: usize,

@@ -1,0 +1,240 @@
+//! The arithmetic of the static vertices on this CPU.
+//!
+//! S is first packed into a panel of `f32` rows, each a whole number of vectors, so that the inner loops are the same
+//! for every type and layout.
+
+use std::ops::Range;
+use tilerun_sdk::{
+    DType, Float, View,
+    simd::{Kernel, MAX_LANES, Simd, convert},
+};
+
+/// Rows of a block that are summed side by side, sharing each load of S. It divides every block side.
+const BLOCK_ROWS: usize = 4;
+
+/// Some rows of Q = R·S, in blocks of side `block`.
+pub(super) struct Rows<'a, T, P> {
+    pub block: usize,
+    /// How many blocks each row has.
+    pub lengths: &'a [u16],
+    /// The row of `dense` that each block multiplies.
+    pub columns: &'a [u16],
+    pub values: &'a [T],
+    /// S, as [Y][Z] or [Y/b][b][Z].
+    pub dense: View<'a, T>,
+    /// Whether `scratch` already holds this S.
+    pub packed: bool,
+    /// Q's rows, each `width` long. Only the columns `z` are set; those past S's last are padding.
+    pub out: &'a mut [P],
+    pub width: usize,
+    pub z: Range<usize>,
+    /// At least [`scratch_len`] long.
+    pub scratch: &'a mut [f32],
+}
+
+/// The floats of scratch memory for this many values and an S of `rows` rows, padded to `width`.
+pub(super) fn scratch_len(rows: usize, width: usize, values: usize) -> usize {
+    rows * width.next_multiple_of(MAX_LANES) + MAX_LANES + values
+}
+
+impl<T: Float, P: Float> Kernel for Rows<'_, T, P> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let Self { block, lengths, columns, values, dense, packed, out, width, z, scratch } = self;
+        let (depth, stride) = (dense.shape()[0], width.next_multiple_of(S::LANES));
+        // A strip that starts between vectors reads up to one vector past the last row.
+        let (panel, rest) = scratch.split_at_mut(depth * block * stride + MAX_LANES);
+        if !packed {
+            pack(simd, dense, panel, stride);
+        }
+        let floats = &mut rest[..values.len()];
+        convert(simd, values, floats);
+        let highest = columns.iter().fold(0, |highest, &column| column.max(highest));
+        assert!(columns.is_empty() || usize::from(highest) < depth, "column {highest} is outside the {depth} of S");
+        assert!(z.end <= width);
+
+        let mut start = z.start;
+        while start < z.end {
+            let strip = Strip { panel: &panel[start..], stride, block, lengths, columns, values: floats, width };
+            let (out, left) = (&mut *out, start..z.end);
+            let vectors = left.len().div_ceil(S::LANES);
+            // SAFETY: every column is a row of the panel, as just checked, and each arm takes at most `vectors` vectors.
+            start += unsafe {
+                match (block, vectors) {
+                    (1, 1) => strip.elements::<S, P, 1, 4>(simd, out, left),
+                    (1, 2) => strip.elements::<S, P, 2, 2>(simd, out, left),
+                    (1, 3) => strip.elements::<S, P, 3, 2>(simd, out, left),
+                    (1, 4..8) => strip.elements::<S, P, 4, 2>(simd, out, left),
+                    (1, _) => strip.elements::<S, P, 8, 1>(simd, out, left),
+                    (_, 1) => strip.blocks::<S, P, 1>(simd, out, left),
+                    (_, 2 | 4) => strip.blocks::<S, P, 2>(simd, out, left),
+                    (_, _) => strip.blocks::<S, P, 3>(simd, out, left),
+                }
+            };
+        }
+    }
+}
+
+/// Copies S to rows `stride` apart, padding them with zeros.
+#[inline(always)]
+fn pack<S: Simd, T: Float>(simd: S, dense: View<T>, panel: &mut [f32], stride: usize) {
+    let blocked = dense.shape().len() == 3;
+    let mut rows = panel.chunks_exact_mut(stride);
+    for index in 0..dense.shape()[0] {
+        let entry = dense.at(index);
+        for within in 0..if blocked { entry.shape()[0] } else { 1 } {
+            let from = if blocked { entry.at(within) } else { entry };
+            let to = rows.next().expect("the panel has room for S").chunks_exact_mut(S::LANES);
+            if let Some(from) = from.as_slice() {
+                for (vector, to) in to.enumerate() {
+                    simd.store(to, simd.load_partial(from.get(vector * S::LANES..).unwrap_or_default()));
+                }
+            } else {
+                for (vector, to) in to.enumerate() {
+                    let mut staged = [T::default(); MAX_LANES];
+                    for (lane, column) in staged[..S::LANES].iter_mut().zip(vector * S::LANES..from.shape()[0]) {
+                        *lane = from.get([column]);
+                    }
+                    simd.store(to, simd.load(&staged));
+                }
+            }
+        }
+    }
+}
+
+/// The product with a few vectors' worth of S's columns, whose sums stay in registers along a row of R.
+#[derive(Clone, Copy)]
+struct Strip<'a> {
+    /// The panel, from the strip's first column on.
+    panel: &'a [f32],
+    stride: usize,
+    block: usize,
+    lengths: &'a [u16],
+    columns: &'a [u16],
+    values: &'a [f32],
+    width: usize,
+}
+
+impl Strip<'_> {
+    /// Sets the first `VECTORS` vectors of the columns `z`, and returns how many columns they span. `CHAINS` sums take
+    /// turns, so that no multiply-add waits for the one before.
+    ///
+    /// # Safety
+    /// The panel must hold that many vectors in the row of every column.
+    #[inline(always)]
+    unsafe fn elements<S: Simd, P: Float, const VECTORS: usize, const CHAINS: usize>(
+        self,
+        simd: S,
+        out: &mut [P],
+        z: Range<usize>,
+    ) -> usize {
+        simd.outlined(
+            #[inline(always)]
+            move || {
+                let (mut columns, mut values) = (self.columns, self.values);
+                for (&length, out) in self.lengths.iter().zip(out.chunks_exact_mut(self.width)) {
+                    let (row_columns, row_values);
+                    (row_columns, columns) = columns.split_at(length.into());
+                    (row_values, values) = values.split_at(length.into());
+                    let (row_columns, last_columns) = row_columns.as_chunks::<CHAINS>();
+                    let (row_values, last_values) = row_values.as_chunks::<CHAINS>();
+                    let mut sums = [[simd.zero(); VECTORS]; CHAINS];
+                    for (columns, values) in row_columns.iter().zip(row_values) {
+                        for chain in 0..CHAINS {
+                            // SAFETY: the caller's promise.
+                            let dense = unsafe { self.load(simd, columns[chain].into()) };
+                            multiply_add(simd, values[chain], dense, &mut sums[chain]);
+                        }
+                    }
+                    let mut total = sums[0];
+                    for (&column, &value) in last_columns.iter().zip(last_values) {
+                        // SAFETY: the caller's promise.
+                        multiply_add(simd, value, unsafe { self.load(simd, column.into()) }, &mut total);
+                    }
+                    for chain in &sums[1..] {
+                        for (total, &sum) in total.iter_mut().zip(chain) {
+                            *total = simd.add(*total, sum);
+                        }
+                    }
+                    store(simd, total, &mut out[z.clone()]);
+                }
+            },
+        );
+        VECTORS * S::LANES
+    }
+
+    /// [`elements`](Self::elements) for blocks. Half sums are rounded after each block, as the IPU stores them.
+    ///
+    /// # Safety
+    /// The panel must hold `VECTORS` vectors in the rows of every block column.
+    #[inline(always)]
+    unsafe fn blocks<S: Simd, P: Float, const VECTORS: usize>(self, simd: S, out: &mut [P], z: Range<usize>) -> usize {
+        simd.outlined(
+            #[inline(always)]
+            move || {
+                let (block, mut first) = (self.block, 0);
+                for (&length, out) in self.lengths.iter().zip(out.chunks_exact_mut(block * self.width)) {
+                    let row = first..first + usize::from(length);
+                    first = row.end;
+                    for top in (0..block).step_by(BLOCK_ROWS) {
+                        let mut sums = [[simd.zero(); VECTORS]; BLOCK_ROWS];
+                        for (index, &column) in row.clone().zip(&self.columns[row.clone()]) {
+                            let weights = &self.values[(index * block + top) * block..][..BLOCK_ROWS * block];
+                            for inner in 0..block {
+                                // SAFETY: the caller's promise.
+                                let dense = unsafe { self.load(simd, usize::from(column) * block + inner) };
+                                for (within, sums) in sums.iter_mut().enumerate() {
+                                    // SAFETY: `weights` has `BLOCK_ROWS` rows of `block`.
+                                    let weight = unsafe { *weights.get_unchecked(within * block + inner) };
+                                    multiply_add(simd, weight, dense, sums);
+                                }
+                            }
+                            if P::DTYPE == DType::Half {
+                                for sum in sums.as_flattened_mut() {
+                                    let mut rounded = [P::default(); MAX_LANES];
+                                    simd.store(&mut rounded, *sum);
+                                    *sum = simd.load(&rounded);
+                                }
+                            }
+                        }
+                        for (within, sums) in sums.into_iter().enumerate() {
+                            store(simd, sums, &mut out[(top + within) * self.width..][z.clone()]);
+                        }
+                    }
+                }
+            },
+        );
+        VECTORS * S::LANES
+    }
+
+    /// # Safety
+    /// The panel must hold `VECTORS` vectors in this row.
+    #[inline(always)]
+    unsafe fn load<S: Simd, const VECTORS: usize>(self, simd: S, row: usize) -> [S::Vector; VECTORS] {
+        let mut vectors = [simd.zero(); VECTORS];
+        for (index, vector) in vectors.iter_mut().enumerate() {
+            // SAFETY: the caller's promise.
+            *vector = unsafe { simd.read(self.panel.as_ptr().add(row * self.stride + index * S::LANES)) };
+        }
+        vectors
+    }
+}
+
+#[inline(always)]
+fn multiply_add<S: Simd, const N: usize>(simd: S, weight: f32, dense: [S::Vector; N], sums: &mut [S::Vector; N]) {
+    let weight = simd.splat(weight);
+    for index in 0..N {
+        sums[index] = simd.fma(weight, dense[index], sums[index]);
+    }
+}
+
+/// Stores the vectors, of which only the last may reach past `out`.
+#[inline(always)]
+fn store<S: Simd, P: Float, const N: usize>(simd: S, sums: [S::Vector; N], out: &mut [P]) {
+    for index in 0..N - 1 {
+        simd.store(&mut out[index * S::LANES..], sums[index]);
+    }
+    simd.store_partial(&mut out[(N - 1) * S::LANES..], sums[N - 1]);
+}

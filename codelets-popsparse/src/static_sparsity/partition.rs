@@ -1,0 +1,127 @@
+//! Deals a pattern's non-zeros to tiles.
+
+use super::{
+    census::{Census, tiles_of_bands},
+    search::Load,
+};
+use std::ops::Range;
+use tilerun_sdk::PatternRef;
+
+/// Who multiplies what. Every slice of Z has its own tiles and deals R to them in the same way.
+///
+/// Rows, columns and entries count blocks. The *device order* of the entries is band by band, and row by row in each.
+#[derive(Debug)]
+pub(super) struct Partition {
+    pub slices: usize,
+    /// The columns of Z in a slice, padding included.
+    pub width: usize,
+    pub bands: Vec<BandTiles>,
+    /// One for each tile of a slice.
+    pub runs: Vec<Run>,
+    /// For each entry in device order, its number in the pattern.
+    pub sources: Vec<u32>,
+    /// For each entry in device order, its column's place among those of its run.
+    pub local_columns: Vec<u16>,
+    /// For each row of partial sums, the row of Q that it adds to.
+    pub partial_rows: Vec<u32>,
+    /// For each row of partial sums, how many entries it has.
+    pub row_lengths: Vec<u16>,
+}
+
+#[derive(Debug)]
+pub(super) struct BandTiles {
+    /// The columns of R, but for nearly empty ones, which all belong to the last bands.
+    pub columns: Range<usize>,
+    pub tiles: Range<usize>,
+}
+
+/// One tile's part of R.
+#[derive(Debug)]
+pub(super) struct Run {
+    pub entries: Range<usize>,
+    pub partial_rows: Range<usize>,
+    /// The columns that the entries use, ascending.
+    pub columns: Vec<u32>,
+}
+
+impl Partition {
+    /// Cuts the columns into bands and deals each band's entries in equal runs to its share of `tiles` tiles.
+    pub fn new(pattern: PatternRef, census: &Census, bands: usize, tiles: usize, slices: usize, width: usize) -> Self {
+        let (bands, order) = (census.bands(bands), &census.columns.order);
+        let mut band_of = vec![0u8; order.len()];
+        let (mut next, mut start) = (Vec::new(), 0);
+        for (number, band) in bands.iter().enumerate() {
+            order[band.places.clone()].iter().for_each(|&column| band_of[column as usize] = number as u8);
+            next.push(start);
+            start += band.entries;
+        }
+        let (mut sources, mut rows) = (vec![0; pattern.block_count()], vec![0; pattern.block_count()]);
+        for &row in &census.rows.order {
+            for (source, &column) in pattern.row_range(row as usize).zip(pattern.row(row as usize)) {
+                let place = &mut next[usize::from(band_of[column as usize])];
+                (sources[*place], rows[*place]) = (source as u32, row);
+                *place += 1;
+            }
+        }
+
+        let mut partition = Self {
+            slices,
+            width,
+            bands: Vec::new(),
+            runs: Vec::new(),
+            local_columns: Vec::with_capacity(sources.len()),
+            sources,
+            partial_rows: Vec::new(),
+            row_lengths: Vec::new(),
+        };
+        let mut places = vec![None; order.len()];
+        let first_column = |place: usize| match place {
+            0 => 0,
+            _ => order[..census.columns.heavy].get(place).map_or(order.len(), |&column| column as usize),
+        };
+        for ((band, tiles), end) in bands.iter().zip(tiles_of_bands(&bands, tiles)).zip(next) {
+            let columns = first_column(band.places.start)..first_column(band.places.end);
+            partition.bands.push(BandTiles { columns, tiles: partition.runs.len()..partition.runs.len() + tiles });
+            for tile in 0..tiles {
+                partition.add_run(pattern, even_part(end - band.entries..end, tile, tiles), &rows, &mut places);
+            }
+        }
+        partition
+    }
+
+    /// `places` has a `None` for each column, before and after.
+    fn add_run(&mut self, pattern: PatternRef, entries: Range<usize>, rows: &[u32], places: &mut [Option<u16>]) {
+        let first_row = self.partial_rows.len();
+        for row in rows[entries.clone()].chunk_by(|a, b| a == b) {
+            self.partial_rows.push(row[0]);
+            self.row_lengths.push(row.len() as u16);
+        }
+        let used = self.sources[entries.clone()].iter().map(|&source| pattern.columns()[source as usize]);
+        let mut columns: Vec<u32> =
+            used.clone().filter(|&column| places[column as usize].replace(0).is_none()).collect();
+        columns.sort_unstable();
+        // The search refuses a partition whose places or lengths do not fit their words.
+        columns.iter().enumerate().for_each(|(place, &column)| places[column as usize] = Some(place as u16));
+        self.local_columns.extend(used.map(|column| places[column as usize].unwrap_or(0)));
+        columns.iter().for_each(|&column| places[column as usize] = None);
+        self.runs.push(Run { entries, partial_rows: first_row..self.partial_rows.len(), columns });
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = Load> {
+        let load =
+            |run: &Run| Load { entries: run.entries.len(), rows: run.partial_rows.len(), columns: run.columns.len() };
+        self.runs.iter().map(load)
+    }
+
+    /// The columns of a Z of length `batch` that each slice has.
+    pub fn slice_ranges(&self, batch: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let width = self.width;
+        (0..self.slices).map(move |slice| slice * width..batch.min((slice + 1) * width))
+    }
+}
+
+/// Part `part` of `parts` nearly equal ones.
+pub(super) fn even_part(whole: Range<usize>, part: usize, parts: usize) -> Range<usize> {
+    let cut = |part: usize| whole.start + (whole.len() * part).div_ceil(parts);
+    cut(part)..cut(part + 1)
+}

@@ -1,0 +1,77 @@
+//! The second superstep: sums the partial rows of each slice on that slice's tiles.
+
+use super::partition::Partition;
+use std::ops::Range;
+use tilerun_sdk::{Graph, Tensor};
+
+/// Block rows are cut until each tile can have about this many pieces, which evens out the shares.
+const PIECES_PER_TILE: usize = 4;
+/// Starting and storing a sum costs about as much as adding this many partials to it.
+const SUM_OVERHEAD: usize = 4;
+
+/// Maps `result`, and sets each of its rows to the sum of its partial rows, or to zeros if it has none.
+pub(super) fn reduce(graph: &mut Graph, partition: &Partition, partials: &[Tensor], result: &Tensor) {
+    let (block, tiles) = (partials[0].shape()[1], partition.runs.len());
+    let block_rows = result.shape()[0] / block;
+    let cuts = (PIECES_PER_TILE * tiles).div_ceil(block_rows).next_power_of_two().min(block);
+    let height = block / cuts;
+    let (counts, terms) = terms_of_pieces(&partition.partial_rows, block_rows, cuts);
+    let shares = share_out(&counts, tiles);
+    let (counts, terms) = (graph.constant("partial counts", &counts), graph.selection(&terms));
+
+    let set = graph.compute_set("reduce");
+    let name = format!("popops::ReduceRows<{},{}>", partials[0].dtype(), result.dtype());
+    let pieces = |tensor: Tensor, count: usize, width: usize| match height {
+        1 => tensor.reshape(&[count, width]),
+        _ => tensor.reshape(&[count, height, width]),
+    };
+    for ((slice, z), partials) in partition.slice_ranges(result.shape()[1]).enumerate().zip(partials) {
+        let partials = pieces(partials.slice(2, 0..z.len()), partials.shape()[0] * cuts, z.len()).select(terms);
+        for (share, tile) in shares.iter().zip(slice * tiles..).filter(|(share, _)| !share.pieces.is_empty()) {
+            let out = result.window(&[share.pieces.start * height..share.pieces.end * height, z.clone()]);
+            graph.map(&out, tile);
+            graph
+                .vertex(set, tile, &name)
+                .tensor("partials", &partials.slice(0, share.terms.clone()))
+                .tensor("counts", &counts.slice(0, share.pieces.clone()))
+                .tensor("out", &pieces(out, share.pieces.len(), z.len()))
+                .add();
+        }
+    }
+    graph.execute(set);
+}
+
+/// With every block row cut in `cuts` pieces: how many pieces of partials add up to each piece of the result, and which.
+fn terms_of_pieces(partial_rows: &[u32], block_rows: usize, cuts: usize) -> (Vec<u16>, Vec<u32>) {
+    let mut counts = vec![0u16; block_rows * cuts];
+    let pieces = || partial_rows.iter().flat_map(|&row| row as usize * cuts..(row as usize + 1) * cuts);
+    pieces().for_each(|piece| counts[piece] += 1);
+    let mut next: Vec<usize> =
+        counts.iter().scan(0, |start, &count| Some(std::mem::replace(start, *start + usize::from(count)))).collect();
+    let mut terms = vec![0; partial_rows.len() * cuts];
+    for (piece, term) in pieces().zip(0..) {
+        terms[next[piece]] = term;
+        next[piece] += 1;
+    }
+    (counts, terms)
+}
+
+struct Share {
+    pieces: Range<usize>,
+    terms: Range<usize>,
+}
+
+/// Runs of pieces with about equal work, one for each tile.
+fn share_out(counts: &[u16], tiles: usize) -> Vec<Share> {
+    let total = counts.iter().map(|&count| usize::from(count) + SUM_OVERHEAD).sum::<usize>();
+    let (mut piece, mut term) = (0, 0);
+    let share = |tile: usize| {
+        let first = (piece, term);
+        while piece < counts.len() && (term + piece * SUM_OVERHEAD) * tiles < total * (tile + 1) {
+            term += usize::from(counts[piece]);
+            piece += 1;
+        }
+        Share { pieces: first.0..piece, terms: first.1..term }
+    };
+    (0..tiles).map(share).collect()
+}
