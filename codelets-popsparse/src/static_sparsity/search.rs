@@ -3,9 +3,9 @@
 use super::{
     census::{Band, Census, tiles_of_bands},
     partition::Partition,
-    vertices::{block_cycles, element_wise_cycles, zero_cycles},
+    vertices::{block_cycles, element_wise_cycles},
 };
-use tilerun_sdk::{DType, PatternRef, Result, Target, bail};
+use tilerun_sdk::{DType, PatternRef, Result, Target, bail, cycles};
 
 const MAX_SLICES: usize = 32;
 const MAX_BANDS: usize = 128;
@@ -13,6 +13,8 @@ const MAX_BANDS: usize = 128;
 const OFFSET_REACH: usize = 1 << 16;
 /// Columns and row lengths are 16-bit words.
 const MAX_TILE_COLUMNS: usize = u16::MAX as usize;
+/// So is the count of a row's partials, of which each tile of a slice may have one.
+const MAX_SLICE_TILES: usize = u16::MAX as usize - 1;
 
 /// All that a plan depends on, besides the pattern and the target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -114,7 +116,7 @@ impl Search<'_> {
 
     /// The tiles of a slice.
     fn tiles(&self, slices: usize) -> usize {
-        (self.target.tiles / 2 / slices * 2).max(1)
+        (self.target.tiles / 2 / slices * 2).clamp(1, MAX_SLICE_TILES)
     }
 
     /// The bytes of S, of values from other tiles and of partials that a tile holds while it multiplies.
@@ -156,10 +158,9 @@ impl Search<'_> {
             element_wise_cycles(target, input, rows, rows * load.entries / load.rows.max(1), width)
         } else {
             block_cycles(target, input, block, load.rows, load.entries, width.div_ceil(workers))
-                + zero_cycles(target, partial_bytes)
+                + cycles::zero(target, partial_bytes)
         };
-        let (lanes, per_sum) = if partials == DType::Half { (8, 13) } else { (4, 10) };
-        let reduce = workers * (16 + outputs.div_ceil(workers * lanes) * (bands.len() + per_sum));
+        let reduce = cycles::reduce_rows(target, partials, outputs * bands.len(), outputs);
         let result_bytes = outputs * input.size();
 
         let temporary = (dense_bytes + value_bytes + partial_bytes).max(2 * partial_bytes);
@@ -169,7 +170,7 @@ impl Search<'_> {
         Candidate {
             slices,
             bands: bands.len(),
-            cycles: exchange + multiply + (reduce + result_bytes) as u64,
+            cycles: exchange + multiply + reduce + result_bytes as u64,
             bytes: [temporary, resident + peak],
             within_reach: block > 1 || dense_bytes <= OFFSET_REACH,
         }

@@ -3,8 +3,8 @@
 use super::kernels::{Rows, scratch_len};
 use std::ops::Range;
 use tilerun_sdk::{
-    Cycles, DType, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, ensure, f16,
-    simd::dispatch,
+    Cycles, DType, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, cycles, ensure,
+    f16, simd::dispatch,
 };
 
 tilerun_sdk::register!(vertices: ElementWise<f32, f32>, ElementWise<f16, f32>, ElementWise<f16, f16>);
@@ -177,7 +177,7 @@ impl<T: Float, P: Float, const SIDE: usize> Vertex for Block<T, P, SIDE> {
 
     fn cycles(&self, target: &Target) -> Cycles {
         let (rows, blocks, z) = (self.row_lengths.len(), self.columns.len(), self.q.shape()[2]);
-        let zeroing = if T::DTYPE == DType::Float && SIDE >= 8 { zero_cycles(target, 4 * self.q.len()) } else { 0 };
+        let zeroing = if T::DTYPE == DType::Float && SIDE >= 8 { cycles::zero(target, 4 * self.q.len()) } else { 0 };
         let worker = |id| block_cycles(target, T::DTYPE, SIDE, rows, blocks, (z + id) / target.workers);
         Cycles::new(zeroing) + Cycles::busiest((0..target.workers).map(worker))
     }
@@ -201,11 +201,6 @@ pub(super) fn block_cycles(target: &Target, input: DType, side: usize, rows: usi
     (supervisor + target.workers * (start + rows * per_row + blocks * per_block)) as u64
 }
 
-/// The tile cycles for all workers to zero `bytes`.
-pub(super) fn zero_cycles(target: &Target, bytes: usize) -> u64 {
-    (target.workers * (12 + (bytes / 8).div_ceil(target.workers))) as u64
-}
-
 fn scratch_bytes(q: &[usize], s: &[usize], values: usize) -> usize {
     let rows = s.iter().rev().skip(1).product();
     size_of::<f32>() * scratch_len(rows, q.last().copied().unwrap_or(0), values)
@@ -227,3 +222,6 @@ fn check(side: &[usize], q: &[usize], s: &[usize], lengths: &[u16], columns: usi
     );
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;
