@@ -8,9 +8,11 @@ use std::{
     io,
     path::Path,
 };
-use syn::{Attribute, Data, DeriveInput, Expr, Lit, ext::IdentExt, parse_macro_input};
+use syn::{Attribute, Data, DeriveInput, Expr, Lit, Type, ext::IdentExt, parse_macro_input};
 
 /// Declares a struct's members as the fields of a vertex. Doc comments become what `tilerun describe` prints.
+///
+/// A `PhantomData` member is no field: it lets a vertex be generic over a type that no field mentions.
 #[proc_macro_derive(Fields)]
 pub fn derive_fields(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
@@ -23,6 +25,10 @@ pub fn derive_fields(input: TokenStream) -> TokenStream {
     let (mut descriptions, mut bindings) = (Vec::new(), Vec::new());
     for field in &fields.named {
         let (ident, ty, doc) = (&field.ident, &field.ty, doc(&field.attrs));
+        if matches!(ty, Type::Path(ty) if ty.path.segments.last().is_some_and(|last| last.ident == "PhantomData")) {
+            bindings.push(quote!(#ident: ::core::marker::PhantomData));
+            continue;
+        }
         let name = ident.as_ref().map(|ident| ident.unraw().to_string());
         descriptions.push(quote!(#sdk::FieldInfo::new(#name, #doc, <#ty as #sdk::Field>::TYPE)));
         bindings.push(quote!(#ident: unsafe { <#ty as #sdk::Field>::bind(frame)? }));

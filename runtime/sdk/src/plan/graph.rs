@@ -31,6 +31,26 @@ pub struct Piece {
     pub ranges: Vec<Range<usize>>,
 }
 
+impl Piece {
+    /// Cuts each axis of `shape` into as many even `parts`, or fewer if it is shorter. The boxes go to tiles 0, 1, and
+    /// so on, in row-major order. An empty shape has none.
+    ///
+    /// # Panics
+    /// Unless `parts` has an entry for each axis.
+    #[track_caller]
+    pub fn grid(shape: &[usize], parts: &[usize]) -> Vec<Self> {
+        assert!(shape.len() == parts.len(), "cannot cut {shape:?} into {parts:?} parts");
+        let mut boxes = vec![Vec::new()];
+        for (&size, &parts) in shape.iter().zip(parts) {
+            let parts = parts.max(1).min(size);
+            let range = |part| crate::divide_work(size, 1, part, parts);
+            let cut = |outer: &Vec<_>| (0..parts).map(|part| [&outer[..], &[range(part)]].concat()).collect::<Vec<_>>();
+            boxes = boxes.iter().flat_map(cut).collect();
+        }
+        boxes.into_iter().enumerate().map(|(tile, ranges)| Self { tile, ranges }).collect()
+    }
+}
+
 /// Calls one of the runtime's graph functions.
 macro_rules! call {
     ($graph:expr, $function:ident($($argument:expr),*)) => {{
@@ -103,6 +123,13 @@ impl<'a> Graph<'a> {
             ranges: numbers[1..].chunks_exact(2).map(|ends| ends[0]..ends[1]).collect(),
         };
         numbers.chunks_exact(1 + 2 * tensor.rank()).map(piece).collect()
+    }
+
+    /// Among how many tiles to share a simple loop over this many elements, so that each has enough to be worth
+    /// starting. It does not depend on the threads, so sums may be split by it.
+    pub fn tiles_for(&self, elements: usize) -> usize {
+        let least = if self.target().is_host() { 1 << 15 } else { 8 * self.target().workers };
+        (elements / least).clamp(1, self.target().tiles)
     }
 
     /// A new, empty compute set. It runs wherever [`execute`](Self::execute) puts it.
