@@ -1,5 +1,13 @@
 //! Element-wise ops, casts, transposes and reductions for tilerun.
+//!
+//! Other plugins' ops use `popops::Zero`, `Cast`, `Transpose`, `Reduce` and `ReduceRows` by name, and cost them with
+//! [`tilerun_sdk::cycles`].
 
 mod blocks;
+mod elementwise;
+mod maths;
+mod ops;
+#[cfg(test)]
+mod testing;
 
 tilerun_sdk::plugin!("popops");

@@ -4,9 +4,14 @@
 //! block is a few short rows, and one call for it is far quicker to simulate than one for each worker.
 
 mod copy;
-mod sum;
+mod fold;
+#[cfg(test)]
+mod tests;
 mod walk;
 
+use crate::elementwise::functions::{Add, Max, Min};
+use fold::Combine;
+use std::marker::PhantomData;
 use tilerun_sdk::{
     Cycles, Element, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, VertexKind, Worker, cycles,
     ensure, f16,
@@ -17,12 +22,13 @@ tilerun_sdk::register!(vertices:
     Transpose<f32>, Transpose<f16>, Transpose<i32>, Transpose<i16>, Transpose<u32>, Transpose<u16>,
     Cast<f32, f32>, Cast<f32, f16>, Cast<f16, f32>, Cast<f16, f16>,
     Reduce<f32, f32>, Reduce<f32, f16>, Reduce<f16, f32>, Reduce<f16, f16>,
+    Reduce<f32, f32, Max>, Reduce<f16, f16, Max>, Reduce<f32, f32, Min>, Reduce<f16, f16, Min>,
     ReduceRows<f32, f32>, ReduceRows<f32, f16>, ReduceRows<f16, f32>, ReduceRows<f16, f16>,
 );
 
 /// Sets tensors to zero.
 #[derive(Fields)]
-pub(crate) struct Zero<T: Element> {
+struct Zero<T: Element> {
     /// Any number of tensors.
     out: List<Strided<Output<T>>>,
 }
@@ -47,7 +53,7 @@ impl<T: Element> Vertex for Zero<T> {
 
 /// Converts between `float` and `half`, rounding to nearest. A value too large for `half` becomes an infinity.
 #[derive(Fields)]
-pub(crate) struct Cast<T: Float, O: Float> {
+struct Cast<T: Float, O: Float> {
     /// Any shape.
     from: Strided<Input<T>>,
     /// The same shape.
@@ -75,7 +81,7 @@ impl<T: Float, O: Float> Vertex for Cast<T, O> {
 
 /// Transposes matrices.
 #[derive(Fields)]
-pub(crate) struct Transpose<T: Element> {
+struct Transpose<T: Element> {
     /// `[matrices, rows, columns]`
     from: Strided<Input<T>>,
     /// `[matrices, columns, rows]`
@@ -102,32 +108,37 @@ impl<T: Element> Vertex for Transpose<T> {
     }
 }
 
-/// Sums partials over their first axis, in `float`, and rounds once.
+/// Combines partials over their first axis. `Reduce` sums in `float` and rounds once; `ReduceMax` and `ReduceMin` give
+/// NaN if any partial is.
 #[derive(Fields)]
-pub(crate) struct Reduce<P: Float, O: Float> {
+struct Reduce<P: Float, O: Float, C: Combine = Add> {
     /// `[depth, shape..]`
     partials: Strided<Input<P>>,
     /// `[shape..]`
     out: Strided<Output<O>>,
+    combine: PhantomData<C>,
 }
 
-impl<P: Float, O: Float> Vertex for Reduce<P, O> {
+impl<P: Float, O: Float, C: Combine> Vertex for Reduce<P, O, C> {
     const KIND: VertexKind = VertexKind::Supervisor;
 
     fn name() -> String {
-        format!("popops::Reduce<{},{}>", P::DTYPE.c_name(), O::DTYPE.c_name())
+        format!("popops::Reduce{}<{},{}>", C::SUFFIX, P::DTYPE.c_name(), O::DTYPE.c_name())
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
         let (partials, out) = (self.partials.shape(), self.out.shape());
-        ensure!(partials.get(1..) == Some(out), "cannot sum the first axis of {partials:?} to {out:?}");
-        sum::sum(worker.isa(), self.partials.view(), None, self.out.view_mut(), worker.scratch());
+        ensure!(partials.get(1..) == Some(out), "cannot reduce the first axis of {partials:?} to {out:?}");
+        fold::fold::<C, P, O>(worker.isa(), self.partials.view(), None, self.out.view_mut(), worker.scratch());
         Ok(())
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
         let depth = self.partials.shape().first().copied().unwrap_or(0);
-        Cycles::new(cycles::reduce(target, P::DTYPE, O::DTYPE, depth, self.out.len()))
+        // Partials that follow one another are loaded a vector at a time, each lane keeping a total of its own.
+        let adjacent = self.partials.strides().first() == Some(&1) && self.out.len() < depth;
+        let lanes = if adjacent { Target::vector_width(P::DTYPE) } else { 1 };
+        Cycles::new(cycles::reduce(target, P::DTYPE, O::DTYPE, depth.div_ceil(lanes), self.out.len() * lanes))
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {
@@ -137,7 +148,7 @@ impl<P: Float, O: Float> Vertex for Reduce<P, O> {
 
 /// Sums runs of partial rows, in `float`, and rounds once.
 #[derive(Fields)]
-pub(crate) struct ReduceRows<P: Float, O: Float> {
+struct ReduceRows<P: Float, O: Float> {
     /// `[sum of counts, shape..]`
     partials: Strided<Input<P>>,
     /// How many of the next partial rows make each row of `out`. A row with none is zero.
@@ -160,7 +171,13 @@ impl<P: Float, O: Float> Vertex for ReduceRows<P, O> {
             partials.first() == Some(&total) && out.first() == Some(&rows) && partials[1..] == out[1..],
             "{rows} counts that add up to {total} cannot reduce {partials:?} to {out:?}"
         );
-        sum::sum(worker.isa(), self.partials.view(), Some(&self.counts), self.out.view_mut(), worker.scratch());
+        fold::fold::<Add, P, O>(
+            worker.isa(),
+            self.partials.view(),
+            Some(&self.counts),
+            self.out.view_mut(),
+            worker.scratch(),
+        );
         Ok(())
     }
 

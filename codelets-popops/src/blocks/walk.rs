@@ -95,6 +95,12 @@ impl<'a> Rows<'a> {
         Self { step: view.strides()[0], selection: view.selection() }
     }
 
+    /// Whether each row starts one element after the last.
+    #[inline(always)]
+    pub fn are_adjacent(self) -> bool {
+        self.step == 1 && self.selection.is_none()
+    }
+
     #[inline(always)]
     pub fn offset(self, row: usize) -> usize {
         self.step
