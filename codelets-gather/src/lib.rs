@@ -1,3 +1,7 @@
-//! Gather along the last dimension, and its gradient, for tilerun.
+//! Gathers along a tensor's last dimension, and that gather's gradient, for tilerun.
+#![forbid(unsafe_code)]
+
+mod ops;
+mod vertices;
 
 tilerun_sdk::plugin!("gather");
