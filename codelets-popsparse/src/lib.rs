@@ -4,6 +4,7 @@ tilerun_sdk::plugin!("popsparse", requires: ["popops"]);
 
 mod cache;
 pub mod dynamic_sparsity;
+mod embedding;
 pub mod formats;
 mod host;
 mod ops;

@@ -50,6 +50,12 @@ struct GradWeights {
 struct DynamicOptions {
     #[serde(flatten)]
     precision: Precision,
+    #[serde(flatten)]
+    room: Room,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Room {
     /// The greatest density that a pattern may have. By default, the tensor's own.
     max_density: Option<f64>,
     /// The spare room in a bucket, as a share of what a uniform pattern needs.
@@ -67,7 +73,7 @@ struct LayerOptions {
 }
 
 fn default_oversize() -> f64 {
-    0.3
+    Headroom::DEFAULT_OVERSIZE
 }
 
 fn default_shared() -> bool {
@@ -141,7 +147,7 @@ impl Op for GradWeights {
             partials: dynamic.precision.partials(sparse.dtype())?,
             available_memory: dynamic.precision.available_memory()?,
         };
-        let headroom = dynamic.headroom(graph, &sparse, Some(shared_buckets))?;
+        let headroom = dynamic.room.headroom(graph, &sparse, Some(shared_buckets))?;
         let plan =
             if graph.target().is_host() { host::plan_weight_gradient } else { dynamic_sparsity::plan_weight_gradient };
         Ok(vec![sparse.with_values(plan(graph, &gradient, &headroom)?).into()])
@@ -150,21 +156,16 @@ impl Op for GradWeights {
 
 const MATMUL_INPUTS: &[&str] = &["a: m×k, sparse or dense", "b: k×n, dense if a is sparse, else sparse"];
 
-impl DynamicOptions {
-    fn headroom(&self, graph: &mut Graph, sparse: &Sparse, layer: Option<bool>) -> Result<Headroom> {
-        let Self { max_density, meta_info_oversize, .. } = *self;
-        let max_density = max_density.unwrap_or(graph.pattern(sparse).density());
-        ensure!((0.0..=1.0).contains(&max_density), "max_density must be 0 to 1, not {max_density}");
-        ensure!(
-            (0.0..=100.0).contains(&meta_info_oversize),
-            "meta_info_oversize must be 0 to 100, not {meta_info_oversize}"
-        );
+impl Room {
+    pub(crate) fn headroom(&self, graph: &mut Graph, sparse: &Sparse, layer: Option<bool>) -> Result<Headroom> {
         graph.allow_new_patterns(sparse);
-        Ok(Headroom { max_density, meta_info_oversize, layer })
+        Headroom::new(self.max_density.unwrap_or(graph.pattern(sparse).density()), self.meta_info_oversize, layer)
     }
+}
 
+impl DynamicOptions {
     fn plan_product(&self, graph: &mut Graph, product: &Product, layer: Option<bool>) -> Result<()> {
-        let headroom = self.headroom(graph, &product.sparse, layer)?;
+        let headroom = self.room.headroom(graph, &product.sparse, layer)?;
         if graph.target().is_host() {
             host::plan_product(graph, product, Some(&headroom))
         } else {

@@ -37,6 +37,19 @@ pub(crate) struct Headroom {
     pub layer: Option<bool>,
 }
 
+impl Headroom {
+    pub const DEFAULT_OVERSIZE: f64 = 0.3;
+
+    pub fn new(max_density: f64, meta_info_oversize: f64, layer: Option<bool>) -> Result<Self> {
+        ensure!((0.0..=1.0).contains(&max_density), "max_density must be 0 to 1, not {max_density}");
+        ensure!(
+            (0.0..=100.0).contains(&meta_info_oversize),
+            "meta_info_oversize must be 0 to 100, not {meta_info_oversize}"
+        );
+        Ok(Self { max_density, meta_info_oversize, layer })
+    }
+}
+
 /// The most blocks that `max_density` allows in a grid of blocks.
 pub(crate) fn block_capacity([rows, columns]: [usize; 2], max_density: f64) -> usize {
     let grid = rows * columns;

@@ -1,0 +1,146 @@
+//! The graph of a product: distribution, propagation and reduction.
+
+use super::{
+    Params, Usage,
+    buckets::Buckets,
+    layout::{Shares, Tiled, part, spread},
+    plan::{Place, Plan, X, Y, Z},
+    ring::{Direction, Ring},
+    vertices::block::BlockType,
+};
+use crate::problem::{Headroom, Product};
+use tilerun_sdk::{ComputeSet, Graph, Result, Tensor};
+
+pub(crate) fn plan_product(graph: &mut Graph, product: &Product, headroom: &Headroom) -> Result<()> {
+    let Product { sparse, transposed, dense, result, partials, available_memory } = *product;
+    let usage = if transposed { Usage::DenseSparse } else { Usage::SparseDense };
+    let params = Params { partials, available_memory, ..Params::of(graph, &sparse, usage, dense.shape()[1], headroom) };
+    let buckets = Buckets::planned(graph, &sparse, &params)?;
+    buckets.describe(graph, "", buckets.product_flops(graph));
+
+    let (plan, values) = (&buckets.plan, buckets.values(graph)?);
+    let (axis, meta, values) = if transposed && params.is_layer() {
+        (Y, buckets.transposed_meta, buckets.transpose_blocks(graph, values))
+    } else {
+        (X, buckets.meta, values)
+    };
+    spread(graph, plan, dense, 1 - axis);
+    let vertex = match params.block {
+        1 => plan.family(axis).vertex(params.dtype),
+        _ => BlockType::of_problem(&params).product_vertex(axis == Y),
+    };
+    let partials = Tiled::new(graph, plan, "partials", params.sums(), &[plan.part[axis], plan.part[Z]]);
+    let pass = Pass { plan, axis, vertex, meta, values, dense, partials };
+
+    let distribute = |graph: &mut Graph| {
+        pass.distribute(graph, |place| pass.dense_part(place));
+        Ok(())
+    };
+    if plan.partitions() == 1 {
+        distribute(graph)?;
+    } else {
+        graph.branch(
+            &buckets.overflow.spilled(),
+            |graph| pass.distribute_and_propagate(graph, &buckets),
+            distribute,
+        )?;
+    }
+    pass.reduce(graph, result);
+    Ok(())
+}
+
+struct Pass<'a> {
+    plan: &'a Plan,
+    /// The axis of the outputs.
+    axis: usize,
+    vertex: String,
+    meta: Tiled,
+    values: Tiled,
+    dense: Tensor,
+    partials: Tiled,
+}
+
+impl Pass<'_> {
+    fn dense_part(&self, place: Place) -> Tensor {
+        part(self.plan, self.dense, 1 - self.axis, place)
+    }
+
+    fn multiply(
+        &self,
+        graph: &mut Graph,
+        set: ComputeSet,
+        place: Place,
+        bucket: [Tensor; 2],
+        dense: Tensor,
+        first: bool,
+    ) {
+        let (plan, [meta, values]) = (self.plan, bucket);
+        let outputs = plan.range(self.axis, place).len();
+        let out = self.partials.at(place).window(&[0..outputs, 0..dense.shape()[1]]);
+        let [dense, out] = [dense, out].map(|matrix| if plan.params.block == 1 { matrix } else { matrix.transpose() });
+        (graph.vertex(set, plan.tile(place), &self.vertex))
+            .tensor("meta", &meta)
+            .tensor("values", &values)
+            .tensor("dense", &dense)
+            .tensor("out", &out)
+            .scalar("id", plan.id(place))
+            .scalar("zero", if first { outputs } else { 0 })
+            .add();
+    }
+
+    /// Every tile multiplies all the buckets of its partition.
+    fn distribute(&self, graph: &mut Graph, dense: impl Fn(Place) -> Tensor) {
+        let set = graph.compute_set("distribution");
+        for place in self.plan.places() {
+            self.multiply(
+                graph,
+                set,
+                place,
+                [self.meta, self.values].map(|all| all.along(Z, place)),
+                dense(place),
+                true,
+            );
+        }
+        graph.execute(set);
+    }
+
+    /// Each tile keeps its part of the dense operand while the buckets go by.
+    fn distribute_and_propagate(&self, graph: &mut Graph, buckets: &Buckets) -> Result<()> {
+        let plan = self.plan;
+        let kept =
+            Tiled::new(graph, plan, "dense operand", self.dense.dtype(), &[plan.part[1 - self.axis], plan.part[Z]]);
+        let kept = |place| kept.at(place).window(&[1 - self.axis, Z].map(|axis| 0..plan.range(axis, place).len()));
+        graph.copy("broadcast", &plan.places().map(|place| (self.dense_part(place), kept(place))).collect::<Vec<_>>());
+        self.distribute(graph, kept);
+
+        let first = [self.meta, self.values].map(|home| home.like(graph, plan, "first buffer"));
+        let ring = Ring::new(graph, plan, "propagation", Direction::Forward, first, |graph, set, place, bucket| {
+            self.multiply(graph, set, place, bucket, kept(place), false);
+        });
+        ring.start(graph, &[(self.meta.0, first[0].0), (self.values.0, first[1].0)]);
+        ring.propagate(graph, buckets.overflow)
+    }
+
+    /// Each tile sums its share of the outputs that it has partials for, and keeps that share of the result.
+    fn reduce(&self, graph: &mut Graph, result: Tensor) {
+        let (plan, depth_axis) = (self.plan, 1 - self.axis);
+        let (set, shares) = (graph.compute_set("reduction"), Shares::new(plan, self.axis));
+        let types = format!("<{},{}>", self.partials.0.dtype(), result.dtype());
+        let (cast, reduce) = (format!("popops::Cast{types}"), format!("popops::Reduce{types}"));
+        for place in plan.places() {
+            let (tile, outputs) = (plan.tile(place), part(plan, result, self.axis, place));
+            let [rows, columns] = shares.of(place, outputs.shape());
+            let out = outputs.window(&[rows.clone(), columns.clone()]);
+            if out.is_empty() {
+                continue;
+            }
+            graph.map(&out, tile);
+            let partials = self.partials.along(depth_axis, place).slice(1, rows).slice(2, columns);
+            match plan.parts[depth_axis] {
+                1 => graph.vertex(set, tile, &cast).tensor("from", &partials.at(0, 0)).tensor("to", &out).add(),
+                _ => graph.vertex(set, tile, &reduce).tensor("partials", &partials).tensor("out", &out).add(),
+            }
+        }
+        graph.execute(set);
+    }
+}
