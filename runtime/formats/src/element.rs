@@ -48,12 +48,23 @@ impl Conversion {
         let bits = match number {
             Number::Real(value) => encode(self.dtype, value),
             Number::Integer(value) => match i32::try_from(value) {
-                Ok(small) => encode(self.dtype, small.into())
-                    .filter(|&bits| self.chosen || decode(self.dtype, bits) == f64::from(small)),
+                Ok(small) => self.integer(small.into()),
                 Err(_) => self.wide_integer(value),
             },
         };
         bits.ok_or_else(|| self.refusal(number))
+    }
+
+    /// The element for an integer that `f64` holds exactly.
+    #[inline(always)]
+    pub fn integer(self, value: f64) -> Option<Bits> {
+        encode(self.dtype, value).filter(|&bits| self.chosen || decode(self.dtype, bits) == value)
+    }
+
+    /// The element for a real number that is known only by its bounds, if they settle it.
+    #[inline(always)]
+    pub fn between(self, [low, high]: [f64; 2]) -> Option<Bits> {
+        encode(self.dtype, low).filter(|&bits| encode(self.dtype, high) == Some(bits))
     }
 
     #[inline(never)]

@@ -12,7 +12,9 @@ use tilerun_model::{Array, Context, Pattern, Result, Values, ensure, limits};
 
 const ENTRIES_PER_BAND: usize = if cfg!(fuzzing) { 4 } else { 1 << 15 };
 /// The ends of all bands are written in turn, and should stay in the cache too.
-const MOST_BANDS: usize = 1024;
+const MOST_BANDS: usize = 256;
+/// Entries dealt at a time. In a loop of their own, the cache misses overlap.
+const BATCH: usize = if cfg!(fuzzing) { 3 } else { 1024 };
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -38,24 +40,41 @@ pub(crate) struct Entries {
     /// A band has `1 << shift` rows.
     shift: u32,
     bands: Vec<Vec<Entry>>,
+    /// What a band starts with room for. Growing from nothing would leave as much again behind in the heap.
+    band_capacity: usize,
+    undealt: Vec<Entry>,
 }
 
 impl Entries {
-    /// No entries yet, of about `expected` in all.
-    pub fn new(rows: usize, expected: usize) -> Result<Self> {
+    /// No entries yet, of about `expected` that `threads` will find between them.
+    pub fn new(rows: usize, expected: usize, threads: usize) -> Result<Self> {
         memory::check_items(expected, size_of::<Entry>())?;
         let height = rows.div_ceil((expected / ENTRIES_PER_BAND).clamp(1, MOST_BANDS)).next_power_of_two();
-        Ok(Self { shift: height.ilog2(), bands: vec![Vec::new(); rows.div_ceil(height)] })
+        let bands = vec![Vec::new(); rows.div_ceil(height)];
+        let band_capacity = (expected + expected / 8) / (bands.len().max(1) * threads);
+        Ok(Self { shift: height.ilog2(), bands, band_capacity, undealt: Vec::new() })
     }
 
     /// Adds an entry, which must lie inside the matrix.
     #[inline(always)]
     pub fn push(&mut self, row: usize, column: usize, bits: Bits) -> Result<()> {
-        memory::push(&mut self.bands[row >> self.shift], Entry { row: row as u32, column: column as u32, bits })
+        self.undealt.push(Entry { row: row as u32, column: column as u32, bits });
+        if self.undealt.len() < BATCH { Ok(()) } else { self.deal() }
+    }
+
+    #[inline(never)]
+    fn deal(&mut self) -> Result<()> {
+        self.undealt.drain(..).try_for_each(|entry| {
+            let band = &mut self.bands[entry.row as usize >> self.shift];
+            if band.capacity() == 0 {
+                *band = memory::with_capacity(self.band_capacity)?;
+            }
+            memory::push(band, entry)
+        })
     }
 
     pub fn len(&self) -> usize {
-        self.bands.iter().map(Vec::len).sum()
+        self.undealt.len() + self.bands.iter().map(Vec::len).sum::<usize>()
     }
 }
 
@@ -72,6 +91,7 @@ struct Band<'a> {
 impl Assembly {
     /// Sorts clones of one [`Entries`] into a matrix, summing repeats. The order of arrival makes no difference.
     pub fn build(self, mut parts: Vec<Entries>) -> Result<Array> {
+        parts.iter_mut().try_for_each(Entries::deal)?;
         let count: usize = parts.iter().map(Entries::len).sum();
         ensure!(count <= limits::BLOCKS, "{count} entries are more than the limit of {}", limits::BLOCKS);
         let mut offsets = memory::zeroed(self.shape[0] + 1)?;
@@ -89,7 +109,7 @@ impl Assembly {
         });
         let bands = Mutex::new(bands);
         let next = || bands.lock().expect("no thread panics").next();
-        let sorted = threads::run(count / (2 * ENTRIES_PER_BAND), &|| {
+        let sorted = threads::run(threads::count(count / (2 * ENTRIES_PER_BAND)), &|| {
             let mut keys = Vec::new();
             std::iter::from_fn(next).map(|band| (band.start, self.sort(band, &mut keys))).collect::<Vec<_>>()
         });
@@ -162,7 +182,7 @@ impl Assembly {
         if rows().all(|row| columns[row].is_sorted_by(|a, b| a < b)) {
             return Array::sparse(Pattern::new(self.shape, 1, offsets, columns)?, values);
         }
-        let mut entries = Entries::new(self.shape[0], columns.len())?;
+        let mut entries = Entries::new(self.shape[0], columns.len(), 1)?;
         for (row, mut places) in rows().enumerate() {
             places.try_for_each(|at| entries.push(row, columns[at] as usize, Elements::of(&values).bits(at)))?;
         }

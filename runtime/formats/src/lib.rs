@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod checkpoint;
+mod decimal;
 mod element;
 mod entries;
 mod format;

@@ -75,7 +75,7 @@ struct Matrix {
 
 impl Matrix {
     fn entries(&self) -> Result<(Entries, Elements<'_>)> {
-        Ok((Entries::new(self.assembly.shape[0], self.data.len())?, Elements::of(&self.data)))
+        Ok((Entries::new(self.assembly.shape[0], self.data.len(), 1)?, Elements::of(&self.data)))
     }
 
     fn checked_indices(&mut self, name: &str, count: usize, size: usize, axis: &str) -> Result<Vec<u32>> {

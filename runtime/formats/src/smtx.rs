@@ -1,6 +1,7 @@
 //! .smtx, the format of the Deep Learning Matrix Collection: a CSR pattern in three lines.
 
 use crate::{
+    decimal,
     element::{Buffer, Conversion, Elements, Number},
     entries::{self, Assembly},
     layout, memory,
@@ -75,14 +76,13 @@ impl NumberLines<'_> {
             } else if is_end(first) {
                 after = &rest[1..];
             } else {
-                let plain = text::take_digits(&mut after).filter(|_| after.first().is_some_and(is_end));
-                if let Some(number) = plain.and_then(|number| number.try_into().ok()) {
+                if let Some(number) = decimal::take_size(&mut after).filter(|_| after.first().is_some_and(is_end)) {
                     memory::reserve(&mut numbers, 1, claimed).map(|()| numbers.push(number))?;
                 } else {
                     let words;
                     (words, after) = rest.split_at(rest.iter().position(is_end).unwrap_or(rest.len()));
                     for word in String::from_utf8_lossy(words).split_whitespace().filter(|word| *word != "\x1a") {
-                        let Some(number) = text::size(word).and_then(|number| number.try_into().ok()) else {
+                        let Some(number) = decimal::size(word).and_then(|number| number.try_into().ok()) else {
                             bail!("expected {what}, found `{}`; numbers are whole, 0 to {}", excerpt(word), u32::MAX)
                         };
                         memory::push(&mut numbers, number)?;

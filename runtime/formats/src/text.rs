@@ -1,6 +1,6 @@
-//! Text files in pieces: chunks that never split a line, lines, and numbers.
+//! Text files in pieces: chunks that never split a line, and their lines.
 
-use crate::{element::Number, message::excerpt, threads};
+use crate::threads;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use std::{io::Read, sync::Mutex};
 use tilerun_model::{Context, Error, Result, bail, ensure};
@@ -8,6 +8,11 @@ use tilerun_model::{Context, Error, Result, bail, ensure};
 /// A chunk is parsed while it is still in the second-level cache.
 const CHUNK: usize = if cfg!(fuzzing) { 48 } else { 1 << 18 };
 const LONGEST_LINE: usize = 16 << 20;
+
+/// How many threads a file of this length is worth.
+pub(crate) fn threads_for(bytes: u64) -> usize {
+    threads::count((bytes / (4 * CHUNK as u64)) as usize)
+}
 
 /// Reads a text file a chunk at a time. Every chunk ends in a separator.
 pub(crate) struct Chunks<'a> {
@@ -62,20 +67,20 @@ impl<'a> Chunks<'a> {
         Ok(None)
     }
 
-    /// Parses the remaining `bytes` or so on several threads, each with a clone of `state`.
+    /// Parses the rest on several threads, each with a clone of `state`.
     ///
     /// `parse` gets each chunk's place in the file. Of several errors the earliest is returned, with the number of
     /// the last line taken; `lines_before` were taken before this call.
     pub fn parse<S: Clone + Send + Sync>(
         self,
         lines_before: usize,
-        bytes: u64,
+        threads: usize,
         state: S,
         parse: &(dyn Fn(&mut S, usize, &mut Lines<'_>) -> Result<()> + Sync),
     ) -> Result<Vec<S>> {
         let progress = Mutex::new(Progress { chunks: self, line_counts: Vec::new(), failures: Vec::new() });
         let lock = || progress.lock().expect("no thread panics");
-        let states = threads::run((bytes / (4 * CHUNK as u64)) as usize, &|| {
+        let states = threads::run(threads, &|| {
             let (mut state, mut chunk) = (state.clone(), Vec::new());
             loop {
                 let Some(place) = lock().take(&mut chunk) else { return state };
@@ -162,69 +167,4 @@ pub(crate) fn after_blanks(mut text: &[u8]) -> &[u8] {
         text = rest;
     }
     text
-}
-
-/// Takes 1 to 15 digits. Eight are converted at once, with no branch on how many there are.
-#[inline(always)]
-pub(crate) fn take_digits(text: &mut &[u8]) -> Option<u64> {
-    const ONES: u64 = u64::MAX / 255;
-    const POWERS: [u64; 8] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000];
-
-    #[inline(always)]
-    fn up_to_eight(text: &[u8]) -> Option<(u64, usize)> {
-        let digits = u64::from_le_bytes(*text.first_chunk()?) ^ (ONES * b'0' as u64);
-        let others = (digits.wrapping_add(ONES * (0x80 - 10)) | digits) & (ONES * 0x80);
-        let count = others.trailing_zeros() / 8;
-        let digits = digits.unbounded_shl(64 - 8 * count);
-        let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
-        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-        Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32, count as usize))
-    }
-
-    let (mut value, mut count) = up_to_eight(text)?;
-    if count == 8 {
-        let (low, more) = up_to_eight(&text[8..])?;
-        (value, count) = (value * POWERS.get(more)? + low, 8 + more);
-    }
-    *text = &text[count..];
-    (count > 0).then_some(value)
-}
-
-#[inline(always)]
-pub(crate) fn take_integer(text: &mut &[u8]) -> Option<Number> {
-    let negative = *text.first()? == b'-';
-    *text = &text[usize::from(negative)..];
-    take_digits(text).map(|size| Number::Integer(if negative { -i128::from(size) } else { size.into() }))
-}
-
-#[inline(always)]
-pub(crate) fn take_real(text: &mut &[u8]) -> Option<Number> {
-    let (value, length) = fast_float2::parse_partial::<f64, _>(*text).ok()?;
-    *text = &text[length..];
-    value.is_finite().then_some(Number::Real(value))
-}
-
-/// A real number in any common spelling, Fortran's `.15D+01` included.
-pub(crate) fn real(word: &str) -> Result<Number> {
-    let Ok(value) = word.replace(['d', 'D'], "e").parse::<f64>() else {
-        let hint = if word.contains(',') { "; write a decimal point, and no separator of thousands" } else { "" };
-        bail!("expected a number, found `{}`{hint}", excerpt(word))
-    };
-    let overflowed = value.is_infinite() && word.contains(|c: char| c.is_ascii_digit());
-    ensure!(!overflowed, "{} is too large for float or any other dtype", excerpt(word));
-    Ok(Number::Real(value))
-}
-
-/// A whole number, also where a program has written it as `2.0` or `2.000e+00`.
-pub(crate) fn integer(word: &str) -> Option<i128> {
-    const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
-    word.parse().ok().or_else(|| match real(word) {
-        Ok(Number::Real(value)) if value.fract() == 0.0 && value.abs() < EXACT => Some(value as i128),
-        _ => None,
-    })
-}
-
-/// A count or a dimension.
-pub(crate) fn size(word: &str) -> Option<usize> {
-    integer(word)?.try_into().ok()
 }

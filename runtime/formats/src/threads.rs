@@ -5,14 +5,15 @@ use std::{panic::resume_unwind, thread};
 /// Reading the file is serial, so more threads than this gain nothing.
 const MOST: usize = 8;
 
-/// Runs `work` on up to `wanted` threads, the caller's included, and returns what each gave.
+/// How many threads to use for work that could occupy `wanted`.
+pub(crate) fn count(wanted: usize) -> usize {
+    if wanted <= 1 { 1 } else { thread::available_parallelism().map_or(1, usize::from).min(wanted).min(MOST) }
+}
+
+/// Runs `work` on `count` threads, the caller's included, and returns what each gave.
 ///
-/// The threads must share out the work themselves: there may be only one, as when no stack can be had.
-pub(crate) fn run<T: Send>(wanted: usize, work: &(dyn Fn() -> T + Sync)) -> Vec<T> {
-    if wanted <= 1 {
-        return vec![work()];
-    }
-    let count = thread::available_parallelism().map_or(1, usize::from).min(wanted).min(MOST);
+/// The threads must share out the work themselves: there may be fewer, as when no stack can be had.
+pub(crate) fn run<T: Send>(count: usize, work: &(dyn Fn() -> T + Sync)) -> Vec<T> {
     thread::scope(|scope| {
         let others: Vec<_> = (1..count).filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
         let mut results = vec![work()];

@@ -1,9 +1,6 @@
 //! The banner and the size line.
 
-use crate::{
-    message::excerpt,
-    text::{self, Chunks},
-};
+use crate::{decimal, message::excerpt, text::Chunks};
 use tilerun_model::{Context, Result, bail, ensure, limits};
 
 const BANNER: &str = "a banner such as `%%MatrixMarket matrix coordinate real general`";
@@ -46,7 +43,7 @@ impl Header {
     }
 
     fn with_sizes(self, line: &str) -> Result<Self> {
-        let sizes: Option<Vec<_>> = line.split_whitespace().take(4).map(text::size).collect();
+        let sizes: Option<Vec<_>> = line.split_whitespace().take(4).map(decimal::size).collect();
         let (shape, count) = match (self.coordinate, sizes.as_deref()) {
             (true, Some(&[rows, cols, count])) => {
                 ensure!(count <= limits::BLOCKS, "{count} entries are more than the limit of {}", limits::BLOCKS);

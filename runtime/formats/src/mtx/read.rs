@@ -2,6 +2,7 @@
 
 use super::header::{Field, Header, Symmetry, content};
 use crate::{
+    decimal,
     element::{Bits, Buffer, Conversion, Number, decode},
     entries::{Assembly, Entries},
     memory,
@@ -9,7 +10,7 @@ use crate::{
     text::{self, Chunks, Lines, after_blanks},
 };
 use std::io::Read;
-use tilerun_model::{Array, Context, DType, Error, Result, bail, ensure};
+use tilerun_model::{Array, Context, DType, Result, bail, ensure};
 
 /// Reads a file of about `bytes` bytes.
 pub(crate) fn read(input: impl Read + Send, bytes: u64, dtype: Option<DType>) -> Result<Array> {
@@ -39,9 +40,10 @@ impl Reader {
 
         let Header { shape, count, symmetry, field, line, .. } = self.header;
         let copies = if symmetry == Symmetry::General { 1 } else { 2 };
-        let entries = Entries::new(shape[0], count.min((self.bytes / SHORTEST_LINE) as usize) * copies)?;
+        let threads = text::threads_for(self.bytes);
+        let entries = Entries::new(shape[0], count.min((self.bytes / SHORTEST_LINE) as usize) * copies, threads)?;
         let nothing = Found { entries, lines: 0, triangles: [false; 2] };
-        let found = chunks.parse(line, self.bytes, nothing, &|found, _, lines| self.coordinates(lines, found))?;
+        let found = chunks.parse(line, threads, nothing, &|found, _, lines| self.coordinates(lines, found))?;
         self.check_count(found.iter().map(|found| found.lines).sum())?;
 
         let both_triangles = [0, 1].iter().all(|&side| found.iter().any(|found| found.triangles[side]));
@@ -68,28 +70,35 @@ impl Reader {
                 }
                 Some((row, column, self.take_value(text)?))
             });
-            let (row, column, number) = match plain {
+            let (row, column, bits) = match plain {
                 Some(entry) => entry,
                 None => match next_content(lines) {
                     Some(line) => self.entry(&line)?,
                     None => return Ok(()),
                 },
             };
-            let bits = self.conversion.apply(number)?;
             found.lines += 1;
             found.entries.push(row, column, bits)?;
-            if self.header.symmetry == Symmetry::General {
-            } else if row != column {
-                found.triangles[usize::from(row < column)] = true;
-                found.entries.push(column, row, self.mirrored(bits)?)?;
-            } else if self.header.symmetry == Symmetry::Skew && !number.is_zero() {
-                bail!("a skew-symmetric matrix has zeros on its diagonal, but row {} has {number}", row + 1)
+            match self.header.symmetry {
+                Symmetry::General => {}
+                _ if row != column => {
+                    found.triangles[usize::from(row < column)] = true;
+                    found.entries.push(column, row, self.mirrored(bits)?)?;
+                }
+                Symmetry::Symmetric => {}
+                Symmetry::Skew => {
+                    let (row, value) = (row + 1, decode(self.conversion.dtype, bits));
+                    ensure!(
+                        value == 0.0,
+                        "a skew-symmetric matrix has zeros on its diagonal, but row {row} has {value}"
+                    );
+                }
             }
         }
     }
 
     #[cold]
-    fn entry(&self, line: &str) -> Result<(usize, usize, Number)> {
+    fn entry(&self, line: &str) -> Result<(usize, usize, Bits)> {
         let words: Vec<_> = line.split_whitespace().take(4).collect();
         let (row, column, value) = match (self.header.field, &words[..]) {
             (Field::Pattern, &[row, column]) => (row, column, "1"),
@@ -108,7 +117,7 @@ impl Reader {
 
         let Header { shape: [rows, cols], count, symmetry, line, .. } = self.header;
         memory::check_items(count.min((self.bytes / SHORTEST_LINE) as usize), size_of::<Bits>())?;
-        let pieces = chunks.parse(line, self.bytes, Vec::new(), &|pieces, place, lines| {
+        let pieces = chunks.parse(line, text::threads_for(self.bytes), Vec::new(), &|pieces, place, lines| {
             self.values(lines).map(|values| pieces.push((place, values)))
         })?;
         let mut pieces: Vec<_> = pieces.into_iter().flatten().collect();
@@ -135,8 +144,8 @@ impl Reader {
     fn values(&self, lines: &mut Lines<'_>) -> Result<Vec<Bits>> {
         let mut values = Vec::new();
         loop {
-            let number = match lines.take_plain(|text| self.take_value(text)) {
-                Some(number) => number,
+            let bits = match lines.take_plain(|text| self.take_value(text)) {
+                Some(bits) => bits,
                 None => match next_content(lines) {
                     // Several to a line could be a row or part of a column.
                     Some(line) if line.contains(char::is_whitespace) => {
@@ -146,28 +155,27 @@ impl Reader {
                     None => break,
                 },
             };
-            memory::push(&mut values, self.conversion.apply(number)?)?;
+            memory::push(&mut values, bits)?;
         }
         values.shrink_to_fit();
         Ok(values)
     }
 
     #[inline(always)]
-    fn take_value(&self, text: &mut &[u8]) -> Option<Number> {
+    fn take_value(&self, text: &mut &[u8]) -> Option<Bits> {
         *text = after_blanks(text);
         match self.header.field {
-            Field::Real => text::take_real(text),
-            Field::Integer => text::take_integer(text),
-            Field::Pattern => Some(Number::Real(1.0)),
+            Field::Real => self.conversion.between(decimal::take_real(text)?),
+            Field::Integer => self.conversion.integer(decimal::take_integer(text)?),
+            Field::Pattern => self.conversion.integer(1.0),
         }
     }
 
-    fn value(&self, word: &str) -> Result<Number> {
-        if self.header.field == Field::Real {
-            return text::real(word);
-        }
-        text::integer(word).map(Number::Integer).ok_or_else(|| {
-            Error::new(format_args!("expected a whole number in an `integer` file, found `{}`", excerpt(word)))
+    fn value(&self, word: &str) -> Result<Bits> {
+        self.conversion.apply(match (self.header.field, decimal::integer(word)) {
+            (Field::Real, _) => decimal::real(word)?,
+            (_, Some(value)) => Number::Integer(value),
+            (_, None) => bail!("expected a whole number in an `integer` file, found `{}`", excerpt(word)),
         })
     }
 
@@ -203,12 +211,12 @@ fn take_blank(text: &mut &[u8]) -> Option<()> {
 #[inline(always)]
 fn take_index(text: &mut &[u8], size: usize) -> Option<usize> {
     *text = after_blanks(text);
-    let index = (text::take_digits(text)? as usize).wrapping_sub(1);
+    let index = (decimal::take_size(text)? as usize).wrapping_sub(1);
     (index < size).then_some(index)
 }
 
 fn index(word: &str, size: usize, axis: &str) -> Result<usize> {
-    match text::integer(word) {
+    match decimal::integer(word) {
         Some(0) => bail!("{axis} 0 is outside 1 to {size}; Matrix Market counts from 1"),
         Some(index) if (1..=size as i128).contains(&index) => Ok(index as usize - 1),
         Some(index) => bail!("{axis} {index} is outside 1 to {size}"),
