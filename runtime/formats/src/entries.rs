@@ -7,8 +7,8 @@ use crate::{
     element::{Bits, Buffer, Conversion, Elements, Number, decode},
     layout, memory, threads,
 };
-use std::{ops::Range, sync::Mutex};
-use tilerun_model::{Array, Context, Pattern, Result, Values, ensure, limits};
+use std::sync::Mutex;
+use tilerun_model::{Array, Context, Pattern, Result, Values, bail, ensure, limits};
 
 const ENTRIES_PER_BAND: usize = if cfg!(fuzzing) { 4 } else { 1 << 15 };
 /// The ends of all bands are written in turn, and should stay in the cache too.
@@ -126,10 +126,8 @@ impl Assembly {
             }
             end += length;
         }
-        for list in [&mut columns, &mut values] {
-            list.truncate(end);
-            list.shrink_to_fit();
-        }
+        memory::shorten(&mut columns, end);
+        memory::shorten(&mut values, end);
         layout::accumulate(&mut offsets);
         Array::sparse(Pattern::new(self.shape, 1, offsets, columns)?, Buffer::from_bits(self.conversion.dtype, values)?)
     }
@@ -178,7 +176,7 @@ impl Assembly {
 
     /// A matrix from checked CSR arrays, whose rows may be unsorted or repeat a column.
     pub fn build_csr(self, offsets: Vec<u32>, columns: Vec<u32>, values: Values) -> Result<Array> {
-        let rows = || offsets.windows(2).map(|ends| Range { start: ends[0] as usize, end: ends[1] as usize });
+        let rows = || offsets.windows(2).map(|ends| ends[0] as usize..ends[1] as usize);
         if rows().all(|row| columns[row].is_sorted_by(|a, b| a < b)) {
             return Array::sparse(Pattern::new(self.shape, 1, offsets, columns)?, values);
         }
@@ -196,7 +194,7 @@ pub(crate) fn check_offsets(offsets: &[u32], lines: usize, count: usize) -> Resu
     ensure!(offsets.len() == lines + 1, "expected {} offsets, found {}", lines + 1, offsets.len());
     ensure!(offsets[0] == 0, "the first offset must be 0, not {}", offsets[0]);
     if let Some(pair) = offsets.windows(2).find(|pair| pair[0] > pair[1]) {
-        tilerun_model::bail!("offsets must not fall, but {} follows {}", pair[1], pair[0]);
+        bail!("offsets must not fall, but {} follows {}", pair[1], pair[0]);
     }
     let last = offsets[lines];
     ensure!(last as usize == count, "the last offset must be the number of entries, {count}, not {last}");
@@ -206,7 +204,7 @@ pub(crate) fn check_offsets(offsets: &[u32], lines: usize, count: usize) -> Resu
 /// Checks indices that count from 0.
 pub(crate) fn check_indices(indices: &[u32], size: usize, axis: &str) -> Result<()> {
     match indices.iter().find(|&&index| index as usize >= size) {
-        Some(index) => tilerun_model::bail!("{axis} {index} is outside the {size} {axis}s, which count from 0"),
+        Some(index) => bail!("{axis} {index} is outside the {size} {axis}s, which count from 0"),
         None => Ok(()),
     }
 }

@@ -36,7 +36,7 @@ pub fn check_memory(bytes: u64, what: &str) -> Result<()> {
 }
 
 fn exhausted(bytes: u64, what: &str) -> Error {
-    Error::new(format_args!("{what} needs {} of memory, more than this process can get", size(bytes)))
+    Error::new(format_args!("{what} needs another {} of memory, which this process cannot get", size(bytes)))
 }
 
 fn size(bytes: u64) -> String {
@@ -82,4 +82,10 @@ pub(crate) fn reserve<T>(items: &mut Vec<T>, more: usize, claimed: usize) -> Res
 #[inline]
 pub(crate) fn push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
     reserve(items, 1, 0).map(|()| items.push(item))
+}
+
+/// Truncates a vector and gives the rest of its memory back.
+pub(crate) fn shorten<T>(items: &mut Vec<T>, length: usize) {
+    items.truncate(length);
+    items.shrink_to_fit();
 }

@@ -3,10 +3,13 @@
 use crate::{format::Bundle, npy, raw::RawTensor};
 use std::{
     fs::File,
-    io::{BufReader, BufWriter, Read, Seek, Write},
+    io::{self, BufReader, BufWriter, Read, Write},
 };
 use tilerun_model::{Context, Error, Result};
-use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
+use zip::{
+    CompressionMethod, ZipArchive, ZipWriter,
+    write::{SimpleFileOptions, StreamWriter},
+};
 
 const SUFFIX: &str = ".npy";
 
@@ -42,11 +45,11 @@ impl Bundle for Archive {
 }
 
 /// Writes an archive without compression, which would cost far more time than it saves space.
-pub(crate) struct Writer<W: Write + Seek>(ZipWriter<W>);
+pub(crate) struct Writer<'a>(ZipWriter<StreamWriter<FailsOnce<'a>>>);
 
-impl<W: Write + Seek> Writer<W> {
-    pub fn new(out: W) -> Self {
-        Self(ZipWriter::new(out))
+impl<'a> Writer<'a> {
+    pub fn new(out: &'a mut dyn Write) -> Self {
+        Self(ZipWriter::new_stream(FailsOnce(Some(out))))
     }
 
     pub fn add(&mut self, name: &str, write: &dyn Fn(&mut dyn Write) -> Result<()>) -> Result<()> {
@@ -59,5 +62,23 @@ impl<W: Write + Seek> Writer<W> {
 
     pub fn finish(self) -> Result<()> {
         self.0.finish().map(drop).map_err(Error::new)
+    }
+}
+
+/// Discards everything after its first error. A dropped `ZipWriter` tries to finish, and prints if it cannot.
+struct FailsOnce<'a>(Option<&'a mut dyn Write>);
+
+impl Write for FailsOnce<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Some(out) = self.0.take() {
+            out.write_all(bytes)?;
+            self.0 = Some(out);
+        }
+        Ok(bytes.len())
+    }
+
+    /// The owner of the output flushes it.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -2,8 +2,8 @@
 //! Users' results depend on every detail here: the tests pin them.
 
 use crate::{
-    element::{Buffer, Conversion, Number},
-    memory,
+    element::{Buffer, Conversion, Number, encode},
+    layout, memory,
 };
 use std::collections::BTreeSet;
 use tilerun_model::{Array, DType, Outline, Pattern, Result, Values, bail, ensure, f16, limits};
@@ -55,7 +55,7 @@ impl Random {
         let mut generator = Generator::new(self.seed, VALUES);
         let values = Values::from(match (self.below, dtype) {
             (Some(below), _) => Buffer::from_fn(dtype, count, |_| {
-                crate::element::encode(dtype, generator.below(below.into()) as f64).expect("the bound was checked")
+                encode(dtype, generator.below(below.into()) as f64).expect("the bound was checked")
             }),
             (None, DType::Half) => Buffer::from_fn(dtype, count, |_| {
                 const LARGEST_HALF_BELOW_ONE: f32 = 1.0 - 1.0 / 2048.0;
@@ -158,6 +158,6 @@ fn draw(cols: usize, row_ends: &mut [u32], columns: &mut [u32], mut generator: G
         row_ends[(place / cols as u64) as usize] += 1;
         *column = (place % cols as u64) as u32;
     }
-    crate::layout::accumulate(row_ends);
+    layout::accumulate(row_ends);
     Ok(())
 }

@@ -4,13 +4,13 @@ use crate::{
     element::{Conversion, Elements},
     entries::{Assembly, Entries, check_indices, check_offsets},
     format::Bundle,
-    layout,
+    layout, memory,
     message::excerpt,
     npy,
     npz::{Archive, Writer},
     raw::{Encoding, Kind, RawTensor},
 };
-use std::io::{Read, Seek, Write};
+use std::io::{Read, Write};
 use tilerun_model::{Array, Context, DType, Error, PatternRef, Result, Values, bail, ensure, limits};
 
 pub(crate) fn is_sparse(archive: &Archive) -> bool {
@@ -100,11 +100,17 @@ impl Matrix {
     }
 
     fn coo(&mut self, count: usize) -> Result<Entries> {
+        /// The indices are as large as the result, so they are freed in this many steps as they are used.
+        const STEPS: usize = 16;
+
         let [rows, cols] = self.assembly.shape;
-        let row = self.checked_indices("row", count, rows, "row")?;
-        let column = self.checked_indices("col", count, cols, "column")?;
+        let mut row = self.checked_indices("row", count, rows, "row")?;
+        let mut column = self.checked_indices("col", count, cols, "column")?;
         let (mut entries, data) = self.entries()?;
-        (0..count).try_for_each(|at| entries.push(row[at] as usize, column[at] as usize, data.bits(at)))?;
+        for start in (0..STEPS).rev().map(|step| count / STEPS * step) {
+            (start..row.len()).try_for_each(|at| entries.push(row[at] as usize, column[at] as usize, data.bits(at)))?;
+            [&mut row, &mut column].into_iter().for_each(|indices| memory::shorten(indices, start));
+        }
         Ok(entries)
     }
 
@@ -151,7 +157,7 @@ fn owners(offsets: &[u32]) -> impl Iterator<Item = (usize, usize)> {
 }
 
 /// Writes element-wise CSR. SciPy has no sparse halves, so they become floats.
-pub(crate) fn write(pattern: PatternRef<'_>, values: &Values, archive: &mut Writer<impl Write + Seek>) -> Result<()> {
+pub(crate) fn write(pattern: PatternRef<'_>, values: &Values, archive: &mut Writer<'_>) -> Result<()> {
     let (elements, count) = (Elements::of(values), pattern.value_count());
     let index = Encoding::new(Kind::Signed, if i32::try_from(count).is_ok() { 4 } else { 8 });
     let places = || layout::entries(pattern).map(|(_, _, at)| at);

@@ -7,7 +7,7 @@ use std::{
     path::{self, Path, PathBuf},
 };
 use tempfile::{Builder, TempPath};
-use tilerun_model::{Context, Error, Result, ensure};
+use tilerun_model::{Context, Error, Result, bail, ensure};
 
 /// A set of outputs, written under temporary names and renamed by [`commit`](Self::commit).
 ///
@@ -55,7 +55,7 @@ impl Staging {
             return Ok(());
         }
         if let Some(other) = self.files.get(&destination) {
-            tilerun_model::bail!("another output, {}, goes to the same file", other.name.display());
+            bail!("another output, {}, goes to the same file", other.name.display());
         }
         let create = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
         let mut file = temporary_name().make_in(folder_of(&destination), create).map_err(Error::new)?;
