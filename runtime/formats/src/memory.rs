@@ -28,9 +28,18 @@ pub fn check_memory(bytes: u64, what: &str) -> Result<()> {
         return Ok(());
     }
     ensure!(bytes <= *INSTALLED, "{what} needs {} of memory, but this machine has {}", size(bytes), size(*INSTALLED));
-    // Untouched pages cost nothing, and a trial meets every limit on address space.
+    check_address_space(bytes, what)
+}
+
+/// Untouched pages cost nothing, and a trial meets every limit on address space.
+fn check_address_space(bytes: u64, what: &str) -> Result<()> {
+    /// Left for allocations that cannot fail, an error's message among them. Freeing less than this would also
+    /// make glibc keep, and no longer return, the blocks that readers free as they go.
+    const HEADROOM: usize = 33 << 20;
+
     let mut trial = Vec::<u8>::new();
-    trial.try_reserve_exact(usize::try_from(bytes).unwrap_or(usize::MAX)).map_err(|_| exhausted(bytes, what))?;
+    let size = usize::try_from(bytes).unwrap_or(usize::MAX).saturating_add(HEADROOM);
+    trial.try_reserve_exact(size).map_err(|_| exhausted(bytes, what))?;
     black_box(trial);
     Ok(())
 }
@@ -49,8 +58,12 @@ const TENSOR: &str = "the tensor";
 
 /// Checks that `count` items of `size` bytes fit, and returns their bytes.
 pub(crate) fn check_items(count: usize, size: usize) -> Result<u64> {
+    /// A reader makes hundreds of allocations of this size or more, which add up.
+    const TINY: u64 = 16 << 10;
+
     let bytes = (count as u64).saturating_mul(size as u64);
-    check_memory(bytes, TENSOR).map(|()| bytes)
+    let check = if (TINY..=SMALL).contains(&bytes) { check_address_space } else { check_memory };
+    check(bytes, TENSOR).map(|()| bytes)
 }
 
 pub(crate) fn zeroed<T: Zeroable>(count: usize) -> Result<Vec<T>> {
