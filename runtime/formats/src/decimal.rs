@@ -33,6 +33,16 @@ fn take_eight(text: &mut &[u8]) -> Option<(u32, usize)> {
     Some(((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as u32, count as usize))
 }
 
+/// Takes a lone digit. Where that is the rule, as before a point, the CPU predicts it and need not wait for a count.
+#[inline(always)]
+fn take_single(text: &mut &[u8]) -> Option<u32> {
+    let &[digit, next] = text.first_chunk()?;
+    (digit.is_ascii_digit() && !next.is_ascii_digit()).then(|| {
+        *text = &text[1..];
+        u32::from(digit - b'0')
+    })
+}
+
 /// Takes all digits, appends them to `value`, and counts them.
 #[inline(always)]
 fn take_run(text: &mut &[u8], value: &mut f64) -> Option<usize> {
@@ -81,7 +91,13 @@ pub(crate) fn take_real(text: &mut &[u8]) -> Option<[f64; 2]> {
     const MARGIN: f64 = 256.0 * f64::EPSILON;
 
     let (negative, mut value, mut exponent) = (take_sign(text)?, 0.0, 0);
-    let mut digits = take_run(text, &mut value)?;
+    let mut digits = match take_single(text) {
+        Some(digit) => {
+            value = digit.into();
+            1
+        }
+        None => take_run(text, &mut value)?,
+    };
     if let [b'.', rest @ ..] = *text {
         *text = rest;
         let fraction = take_run(text, &mut value)?;
@@ -90,7 +106,7 @@ pub(crate) fn take_real(text: &mut &[u8]) -> Option<[f64; 2]> {
     if let [b'e' | b'E' | b'd' | b'D', rest @ ..] = *text {
         *text = rest;
         let direction = 1 - 2 * isize::from(take_sign(text)?);
-        exponent += direction * take_size(text)? as isize;
+        exponent += direction * take_single(text).or_else(|| take_size(text))? as isize;
     }
     let value = signed(value, negative) * POWERS.get(REACH.wrapping_add_signed(exponent))?;
     let margin = if exponent == 0 && digits <= EXACT_DIGITS { 0.0 } else { MARGIN };

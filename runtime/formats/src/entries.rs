@@ -139,17 +139,20 @@ impl Assembly {
             memory::reserve(keys, more, columns.len())?;
             keys.resize(columns.len(), 0);
         }
-        parts.iter().flatten().for_each(|entry| row_lengths[entry.row as usize - first_row] += 1);
+        // Most files give a row's entries together, and are then counted and placed a run at a time.
+        let runs = || parts.iter().flat_map(|part| part.chunk_by(|a, b| a.row == b.row));
+        runs().for_each(|run| row_lengths[run[0].row as usize - first_row] += run.len() as u32);
         let mut total = 0;
         row_lengths.iter_mut().for_each(|length| total += std::mem::replace(length, total));
-        for part in parts {
-            for entry in part {
-                let place = &mut row_lengths[entry.row as usize - first_row];
+        runs().for_each(|run| {
+            let place = &mut row_lengths[run[0].row as usize - first_row];
+            for (key, entry) in keys[*place as usize..].iter_mut().zip(run) {
                 // With the value in the key, repeats are summed in an order that threads cannot change.
-                keys[*place as usize] = u64::from(entry.column) << 32 | u64::from(entry.bits);
-                *place += 1;
+                *key = u64::from(entry.column) << 32 | u64::from(entry.bits);
             }
-        }
+            *place += run.len() as u32;
+        });
+        drop(parts);
         let (mut start, mut used) = (0, 0);
         for (row, end) in (first_row..).zip(row_lengths) {
             let (keys, before) = (&mut keys[start..*end as usize], used);

@@ -59,17 +59,38 @@ impl Reader {
     }
 
     fn coordinates(&self, lines: &mut Lines<'_>, found: &mut Found) -> Result<()> {
+        // The commonest files get loops with the tests on field and dtype compiled away.
+        let mut float = self.conversion;
+        float.dtype = DType::Float;
+        match (self.conversion.dtype, self.header.field) {
+            (DType::Float, Field::Real) => self.coordinates_as(Field::Real, float, lines, found),
+            (DType::Float, Field::Pattern) => self.coordinates_as(Field::Pattern, float, lines, found),
+            (_, field) => self.coordinates_as(field, self.conversion, lines, found),
+        }
+    }
+
+    #[inline(always)]
+    fn coordinates_as(
+        &self,
+        field: Field,
+        conversion: Conversion,
+        lines: &mut Lines<'_>,
+        found: &mut Found,
+    ) -> Result<()> {
         let [rows, cols] = self.header.shape;
         loop {
-            let plain = lines.take_plain(|text| {
-                let row = take_index(text, rows)?;
-                take_blank(text)?;
-                let column = take_index(text, cols)?;
-                if self.header.field != Field::Pattern {
+            let plain = lines.take_plain(
+                #[inline(always)]
+                |text| {
+                    let row = take_index(text, rows)?;
                     take_blank(text)?;
-                }
-                Some((row, column, self.take_value(text)?))
-            });
+                    let column = take_index(text, cols)?;
+                    if field != Field::Pattern {
+                        take_blank(text)?;
+                    }
+                    Some((row, column, take_value(text, field, conversion)?))
+                },
+            );
             let (row, column, bits) = match plain {
                 Some(entry) => entry,
                 None => match next_content(lines) {
@@ -144,7 +165,7 @@ impl Reader {
     fn values(&self, lines: &mut Lines<'_>) -> Result<Vec<Bits>> {
         let mut values = Vec::new();
         loop {
-            let bits = match lines.take_plain(|text| self.take_value(text)) {
+            let bits = match lines.take_plain(|text| take_value(text, self.header.field, self.conversion)) {
                 Some(bits) => bits,
                 None => match next_content(lines) {
                     // Several to a line could be a row or part of a column.
@@ -159,16 +180,6 @@ impl Reader {
         }
         values.shrink_to_fit();
         Ok(values)
-    }
-
-    #[inline(always)]
-    fn take_value(&self, text: &mut &[u8]) -> Option<Bits> {
-        *text = after_blanks(text);
-        match self.header.field {
-            Field::Real => self.conversion.between(decimal::take_real(text)?),
-            Field::Integer => self.conversion.integer(decimal::take_integer(text)?),
-            Field::Pattern => self.conversion.integer(1.0),
-        }
     }
 
     fn value(&self, word: &str) -> Result<Bits> {
@@ -213,6 +224,16 @@ fn take_index(text: &mut &[u8], size: usize) -> Option<usize> {
     *text = after_blanks(text);
     let index = (decimal::take_size(text)? as usize).wrapping_sub(1);
     (index < size).then_some(index)
+}
+
+#[inline(always)]
+fn take_value(text: &mut &[u8], field: Field, conversion: Conversion) -> Option<Bits> {
+    *text = after_blanks(text);
+    match field {
+        Field::Real => conversion.between(decimal::take_real(text)?),
+        Field::Integer => conversion.integer(decimal::take_integer(text)?),
+        Field::Pattern => conversion.integer(1.0),
+    }
 }
 
 fn index(word: &str, size: usize, axis: &str) -> Result<usize> {
