@@ -1,0 +1,89 @@
+//! `run` and `estimate`.
+
+use crate::{
+    find_plugins, summary,
+    terminal::{json, print},
+};
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use std::{io::Write, path::PathBuf};
+use tilerun::{Config, Error, Isa, Profile, Result};
+use tilerun_formats::Staging;
+use tilerun_model::limits;
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// The program, a TOML file
+    config: PathBuf,
+    /// Override a key of the config, such as target.preset=bow or steps.0.options.partials=half
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
+    settings: Vec<(String, String)>,
+    /// Write the figures as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    common: Common,
+    /// Compute on this many threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=limits::THREADS as u64))]
+    threads: Option<usize>,
+    /// Run this many times, and time each
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    repeat: u32,
+    /// Compute with this instruction set [default: the best that the CPU has]
+    #[arg(long, value_parser = PossibleValuesParser::new(Isa::ALL.iter().map(|isa| isa.name())).try_map(|name| name.parse::<Isa>()))]
+    simd: Option<Isa>,
+}
+
+pub fn setting(text: &str) -> Result<(String, String)> {
+    let (key, value) = text.split_once('=').ok_or_else(|| Error::new("expected KEY=VALUE"))?;
+    Ok((key.trim().into(), value.into()))
+}
+
+impl Run {
+    pub fn run(&self) -> Result<()> {
+        let mut config = self.common.config()?;
+        config.target.threads = self.threads.unwrap_or(config.target.threads);
+        config.target.simd = self.simd.unwrap_or(config.target.simd);
+        let job = config.compile(&find_plugins(&config.plugin_paths())?)?;
+        for ((_, outline), (_, path)) in job.program.outputs().zip(config.outputs()) {
+            tilerun_formats::check_writable(&outline, &path)?;
+        }
+
+        let mut session = job.program.session(job.inputs)?;
+        let seconds = (0..self.repeat).map(|_| Ok(session.run()?.as_secs_f64())).collect::<Result<_>>()?;
+        let mut profile = session.profile();
+        profile.report.host.run_seconds = seconds;
+
+        let mut files = Staging::new();
+        for (name, path) in config.outputs() {
+            let array = session.output(name)?;
+            files.add(&path, |file| tilerun_formats::write(&array, name, &path, file))?;
+        }
+        self.common.finish(&profile, files)
+    }
+}
+
+impl Common {
+    fn config(&self) -> Result<Config> {
+        Config::open_with(&self.config, &self.settings)
+    }
+
+    pub fn estimate(&self) -> Result<()> {
+        let config = self.config()?;
+        let job = config.compile_for_estimate(&find_plugins(&config.plugin_paths())?)?;
+        self.finish(&job.program.estimate_profile(job.inputs)?, Staging::new())
+    }
+
+    /// Adds the reports to `files`, makes them all appear, and prints the summary.
+    fn finish(&self, profile: &Profile, mut files: Staging) -> Result<()> {
+        if let Some(path) = &self.report {
+            let text = json(&profile.report)?;
+            files.add(path, |file| writeln!(file, "{text}").map_err(Error::new))?;
+        }
+        files.commit()?;
+        print(&summary::render(&profile.report))
+    }
+}

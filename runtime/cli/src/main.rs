@@ -1,0 +1,64 @@
+//! The `tilerun` command.
+
+mod job;
+mod listing;
+mod summary;
+mod terminal;
+
+use clap::{Parser, Subcommand};
+use std::{io::Write, path::PathBuf, process::ExitCode};
+use tilerun::{Plugins, Result};
+
+/// Runs tile-parallel programs: right numbers, IPU cycles and tile memory, and fast sparse matmul on this CPU.
+#[derive(Parser)]
+#[command(name = "tilerun", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Plan and run a config, write its outputs and print a summary
+    Run(job::Run),
+    /// Give a run's cycles and memory without doing any floating-point work
+    Estimate(job::Common),
+    /// Show the tensors in a file
+    Inspect {
+        /// A .mtx, .smtx, .npy, .npz or .safetensors file
+        file: PathBuf,
+    },
+    /// List the plugins
+    Plugins(listing::Listing),
+    /// List the plugins' vertices
+    Vertices(listing::Listing),
+    /// List the plugins' ops
+    Ops(listing::Listing),
+}
+
+fn main() -> ExitCode {
+    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn")).init();
+    let outcome = match Arguments::parse().command {
+        Command::Run(run) => run.run(),
+        Command::Estimate(common) => common.estimate(),
+        Command::Inspect { file } => tilerun_formats::inspect(&file).and_then(|text| terminal::print(&text)),
+        Command::Plugins(listing) => listing.plugins(),
+        Command::Vertices(listing) => listing.vertices(),
+        Command::Ops(listing) => listing.ops(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            // With standard error closed too, the exit code is all that is left.
+            let _ = writeln!(std::io::stderr(), "error: {}", terminal::plain(&error.to_string()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// The plugins in `paths`, then those in the usual places, then the built-in copies.
+fn find_plugins(paths: &[PathBuf]) -> Result<Plugins> {
+    let built_in = [tilerun_gather::PLUGIN, tilerun_poplin::PLUGIN, tilerun_popops::PLUGIN, tilerun_popsparse::PLUGIN];
+    // SAFETY: these are the places where the user puts libraries in order to have them run.
+    unsafe { Plugins::discover(paths, &built_in) }
+}

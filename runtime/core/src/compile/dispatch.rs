@@ -1,0 +1,128 @@
+//! Cuts a superstep into tasks for this machine's threads.
+
+use super::ALIGNMENT;
+use crate::graph::{ComputeSet, Graph, Source, Work};
+use std::ops::Range;
+use tilerun_abi::{NONE, Region};
+use tilerun_sdk::Tensor;
+
+/// A copy is cut into tasks of about this size, which outweighs a thread's claim.
+const COPY_TASK_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+pub(crate) struct Dispatch {
+    /// Each task's part of `vertices`, of `pairs`, or of the rows to copy.
+    pub tasks: Vec<Range<usize>>,
+    /// A compute set's vertices in order of tile; a task is one tile.
+    pub vertices: Vec<Launch>,
+    /// The compute set's regions as its vertices see them, if any is staged.
+    pub regions: Option<Vec<Region>>,
+    pub staged: Vec<Staged>,
+    /// The most that one vertex stages.
+    pub staging_bytes: usize,
+    /// A copy's pairs, the large ones cut up.
+    pub pairs: Vec<[Region; 2]>,
+    /// Whether its cycles can differ between two executions with the same inputs.
+    pub cost_varies: bool,
+}
+
+pub(crate) struct Launch {
+    /// Its place in the compute set.
+    pub vertex: usize,
+    /// Its part of [`Dispatch::staged`].
+    pub staged: Range<usize>,
+    /// If so, it runs even when only cycles are wanted.
+    pub writes_integers: bool,
+}
+
+/// A scattered region that a field needs in one piece, and its place in the thread's staging area.
+pub(crate) struct Staged {
+    pub home: Region,
+    pub copy: Region,
+    pub reads: bool,
+    pub writes: bool,
+}
+
+impl Dispatch {
+    pub(super) fn new(graph: &Graph, work: &Work) -> Self {
+        match work {
+            Work::Compute(set) => Self::compute(graph, set),
+            Work::Copy(pairs) => Self::copy(graph, pairs),
+            Work::CopyRows(regions) => {
+                let (to, rows) = (graph.tensor(&regions[2]), regions[2].shape[0]);
+                let step = COPY_TASK_BYTES.div_ceil(to.shape()[1] * to.dtype().size());
+                let tasks = (0..rows).step_by(step).map(|start| start..rows.min(start + step)).collect();
+                Self { tasks, cost_varies: is_computed(graph, &regions[1]), ..Self::default() }
+            }
+            Work::Read(_) => Self::default(),
+        }
+    }
+
+    fn compute(graph: &Graph, set: &ComputeSet) -> Self {
+        let mut order: Vec<_> = (0..set.vertices.len()).collect();
+        order.sort_by_key(|&vertex| set.vertices[vertex].tile);
+        let mut dispatch = Self::default();
+        for tile in order.chunk_by(|&a, &b| set.vertices[a].tile == set.vertices[b].tile) {
+            dispatch.tasks.push(dispatch.vertices.len()..dispatch.vertices.len() + tile.len());
+            tile.iter().for_each(|&vertex| dispatch.add_vertex(graph, set, vertex));
+        }
+        dispatch
+    }
+
+    fn add_vertex(&mut self, graph: &Graph, set: &ComputeSet, vertex: usize) {
+        let (first, mut used, mut writes_integers) = (self.staged.len(), 0, false);
+        for connected in graph.connected(set, &set.vertices[vertex]) {
+            let (ty, tensor) = (connected.ty, graph.tensor(connected.region));
+            if !ty.dtype.is_float() {
+                writes_integers |= ty.writes;
+                self.cost_varies |= ty.reads && is_computed(graph, connected.region);
+            }
+            if !ty.strided && !tensor.is_contiguous() {
+                let mut copy = *Tensor::whole(NONE, ty.dtype, tensor.shape()).region();
+                copy.offset = used / ty.dtype.size();
+                used += (tensor.len() * ty.dtype.size()).next_multiple_of(ALIGNMENT);
+                self.regions.get_or_insert_with(|| set.regions.clone())[connected.index] = copy;
+                self.staged.push(Staged { home: *connected.region, copy, reads: ty.reads, writes: ty.writes });
+            }
+        }
+        self.staging_bytes = self.staging_bytes.max(used);
+        self.vertices.push(Launch { vertex, staged: first..self.staged.len(), writes_integers });
+    }
+
+    fn copy(graph: &Graph, pairs: &[[Region; 2]]) -> Self {
+        let mut dispatch = Self::default();
+        let mut pending: Vec<_> =
+            pairs.iter().rev().map(|pair| pair.each_ref().map(|region| graph.tensor(region))).collect();
+        let (mut first, mut gathered) = (0, 0);
+        while let Some(pair @ [_, to]) = pending.pop() {
+            let bytes = to.len() * to.dtype().size();
+            let axis = (0..to.rank()).filter(|&axis| to.shape()[axis] > 1).max_by_key(|&axis| to.strides()[axis]);
+            if let Some(axis) = axis.filter(|_| bytes > 2 * COPY_TASK_BYTES) {
+                let size = to.shape()[axis];
+                pending.extend(
+                    [size / 2..size, 0..size / 2].map(|half| pair.map(|tensor| tensor.slice(axis, half.clone()))),
+                );
+                continue;
+            }
+            dispatch.pairs.push(in_writing_order(pair));
+            gathered += bytes;
+            if gathered >= COPY_TASK_BYTES || pending.is_empty() {
+                dispatch.tasks.push(first..dispatch.pairs.len());
+                (first, gathered) = (dispatch.pairs.len(), 0);
+            }
+        }
+        dispatch
+    }
+}
+
+/// The same copy with its axes ordered so that the destination is written front to back.
+fn in_writing_order(pair @ [_, to]: [Tensor; 2]) -> [Region; 2] {
+    let mut axes: Vec<_> = (0..to.rank()).collect();
+    let selected = usize::from(pair.iter().any(|tensor| tensor.region().selection != NONE));
+    axes[selected..].sort_by_key(|&axis| (to.shape()[axis] > 1, std::cmp::Reverse(to.strides()[axis])));
+    pair.map(|tensor| *tensor.permute(&axes).region())
+}
+
+fn is_computed(graph: &Graph, region: &Region) -> bool {
+    matches!(graph.variable(region).source, Source::Computed)
+}

@@ -1,0 +1,249 @@
+//! Derives what crosses the chip, and what that costs, from where vertices and their tensors are.
+
+use crate::{
+    Target,
+    graph::{ComputeSet, Geometry, Graph, Work},
+};
+use std::{collections::HashMap, ops::ControlFlow};
+use tilerun_abi::Region;
+
+/// What a superstep moves, as far as that is known before it runs.
+#[derive(Default)]
+pub(crate) struct Movement {
+    /// Before any vertex runs.
+    pub before: Exchange,
+    /// Afterwards, to send results to where they are mapped.
+    pub after: Exchange,
+    /// By tile: the cycles of copies within it.
+    pub copies: Vec<(usize, u64)>,
+    /// By tile: the bytes of tensors that its vertices use but that live elsewhere.
+    pub buffers: Vec<(usize, u64)>,
+    /// For a copy of rows on the chip, whose exchange depends on the row numbers.
+    pub rows: Option<RowHomes>,
+}
+
+/// One phase of communication.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Exchange {
+    pub cycles: u64,
+    /// Received, summed over the tiles.
+    pub bytes: u64,
+}
+
+/// One tile's part in an exchange, in bytes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Port {
+    sent: u64,
+    received: u64,
+    /// The part of `received` that its neighbour takes too.
+    paired: u64,
+    /// How many separate pieces arrive.
+    messages: u64,
+    /// Moved within the tile instead.
+    local: u64,
+    buffered: u64,
+}
+
+impl Exchange {
+    /// An exchange lasts as long as its busiest tile sends or receives.
+    fn of(ports: &[Port], target: &Target) -> Self {
+        let cycles = |port: &Port| {
+            let receiving = (port.received - port.paired).div_ceil(target.exchange_bytes_per_cycle)
+                + port.paired.div_ceil(target.paired_bytes_per_cycle)
+                + port.messages * target.message_cycles;
+            receiving.max(port.sent.div_ceil(target.exchange_bytes_per_cycle))
+        };
+        match ports.iter().map(|port| port.received).sum() {
+            0 => Self::default(),
+            bytes => {
+                Self { cycles: target.exchange_latency_cycles + ports.iter().map(cycles).max().unwrap_or(0), bytes }
+            }
+        }
+    }
+}
+
+impl Movement {
+    pub(super) fn new(graph: &Graph, work: &Work, geometry: &mut Geometry) -> Self {
+        let target = &graph.target;
+        match work {
+            Work::Compute(set) => Self::around(graph, set, geometry),
+            Work::Copy(pairs) => {
+                let mut users = Users::new();
+                for [from, to] in pairs {
+                    let from = graph.tensor(from);
+                    graph.pieces(to, geometry, |tile, ranges| {
+                        users.entry(*from.window(ranges).region()).or_default().push(tile)
+                    });
+                }
+                let ports = route(graph, users, Direction::Copy, geometry);
+                Self {
+                    before: Exchange::of(&ports, target),
+                    copies: copy_cycles(&ports, target).collect(),
+                    ..Self::default()
+                }
+            }
+            Work::CopyRows(regions) => Self { rows: RowHomes::new(graph, &regions[0], &regions[2]), ..Self::default() },
+            Work::Read(region) => {
+                let ports =
+                    route(graph, Users::from([(*region, (0..target.tiles).collect())]), Direction::Copy, geometry);
+                Self { before: Exchange::of(&ports, target), ..Self::default() }
+            }
+        }
+    }
+
+    fn around(graph: &Graph, set: &ComputeSet, geometry: &mut Geometry) -> Self {
+        let (mut readers, mut writers, mut both) = (Users::new(), Users::new(), Vec::new());
+        for vertex in &set.vertices {
+            for tensor in graph.connected(set, vertex) {
+                if tensor.ty.reads {
+                    readers.entry(*tensor.region).or_default().push(vertex.tile);
+                }
+                if tensor.ty.writes {
+                    writers.entry(*tensor.region).or_default().push(vertex.tile);
+                    both.extend(tensor.ty.reads.then_some((*tensor.region, vec![vertex.tile])));
+                }
+            }
+        }
+        let before = route(graph, readers, Direction::Fetch, geometry);
+        let after = route(graph, writers, Direction::Store, geometry);
+        // A tensor that is read and written has one buffer for both.
+        let shared = route(graph, both.into_iter().collect(), Direction::Fetch, geometry);
+        let buffers =
+            (0..before.len()).map(|tile| (tile, before[tile].buffered + after[tile].buffered - shared[tile].buffered));
+        Self {
+            before: Exchange::of(&before, &graph.target),
+            after: Exchange::of(&after, &graph.target),
+            copies: copy_cycles(&before, &graph.target).chain(copy_cycles(&after, &graph.target)).collect(),
+            buffers: buffers.filter(|&(_, bytes)| bytes > 0).collect(),
+            rows: None,
+        }
+    }
+}
+
+fn copy_cycles(ports: &[Port], target: &Target) -> impl Iterator<Item = (usize, u64)> {
+    ports
+        .iter()
+        .enumerate()
+        .filter(|(_, port)| port.local > 0)
+        .map(|(tile, port)| (tile, target.copy_cycles(port.local)))
+}
+
+/// The tiles that use each distinct region.
+type Users = HashMap<Region, Vec<usize>>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    /// To a vertex. A region that is wholly on its tile is used in place; any other is put together in a buffer.
+    Fetch,
+    /// From a vertex, likewise.
+    Store,
+    /// To another variable.
+    Copy,
+}
+
+fn route(graph: &Graph, users: Users, direction: Direction, geometry: &mut Geometry) -> Vec<Port> {
+    let mut ports = vec![Port::default(); graph.target.tiles];
+    // For each variable, the bytes asked of each of its boxes by other tiles.
+    let mut asked = HashMap::<u32, Vec<u64>>::new();
+    let mut shares = Vec::new();
+    for (region, mut tiles) in users {
+        let variable = graph.variable(&region);
+        let Some(index) = variable.mapping.index() else { continue };
+        shares.clear();
+        for area in geometry.areas(graph, &region) {
+            index.meeting::<()>(&area, |entry, elements| {
+                shares.push((index.entries()[entry].1, entry, elements * variable.dtype.size() as u64));
+                ControlFlow::Continue(())
+            });
+        }
+        let total: u64 = shares.iter().map(|&(.., bytes)| bytes).sum();
+        tiles.sort_unstable();
+        tiles.dedup();
+
+        for &tile in &tiles {
+            let own = shares.iter().filter(|&&(home, ..)| home == tile);
+            let (pieces, local) = own.fold((0, 0), |(pieces, local), &(.., bytes)| (pieces + 1, local + bytes));
+            if local == total && direction != Direction::Copy {
+                continue;
+            }
+            let port = &mut ports[tile];
+            port.local += local;
+            port.buffered += total;
+            if direction == Direction::Store {
+                port.sent += total - local;
+            } else {
+                port.received += total - local;
+                port.paired += if tiles.binary_search(&(tile ^ 1)).is_ok() { total - local } else { 0 };
+                port.messages += (shares.len() - pieces) as u64;
+            }
+        }
+        for &(home, entry, bytes) in shares.iter().filter(|&&(home, ..)| tiles != [home]) {
+            if direction == Direction::Store {
+                ports[home].received += bytes;
+                ports[home].messages += 1;
+            } else {
+                asked.entry(region.variable).or_insert_with(|| vec![0; index.entries().len()])[entry] += bytes;
+            }
+        }
+    }
+    // However many tiles take a byte, it is sent once.
+    for (variable, asked) in asked {
+        let variable = &graph.variables[variable as usize];
+        for ((area, home), bytes) in variable.mapping.boxes().iter().zip(asked) {
+            ports[*home].sent += bytes.min(area.volume() * variable.dtype.size() as u64);
+        }
+    }
+    ports
+}
+
+/// The tile on which each row of a copy's source and destination starts.
+pub(crate) struct RowHomes {
+    from: Vec<u16>,
+    to: Vec<u16>,
+    row_bytes: u64,
+}
+
+impl RowHomes {
+    /// `None` if the destination is with the host.
+    fn new(graph: &Graph, from: &Region, to: &Region) -> Option<Self> {
+        let homes = |region: &Region| {
+            graph.variable(region).mapping.index()?;
+            let mut homes = vec![0; region.shape[0]];
+            let starts = graph.tensor(region).slice(1, 0..1);
+            graph.pieces(starts.region(), &mut Geometry::default(), |tile, ranges| {
+                homes[ranges[0].clone()].fill(tile as u16)
+            });
+            Some(homes)
+        };
+        let row_bytes = (to.shape[1] * graph.variable(to).dtype.size()) as u64;
+        Some(Self { to: homes(to)?, from: homes(from)?, row_bytes })
+    }
+
+    /// The exchange for these row numbers; `copies` gets each tile's cycles of copying within it. `ports` is working
+    /// memory, kept by the caller so that a run allocates nothing.
+    pub fn exchange(
+        &self,
+        rows: impl Iterator<Item = u32>,
+        target: &Target,
+        ports: &mut Vec<Port>,
+        copies: &mut Vec<(usize, u64)>,
+    ) -> Exchange {
+        ports.clear();
+        ports.resize(target.tiles, Port::default());
+        let mut last = None;
+        for (row, &to) in rows.zip(&self.to) {
+            // A row of zeros is made where it is needed.
+            let (from, to) = (usize::from(self.from.get(row as usize).copied().unwrap_or(to)), usize::from(to));
+            if from == to {
+                ports[to].local += self.row_bytes;
+            } else {
+                ports[from].sent += self.row_bytes;
+                ports[to].received += self.row_bytes;
+                ports[to].messages += u64::from(last != Some((from, to)));
+            }
+            last = Some((from, to));
+        }
+        copies.extend(copy_cycles(ports, target));
+        Exchange::of(ports, target)
+    }
+}

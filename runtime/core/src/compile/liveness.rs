@@ -1,0 +1,75 @@
+//! When each variable holds something that is still needed.
+
+use crate::graph::{Graph, Node, Source};
+use std::ops::RangeInclusive;
+
+pub(super) struct Liveness {
+    /// The program's supersteps as they are written, each with its step; a loop's body is there once.
+    pub order: Vec<(usize, usize)>,
+    /// For each variable, the places in `order` at which it is live. `None` if nothing uses it.
+    pub spans: Vec<Option<RangeInclusive<usize>>>,
+}
+
+impl Liveness {
+    pub fn new(graph: &Graph) -> Self {
+        let mut liveness = Self { order: Vec::new(), spans: vec![None; graph.variables.len()] };
+        for (stage, found) in graph.stages.iter().enumerate() {
+            liveness.walk(graph, stage, &found.body);
+        }
+        let end = liveness.order.len();
+        for (variable, found) in graph.variables.iter().enumerate() {
+            // What the host sets must last from one run to the next.
+            if !matches!(found.source, Source::Computed) {
+                liveness.extend(variable, 0..=end);
+            }
+        }
+        for variable in graph.outputs.iter().filter_map(|(_, output)| output.variable()) {
+            liveness.extend(variable, end..=end);
+        }
+        liveness
+    }
+
+    fn walk(&mut self, graph: &Graph, stage: usize, nodes: &[Node]) {
+        for node in nodes {
+            let first = self.order.len();
+            let (test, bodies, loops): (_, [&[Node]; 2], _) = match node {
+                Node::Run(superstep) => (Some(*superstep), [&[], &[]], false),
+                Node::Repeat(_, body) => (None, [body, &[]], true),
+                Node::RepeatBy(test, body) | Node::While(test, body) => (Some(*test), [body, &[]], true),
+                Node::Branch(test, set, clear) => (Some(*test), [set, clear], false),
+            };
+            if let Some(superstep) = test {
+                self.order.push((stage, superstep));
+                self.touch(graph, first, first..=first);
+            }
+            bodies.iter().for_each(|body| self.walk(graph, stage, body));
+            // One iteration may leave anything for the next.
+            if loops {
+                (first..self.order.len()).for_each(|place| self.touch(graph, place, first..=self.order.len() - 1));
+            }
+        }
+    }
+
+    fn touch(&mut self, graph: &Graph, place: usize, span: RangeInclusive<usize>) {
+        for region in graph.supersteps[self.order[place].1].work.regions() {
+            self.extend(region.variable as usize, span.clone());
+        }
+    }
+
+    fn extend(&mut self, variable: usize, more: RangeInclusive<usize>) {
+        let span = self.spans[variable].get_or_insert(more.clone());
+        *span = *span.start().min(more.start())..=*span.end().max(more.end());
+    }
+
+    /// For each place, and one past the last: the variables that come to life there, and those that die after it.
+    pub fn events(&self) -> Vec<[Vec<usize>; 2]> {
+        let mut events = vec![[Vec::new(), Vec::new()]; self.order.len() + 1];
+        for (variable, span) in self.spans.iter().enumerate() {
+            if let Some(span) = span {
+                events[*span.start()][0].push(variable);
+                events[*span.end()][1].push(variable);
+            }
+        }
+        events
+    }
+}

@@ -1,0 +1,99 @@
+//! Proves that what a superstep writes, nothing else in it touches. Tiles run on threads on the strength of this.
+
+use crate::{
+    Result,
+    graph::{AreaIndex, Geometry, Graph, Source, Vertex, Work},
+};
+use std::{collections::BTreeMap, ops::ControlFlow};
+use tilerun_abi::Region;
+use tilerun_model::{bail, ensure};
+
+struct Access<'a> {
+    region: &'a Region,
+    writes: bool,
+    /// The vertex and its field; `None` for a copy.
+    by: Option<(&'a Vertex, &'a str)>,
+}
+
+impl Access<'_> {
+    fn describe(&self, graph: &Graph) -> String {
+        self.by.map_or_else(
+            || "a copy".into(),
+            |(vertex, field)| {
+                format!("field `{field}` of {} on tile {}", graph.vertex_info(vertex.ty).name, vertex.tile)
+            },
+        )
+    }
+}
+
+pub(super) fn check(graph: &Graph, work: &Work, geometry: &mut Geometry) -> Result<()> {
+    let mut by_variable = BTreeMap::<u32, Vec<Access>>::new();
+    let mut note = |region, writes, by| {
+        let access = Access { region, writes, by };
+        by_variable.entry(access.region.variable).or_default().push(access);
+    };
+    match work {
+        Work::Compute(set) => {
+            for vertex in &set.vertices {
+                graph
+                    .connected(set, vertex)
+                    .for_each(|tensor| note(tensor.region, tensor.ty.writes, Some((vertex, &tensor.field.name))));
+            }
+        }
+        Work::Copy(pairs) => pairs
+            .iter()
+            .flat_map(|pair| pair.iter().zip([false, true]))
+            .for_each(|(region, writes)| note(region, writes, None)),
+        Work::CopyRows(regions) => {
+            regions.iter().zip([false, false, true]).for_each(|(region, writes)| note(region, writes, None))
+        }
+        Work::Read(_) => {}
+    }
+    let mut written = by_variable.values().filter(|accesses| accesses.iter().any(|access| access.writes));
+    written.try_for_each(|accesses| check_variable(graph, accesses, geometry))
+}
+
+fn check_variable(graph: &Graph, accesses: &[Access], geometry: &mut Geometry) -> Result<()> {
+    let variable = graph.variable(accesses[0].region);
+    let name = &variable.name;
+    let mut written = Vec::new();
+    for access in accesses.iter().filter(|access| access.writes) {
+        ensure!(
+            matches!(variable.source, Source::Computed),
+            "{} writes `{name}`, which only the host may set",
+            access.describe(graph)
+        );
+        let areas = geometry.areas(graph, access.region);
+        let distinct: u64 = areas.iter().map(|area| area.volume()).sum();
+        ensure!(
+            distinct == graph.tensor(access.region).len() as u64,
+            "{} writes an element of `{name}` twice",
+            access.describe(graph)
+        );
+        written.extend(areas.into_iter().map(|area| (area, access)));
+    }
+
+    let index = AreaIndex::new(variable.shape.len(), written);
+    let writer = |area, except: Option<usize>| {
+        index.meeting(area, |entry, _| {
+            if Some(entry) == except { ControlFlow::Continue(()) } else { ControlFlow::Break(index.entries()[entry].1) }
+        })
+    };
+    for (own, (area, access)) in index.entries().iter().enumerate() {
+        if let Some(other) = writer(area, Some(own)) {
+            bail!("a race: {} and {} both write to part of `{name}`", access.describe(graph), other.describe(graph));
+        }
+    }
+    for access in accesses.iter().filter(|access| !access.writes) {
+        for area in geometry.areas(graph, access.region) {
+            if let Some(other) = index.meeting(&area, |entry, _| ControlFlow::Break(index.entries()[entry].1)) {
+                bail!(
+                    "a race: {} reads part of `{name}` that {} writes",
+                    access.describe(graph),
+                    other.describe(graph)
+                );
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! How many bytes each tile needs at its fullest: live variables, vertex state and what the exchange lands.
+
+use super::{Movement, liveness::Liveness};
+use crate::{
+    FieldType, Result,
+    graph::{Graph, Work},
+};
+use tilerun_model::bail;
+
+/// A vertex's state on the chip: a pointer and a length for each tensor, and a word for each scalar.
+const TENSOR_STATE_BYTES: u64 = 8;
+const SCALAR_STATE_BYTES: u64 = 4;
+
+pub(crate) struct TileMemory {
+    /// Each tile's peak.
+    pub tiles: Vec<u64>,
+    /// For each step, its fullest tile and that tile's bytes.
+    pub stages: Vec<(usize, u64)>,
+}
+
+impl TileMemory {
+    /// Fails if the program does not fit.
+    pub(super) fn new(graph: &Graph, liveness: &Liveness, movements: &[Movement]) -> Result<Self> {
+        let mut live = vec![0; graph.target.tiles];
+        let mut memory = Self { tiles: live.clone(), stages: vec![(0, 0); graph.stages.len()] };
+        let shares = |variable: usize| {
+            let variable = &graph.variables[variable];
+            variable.mapping.boxes().iter().map(|(area, tile)| (*tile, area.volume() * variable.dtype.size() as u64))
+        };
+        for (place, [born, dying]) in liveness.events().into_iter().enumerate() {
+            born.into_iter().flat_map(shares).for_each(|(tile, bytes)| live[tile] += bytes);
+            let mut now = live.clone();
+            if let Some(&(_, superstep)) = liveness.order.get(place) {
+                movements[superstep].buffers.iter().for_each(|&(tile, bytes)| now[tile] += bytes);
+                add_vertex_state(graph, &graph.supersteps[superstep].work, &mut now);
+            }
+            memory.tiles.iter_mut().zip(&now).for_each(|(peak, &bytes)| *peak = bytes.max(*peak));
+            let stage = liveness.order.get(place).map_or(graph.stages.len().saturating_sub(1), |&(stage, _)| stage);
+            if let Some(peak) = memory.stages.get_mut(stage) {
+                *peak = std::cmp::max_by_key(fullest(&now), *peak, |&(_, bytes)| bytes);
+            }
+            dying.into_iter().flat_map(shares).for_each(|(tile, bytes)| live[tile] -= bytes);
+        }
+
+        let room = graph.target.tile_bytes as u64;
+        let worst = graph.stages.iter().zip(&memory.stages).max_by_key(|(_, (_, bytes))| bytes);
+        if let Some((stage, (tile, bytes))) = worst.filter(|(_, (_, bytes))| *bytes > room) {
+            bail!(
+                "{}: the program does not fit: the fullest tile, {tile}, needs {bytes} bytes, but tile_bytes is {room}",
+                stage.label
+            );
+        }
+        Ok(memory)
+    }
+
+    pub fn fullest(&self) -> (usize, u64) {
+        fullest(&self.tiles)
+    }
+}
+
+/// The first tile with the most bytes.
+fn fullest(tiles: &[u64]) -> (usize, u64) {
+    tiles.iter().copied().enumerate().rev().max_by_key(|&(_, bytes)| bytes).unwrap_or_default()
+}
+
+fn add_vertex_state(graph: &Graph, work: &Work, tiles: &mut [u64]) {
+    let Work::Compute(set) = work else { return };
+    for vertex in &set.vertices {
+        let fields = graph.vertex_info(vertex.ty).fields.iter().zip(&set.arguments[vertex.arguments.clone()]);
+        let bytes = fields.map(|(field, argument)| match field.ty {
+            FieldType::Tensor(_) => TENSOR_STATE_BYTES * argument.count,
+            _ => SCALAR_STATE_BYTES,
+        });
+        tiles[vertex.tile] += bytes.sum::<u64>();
+    }
+}

@@ -1,0 +1,233 @@
+//! Programs as TOML files.
+
+mod keys;
+mod setting;
+
+pub(crate) use keys::{Key, Mistake, Origin, check_keys};
+
+use crate::{Array, Context, Error, Outline, Plugins, Program, ProgramBuilder, Result, Step, Target};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+use tilerun_formats::TensorSource;
+
+/// A program as a TOML file describes it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// The `[target]` table, applied to its preset.
+    pub target: Target,
+    file: File,
+    /// Relative paths start here.
+    folder: PathBuf,
+    origin: Arc<Origin>,
+}
+
+/// A compiled [`Config`], and the inputs that it names.
+#[non_exhaustive]
+pub struct Job {
+    /// The program.
+    pub program: Program,
+    /// For [`Program::session`] or [`Program::estimate`].
+    pub inputs: Vec<(String, Array)>,
+}
+
+/// A tilerun program. Paths are relative to this file.
+#[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "tilerun config")]
+struct File {
+    /// The machine to plan for: a preset, with any of its fields overridden.
+    #[schemars(schema_with = "target_schema")]
+    target: serde_json::Map<String, Value>,
+    /// Where to look for plugins first.
+    plugins: PluginPaths,
+    /// The program's inputs, by name.
+    tensors: BTreeMap<String, TensorSource>,
+    /// What to compute, in order.
+    steps: Vec<Step>,
+    /// For each tensor to save, its file. The extension picks the format.
+    outputs: BTreeMap<String, PathBuf>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct PluginPaths {
+    /// Folders or library files.
+    paths: Vec<PathBuf>,
+}
+
+/// A target's fields, all optional.
+fn target_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    let mut schema = <Target as schemars::JsonSchema>::json_schema(generator);
+    schema.remove("required");
+    schema.insert("additionalProperties".into(), false.into());
+    if let Some(Value::Object(preset)) = schema.pointer_mut("/properties/preset") {
+        preset.insert("enum".into(), Target::preset_names().collect());
+    }
+    schema
+}
+
+impl Config {
+    /// Reads a config file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, &[])
+    }
+
+    /// Reads a config file and overrides some keys. A key is dotted, such as `steps.0.options.partials`; a value is
+    /// TOML, or else a bare string.
+    pub fn open_with(path: impl AsRef<Path>, settings: &[(String, String)]) -> Result<Self> {
+        let path = path.as_ref();
+        let mut text = String::new();
+        let read = std::fs::File::open(path).and_then(|file| {
+            std::io::Read::read_to_string(
+                &mut encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file),
+                &mut text,
+            )
+        });
+        read.context(|| path.display())?;
+        Self::parse(&text, path, settings)
+    }
+
+    /// Like [`open_with`](Self::open_with), for text that stands for the file at `path`.
+    pub fn parse(text: &str, path: impl AsRef<Path>, settings: &[(String, String)]) -> Result<Self> {
+        let path = path.as_ref();
+        let syntax = |error: toml::de::Error| {
+            let line =
+                error.span().map_or(1, |span| 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
+            let quoted: String = text.lines().nth(line - 1).unwrap_or_default().trim().chars().take(80).collect();
+            Error::new(format_args!("{}:{line}: {} in {quoted:?}", path.display(), error.message()))
+        };
+        let mut origin = Origin::new(path, text, toml::de::DeTable::parse(text).map_err(syntax)?.into_inner());
+        let mut root = toml::Value::Table(text.parse().map_err(syntax)?);
+        for (key, value) in settings {
+            let keys =
+                setting::apply(&mut root, key, value).context(|| format!("{}: cannot set `{key}`", path.display()))?;
+            origin.overridden.push(keys);
+        }
+
+        let placed = |(keys, error): Mistake| Error::new(format_args!("{}: {error}", origin.place(&keys)));
+        let root = to_json(root, &mut Vec::new()).map_err(placed)?;
+        check_keys(&root, &Self::schema(), "key", &mut Vec::new()).map_err(placed)?;
+        let file: File = deserialize(root, &[]).map_err(placed)?;
+        let target = file.target().map_err(placed)?;
+        Ok(Self { target, file, folder: path.parent().unwrap_or(path).into(), origin: Arc::new(origin) })
+    }
+
+    /// The JSON Schema of a config, whatever the plugins.
+    pub fn schema() -> Value {
+        let settings = schemars::generate::SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+        settings.into_generator().into_root_schema_for::<File>().to_value()
+    }
+
+    /// The `[plugins] paths`, for [`Plugins::discover`].
+    pub fn plugin_paths(&self) -> Vec<PathBuf> {
+        self.file.plugins.paths.iter().map(|path| self.folder.join(path)).collect()
+    }
+
+    /// Each tensor of `[outputs]`, and its file.
+    pub fn outputs(&self) -> impl Iterator<Item = (&str, PathBuf)> {
+        self.file.outputs.iter().map(|(name, path)| (name.as_str(), self.folder.join(path)))
+    }
+
+    /// Checks the name of every op, option and tensor, without reading any tensor.
+    pub fn check(&self, plugins: &Plugins) -> Result<()> {
+        self.builder().check(plugins, self.file.tensors.keys().map(String::as_str))
+    }
+
+    /// Reads the tensors and compiles the program.
+    pub fn compile(&self, plugins: &Plugins) -> Result<Job> {
+        self.compile_with(plugins, |source| {
+            source.load(&self.folder).map(|array| (array.outline().clone(), Some(array)))
+        })
+    }
+
+    /// Like [`compile`](Self::compile), but keeps only the inputs that [`Program::estimate`] needs, and draws no random
+    /// floating-point values.
+    pub fn compile_for_estimate(&self, plugins: &Plugins) -> Result<Job> {
+        self.compile_with(plugins, |source| source.load_outline(&self.folder))
+    }
+
+    fn compile_with(
+        &self,
+        plugins: &Plugins,
+        load: impl Fn(&TensorSource) -> Result<(Outline, Option<Array>)>,
+    ) -> Result<Job> {
+        self.check(plugins)?;
+        let (mut builder, mut inputs) = (self.builder(), Vec::new());
+        for (name, source) in &self.file.tensors {
+            let place = || format!("{}: tensor `{name}`", self.origin.place(&["tensors".into(), name.as_str().into()]));
+            let (outline, array) = load(source).context(place)?;
+            builder = builder.input(name, &outline);
+            inputs.extend(array.map(|array| (name.clone(), array)));
+        }
+        Ok(Job { program: builder.compile(plugins)?, inputs })
+    }
+
+    fn builder(&self) -> ProgramBuilder {
+        let builder = self.file.steps.iter().cloned().fold(Program::builder(self.target.clone()), ProgramBuilder::step);
+        let mut builder = self.file.outputs.keys().fold(builder, ProgramBuilder::output);
+        builder.origin = Some(self.origin.clone());
+        builder
+    }
+}
+
+impl File {
+    fn target(&self) -> Result<Target, Mistake> {
+        let at = |key: &str| vec!["target".into(), Key::from(key)];
+        let name = self.target.get("preset").and_then(Value::as_str).unwrap_or("host");
+        let mut target = Target::preset(name).map_err(|error| (at("preset"), error))?;
+        // One field at a time, so that a value out of range is traced to its line.
+        for (key, value) in &self.target {
+            let mut fields = serde_json::to_value(target).map_err(|error| (at(key), Error::new(error)))?;
+            // People write clock_hz = 1.85e9.
+            let whole =
+                value.as_f64().filter(|number| value.is_f64() && number.fract() == 0.0 && (0.0..1e18).contains(number));
+            fields[key] = whole.map_or_else(|| value.clone(), |number| (number as u64).into());
+            target = deserialize(fields, &["target".into()])?;
+            target.check().map_err(|error| (at(key), error))?;
+        }
+        Ok(target)
+    }
+}
+
+/// JSON has no infinities or dates, and no key takes one.
+fn to_json(value: toml::Value, path: &mut Vec<Key>) -> Result<Value, Mistake> {
+    let mut descend = |key, value| {
+        path.push(key);
+        let converted = to_json(value, path)?;
+        path.pop();
+        Ok(converted)
+    };
+    match value {
+        toml::Value::Table(table) => {
+            table.into_iter().map(|(name, value)| Ok((name.clone(), descend(Key::Name(name), value)?))).collect()
+        }
+        toml::Value::Array(array) => {
+            array.into_iter().enumerate().map(|(index, value)| descend(Key::Index(index), value)).collect()
+        }
+        toml::Value::String(text) => Ok(text.into()),
+        toml::Value::Integer(number) => Ok(number.into()),
+        toml::Value::Boolean(flag) => Ok(flag.into()),
+        toml::Value::Float(number) if number.is_finite() => Ok(number.into()),
+        other => Err((path.clone(), Error::new(format_args!("{} cannot be {other}", keys::dotted(path))))),
+    }
+}
+
+fn deserialize<T: DeserializeOwned>(value: Value, prefix: &[Key]) -> Result<T, Mistake> {
+    use serde_path_to_error::Segment;
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let inner = error.path().iter().filter_map(|segment| match segment {
+            Segment::Seq { index } => Some(Key::Index(*index)),
+            Segment::Map { key } => Some(key.as_str().into()),
+            _ => None,
+        });
+        let keys: Vec<_> = prefix.iter().cloned().chain(inner).collect();
+        let message = Error::new(format_args!("{}: {}", keys::dotted(&keys), error.inner()));
+        (keys, message)
+    })
+}

@@ -1,0 +1,109 @@
+//! The builder's order of events: compute sets, copies, loops and branches.
+
+use super::{Builder, Node, Superstep, Work};
+use crate::{DType, Result};
+use tilerun_abi::{BlockKind, Region};
+use tilerun_model::{bail, ensure};
+
+/// Loops and branches run recursively, so their depth is bounded.
+const DEEPEST_NESTING: usize = 64;
+
+impl Builder<'_> {
+    pub(super) fn add_superstep(&mut self, name: &str, work: Work) -> usize {
+        self.graph.supersteps.push(Superstep { name: name.into(), stage: self.graph.stages.len() - 1, work });
+        self.graph.supersteps.len() - 1
+    }
+
+    fn body(&mut self) -> &mut Vec<Node> {
+        match self.open.blocks.len() {
+            0 => &mut self.current_stage().body,
+            depth => &mut self.open.blocks[depth - 1].2,
+        }
+    }
+
+    fn append(&mut self, name: &str, work: Work) {
+        let superstep = self.add_superstep(name, work);
+        self.body().push(Node::Run(superstep));
+    }
+
+    pub fn execute(&mut self, set: usize) -> Result<()> {
+        self.compute_set(set)?;
+        self.body().push(Node::Run(set));
+        Ok(())
+    }
+
+    pub fn copy(&mut self, name: &str, pairs: &[[Region; 2]]) -> Result<()> {
+        let mut kept = Vec::with_capacity(pairs.len());
+        for pair @ [from, to] in pairs {
+            let (from, to) = (self.check_region(from)?, self.check_region(to)?);
+            ensure!(
+                from.dtype() == to.dtype() && from.shape() == to.shape(),
+                "{name}: cannot copy {} {:?} to {} {:?}",
+                from.dtype(),
+                from.shape(),
+                to.dtype(),
+                to.shape()
+            );
+            kept.extend((!from.is_empty()).then_some(pair));
+        }
+        if !kept.is_empty() {
+            self.append(name, Work::Copy(kept));
+        }
+        Ok(())
+    }
+
+    pub(super) fn copy_rows(&mut self, name: &str, regions: &[Region; 3]) -> Result<()> {
+        let [from, rows, to] = regions.each_ref().map(|region| self.check_region(region));
+        let (from, rows, to) = (from?, rows?, to?);
+        ensure!(
+            rows.dtype() == DType::Uint && from.dtype() == to.dtype(),
+            "{name}: the rows must be uint, and the matrices of one type"
+        );
+        ensure!(
+            matches!((from.shape(), rows.shape(), to.shape()), ([_, a], [count], [b, c]) if a == c && count == b),
+            "{name}: cannot copy {:?} rows of {:?} to {:?}",
+            rows.shape(),
+            from.shape(),
+            to.shape()
+        );
+        if !to.is_empty() {
+            self.append(name, Work::CopyRows(Box::new(*regions)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn begin_block(&mut self, kind: BlockKind, count: u64, scalar: Option<&Region>) -> Result<()> {
+        ensure!(self.open.blocks.len() < DEEPEST_NESTING, "loops and branches nest at most {DEEPEST_NESTING} deep");
+        let number = match (kind, scalar) {
+            (BlockKind::REPEAT | BlockKind::ELSE, None) => count,
+            (BlockKind::REPEAT_BY | BlockKind::WHILE | BlockKind::IF, Some(region)) => {
+                let scalar = self.check_region(region)?;
+                let name = &self.graph.variable(region).name;
+                ensure!(
+                    scalar.len() == 1 && !scalar.dtype().is_float(),
+                    "a loop or a branch needs one integer of `{name}`"
+                );
+                self.add_superstep(&format!("test {name}"), Work::Read(*region)) as u64
+            }
+            _ => bail!("unknown kind of control flow, {}", kind.0),
+        };
+        self.open.blocks.push((kind, number, Vec::new()));
+        Ok(())
+    }
+
+    pub(super) fn end_block(&mut self) -> Result<()> {
+        let Some((kind, number, body)) = self.open.blocks.pop() else { bail!("no loop or branch is open") };
+        let node = match kind {
+            BlockKind::REPEAT => Node::Repeat(number, body),
+            BlockKind::REPEAT_BY => Node::RepeatBy(number as usize, body),
+            BlockKind::WHILE => Node::While(number as usize, body),
+            BlockKind::IF => Node::Branch(number as usize, body, Vec::new()),
+            _ => match self.body().pop() {
+                Some(Node::Branch(test, set, _)) => Node::Branch(test, set, body),
+                _ => bail!("an else follows no branch"),
+            },
+        };
+        self.body().push(node);
+        Ok(())
+    }
+}

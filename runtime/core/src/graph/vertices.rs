@@ -1,0 +1,89 @@
+//! The builder's compute sets: it matches what a planner connects to the fields that a vertex declares.
+
+use super::{Builder, ComputeSet, Vertex, Work};
+use crate::{FieldInfo, FieldType, Result, Scalar, plugins::Item};
+use tilerun_abi::{Argument, Region};
+use tilerun_model::{Context, bail, ensure, unknown_name};
+
+/// What a planner gives a field.
+#[derive(Clone, Copy)]
+pub(crate) enum Value<'a> {
+    Tensors(&'a [Region]),
+    Scalar(Scalar),
+    /// The state of this encoder.
+    State(u64),
+}
+
+impl Builder<'_> {
+    pub fn add_compute_set(&mut self, name: &str) -> usize {
+        self.add_superstep(name, Work::Compute(ComputeSet::default()))
+    }
+
+    pub(super) fn compute_set(&mut self, set: usize) -> Result<&mut ComputeSet> {
+        match self.graph.supersteps.get_mut(set).map(|superstep| &mut superstep.work) {
+            Some(Work::Compute(set)) => Ok(set),
+            _ => bail!("a compute set is not of this graph"),
+        }
+    }
+
+    pub fn add_vertex(&mut self, set: usize, tile: usize, name: &str, values: &[(&str, Value)]) -> Result<()> {
+        let (ty, info) = self.plugins.vertex(name)?;
+        let [user, owner] = [self.open.plugin, ty.plugin].map(|plugin| &self.plugins.loaded()[plugin].manifest);
+        ensure!(
+            user.name == owner.name || user.requires.contains(&owner.name),
+            "plugin {} uses {name}, so it must list `{}` under `requires`",
+            user.name,
+            owner.name
+        );
+        ensure!(set >= self.open.first_superstep, "{name} cannot join a compute set of an earlier step");
+        self.check_tile(tile).context(|| name)?;
+        self.context(ty.plugin)?;
+        if let Some((unknown, _)) =
+            values.iter().find(|(given, _)| info.fields.iter().all(|field| field.name != *given))
+        {
+            return Err(unknown_name("field", unknown, info.fields.iter().map(|field| &field.name))).context(|| name);
+        }
+
+        let first = self.compute_set(set)?.arguments.len();
+        for field in &info.fields {
+            let argument =
+                self.argument(set, ty, field, values).context(|| format!("{name}, field `{}`", field.name))?;
+            self.compute_set(set)?.arguments.push(argument);
+        }
+        self.compute_set(set)?.vertices.push(Vertex { ty, tile, arguments: first..first + info.fields.len() });
+        Ok(())
+    }
+
+    fn argument(&mut self, set: usize, vertex: Item, field: &FieldInfo, values: &[(&str, Value)]) -> Result<Argument> {
+        let mut given = values.iter().filter(|(name, _)| *name == field.name).map(|(_, value)| *value);
+        let (Some(value), None) = (given.next(), given.next()) else { bail!("it must be set once, to {}", field.ty) };
+        match (value, field.ty) {
+            (Value::Scalar(scalar), ty) => Ok(Argument { value: scalar.to_bits(ty)?, count: 0 }),
+            (Value::Tensors(regions), FieldType::Tensor(ty)) => {
+                ensure!(ty.list || regions.len() == 1, "it takes one tensor, not {}", regions.len());
+                for region in regions {
+                    let dtype = self.check_region(region)?.dtype();
+                    ensure!(
+                        dtype == ty.dtype,
+                        "it takes {}, but `{}` is {dtype}",
+                        ty.dtype,
+                        self.graph.variable(region).name
+                    );
+                }
+                let all = &mut self.compute_set(set)?.regions;
+                all.extend(regions);
+                Ok(Argument { value: (all.len() - regions.len()) as u64, count: regions.len() as u64 })
+            }
+            (Value::State(encoder), FieldType::Prepared) => {
+                ensure!(
+                    self.graph.target.is_host(),
+                    "prepared data has no size in tile memory, so it is for the host alone"
+                );
+                let own = self.graph.encoders.get(encoder as usize).is_some_and(|found| found.plugin == vertex.plugin);
+                ensure!(own, "it takes only what its own plugin prepared");
+                Ok(Argument { value: encoder, count: 0 })
+            }
+            (_, ty) => bail!("it takes {ty}"),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! A runtime for tile-parallel programs in the style of the Graphcore IPU. One program gives right numbers, the cycles
+//! and tile memory that it would take on an IPU, and fast sparse matmul on this CPU.
+//!
+//! ```
+//! use tilerun::{Array, Pattern, Plugins, Program, Step, Target};
+//!
+//! let mut plugins = Plugins::new();
+//! plugins.register(tilerun_popsparse::PLUGIN)?;
+//! plugins.register(tilerun_popops::PLUGIN)?;
+//!
+//! // [[2, 0], [0, 3]] in CSR, and a 2×1 vector.
+//! let w = Array::sparse(Pattern::new([2, 2], 1, vec![0, 1, 2], vec![0, 1])?, vec![2f32, 3.0])?;
+//! let x = Array::dense(&[2, 1], vec![0f32; 2])?;
+//! let program = Program::builder(Target::preset("bow")?)
+//!     .input("w", w.outline())
+//!     .input("x", x.outline())
+//!     .step(Step::new("popsparse.static_matmul", ["w", "x"], ["y"]))
+//!     .output("y")
+//!     .compile(&plugins)?;
+//!
+//! let mut session = program.session([("w", &w)])?;
+//! let mut y = [0f32; 2];
+//! session.bind().input("x", &[10f32, 100.0])?.output("y", &mut y)?.run()?;
+//! assert_eq!(y, [20.0, 300.0]);
+//! println!("{:?}", session.report().cycles);
+//! # Ok::<(), tilerun::Error>(())
+//! ```
+//!
+//! Data goes one way: [`Config`] or [`ProgramBuilder`], with [`Plugins`] → [`Program`] → [`Session`] → outputs and a
+//! [`Report`]. The library never prints, exits or installs a logger.
+
+mod compile;
+mod config;
+mod graph;
+mod plugins;
+mod program;
+mod report;
+mod session;
+mod step;
+
+pub use config::{Config, Job};
+pub use plugins::Plugins;
+pub use program::{Program, ProgramBuilder};
+pub use report::{
+    Cycles, HostReport, MemoryReport, PartitionProfile, PluginReport, Profile, Report, Span, StepReport,
+    SuperstepProfile, TileProfile, VertexReport,
+};
+pub use session::{Binding, Session};
+pub use step::Step;
+pub use tilerun_model::{
+    Array, DType, Element, Error, FieldInfo, FieldType, Isa, Manifest, OpInfo, Outline, Pattern, PatternRef, Result,
+    Target, TensorType, Values, VertexInfo, VertexKind, f16,
+};
+pub use tilerun_sdk::Plugin;
+
+use tilerun_model::{Context, Scalar};

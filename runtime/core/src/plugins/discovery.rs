@@ -1,0 +1,83 @@
+//! Where the `tilerun` command looks for plugins.
+
+use super::{LoadedPlugin, Plugins};
+use crate::{Plugin, Result};
+use std::{
+    env::consts::{DLL_EXTENSION, DLL_PREFIX},
+    io,
+    path::{Path, PathBuf},
+};
+use tilerun_model::Context;
+
+impl Plugins {
+    /// Finds plugins as the `tilerun` command does: in `paths` (folders or files), in the folders of
+    /// `TILERUN_PLUGIN_PATH`, among the `libcodelets_*` files beside the executable, and last among `built_in`.
+    ///
+    /// A file named outright that cannot be loaded is an error; one met in a folder is logged as a warning.
+    ///
+    /// # Safety
+    /// As for [`load`](Self::load), for every library in those places.
+    pub unsafe fn discover(paths: &[PathBuf], built_in: &[Plugin]) -> Result<Self> {
+        let mut plugins = Self::new();
+        let variable = std::env::var_os("TILERUN_PLUGIN_PATH").unwrap_or_default();
+        let from_variable = std::env::split_paths(&variable).filter(|path| !path.as_os_str().is_empty());
+        for path in paths {
+            // SAFETY: the caller's promise.
+            unsafe { plugins.load_path(path, "") }?;
+        }
+        for path in from_variable {
+            // SAFETY: the caller's promise.
+            if let Err(error) = unsafe { plugins.load_path(&path, "") } {
+                log::warn!("TILERUN_PLUGIN_PATH: {error}");
+            }
+        }
+
+        let chosen = plugins.loaded.len();
+        if let Some(folder) = std::env::current_exe().ok().as_deref().and_then(Path::parent) {
+            // SAFETY: the caller's promise.
+            if let Err(error) = unsafe { plugins.load_path(folder, &format!("{DLL_PREFIX}codelets_")) } {
+                log::warn!("{error}");
+            }
+        }
+        for plugin in built_in {
+            let copy = LoadedPlugin::new(plugin.entry(), None)?;
+            let beside = plugins.loaded[chosen..].iter().find(|library| library.manifest.name == copy.manifest.name);
+            if let Some(library) =
+                beside.filter(|library| library.manifest.source_digest != copy.manifest.source_digest)
+            {
+                let library = library.origin();
+                log::warn!("using {library}, whose sources differ from the built-in copy's; rebuild or delete it");
+            }
+            plugins.add(copy);
+        }
+        Ok(plugins)
+    }
+
+    /// Loads a file, or those libraries in a folder whose names start with `prefix`.
+    ///
+    /// # Safety
+    /// As for [`load`](Self::load).
+    unsafe fn load_path(&mut self, path: &Path, prefix: &str) -> Result<()> {
+        if !path.is_dir() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.load(path) }.map(drop);
+        }
+        for library in libraries(path, prefix).context(|| path.display())? {
+            // SAFETY: the caller's promise.
+            if let Err(error) = unsafe { self.load(&library) } {
+                log::warn!("skipping {error}");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn libraries(folder: &Path, prefix: &str) -> io::Result<Vec<PathBuf>> {
+    let mut paths = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| {
+        path.extension().is_some_and(|extension| extension == DLL_EXTENSION)
+            && path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix))
+    });
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,43 @@
+//! Opens a library file and finds its entry.
+
+use crate::{Error, Result};
+use std::{error::Error as _, path::Path};
+use tilerun_abi::{ENTRY_SYMBOL, Entry, EntryFn};
+use tilerun_model::ensure;
+
+/// # Safety
+/// Runs the library's code.
+pub(super) unsafe fn open(path: &Path) -> Result<&'static Entry> {
+    // A bare name would send the loader searching the system's folders.
+    let path = std::path::absolute(path).map_err(Error::new)?;
+    ensure!(path.metadata().map_err(Error::new)?.is_file(), "not a file");
+    #[cfg(target_os = "linux")]
+    check_file(&path)?;
+    let cause = |error: libloading::Error| error.source().map_or_else(|| Error::new(&error), Error::new);
+    // SAFETY: the caller's promise.
+    let library = unsafe { libloading::Library::new(&path) }.map_err(cause)?;
+    // Never unloaded: programs point into it, and its thread-locals' destructors run as threads exit.
+    let library = std::mem::ManuallyDrop::new(library);
+    // SAFETY: the ABI fixes this symbol's type.
+    let entry = unsafe { library.get::<EntryFn>(ENTRY_SYMBOL) }.map_err(cause)?;
+    Ok(entry())
+}
+
+/// The system's loader maps a half-copied library and dies of SIGBUS, and runs a foreign one's initialisers.
+#[cfg(target_os = "linux")]
+fn check_file(path: &Path) -> Result<()> {
+    use object::{Object, ObjectSegment, ObjectSymbol};
+    let file = std::fs::File::open(path).map_err(Error::new)?;
+    let len = file.metadata().map_err(Error::new)?.len();
+    let cache = object::ReadCache::new(file);
+    let library = object::File::parse(&cache)
+        .map_err(|cause| Error::new(format_args!("not a whole shared library ({len} bytes; {cause})")))?;
+    let end =
+        library.segments().map(|segment| segment.file_range()).map(|(start, size)| start.saturating_add(size)).max();
+    ensure!(end.unwrap_or(0) <= len, "not a whole shared library: it ends after {len} bytes");
+    ensure!(
+        library.dynamic_symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok(ENTRY_SYMBOL)),
+        "not a tilerun plugin: it does not export `{ENTRY_SYMBOL}`"
+    );
+    Ok(())
+}

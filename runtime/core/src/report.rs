@@ -1,0 +1,204 @@
+//! What a run cost. A [`Report`] is stored as JSON, so keys are only ever added, each with a default.
+
+use crate::{Isa, Pattern, Target};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+pub(crate) const SCHEMA: u32 = 1;
+
+/// The figures of one run. Those of the chip are `None` on the `host` target.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The version of this format.
+    pub schema: u32,
+    /// What the program was planned for.
+    pub target: Target,
+    /// The whole program's cycles.
+    pub cycles: Option<Cycles>,
+    /// The fullest tile.
+    pub memory: MemoryReport,
+    /// Tiles that ran a vertex.
+    pub tiles_used: usize,
+    /// Each step, in order.
+    pub steps: Vec<StepReport>,
+    /// Each type of vertex that ran, the costliest first.
+    pub vertices: Vec<VertexReport>,
+    /// The plugins that were loaded.
+    pub plugins: Vec<PluginReport>,
+    /// What this machine did.
+    pub host: HostReport,
+}
+
+/// Tile cycles. Each superstep costs what its slowest tile costs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cycles {
+    /// The sum of the other three.
+    pub total: u64,
+    /// Running vertices, and copying within tiles.
+    pub compute: u64,
+    /// Moving data between tiles.
+    pub exchange: u64,
+    /// Synchronising.
+    pub sync: u64,
+}
+
+impl Cycles {
+    pub(crate) fn new(compute: u64, exchange: u64, sync: u64) -> Self {
+        Self { total: compute.saturating_add(exchange).saturating_add(sync), compute, exchange, sync }
+    }
+}
+
+impl std::ops::Add for Cycles {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        let sum = |part: fn(Self) -> u64| part(self).saturating_add(part(other));
+        Self::new(sum(|cycles| cycles.compute), sum(|cycles| cycles.exchange), sum(|cycles| cycles.sync))
+    }
+}
+
+/// Tile memory at its peak.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MemoryReport {
+    /// The most bytes that any tile holds at once.
+    pub max_tile_bytes: Option<u64>,
+    /// Which tile that is.
+    pub fullest_tile: Option<usize>,
+}
+
+/// One step's figures.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StepReport {
+    /// Its op, or its vertex if it names one.
+    pub op: String,
+    /// The tensors that it reads.
+    pub inputs: Vec<String>,
+    /// The tensors that it makes.
+    pub outputs: Vec<String>,
+    /// Its planner's own account of the plan.
+    pub plan: String,
+    /// Its useful floating-point operations.
+    pub flops: f64,
+    /// Its cycles.
+    pub cycles: Option<Cycles>,
+    /// The most bytes that any tile holds during it.
+    pub max_tile_bytes: Option<u64>,
+    /// Which tile that is.
+    pub fullest_tile: Option<usize>,
+    /// How long it took on this machine in the last run. `None` in an estimate.
+    pub host_seconds: Option<f64>,
+}
+
+/// The figures of one type of vertex.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct VertexReport {
+    /// Its name.
+    pub name: String,
+    /// How many instances ran.
+    pub count: usize,
+    /// Summed over the instances, and over each time that they ran.
+    pub cycles: Option<u64>,
+    /// The share of those cycles in which a worker was not waiting for a busier one of the same vertex.
+    pub worker_balance: Option<f64>,
+}
+
+/// Where a plugin came from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PluginReport {
+    /// Its name.
+    pub name: String,
+    /// Its version.
+    pub version: String,
+    /// Its library, or `None` if it is built in.
+    pub path: Option<String>,
+}
+
+/// Measurements on this machine.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HostReport {
+    /// Planning, and re-encoding the sparse operands.
+    pub compile_seconds: f64,
+    /// From row-major inputs to row-major outputs. A session reports its last run; an estimate, none.
+    pub run_seconds: Vec<f64>,
+    /// The threads that computed.
+    pub threads: usize,
+    /// The instruction set that they used.
+    pub simd: Isa,
+    /// The memory that the session set aside for the program's variables.
+    pub tensor_bytes: u64,
+}
+
+/// One run in detail.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Profile {
+    /// Its totals.
+    pub report: Report,
+    /// The supersteps in the order that they ran.
+    pub timeline: Vec<Span>,
+    /// What the timeline's numbers refer to.
+    pub supersteps: Vec<SuperstepProfile>,
+    /// Every tile of a chip; none on the host.
+    pub tiles: Vec<TileProfile>,
+    /// The steps whose plan cuts up a sparse matrix.
+    pub partitions: Vec<PartitionProfile>,
+}
+
+/// One execution of a superstep.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Span {
+    /// A place in [`Report::steps`].
+    pub step: usize,
+    /// A place in [`Profile::supersteps`], or `None` where a very long timeline sums the rest of a step.
+    pub superstep: Option<usize>,
+    /// Zero on the host.
+    pub cycles: Cycles,
+    /// Received, summed over the tiles.
+    pub exchange_bytes: u64,
+    /// How long it took on this machine.
+    pub seconds: f64,
+}
+
+/// A compute set, a copy, or the test of a loop or a branch.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SuperstepProfile {
+    /// What its planner called it.
+    pub name: String,
+    /// The types of its vertices.
+    pub vertices: Vec<String>,
+}
+
+/// One tile over a whole run.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct TileProfile {
+    /// The cycles in which it computed.
+    pub cycles: u64,
+    /// The share of those in which a worker was not waiting for a busier one.
+    pub worker_balance: f64,
+    /// The most bytes that it held at once.
+    pub max_bytes: u64,
+}
+
+/// How a plan cuts up a sparse matrix.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionProfile {
+    /// A place in [`Report::steps`].
+    pub step: usize,
+    /// The matrix's pattern.
+    pub pattern: Arc<Pattern>,
+    /// The rows at which it is cut.
+    pub rows: Vec<usize>,
+    /// The columns at which it is cut.
+    pub columns: Vec<usize>,
+}

@@ -1,0 +1,114 @@
+//! One run on the caller's own buffers.
+
+use super::{Given, Session, find};
+use crate::{Element, Result, graph::Operand, graph::Source};
+use std::time::{Duration, Instant};
+use tilerun_model::{bail, ensure};
+
+/// A run that is being given buffers: see [`Session::bind`]. Inputs that get none keep the session's own values.
+#[must_use = "nothing happens until `run` is called"]
+pub struct Binding<'a>(&'a mut Session);
+
+/// A buffer lent for one run.
+pub(super) struct Loan {
+    operand: Operand,
+    bytes: *mut u8,
+    is_output: bool,
+    /// Whether it stands in for the variable. An output that cannot is copied afterwards.
+    in_place: bool,
+}
+
+// SAFETY: a loan is used only while its `Binding` borrows the buffer, whose elements any thread may use.
+unsafe impl Send for Loan {}
+// SAFETY: as above.
+unsafe impl Sync for Loan {}
+
+impl<'a> Binding<'a> {
+    pub(super) fn new(session: &'a mut Session) -> Self {
+        session.loans.clear();
+        Self(session)
+    }
+
+    /// Reads a dense input from `elements`, in row-major order. Buffers aligned to 64 bytes are the fastest.
+    pub fn input<T: Element>(self, name: &str, elements: &'a [T]) -> Result<Self> {
+        let operand = find("input", &self.0.compiled.graph.inputs, name)?.1;
+        ensure!(operand.pattern.is_none(), "`{name}` is sparse, so it must be encoded: use `set_input`");
+        self.lend(name, operand, elements.as_ptr().cast_mut(), elements.len(), false)
+    }
+
+    /// Writes an output to `elements`: row-major or, if it is sparse, in its pattern's order.
+    pub fn output<T: Element>(self, name: &str, elements: &'a mut [T]) -> Result<Self> {
+        let operand = find("output", &self.0.compiled.graph.outputs, name)?.1;
+        self.lend(name, operand, elements.as_mut_ptr(), elements.len(), true)
+    }
+
+    fn lend<T: Element>(
+        self,
+        name: &str,
+        operand: Operand,
+        elements: *mut T,
+        len: usize,
+        is_output: bool,
+    ) -> Result<Self> {
+        let (dtype, needed) = (operand.values.dtype(), self.0.value_count(&operand));
+        ensure!((T::DTYPE, len) == (dtype, needed), "`{name}` has {needed} {dtype} elements, not {len} {}", T::DTYPE);
+        let taken = self.0.loans.iter().any(|loan| loan.in_place && loan.operand.variable() == operand.variable());
+        ensure!(is_output || !taken, "input `{name}` is bound twice");
+        let computed = |variable: usize| matches!(self.0.compiled.graph.variables[variable].source, Source::Computed);
+        let in_place = !is_output || (!taken && operand.pattern.is_none() && operand.variable().is_some_and(computed));
+        self.0.loans.push(Loan { operand, bytes: elements.cast(), is_output, in_place });
+        Ok(self)
+    }
+
+    /// Runs the program once, and returns how long that took.
+    pub fn run(self) -> Result<Duration> {
+        let (session, started) = (self.0, Instant::now());
+        for ((name, operand), given) in session.compiled.graph.inputs.iter().zip(&session.inputs) {
+            if matches!(given, Given::Nothing)
+                && !session.loans.iter().any(|loan| !loan.is_output && loan.operand.values == operand.values)
+            {
+                bail!("input `{name}` has not been given");
+            }
+        }
+        (session.has_results, session.last_run) = (false, None);
+        {
+            let lent = Lent::new(session);
+            lent.0.controller.run(&lent.0.compiled)?;
+            for loan in lent.0.loans.iter().filter(|loan| !loan.in_place) {
+                let bytes = lent.0.output_bytes(&loan.operand)?;
+                // SAFETY: `lend` checked the buffer's length, and the binding borrows it exclusively.
+                unsafe { loan.bytes.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+            }
+        }
+        session.has_results = session.loans.is_empty();
+        Ok(*session.last_run.insert(started.elapsed()))
+    }
+}
+
+/// While this lives, the lent buffers stand in for their variables.
+struct Lent<'a>(&'a mut Session);
+
+impl<'a> Lent<'a> {
+    fn new(session: &'a mut Session) -> Self {
+        let mut lent = Self(session);
+        lent.swap();
+        lent
+    }
+
+    fn swap(&mut self) {
+        for loan in self.0.loans.iter_mut().filter(|loan| loan.in_place) {
+            if let Some(variable) = loan.operand.variable() {
+                std::mem::swap(&mut loan.bytes, &mut self.0.controller.machine.state.variables.bases[variable]);
+            }
+            if !loan.is_output && !loan.operand.values.dtype().is_float() {
+                self.0.controller.forget_costs();
+            }
+        }
+    }
+}
+
+impl Drop for Lent<'_> {
+    fn drop(&mut self) {
+        self.swap();
+    }
+}

@@ -1,0 +1,87 @@
+//! What one execution of a superstep costs on the chip.
+
+use super::{machine::Machine, scheduler::schedule};
+use crate::{
+    Result,
+    compile::{Compiled, Exchange, Movement, Port},
+    graph::Work,
+    plugins::Item,
+};
+use tilerun_abi::VertexCycles;
+
+#[derive(Default)]
+pub(super) struct Cost {
+    /// Whether the rest still holds.
+    pub known: bool,
+    pub before: Exchange,
+    pub after: Exchange,
+    /// The slowest tile's cycles.
+    pub compute: u64,
+    /// Each busy tile once.
+    pub tiles: Vec<(usize, VertexCycles)>,
+    /// Each vertex type once, with its cycles summed over its instances.
+    pub vertices: Vec<(Item, VertexCycles)>,
+}
+
+/// Kept between runs, so that they allocate nothing.
+#[derive(Default)]
+pub(super) struct Workspace {
+    ports: Vec<Port>,
+    copies: Vec<(usize, u64)>,
+}
+
+impl Cost {
+    /// Works the cost out, from the integers that the machine holds now.
+    pub fn update(
+        &mut self,
+        compiled: &Compiled,
+        superstep: usize,
+        movement: &Movement,
+        machine: &mut Machine,
+        Workspace { ports, copies }: &mut Workspace,
+    ) -> Result<()> {
+        let (graph, dispatch) = (&compiled.graph, &compiled.dispatches[superstep]);
+        (self.before, self.after) = (movement.before, movement.after);
+        self.tiles.clear();
+        self.vertices.clear();
+        copies.clone_from(&movement.copies);
+        match (&graph.supersteps[superstep].work, &movement.rows) {
+            (Work::Compute(set), _) => {
+                let mut estimates = machine.estimate(set, dispatch)?;
+                for task in &dispatch.tasks {
+                    let vertices = dispatch.vertices[task.clone()].iter().map(|launch| &set.vertices[launch.vertex]);
+                    let costed = vertices.zip(&mut estimates).map(|(vertex, cycles)| {
+                        match self.vertices.iter_mut().find(|(ty, _)| *ty == vertex.ty) {
+                            Some((_, sum)) => add(sum, cycles),
+                            None => self.vertices.push((vertex.ty, cycles)),
+                        }
+                        (graph.vertex_info(vertex.ty).kind, cycles)
+                    });
+                    let tile = set.vertices[dispatch.vertices[task.start].vertex].tile;
+                    self.tiles.push((tile, schedule(&graph.target, costed)));
+                }
+            }
+            (Work::CopyRows(regions), Some(homes)) => {
+                let rows = machine.state.row_numbers(&regions[1], 0..regions[1].shape[0]);
+                self.before = homes.exchange(rows, &graph.target, ports, copies);
+            }
+            _ => {}
+        }
+
+        self.tiles.extend(copies.iter().map(|&(tile, total)| (tile, VertexCycles { total, idle: 0 })));
+        self.tiles.sort_unstable_by_key(|&(tile, _)| tile);
+        self.tiles.dedup_by(|later, earlier| {
+            if later.0 == earlier.0 {
+                add(&mut earlier.1, later.1);
+            }
+            later.0 == earlier.0
+        });
+        self.compute = self.tiles.iter().map(|(_, cycles)| cycles.total).max().unwrap_or(0);
+        self.known = !dispatch.cost_varies;
+        Ok(())
+    }
+}
+
+pub(super) fn add(sum: &mut VertexCycles, more: VertexCycles) {
+    (sum.total, sum.idle) = (sum.total.saturating_add(more.total), sum.idle.saturating_add(more.idle));
+}

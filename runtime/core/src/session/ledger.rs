@@ -1,0 +1,63 @@
+//! The record of one run: where its cycles went or, on the host, its time.
+
+use super::cost::{Cost, add};
+use crate::{Cycles, Span, graph::Graph};
+use tilerun_abi::VertexCycles;
+
+/// The timeline lists this many supersteps one by one. The rest of each step is summed into one entry.
+const LONGEST_TIMELINE: usize = 100_000;
+
+pub(super) struct Ledger {
+    pub timeline: Vec<Span>,
+    /// How often each superstep ran.
+    pub executions: Vec<u64>,
+    pub tiles: Vec<VertexCycles>,
+    /// By plugin, then by vertex type.
+    pub vertices: Vec<Vec<VertexCycles>>,
+}
+
+impl Ledger {
+    pub fn new(graph: &Graph) -> Self {
+        Self {
+            timeline: Vec::with_capacity(graph.supersteps.len()),
+            executions: vec![0; graph.supersteps.len()],
+            tiles: vec![VertexCycles::default(); if graph.target.is_host() { 0 } else { graph.target.tiles }],
+            vertices: graph
+                .plugins
+                .iter()
+                .map(|plugin| vec![VertexCycles::default(); plugin.manifest.vertices.len()])
+                .collect(),
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.timeline.clear();
+        self.executions.fill(0);
+        self.tiles.fill(VertexCycles::default());
+        self.vertices.iter_mut().for_each(|vertices| vertices.fill(VertexCycles::default()));
+    }
+
+    /// Enters one execution of a superstep, with its cost if the target is a chip.
+    pub fn enter(&mut self, graph: &Graph, step: usize, superstep: usize, cost: Option<&Cost>, seconds: f64) {
+        self.executions[superstep] += 1;
+        let mut span = Span { step, superstep: Some(superstep), seconds, ..Span::default() };
+        if let Some(cost) = cost {
+            cost.tiles.iter().for_each(|&(tile, cycles)| add(&mut self.tiles[tile], cycles));
+            cost.vertices.iter().for_each(|&(ty, cycles)| add(&mut self.vertices[ty.plugin][ty.index], cycles));
+            // A transfer to the host is no superstep of the chip's. Sending results home is a second one.
+            let syncs = u64::from(cost.compute > 0 || cost.before.bytes > 0) + u64::from(cost.after.bytes > 0);
+            span.cycles =
+                Cycles::new(cost.compute, cost.before.cycles + cost.after.cycles, syncs * graph.target.sync_cycles);
+            span.exchange_bytes = cost.before.bytes + cost.after.bytes;
+        }
+        let full = self.timeline.len() >= LONGEST_TIMELINE;
+        match self.timeline.last_mut().filter(|last| full && last.step == step) {
+            Some(last) => {
+                (last.superstep, last.cycles) = (None, last.cycles + span.cycles);
+                last.exchange_bytes = last.exchange_bytes.saturating_add(span.exchange_bytes);
+                last.seconds += seconds;
+            }
+            None => self.timeline.push(span),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Turns a session's ledger into a report and a profile.
+
+use super::Session;
+use crate::{
+    Cycles, HostReport, MemoryReport, Profile, Report, StepReport, SuperstepProfile, TileProfile, VertexReport,
+    graph::Work,
+    plugins::Item,
+    report::{PartitionProfile, SCHEMA},
+};
+use std::collections::BTreeMap;
+use tilerun_abi::VertexCycles;
+
+impl Session {
+    /// What the last run cost.
+    pub fn report(&self) -> Report {
+        let (graph, chip, ledger) = (&self.compiled.graph, self.compiled.chip.as_ref(), &self.controller.ledger);
+        let state = &self.controller.machine.state;
+        let mut steps: Vec<_> = (graph.stages.iter().enumerate())
+            .map(|(step, stage)| StepReport {
+                op: stage.op.clone(),
+                inputs: stage.inputs.clone(),
+                outputs: stage.outputs.clone(),
+                plan: stage.plan.clone(),
+                flops: stage.flops,
+                cycles: chip.map(|_| Cycles::default()),
+                max_tile_bytes: chip.map(|chip| chip.memory.stages[step].1),
+                fullest_tile: chip.map(|chip| chip.memory.stages[step].0),
+                host_seconds: state.numbers.then_some(0.0),
+            })
+            .collect();
+        for span in &ledger.timeline {
+            let step = &mut steps[span.step];
+            step.cycles = step.cycles.map(|cycles| cycles + span.cycles);
+            step.host_seconds = step.host_seconds.map(|seconds| seconds + span.seconds);
+        }
+
+        let (mut counts, mut used) = (BTreeMap::<Item, usize>::new(), Vec::new());
+        for (superstep, _) in graph.supersteps.iter().zip(&ledger.executions).filter(|&(_, &executions)| executions > 0)
+        {
+            let Work::Compute(set) = &superstep.work else { continue };
+            set.vertices.iter().for_each(|vertex| *counts.entry(vertex.ty).or_default() += 1);
+            used.extend(set.vertices.iter().map(|vertex| vertex.tile));
+        }
+        used.sort_unstable();
+        used.dedup();
+        let mut vertices: Vec<_> = (counts.into_iter())
+            .map(|(ty, count)| {
+                let cycles = chip.map(|_| ledger.vertices[ty.plugin][ty.index]);
+                let (name, worker_balance) =
+                    (graph.vertex_info(ty).name.clone(), cycles.map(|cycles| self.balance(cycles)));
+                VertexReport { name, count, cycles: cycles.map(|cycles| cycles.total), worker_balance }
+            })
+            .collect();
+        vertices.sort_by(|a, b| (b.cycles, &a.name).cmp(&(a.cycles, &b.name)));
+
+        let fullest = chip.map(|chip| chip.memory.fullest());
+        Report {
+            schema: SCHEMA,
+            target: graph.target.clone(),
+            cycles: chip
+                .map(|_| steps.iter().filter_map(|step| step.cycles).fold(Cycles::default(), |sum, step| sum + step)),
+            memory: MemoryReport {
+                max_tile_bytes: fullest.map(|(_, bytes)| bytes),
+                fullest_tile: fullest.map(|(tile, _)| tile),
+            },
+            tiles_used: used.len(),
+            steps,
+            vertices,
+            plugins: graph.plugins.iter().map(|plugin| plugin.report()).collect(),
+            host: HostReport {
+                compile_seconds: self.compile_time.as_secs_f64(),
+                run_seconds: self.last_run.iter().filter(|_| state.numbers).map(|run| run.as_secs_f64()).collect(),
+                threads: graph.target.threads,
+                simd: graph.target.simd,
+                tensor_bytes: state.variables.bytes as u64,
+            },
+        }
+    }
+
+    /// The last run in detail.
+    pub fn profile(&self) -> Profile {
+        let (graph, ledger) = (&self.compiled.graph, &self.controller.ledger);
+        let supersteps = graph.supersteps.iter().map(|superstep| {
+            let mut types: Vec<_> = match &superstep.work {
+                Work::Compute(set) => set.vertices.iter().map(|vertex| vertex.ty).collect(),
+                _ => Vec::new(),
+            };
+            types.sort_unstable();
+            types.dedup();
+            let vertices = types.into_iter().map(|ty| graph.vertex_info(ty).name.clone()).collect();
+            SuperstepProfile { name: superstep.name.clone(), vertices }
+        });
+        let tile_bytes = self.compiled.chip.iter().flat_map(|chip| &chip.memory.tiles);
+        let tiles = (ledger.tiles.iter().zip(tile_bytes)).map(|(&cycles, &max_bytes)| TileProfile {
+            cycles: cycles.total,
+            worker_balance: self.balance(cycles),
+            max_bytes,
+        });
+        let partitions = graph.stages.iter().enumerate().filter_map(|(step, stage)| {
+            let partition = stage.partition.as_ref()?;
+            let (rows, columns) = (partition.rows.clone(), partition.columns.clone());
+            Some(PartitionProfile { step, pattern: self.patterns[partition.pattern].clone(), rows, columns })
+        });
+        Profile {
+            report: self.report(),
+            timeline: ledger.timeline.clone(),
+            supersteps: supersteps.collect(),
+            tiles: tiles.collect(),
+            partitions: partitions.collect(),
+        }
+    }
+
+    fn balance(&self, cycles: VertexCycles) -> f64 {
+        let slots = cycles.total as f64 * self.compiled.graph.target.workers as f64;
+        (1.0 - cycles.idle as f64 / slots.max(1.0)).max(0.0)
+    }
+}
