@@ -80,6 +80,7 @@ impl Simd for Avx2 {
         fn read_f32(from: *const f32) -> V = _mm256_loadu_ps(from);
         fn read_f16(from: *const f16) -> V = _mm256_cvtph_ps(_mm_loadu_si128(from.cast()));
         fn write_f32(to: *mut f32, value: V) -> () = _mm256_storeu_ps(to, value);
+        fn stream(to: *mut f32, value: V) -> () = _mm256_stream_ps(to, value);
         fn write_f16(to: *mut f16, value: V) -> () =
             _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value));
     }

@@ -78,6 +78,7 @@ impl Simd for Avx512 {
         fn read_f32(from: *const f32) -> V = _mm512_loadu_ps(from);
         fn read_f16(from: *const f16) -> V = _mm512_cvtph_ps(_mm256_loadu_si256(from.cast()));
         fn write_f32(to: *mut f32, value: V) -> () = _mm512_storeu_ps(to, value);
+        fn stream(to: *mut f32, value: V) -> () = _mm512_stream_ps(to, value);
         fn write_f16(to: *mut f16, value: V) -> () =
             _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value));
     }

@@ -134,6 +134,17 @@ pub trait Simd: Sealed + Copy + Send + Sync + 'static {
         unsafe { if is_half::<T>() { self.write_f16(to.cast(), value) } else { self.write_f32(to.cast(), value) } }
     }
 
+    /// Stores `LANES` elements past the caches where the CPU can, which saves reading lines that are wholly overwritten.
+    ///
+    /// # Safety
+    /// They must be writable, `to` must be aligned to their size, and this thread must call [`finish_streams`] before
+    /// anything else uses them.
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut f32, value: Self::Vector) {
+        // SAFETY: the caller's promise.
+        unsafe { self.write(to, value) }
+    }
+
     /// Loads `count` elements, at most `LANES`; the other lanes are zero.
     ///
     /// # Safety
@@ -205,6 +216,16 @@ pub fn prefetch<T>(address: *const T) {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
+}
+
+/// Orders this thread's [`Simd::stream`] stores before whatever it does next.
+#[inline(always)]
+pub fn finish_streams() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
 }
 
 #[inline(always)]
