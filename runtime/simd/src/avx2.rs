@@ -85,6 +85,28 @@ impl Simd for Avx2 {
             _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value));
     }
 
+    #[inline(always)]
+    fn splat_of_four(self, values: &[f32; 4], index: usize) -> V {
+        #[target_feature(enable = "avx")]
+        #[inline]
+        fn opaque(mut vector: V) -> V {
+            // SAFETY: there is no instruction. It only keeps the compiler from turning the shuffles back into loads.
+            unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) vector, options(pure, nomem, nostack, preserves_flags)) };
+            vector
+        }
+        // SAFETY: the token proves the instructions, and the array is as long as the load.
+        unsafe {
+            let four = _mm_loadu_ps(values.as_ptr());
+            let both = opaque(_mm256_set_m128(four, four));
+            match index {
+                0 => _mm256_permute_ps::<0x00>(both),
+                1 => _mm256_permute_ps::<0x55>(both),
+                2 => _mm256_permute_ps::<0xaa>(both),
+                _ => _mm256_permute_ps::<0xff>(both),
+            }
+        }
+    }
+
     // Stores stay staged: AMD's masked store is microcoded and slower than that.
     #[inline(always)]
     unsafe fn read_partial<T: Float>(self, from: *const T, count: usize) -> V {

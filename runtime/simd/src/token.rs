@@ -90,6 +90,13 @@ pub trait Simd: Sealed + Copy + Send + Sync + 'static {
     #[doc(hidden)]
     unsafe fn write_f16(self, to: *mut f16, value: Self::Vector);
 
+    /// [`splat`](Self::splat) of one of four values. Where loads are scarcer than shuffles, the four calls for one
+    /// array share a load.
+    #[inline(always)]
+    fn splat_of_four(self, values: &[f32; 4], index: usize) -> Self::Vector {
+        self.splat(values[index])
+    }
+
     /// Zero in every lane.
     #[inline(always)]
     fn zero(self) -> Self::Vector {
@@ -295,10 +302,11 @@ macro_rules! outlined {
         #[inline(always)]
         fn outlined<R>(self, body: impl FnOnce() -> R) -> R {
             #[target_feature(enable = $features)]
-            #[inline(never)]
             fn enabled<R>(body: impl FnOnce() -> R) -> R {
                 body()
             }
+            // `inline(never)` is not honoured on a function with target features, so hide which one is called.
+            let enabled: unsafe fn(_) -> R = std::hint::black_box(enabled);
             // SAFETY: the token exists only if the CPU has these features.
             unsafe { enabled(body) }
         }
