@@ -91,7 +91,9 @@ impl Simd for Avx2 {
         #[inline]
         fn opaque(mut vector: V) -> V {
             // SAFETY: there is no instruction. It only keeps the compiler from turning the shuffles back into loads.
-            unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) vector, options(pure, nomem, nostack, preserves_flags)) };
+            unsafe {
+                std::arch::asm!("/* {} */", inout(ymm_reg) vector, options(pure, nomem, nostack, preserves_flags))
+            };
             vector
         }
         // SAFETY: the token proves the instructions, and the array is as long as the load.
