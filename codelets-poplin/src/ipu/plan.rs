@@ -1,0 +1,207 @@
+//! One way to spread a convolution over tiles, and what it costs.
+
+use super::{
+    method::{Dims, Method, Unit, dim::*},
+    walk::Walk,
+};
+use crate::problem::{Axis, Conv};
+use std::fmt;
+use tilerun_sdk::{DType, cycles};
+
+/// The dimensions along which tiles read the same input, read the same weights, and add to the same outputs.
+pub(super) const SHARE_INPUT: [usize; 3] = [KERNEL_ROW, KERNEL_COLUMN, OUT];
+pub(super) const SHARE_WEIGHTS: [usize; 3] = [BATCH, ROW, COLUMN];
+pub(super) const SHARE_OUT: [usize; 3] = [KERNEL_ROW, KERNEL_COLUMN, IN];
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Plan<'a> {
+    pub conv: &'a Conv,
+    pub unit: Unit<'a>,
+    /// The parts of each dimension that run side by side.
+    pub split: Dims,
+    /// The channels, [`IN`] or [`OUT`], that are also cut into `steps` parts that run one after another.
+    pub serial: usize,
+    pub steps: usize,
+}
+
+/// The memory of the fullest tile.
+pub(super) struct Bytes {
+    /// Its share of the operands and the result.
+    pub resident: usize,
+    pub temporary: usize,
+}
+
+pub(super) fn sizes(conv: &Conv) -> Dims {
+    let (out, [rows, columns]) = (conv.out.shape(), conv.axes);
+    [conv.groups(), conv.batch(), out[3], out[4], rows.kernel, columns.kernel, conv.in_channels(), conv.out_channels()]
+}
+
+/// How many rows of partials are left after each stage of adding `depth` of them. Deep sums take several stages, so
+/// that no tile hears from very many others.
+pub(super) fn stage_depths(depth: usize) -> impl Iterator<Item = usize> {
+    let stages = 1 + u32::from(depth >= 16) + u32::from(depth >= 125);
+    let factor = (1usize..).find(|factor| factor.pow(stages) >= depth).unwrap_or(depth);
+    (1..stages).map(move |stage| depth.div_ceil(factor.pow(stage))).chain([1])
+}
+
+/// The inputs between those that a tile is sent, and the stride that is left for its vertex. A kernel of one row skips
+/// whole rows, which are not sent.
+pub(super) fn decimation(index: usize, axis: &Axis, outputs: usize, taps: usize) -> (usize, usize) {
+    match (index, outputs, taps) {
+        (_, 1, _) => (1, 1),
+        (0, _, 1) => (axis.stride, 1),
+        _ => (1, axis.stride),
+    }
+}
+
+impl Plan<'_> {
+    pub fn in_steps(self, serial: usize, steps: usize) -> Self {
+        Self { serial, steps, ..self }
+    }
+
+    pub fn tiles(&self) -> usize {
+        self.split.iter().product()
+    }
+
+    pub fn sharers(&self, dims: [usize; 3]) -> usize {
+        dims.iter().map(|&dim| self.split[dim]).product()
+    }
+
+    /// Whether the steps' results have to be added up.
+    pub fn accumulates(&self) -> bool {
+        self.serial == IN && self.steps > 1
+    }
+
+    /// The type of one step's result.
+    pub fn step_dtype(&self) -> DType {
+        if self.accumulates() { self.unit.partials } else { self.unit.input }
+    }
+
+    /// The largest block that a tile gets in a step.
+    pub fn block(&self) -> Dims {
+        let (sizes, grains) = (sizes(self.conv), self.unit.grains());
+        std::array::from_fn(|dim| {
+            let parts = self.split[dim] * if dim == self.serial { self.steps } else { 1 };
+            sizes[dim].min(sizes[dim].div_ceil(grains[dim] * parts) * grains[dim])
+        })
+    }
+
+    /// How the vertex of a block walks, but for its padding.
+    pub fn walk(&self, block: &Dims) -> Walk {
+        let mut walk = Walk { flip_kernel: self.conv.axes[0].flip, ..Walk::POINTWISE };
+        for (index, axis) in self.conv.axes.iter().enumerate() {
+            let taps = block[KERNEL_ROW + index];
+            walk.stride[index] = decimation(index, axis, block[ROW + index], taps).1;
+            walk.dilation[index] = if taps == 1 { 1 } else { axis.dilation };
+        }
+        walk
+    }
+
+    /// Whether the vertex can be told its strides.
+    pub fn is_encodable(&self) -> bool {
+        let block = self.block();
+        self.unit.method == Method::HorizontalMac || self.walk(&block).pack(&self.unit, &block).is_ok()
+    }
+
+    /// The bytes of input and of weights that a block receives. An operand that no other tile uses is already there.
+    fn received(&self, block: &Dims) -> [usize; 2] {
+        let (walk, [rows, columns]) = (self.walk(block), &self.conv.axes);
+        let channels = block[GROUP] * block[IN] * self.unit.input.size();
+        let input =
+            [block[BATCH], walk.rows(block), walk.pitch(block)].into_iter().fold(channels, usize::saturating_mul);
+        let weights = channels * block[OUT] * block[KERNEL_ROW] * block[KERNEL_COLUMN];
+        let overlaps = |axis: &Axis, parts: usize| !axis.is_pointwise() && (parts > 1 || axis.padding > 0);
+        let input_moves =
+            self.sharers(SHARE_INPUT) > 1 || overlaps(rows, self.split[ROW]) || overlaps(columns, self.split[COLUMN]);
+        [if input_moves { input } else { 0 }, if self.sharers(SHARE_WEIGHTS) > 1 { weights } else { 0 }]
+    }
+
+    pub fn bytes(&self) -> Bytes {
+        let (block, Conv { input, weights, out, .. }) = (self.block(), self.conv);
+        let (depth, tiles) = (self.sharers(SHARE_OUT), self.tiles());
+        let direct = depth == 1 && self.step_dtype() == self.unit.partials;
+        let partials = if direct { 0 } else { outputs(&block) * self.unit.partials.size() };
+        let gathered = if depth > 1 { partials } else { 0 };
+        // The sum so far and the step's result, and the same pair for the next step.
+        let running = if self.accumulates() { 4 * out.len().div_ceil(tiles) * self.unit.partials.size() } else { 0 };
+        let [received_input, received_weights] = self.received(&block);
+        let temporary =
+            received_input.saturating_add(received_weights).max(gathered).saturating_add(partials + running);
+
+        // A tile's share grows with its block, which may be larger than the mean.
+        let (sizes, elements) = (sizes(self.conv), [input.len(), weights.len(), out.len()]);
+        let share = |elements: usize, dims: &[usize], sharers: [usize; 3]| {
+            let part = |&dim: &usize| {
+                (block[dim] * if dim == self.serial { self.steps } else { 1 }) as f64 / sizes[dim] as f64
+            };
+            elements as f64 * dims.iter().map(part).product::<f64>() / self.sharers(sharers) as f64
+        };
+        let resident = share(elements[0], &[GROUP, BATCH, ROW, COLUMN, IN], SHARE_INPUT)
+            + share(elements[1], &[GROUP, KERNEL_ROW, KERNEL_COLUMN, IN, OUT], SHARE_WEIGHTS)
+            + share(elements[2], &[GROUP, BATCH, ROW, COLUMN, OUT], SHARE_OUT);
+        Bytes { resident: resident.ceil() as usize * self.unit.input.size(), temporary }
+    }
+
+    pub fn cycles(&self) -> u64 {
+        let (block, target, partials) = (self.block(), self.unit.target, self.unit.partials);
+        let (single, paired) = (target.exchange_bytes_per_cycle, target.paired_bytes_per_cycle);
+        let compute = |cycles: u64| target.sync_cycles + target.launch_cycles + cycles;
+        let exchange = |bytes: usize, rate: u64, senders: usize| match bytes {
+            0 => 0,
+            _ => (bytes as u64).div_ceil(rate) + senders as u64 * target.message_cycles,
+        };
+        let latency = |cycles: u64| if cycles == 0 { 0 } else { cycles + target.exchange_latency_cycles };
+
+        let [input, weights] = self.received(&block);
+        let input_rate = if self.split[OUT].is_multiple_of(2) { paired } else { single };
+        let mut step = latency(
+            exchange(input, input_rate, self.sharers(SHARE_INPUT))
+                + exchange(weights, single, self.sharers(SHARE_WEIGHTS)),
+        ) + compute(self.unit.cycles(&block).total());
+
+        let (tiles, outputs) = (self.sharers(SHARE_OUT), outputs(&block));
+        if tiles > 1 {
+            let mut depth = tiles;
+            for left in stage_depths(tiles) {
+                let (rows, share) = (depth.div_ceil(left), outputs.div_ceil(tiles / left));
+                let out = if left == 1 { self.step_dtype() } else { partials };
+                step += latency(exchange(rows * share * partials.size(), single, rows))
+                    + compute(cycles::reduce(target, partials, out, rows, share));
+                depth = left;
+            }
+        } else if self.step_dtype() != partials {
+            step += compute(cycles::cast(target, outputs));
+        }
+        let additions = if self.accumulates() { self.steps as u64 - 1 } else { 0 };
+        step * self.steps as u64
+            + additions * compute(cycles::reduce(target, partials, partials, 2, outputs.div_ceil(tiles)))
+    }
+}
+
+fn outputs(block: &Dims) -> usize {
+    block[GROUP] * block[BATCH] * block[ROW] * block[COLUMN] * block[OUT]
+}
+
+impl fmt::Display for Plan<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const NAMES: [&str; COUNT] =
+            ["groups", "batch", "rows", "columns", "kernel rows", "kernel columns", "in channels", "out channels"];
+        match self.unit.method {
+            Method::Amp1x1 => write!(f, "AMP 1×1")?,
+            Method::AmpNx1(height) => write!(f, "AMP n×1 (n = {height})")?,
+            Method::HorizontalMac => write!(f, "horizontal MAC")?,
+        }
+        let splits: Vec<_> = (0..COUNT)
+            .filter(|&dim| self.split[dim] > 1)
+            .map(|dim| format!("{} {}", NAMES[dim], self.split[dim]))
+            .collect();
+        match self.tiles() {
+            1 => write!(f, " on 1 tile")?,
+            tiles => write!(f, " on {tiles} tiles: {}", splits.join(" × "))?,
+        }
+        if self.steps > 1 {
+            write!(f, "; {} in {} serial steps", NAMES[self.serial], self.steps)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! Finds the plan with the fewest cycles that fits a tile.
+
+use super::{
+    method::{Dims, Method, Unit, dim::*},
+    plan::{Plan, sizes},
+};
+use crate::problem::{Conv, part_counts};
+use tilerun_sdk::{DType, Result, Target, bail};
+
+/// Serial steps are unrolled, so their number is bounded by the size of the graph.
+const MOST_VERTICES: usize = 1 << 17;
+
+/// Keeps temporaries within the share `available` of a tile, doubling that for as long as nothing fits.
+pub(super) fn search<'a>(conv: &'a Conv, partials: DType, available: f64, target: &'a Target) -> Result<Plan<'a>> {
+    let methods: &[Method] = match conv.axes.map(|axis| axis.kernel) {
+        [1, 1] => &[Method::Amp1x1, Method::HorizontalMac],
+        [1, _] => &[Method::AmpNx1(1), Method::HorizontalMac],
+        _ => &[Method::AmpNx1(1), Method::AmpNx1(2), Method::AmpNx1(4), Method::HorizontalMac],
+    };
+    let limit = ((available * target.tile_bytes as f64) as usize).max(1);
+    let mut search =
+        Search { limit, best: None, cycles: u64::MAX, least_temporary: usize::MAX, least_bytes: usize::MAX };
+    loop {
+        for &method in methods {
+            let unit = Unit { method, input: conv.input.dtype(), partials, target };
+            let (sizes, grain) = (sizes(conv), unit.grains());
+            let grains = std::array::from_fn(|dim| sizes[dim].div_ceil(grain[dim]));
+            let work = (0..COUNT).map(|dim| (grains[dim] * grain[dim]) as f64).product::<f64>() / unit.peak();
+            search.split(Plan { conv, unit, split: [1; COUNT], serial: OUT, steps: 1 }, &grains, COUNT, work);
+        }
+        if let Some(plan) = search.best {
+            return Ok(plan);
+        }
+        if search.least_temporary == usize::MAX {
+            bail!(
+                "no plan fits: at best the fullest tile needs {} bytes, but a tile has {}",
+                search.least_bytes,
+                target.tile_bytes
+            );
+        }
+        while search.limit < search.least_temporary {
+            search.limit *= 2;
+        }
+        search.least_temporary = usize::MAX;
+    }
+}
+
+struct Search<'a> {
+    /// The most temporary bytes allowed.
+    limit: usize,
+    best: Option<Plan<'a>>,
+    cycles: u64,
+    /// The fewest temporary bytes of any plan that fits a tile.
+    least_temporary: usize,
+    /// The fewest bytes of any plan.
+    least_bytes: usize,
+}
+
+impl<'a> Search<'a> {
+    /// Tries every split of the first `open` dimensions. So far a tile has `work` cycles to do at the peak rate.
+    fn split(&mut self, mut plan: Plan<'a>, grains: &Dims, open: usize, work: f64) {
+        let spare = plan.unit.target.tiles / plan.tiles();
+        let useful = grains[..open].iter().fold(1, |parts: usize, &grains| spare.min(parts * grains));
+        if work / useful as f64 >= self.cycles as f64 {
+            return;
+        }
+        let Some(dim) = open.checked_sub(1) else { return self.serialise(plan, grains) };
+        let mut counts: Vec<_> = part_counts(grains[dim], spare).collect();
+        if dim == OUT {
+            // Pairs of tiles receive their input faster, which can be worth an idle part of one.
+            let most = spare.min(grains[dim]);
+            counts = counts.into_iter().flat_map(|parts| [parts, parts.next_multiple_of(2).min(most)]).collect();
+            counts.dedup();
+        }
+        for parts in counts.into_iter().rev() {
+            plan.split[dim] = parts;
+            self.split(plan, grains, dim, work * grains[dim].div_ceil(parts) as f64 / grains[dim] as f64);
+        }
+    }
+
+    /// Tries the split as it is, or else in the fewest serial steps that fit.
+    fn serialise(&mut self, plan: Plan<'a>, grains: &Dims) {
+        if self.fits(&plan) {
+            return self.consider(plan);
+        }
+        for serial in [OUT, IN] {
+            let most = (grains[serial] / plan.split[serial]).min(MOST_VERTICES / plan.tiles());
+            let counts: Vec<_> = part_counts(grains[serial].div_ceil(plan.split[serial]), most).skip(1).collect();
+            let stepped = |steps: usize| plan.in_steps(serial, steps);
+            if let Some(&steps) = counts.get(counts.partition_point(|&steps| !self.fits(&stepped(steps)))) {
+                self.consider(stepped(steps));
+            }
+        }
+    }
+
+    fn fits(&mut self, plan: &Plan) -> bool {
+        let bytes = plan.bytes();
+        let total = bytes.resident.saturating_add(bytes.temporary);
+        self.least_bytes = self.least_bytes.min(total);
+        let possible = total <= plan.unit.target.tile_bytes && (bytes.temporary > self.limit || plan.is_encodable());
+        if possible {
+            self.least_temporary = self.least_temporary.min(bytes.temporary);
+        }
+        possible && bytes.temporary <= self.limit
+    }
+
+    fn consider(&mut self, plan: Plan<'a>) {
+        let cycles = plan.cycles();
+        if cycles < self.cycles {
+            (self.best, self.cycles) = (Some(plan), cycles);
+        }
+    }
+}

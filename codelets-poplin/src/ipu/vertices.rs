@@ -1,0 +1,181 @@
+//! The vertices that compute a block of a convolution's partial sums.
+
+use super::{
+    engine::Engine,
+    method::{Dims, Method, Unit},
+    walk::{Packed, Walk},
+};
+use crate::strides::StrideBits;
+use tilerun_sdk::{
+    Cycles, Fields, Float, Input, Output, Result, Target, Vertex, VertexKind, Worker, bail, ensure, f16,
+};
+
+/// Declares a vertex with the fields that all three have, and registers it for each pair of types.
+macro_rules! conv_partial {
+    ($(#[$doc:meta])* $name:ident, $method:expr, { $($(#[$field_doc:meta])* $field:ident: $kind:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Fields)]
+        pub(super) struct $name<T: Float, P: Float> {
+            /// `[batch, groups, input channels, rows, columns]`, without the padding.
+            input: Input<T>,
+            /// `[groups, output channels, input channels, kernel rows, kernel columns]`
+            weights: Input<T>,
+            /// `[batch, groups, output channels, output rows, output columns]`
+            out: Output<P>,
+            /// The rows of zeros above the input. Those below it follow from the shapes.
+            pad_top: u32,
+            /// The columns of zeros before the input.
+            pad_left: u32,
+            $($(#[$field_doc])* $field: $kind,)*
+        }
+
+        tilerun_sdk::register!(vertices: $name<f32, f32>, $name<f16, f32>, $name<f16, f16>);
+
+        impl<T: Float, P: Float> $name<T, P> {
+            fn block(&self) -> Result<Dims> {
+                block(self.input.shape(), self.weights.shape(), self.out.shape())
+            }
+
+            fn unit<'a>(&self, target: &'a Target) -> Result<Unit<'a>> {
+                Ok(Unit { method: self.method()?, input: T::DTYPE, partials: P::DTYPE, target })
+            }
+
+            fn engine(&self, target: &Target) -> Result<Engine> {
+                let (unit, block) = (self.unit(target)?, self.block()?);
+                let (mut walk, row_step) = self.walk(&unit)?;
+                walk.lead = [self.pad_top as usize, self.pad_left as usize];
+                Engine::new(&unit, block, [self.input.shape()[3], self.input.shape()[4]], walk, row_step)
+            }
+        }
+
+        impl<T: Float, P: Float> Vertex for $name<T, P> {
+            const KIND: VertexKind = VertexKind::Supervisor;
+
+            fn name() -> String {
+                Unit::vertex_name($method, T::DTYPE, P::DTYPE)
+            }
+
+            fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+                let engine = self.engine(worker.target())?;
+                engine.run(worker.isa(), &self.input, &self.weights, &mut self.out, worker.scratch());
+                Ok(())
+            }
+
+            fn cycles(&self, target: &Target) -> Cycles {
+                self.block().and_then(|block| Ok(self.unit(target)?.cycles(&block))).unwrap_or_default()
+            }
+
+            fn scratch_bytes(&self, target: &Target) -> usize {
+                self.engine(target).map_or(0, |engine| engine.scratch_bytes())
+            }
+        }
+    };
+}
+
+conv_partial! {
+    /// Convolves with a 1×1 kernel on the AMP. Each worker takes one run of positions.
+    ConvPartial1x1, Method::Amp1x1, {
+        /// From the lowest field: zero, the transformed input stride and the transformed output stride.
+        strides: u64,
+        /// The width of each field: 10 or 21.
+        stride_bits: u32,
+    }
+}
+
+conv_partial! {
+    /// Convolves on the AMP, with one, two or four kernel rows at once.
+    ConvPartialNx1, Method::AmpNx1(1), {
+        /// From the lowest field: the second pointer's offset, the n×1 input stride and the transformed output stride.
+        strides: u64,
+        /// The width of each field: 10 or 21.
+        stride_bits: u32,
+        /// The kernel rows that are taken at once: 1, 2 or 4.
+        kernel_height: u32,
+        /// The input rows between two output rows.
+        row_stride: u32,
+        /// The input rows between two kernel rows.
+        row_dilation: u32,
+        /// The input columns between two kernel columns.
+        column_dilation: u32,
+        /// Whether the kernel is reversed on both axes.
+        flip_kernel: bool,
+    }
+}
+
+conv_partial! {
+    /// Convolves without the AMP, one output channel at a time (two with half partials). It suits few channels.
+    ConvPartialHorizontalMac, Method::HorizontalMac, {
+        /// The input columns between two output columns.
+        column_stride: u32,
+        /// The input rows between two output rows.
+        row_stride: u32,
+        /// The input rows between two kernel rows.
+        row_dilation: u32,
+        /// The input columns between two kernel columns.
+        column_dilation: u32,
+        /// Whether the kernel is reversed on both axes.
+        flip_kernel: bool,
+    }
+}
+
+impl<T: Float, P: Float> ConvPartial1x1<T, P> {
+    fn method(&self) -> Result<Method> {
+        let shape = self.weights.shape();
+        ensure!(shape.ends_with(&[1, 1]), "the kernel must be 1×1, but the weights are {shape:?}");
+        Ok(Method::Amp1x1)
+    }
+
+    fn walk(&self, unit: &Unit) -> Result<(Walk, isize)> {
+        unpacked(Walk::POINTWISE, unit, self.strides, self.stride_bits)
+    }
+}
+
+impl<T: Float, P: Float> ConvPartialNx1<T, P> {
+    fn method(&self) -> Result<Method> {
+        let height = self.kernel_height;
+        ensure!(matches!(height, 1 | 2 | 4), "kernel_height must be 1, 2 or 4, not {height}");
+        Ok(Method::AmpNx1(height as usize))
+    }
+
+    fn walk(&self, unit: &Unit) -> Result<(Walk, isize)> {
+        let walk = sliding([self.row_stride, 1], [self.row_dilation, self.column_dilation], self.flip_kernel)?;
+        unpacked(walk, unit, self.strides, self.stride_bits)
+    }
+}
+
+impl<T: Float, P: Float> ConvPartialHorizontalMac<T, P> {
+    fn method(&self) -> Result<Method> {
+        Ok(Method::HorizontalMac)
+    }
+
+    fn walk(&self, _: &Unit) -> Result<(Walk, isize)> {
+        let dilation = [self.row_dilation, self.column_dilation];
+        Ok((sliding([self.row_stride, self.column_stride], dilation, self.flip_kernel)?, 0))
+    }
+}
+
+fn sliding(stride: [u32; 2], dilation: [u32; 2], flip_kernel: bool) -> Result<Walk> {
+    ensure!(!stride.contains(&0), "strides must be at least 1, not {stride:?}");
+    let [stride, dilation] = [stride, dilation].map(|pair| pair.map(|step| step as usize));
+    Ok(Walk { stride, dilation, flip_kernel, ..Walk::POINTWISE })
+}
+
+fn unpacked(mut walk: Walk, unit: &Unit, word: u64, bits: u32) -> Result<(Walk, isize)> {
+    let row_step = walk.unpack(unit, Packed { bits: StrideBits::new(bits)?, word })?;
+    Ok((walk, row_step))
+}
+
+/// The sizes of the convolution that has these operands.
+fn block(input: &[usize], weights: &[usize], out: &[usize]) -> Result<Dims> {
+    match (input, weights, out) {
+        (&[batch, groups, ins, _, _], &[_, outs, _, kernel_rows, kernel_columns], &[_, _, _, rows, columns])
+            if weights[..3] == [groups, outs, ins]
+                && out[..3] == [batch, groups, outs]
+                && !weights.contains(&0)
+                && !out.contains(&0) =>
+        {
+            Ok([groups, batch, rows, columns, kernel_rows, kernel_columns, ins, outs])
+        }
+        _ => bail!("cannot convolve an input of {input:?} with weights of {weights:?} to {out:?}"),
+    }
+}
