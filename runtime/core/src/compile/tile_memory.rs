@@ -5,6 +5,7 @@ use crate::{
     FieldType, Result,
     graph::{Graph, Work},
 };
+use std::collections::HashSet;
 use tilerun_model::bail;
 
 /// A vertex's state on the chip: a pointer and a length for each tensor, and a word for each scalar.
@@ -21,7 +22,7 @@ pub(crate) struct TileMemory {
 impl TileMemory {
     /// Fails if the program does not fit.
     pub(super) fn new(graph: &Graph, liveness: &Liveness, movements: &[Movement]) -> Result<Self> {
-        let mut live = vec![0; graph.target.tiles];
+        let mut live = copies_of_constants(graph);
         let mut memory = Self { tiles: live.clone(), stages: vec![(0, 0); graph.stages.len()] };
         let shares = |variable: usize| {
             let variable = &graph.variables[variable];
@@ -56,6 +57,24 @@ impl TileMemory {
     pub fn fullest(&self) -> (usize, u64) {
         fullest(&self.tiles)
     }
+}
+
+/// By tile: the bytes of unmapped constants that its vertices read, which are loaded with its code.
+fn copies_of_constants(graph: &Graph) -> Vec<u64> {
+    let (mut tiles, mut held) = (vec![0; graph.target.tiles], HashSet::new());
+    for superstep in &graph.supersteps {
+        let Work::Compute(set) = &superstep.work else { continue };
+        for vertex in &set.vertices {
+            for region in graph.connected(set, vertex).map(|tensor| tensor.region) {
+                let variable = graph.variable(region);
+                if variable.mapping.index().is_none() && held.insert((vertex.tile, region)) {
+                    let elements = graph.tensor(region).len().min(variable.len());
+                    tiles[vertex.tile] += (elements * variable.dtype.size()) as u64;
+                }
+            }
+        }
+    }
+    tiles
 }
 
 /// The first tile with the most bytes.

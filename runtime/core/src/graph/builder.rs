@@ -100,7 +100,15 @@ impl<'a> Builder<'a> {
             } else {
                 1
             };
-            variables.extend(superstep.work.regions().iter().step_by(step).map(|region| region.variable as usize));
+            // A constant that only vertices read needs no home: each of their tiles has a copy.
+            let needs_home = |region: &&Region| {
+                !matches!(
+                    (&superstep.work, &self.graph.variable(region).source),
+                    (Work::Compute(_), Source::Constant(_))
+                )
+            };
+            let regions = superstep.work.regions().iter().step_by(step).filter(needs_home);
+            variables.extend(regions.map(|region| region.variable as usize));
         }
         variables
     }

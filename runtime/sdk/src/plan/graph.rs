@@ -85,6 +85,8 @@ impl<'a> Graph<'a> {
     }
 
     /// A new one-dimensional variable that always holds `elements`.
+    ///
+    /// Unless it is mapped, each tile has its own copy of the parts that its vertices read, and none is exchanged.
     pub fn constant<T: Element>(&mut self, name: &str, elements: &[T]) -> Tensor {
         let tensor = self.variable(name, T::DTYPE, &[elements.len()]);
         call!(self, set_constant(tensor.region().variable, bytemuck::cast_slice(elements).into()));
