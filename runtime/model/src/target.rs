@@ -45,6 +45,10 @@ pub struct Target {
     pub message_cycles: u64,
     /// Cycles for a tile's supervisor to start a compute set.
     pub launch_cycles: u64,
+    /// Instructions for a worker to put one element of a static sparse product in its place.
+    pub result_instructions: u64,
+    /// The fewest such elements that are given to one worker.
+    pub result_grain: usize,
     /// Host only: one core's level 1 data cache.
     #[serde(default)]
     pub l1_bytes: usize,
@@ -132,6 +136,7 @@ impl Target {
             tile_bytes, clock_hz, max_hardware_loop: 1, 1 << 40;
             exchange_bytes_per_cycle, paired_bytes_per_cycle: 1, 1 << 20;
             sync_cycles, exchange_latency_cycles, message_cycles, launch_cycles: 0, 1 << 30;
+            result_instructions, result_grain: 0, 1 << 16;
             l1_bytes, l2_bytes, l3_bytes: if self.is_host() { 1024 } else { 0 }, 1 << 40;
         }
         for (kind, units) in
