@@ -11,6 +11,9 @@ use tilerun_sdk::{
     simd::{self, Kernel, MAX_LANES, Simd},
 };
 
+/// Terms are combined in batches of this many, and then the batches, so that a long sum keeps its precision.
+const BATCH: usize = 128;
+
 /// A function that can combine any number of values.
 pub(crate) trait Combine: Function<2> + Default {
     /// What it makes of none.
@@ -193,13 +196,22 @@ impl<P: Float> Terms<'_, P> {
         lanes: usize,
     ) {
         let mut totals = [simd.splat(C::IDENTITY); N];
-        for row in self.rows.clone() {
-            for (index, total) in totals.iter_mut().enumerate() {
-                let offset = self.starts.offset(row) + start + index * lanes;
-                // SAFETY: the caller's promise.
-                let term = simd.load_partial(unsafe { slice::from_raw_parts(self.first.add(offset), lanes) });
-                *total = C::default().apply(simd, [*total, term]);
+        let mut rows = self.rows.clone();
+        while !rows.is_empty() {
+            let mut batch = [simd.splat(C::IDENTITY); N];
+            let end = rows.end.min(rows.start + BATCH);
+            for row in rows.start..end {
+                let first = self.first.wrapping_add(self.starts.offset(row) + start);
+                for (index, total) in batch.iter_mut().enumerate() {
+                    // SAFETY: the caller's promise.
+                    let term = simd.load_partial(unsafe { slice::from_raw_parts(first.add(index * lanes), lanes) });
+                    *total = C::default().apply(simd, [*total, term]);
+                }
             }
+            for (total, batch) in totals.iter_mut().zip(batch) {
+                *total = C::default().apply(simd, [*total, batch]);
+            }
+            rows.start = end;
         }
         for (index, total) in totals.into_iter().enumerate() {
             // SAFETY: the caller's promise.
@@ -212,19 +224,23 @@ impl<P: Float> Terms<'_, P> {
 #[inline(always)]
 fn fold_slice<C: Combine, S: Simd, P: Float>(simd: S, values: &[P]) -> f32 {
     let (combine, mut total) = (C::default(), simd.splat(C::IDENTITY));
-    let mut vectors = values.chunks_exact(S::LANES);
-    for vector in vectors.by_ref() {
-        total = combine.apply(simd, [total, simd.load(vector)]);
+    let (vectors, rest) = values.split_at(values.len() / S::LANES * S::LANES);
+    for vectors in vectors.chunks(BATCH * S::LANES) {
+        let mut batch = simd.splat(C::IDENTITY);
+        for vector in vectors.chunks_exact(S::LANES) {
+            batch = combine.apply(simd, [batch, simd.load(vector)]);
+        }
+        total = combine.apply(simd, [total, batch]);
     }
     let mut lanes = [C::IDENTITY; MAX_LANES];
-    if values.len() >= S::LANES {
+    if !vectors.is_empty() {
         simd.store(&mut lanes, total);
         total = simd.splat(C::IDENTITY);
         for &lane in &lanes[..S::LANES] {
             total = combine.apply(simd, [total, simd.splat(lane)]);
         }
     }
-    for value in vectors.remainder() {
+    for value in rest {
         total = combine.apply(simd, [total, simd.splat(value.to_f32())]);
     }
     simd.store(&mut lanes, total);

@@ -41,7 +41,7 @@ fn check_fold<C: Combine, P: Float, O: Float>(reference: fn(f32, f32) -> f32) {
     cases(|rng, isa| {
         let (row, by_rows) = (random_shape(rng, 2), rng.bool());
         let counts: Vec<_> =
-            if by_rows { (0..rng.u8(..20)).map(|_| rng.u16(..4)).collect() } else { vec![rng.u16(..40)] };
+            if by_rows { (0..rng.u8(..20)).map(|_| rng.u16(..4)).collect() } else { vec![rng.u16(..160)] };
         let depth = counts.iter().sum::<u16>().into();
         let partials = Scattered::<P>::random(rng, &[&[depth], &row[..]].concat(), true, eighths);
 

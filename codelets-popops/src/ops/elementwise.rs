@@ -3,7 +3,7 @@
 use super::{check_float, describe};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tilerun_sdk::{DType, Graph, Op, Operand, PatternRef, Result, Sparse, Tensor, bail, ensure};
+use tilerun_sdk::{DType, Graph, Op, Operand, PatternRef, Piece, Result, Sparse, Tensor, bail, ensure};
 
 tilerun_sdk::register!(ops: ScaledAdd, Cast);
 
@@ -26,10 +26,13 @@ impl Map<'_> {
         let leader = whole().find(|operand| graph.is_mapped(operand)).or(whole().next()).unwrap_or(&out);
         let pieces = if out.is_empty() { Vec::new() } else { graph.pieces(&leader.reshape(&shape)) };
         let followers: Vec<_> = whole().chain([&out]).filter(|tensor| !graph.is_mapped(tensor)).collect();
+        let runs = if whole().count() == operands.len() { join_runs(&out, &pieces) } else { None };
 
         let set = graph.compute_set(self.name);
-        for piece in &pieces {
-            let window = |tensor: &Tensor| tensor.broadcast(&shape).window(&piece.ranges);
+        for piece in runs.as_ref().unwrap_or(&pieces) {
+            let window = |tensor: &Tensor| {
+                if runs.is_some() { tensor.flatten() } else { tensor.broadcast(&shape) }.window(&piece.ranges)
+            };
             followers.iter().for_each(|follower| graph.map(&window(follower), piece.tile));
             let mut vertex = graph.vertex(set, piece.tile, &self.vertex).tensor("out", &window(&out));
             for (field, operand) in self.fields.iter().zip(operands) {
@@ -59,6 +62,25 @@ impl Map<'_> {
         let values: Vec<_> = operands.iter().map(|operand| graph.values_of(operand, room).slice(0, 0..room)).collect();
         Ok(first.with_values(self.plan(graph, &values)?))
     }
+}
+
+/// The pieces as ranges of the flattened tensor, if they follow one another there. A tile's share of an even spread
+/// starts and ends inside rows, so it is several boxes but one run, which needs only one vertex.
+fn join_runs(tensor: &Tensor, pieces: &[Piece]) -> Option<Vec<Piece>> {
+    let (mut runs, mut end) = (Vec::<Piece>::new(), 0);
+    for piece in pieces {
+        let window = tensor.window(&piece.ranges);
+        let start: usize = piece.ranges.iter().zip(tensor.strides()).map(|(range, stride)| range.start * stride).sum();
+        if start != end || !window.is_contiguous() {
+            return None;
+        }
+        end += window.len();
+        match runs.last_mut() {
+            Some(run) if run.tile == piece.tile => run.ranges[0].end = end,
+            _ => runs.push_mut(piece.clone()).ranges = std::iter::once(start..end).collect(),
+        }
+    }
+    Some(runs)
 }
 
 /// The shape that NumPy gives to a result.
