@@ -17,6 +17,7 @@ register_for!(i32, i16, u32);
 
 /// Instructions to start a row.
 const ROW_INSTRUCTIONS: usize = 10;
+const CACHE_LINE: usize = 64;
 
 /// A type of index.
 trait Index: Element + Display + Into<i64> {
@@ -67,7 +68,10 @@ impl<T: Float, I: Index> Vertex for FastGather<T, I> {
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
         let rows = check_rows(self.data.shape(), self.indices.shape(), self.result.shape())?;
         let (data, indices, mut result) = (self.data.view(), self.indices.view(), self.result.view_mut());
-        (0..rows).try_for_each(|row| gather_row(data.row(row), indices.row(row), result.row(row)))
+        (0..rows).try_for_each(|row| {
+            let next = if row + 1 < rows { data.row(row + 1) } else { &[] };
+            gather_row(data.row(row), next, indices.row(row), result.row(row))
+        })
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
@@ -75,7 +79,22 @@ impl<T: Float, I: Index> Vertex for FastGather<T, I> {
     }
 }
 
-fn gather_row<T: Float, I: Index>(data: &[T], indices: &[I], result: &mut [T]) -> Result<()> {
+/// Scattered reads defeat the CPU's prefetcher, so this asks for the `next` row, a little with each batch of indices.
+fn gather_row<T: Float, I: Index>(data: &[T], next: &[T], indices: &[I], result: &mut [T]) -> Result<()> {
+    const BATCH: usize = 16;
+    let ((batches, rest), (results, last)) = (indices.as_chunks::<BATCH>(), result.as_chunks_mut::<BATCH>());
+    let mut lines = next.chunks(CACHE_LINE / size_of::<T>());
+    // With far fewer indices than lines, most lines will not be read.
+    let lines_each = if lines.len() <= 2 * indices.len() { lines.len().div_ceil(batches.len().max(1)) } else { 0 };
+    for (indices, result) in batches.iter().zip(results) {
+        lines.by_ref().take(lines_each).for_each(|line| simd::prefetch(line.as_ptr()));
+        pick(data, indices, result)?;
+    }
+    pick(data, rest, last)
+}
+
+#[inline(always)]
+fn pick<T: Float, I: Index>(data: &[T], indices: &[I], result: &mut [T]) -> Result<()> {
     for (&index, result) in indices.iter().zip(result) {
         *result = *data.get(index.position()).ok_or_else(|| out_of_range(index, data.len()))?;
     }
