@@ -113,12 +113,11 @@ impl ProgramBuilder {
         let mut builder = Builder::new(self.target.clone(), plugins);
         let mut tensors = HashMap::new();
         for (name, outline) in &self.inputs {
-            tensors.insert(name.as_str(), builder.add_input(name, outline)?);
+            tensors.insert(name.clone(), builder.add_input(name, outline)?);
         }
         for (number, step) in self.steps.iter().enumerate() {
             let label = self.label(number, &[]);
-            let results = step.plan(plugins, &mut builder, &label, &tensors).context(|| &label)?;
-            tensors.extend(results);
+            step.plan(plugins, &mut builder, &label, &mut tensors).context(|| &label)?;
         }
         let Builder { mut graph, geometry, .. } = builder;
         graph.outputs = self.outputs.iter().map(|name| (name.clone(), tensors[name.as_str()])).collect();
@@ -126,7 +125,7 @@ impl ProgramBuilder {
     }
 
     /// Checks all that needs no data: the target, and every name.
-    pub(crate) fn check<'a>(&'a self, plugins: &Plugins, inputs: impl Iterator<Item = &'a str>) -> Result<()> {
+    pub(crate) fn check<'a>(&self, plugins: &Plugins, inputs: impl Iterator<Item = &'a str>) -> Result<()> {
         self.target.check()?;
         ensure!(
             self.steps.len() <= limits::STEPS,
@@ -136,16 +135,16 @@ impl ProgramBuilder {
         );
         let (mut names, mut known) = (Vec::new(), HashSet::new());
         for name in inputs {
-            ensure!(known.insert(name), "there are two inputs named `{name}`");
-            names.push(name);
+            ensure!(known.insert(name.to_owned()), "there are two inputs named `{name}`");
+            names.push(name.to_owned());
         }
         for (number, step) in self.steps.iter().enumerate() {
             let exists =
                 |name: &str| if known.contains(name) { Ok(()) } else { Err(unknown_name("tensor", name, &names)) };
             let made = step
-                .check(plugins, exists)
+                .check(plugins, &exists)
                 .map_err(|(keys, error)| Error::new(format_args!("{}: {error}", self.label(number, &keys))))?;
-            names.extend(&made);
+            names.extend(made.iter().cloned());
             known.extend(made);
         }
         match self.outputs.iter().find(|name| !known.contains(name.as_str())) {

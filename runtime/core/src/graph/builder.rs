@@ -113,7 +113,7 @@ impl<'a> Builder<'a> {
         variables
     }
 
-    pub(super) fn current_stage(&mut self) -> &mut Stage {
+    pub fn current_stage(&mut self) -> &mut Stage {
         self.graph.stages.last_mut().expect("planners run only inside a step")
     }
 

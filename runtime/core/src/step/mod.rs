@@ -1,0 +1,114 @@
+//! One step of a program.
+
+mod op;
+mod vertex;
+
+use crate::{
+    Error, Plugins, Result,
+    config::{Key, Mistake},
+    graph::{Builder, Operand, Stage},
+};
+use serde_json::{Map, Value};
+use std::collections::HashMap;
+
+/// An op applied to named tensors, or one type of vertex spread over tiles.
+#[derive(Debug, Clone, Default, PartialEq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Step {
+    /// The op's name, as `tilerun ops` lists it.
+    op: Option<String>,
+    /// The tensors that the op reads.
+    inputs: Vec<String>,
+    /// Names for the op's results.
+    outputs: Vec<String>,
+    /// The op's options, as `tilerun describe` lists them.
+    options: Map<String, Value>,
+    /// Instead of an op: a vertex's name, as `tilerun vertices` lists it.
+    vertex: Option<String>,
+    /// A value for each of the vertex's fields: a scalar, a tensor's name, or `{ tensor, axis, whole, shape, from }`.
+    fields: Map<String, Value>,
+    /// The most tiles to spread the vertex over.
+    tiles: Option<usize>,
+    /// How many instances of the vertex each tile gets.
+    per_tile: Option<usize>,
+}
+
+/// The tensors that a step can read, by name.
+pub(crate) type Tensors = HashMap<String, Operand>;
+
+impl Step {
+    /// A step that applies an op, with every option at its default.
+    pub fn new(
+        op: impl Into<String>,
+        inputs: impl IntoIterator<Item = impl Into<String>>,
+        outputs: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        let inputs = inputs.into_iter().map(Into::into).collect();
+        Self { op: Some(op.into()), inputs, outputs: outputs.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// Sets one of the op's options to a string, a number, a `bool` or an array of them.
+    #[must_use]
+    pub fn option(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.options.insert(name.into(), value.into());
+        self
+    }
+
+    /// A step that runs a vertex with no op. Each instance gets an equal share of each tensor.
+    pub fn vertex(name: impl Into<String>) -> Self {
+        Self { vertex: Some(name.into()), ..Self::default() }
+    }
+
+    /// Sets one of the vertex's fields, as `[steps.fields]` does in a config.
+    #[must_use]
+    pub fn field(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.fields.insert(name.into(), value.into());
+        self
+    }
+
+    /// Spreads the vertex over at most `tiles` tiles, with `per_tile` instances on each.
+    #[must_use]
+    pub fn spread(self, tiles: usize, per_tile: usize) -> Self {
+        Self { tiles: Some(tiles), per_tile: Some(per_tile), ..self }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.op.as_deref().or(self.vertex.as_deref()).unwrap_or("no op")
+    }
+
+    /// Checks every name in the step, and returns those of its results.
+    pub(crate) fn check(&self, plugins: &Plugins, exists: &dyn Fn(&str) -> Result<()>) -> Result<Vec<String>, Mistake> {
+        let for_ops = !(self.inputs.is_empty() && self.outputs.is_empty() && self.options.is_empty());
+        let for_vertices = !self.fields.is_empty() || self.tiles.is_some() || self.per_tile.is_some();
+        let refuse = |message| Err((Vec::new(), Error::new(message)));
+        match (&self.op, &self.vertex) {
+            (Some(_), None) if for_vertices => refuse("`fields`, `tiles` and `per_tile` go with `vertex`, not `op`"),
+            (None, Some(_)) if for_ops => {
+                refuse("`inputs`, `outputs` and `options` go with `op`; a `vertex` has `fields`")
+            }
+            (Some(_), None) => self.check_op(plugins, exists),
+            (None, Some(_)) => self.check_vertex(plugins, exists),
+            _ => refuse("a step needs either `op` or `vertex`"),
+        }
+    }
+
+    /// Adds a checked step to the graph, and its results to `tensors`.
+    pub(crate) fn plan(
+        &self,
+        plugins: &Plugins,
+        builder: &mut Builder,
+        label: &str,
+        tensors: &mut Tensors,
+    ) -> Result<()> {
+        let stage = Stage { op: self.name().into(), label: label.into(), ..Stage::default() };
+        let plan = if self.op.is_some() { Self::plan_op } else { Self::plan_vertex };
+        let results = plan(self, plugins, builder, stage, tensors)?;
+        tensors.extend(builder.current_stage().outputs.iter().cloned().zip(results));
+        Ok(())
+    }
+}
+
+/// Blames an error on one of the step's keys.
+fn at(keys: &[&str]) -> impl Fn(Error) -> Mistake {
+    move |error| (keys.iter().map(|&key| Key::from(key)).collect(), error)
+}
