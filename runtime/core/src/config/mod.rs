@@ -129,6 +129,11 @@ impl Config {
         self.file.plugins.paths.iter().map(|path| self.folder.join(path)).collect()
     }
 
+    /// The files that `[tensors]` reads.
+    pub fn input_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.file.tensors.values().filter_map(|source| Some(self.folder.join(source.file.as_ref()?)))
+    }
+
     /// Each tensor of `[outputs]`, and its file.
     pub fn outputs(&self) -> impl Iterator<Item = (&str, PathBuf)> {
         self.file.outputs.iter().map(|(name, path)| (name.as_str(), self.folder.join(path)))
