@@ -1,8 +1,9 @@
 //! `run` and `estimate`.
 
 use crate::{
-    find_plugins, summary,
+    find_plugins,
     terminal::{json, print},
+    views::{page, summary, trace},
 };
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use std::{io::Write, path::PathBuf};
@@ -10,16 +11,29 @@ use tilerun::{Config, Error, Isa, Profile, Result};
 use tilerun_formats::Staging;
 use tilerun_model::limits;
 
+/// A config and its overrides.
 #[derive(clap::Args)]
-pub struct Common {
+pub struct Source {
     /// The program, a TOML file
     config: PathBuf,
     /// Override a key of the config, such as target.preset=bow or steps.0.options.partials=half
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
     settings: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    source: Source,
     /// Write the figures as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Write a page that shows where the cycles or the time go, as HTML
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
+    /// Write the timeline as Chrome trace JSON, which Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -44,7 +58,7 @@ pub fn setting(text: &str) -> Result<(String, String)> {
 
 impl Run {
     pub fn run(&self) -> Result<()> {
-        let mut config = self.common.config()?;
+        let mut config = self.common.source.open([])?;
         config.target.threads = self.threads.unwrap_or(config.target.threads);
         config.target.simd = self.simd.unwrap_or(config.target.simd);
         let job = config.compile(&find_plugins(&config.plugin_paths())?)?;
@@ -66,13 +80,21 @@ impl Run {
     }
 }
 
-impl Common {
-    fn config(&self) -> Result<Config> {
-        Config::open_with(&self.config, &self.settings)
+impl Source {
+    /// Reads the config with its overrides, and then `more`.
+    pub fn open(&self, more: impl IntoIterator<Item = (String, String)>) -> Result<Config> {
+        Config::open_with(&self.config, &self.settings.iter().cloned().chain(more).collect::<Vec<_>>())
     }
 
+    /// The file's name without its folder, which does not belong in something to be passed on.
+    pub fn title(&self) -> String {
+        self.config.file_name().unwrap_or_default().display().to_string()
+    }
+}
+
+impl Common {
     pub fn estimate(&self) -> Result<()> {
-        let config = self.config()?;
+        let config = self.source.open([])?;
         let job = config.compile_for_estimate(&find_plugins(&config.plugin_paths())?)?;
         self.finish(&job.program.estimate_profile(job.inputs)?, Staging::new())
     }
@@ -83,7 +105,14 @@ impl Common {
             let text = json(&profile.report)?;
             files.add(path, |file| writeln!(file, "{text}").map_err(Error::new))?;
         }
+        if let Some(path) = &self.profile {
+            let page = page::render(profile, &self.source.title());
+            files.add(path, |file| file.write_all(page.as_bytes()).map_err(Error::new))?;
+        }
+        if let Some(path) = &self.trace {
+            files.add(path, |file| trace::write(profile, file).map_err(Error::new))?;
+        }
         files.commit()?;
-        print(&summary::render(&profile.report))
+        print(&summary::render(profile))
     }
 }

@@ -2,8 +2,9 @@
 
 mod job;
 mod listing;
-mod summary;
+mod sweep;
 mod terminal;
+mod views;
 
 use clap::{Parser, Subcommand};
 use std::{io::Write, path::PathBuf, process::ExitCode};
@@ -23,6 +24,8 @@ enum Command {
     Run(job::Run),
     /// Give a run's cycles and memory without doing any floating-point work
     Estimate(job::Common),
+    /// Estimate each combination of some keys' values
+    Sweep(sweep::Sweep),
     /// Show the tensors in a file
     Inspect {
         /// A .mtx, .smtx, .npy, .npz or .safetensors file
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Run(run) => run.run(),
         Command::Estimate(common) => common.estimate(),
+        Command::Sweep(sweep) => sweep.run(),
         Command::Inspect { file } => tilerun_formats::inspect(&file).and_then(|text| terminal::print(&text)),
         Command::Plugins(listing) => listing.plugins(),
         Command::Vertices(listing) => listing.vertices(),

@@ -1,0 +1,212 @@
+//! `sweep`: one estimate for each combination of some keys' values.
+
+mod curves;
+mod grid;
+mod plot;
+mod table;
+
+use crate::{
+    find_plugins,
+    job::Source,
+    terminal::print,
+    views::words::{self, counted},
+};
+use curves::Curves;
+use grid::Varied;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    io::Write,
+    num::NonZeroUsize,
+    path::PathBuf,
+    sync::{
+        atomic::{AtomicUsize, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
+};
+use table::Csv;
+use tilerun::{Config, Error, Plugins, Report, Result};
+use tilerun_formats::Staging;
+use tilerun_model::{Context, ensure};
+
+/// The heading of the column that `--by-step` adds.
+const STEP: &str = "step";
+
+#[derive(clap::Args)]
+pub struct Sweep {
+    #[command(flatten)]
+    source: Source,
+    /// A key and its values, such as target.tiles=64,256 or 'steps.0.options.stride=[1,1],[2,2]'
+    #[arg(long = "vary", value_name = "KEY=A,B,C", required = true, value_parser = Varied::parse)]
+    varied: Vec<Varied>,
+    /// Write a row for each combination
+    #[arg(long, value_name = "FILE")]
+    csv: PathBuf,
+    /// Draw the cycles over the first key as SVG, with a curve for each combination of the others
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    /// Give each step a row and a curve of its own, to compare the steps of one config
+    #[arg(long)]
+    by_step: bool,
+    /// Estimate this many combinations at once [default: one for each core]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+}
+
+/// One line of the results.
+#[derive(Default)]
+struct Row {
+    /// One for each key.
+    values: Vec<String>,
+    cycles: Option<u64>,
+    max_tile_bytes: Option<u64>,
+    error: Option<String>,
+}
+
+impl Sweep {
+    pub fn run(&self) -> Result<()> {
+        let combinations = grid::combinations(&self.varied)?;
+        let (configs, plugins) = self.check(&combinations)?;
+        let keys: Vec<_> = self.varied.iter().map(|varied| &*varied.key).chain(self.by_step.then_some(STEP)).collect();
+
+        let (mut rows, mut written, mut csv) = (Vec::new(), 0, None);
+        let estimate = |place: usize| {
+            let config = &configs[place];
+            let job = config.compile_for_estimate(&plugins[&config.plugin_paths()])?;
+            job.program.estimate(job.inputs)
+        };
+        let jobs = self.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+        in_order(configs.len(), jobs, estimate, |place, outcome| {
+            // Until some combination makes sense, the config itself may be at fault, and an earlier file must survive.
+            if csv.is_none() && outcome.as_ref().err().is_none_or(is_misfit) {
+                csv = Some(Csv::create(&self.csv, &keys)?);
+            }
+            rows.extend(self.rows(&combinations[place], outcome));
+            if let Some(csv) = &mut csv {
+                rows[written..].iter().try_for_each(|row| csv.write(row))?;
+                written = rows.len();
+            }
+            Ok(())
+        })?;
+        ensure!(csv.is_some(), "{}", rows[0].error.as_deref().unwrap_or_default());
+
+        let curves = Curves::new(&keys, &self.varied[0].values, &rows);
+        if let Some(path) = &self.plot {
+            let svg = plot::render(&curves, &self.source.title()).context(|| path.display())?;
+            let mut files = Staging::new();
+            files.add(path, |file| file.write_all(svg.as_bytes()).map_err(Error::new))?;
+            files.commit()?;
+        }
+        print(&format!("{}\n\n{}", table::render(&keys, &rows), curves.crossings().join("\n")))
+    }
+
+    /// Finds every mistake that needs no data, before any file is touched. Returns each combination's config, and the
+    /// plugins for each list of paths.
+    fn check(&self, combinations: &[Vec<&str>]) -> Result<(Vec<Config>, BTreeMap<Vec<PathBuf>, Plugins>)> {
+        let (mut configs, mut plugins) = (Vec::new(), BTreeMap::new());
+        for values in combinations {
+            let settings = self.varied.iter().zip(values).map(|(varied, &value)| (varied.key.clone(), value.into()));
+            let mut config = self.source.open(settings)?;
+            config.target.threads = 1;
+            if let Entry::Vacant(entry) = plugins.entry(config.plugin_paths()) {
+                entry.insert(find_plugins(&config.plugin_paths())?);
+            }
+            config.check(&plugins[&config.plugin_paths()])?;
+            config.input_files().try_for_each(|file| file.metadata().map(drop).context(|| file.display()))?;
+            configs.push(config);
+        }
+        let on_host = configs.iter().filter(|config| config.target.is_host()).count();
+        if on_host > 0 {
+            log::warn!(
+                "the host counts no cycles, so {} will have none; set target.preset",
+                counted(on_host, "combination")
+            );
+        }
+
+        let mut rehearsal = Staging::new();
+        [&self.csv].into_iter().chain(&self.plot).try_for_each(|path| rehearsal.add(path, |_| Ok(())))?;
+        Ok((configs, plugins))
+    }
+
+    fn rows(&self, values: &[&str], outcome: Result<Report>) -> Vec<Row> {
+        let values =
+            |step: String| values.iter().map(|&value| value.into()).chain(self.by_step.then_some(step)).collect();
+        let row = |step, cycles: Option<tilerun::Cycles>, max_tile_bytes| Row {
+            values: values(step),
+            cycles: cycles.map(|cycles| cycles.total),
+            max_tile_bytes,
+            error: None,
+        };
+        match outcome {
+            Ok(report) if self.by_step => (report.steps.iter().enumerate())
+                .map(|(number, step)| {
+                    row(format!("{number} {}", words::clipped(&step.op, 64)), step.cycles, step.max_tile_bytes)
+                })
+                .collect(),
+            Ok(report) => vec![row(String::new(), report.cycles, report.memory.max_tile_bytes)],
+            Err(error) => vec![Row { values: values(String::new()), error: Some(error.to_string()), ..Row::default() }],
+        }
+    }
+}
+
+/// Errors are only text, and each planner words its own. A wrong guess matters only if every combination fails.
+fn is_misfit(error: &Error) -> bool {
+    let message = error.to_string();
+    message.contains(" fit") && message.contains(" tile")
+}
+
+/// Does `count` pieces of `work` on several threads, and hands over each result as soon as those before it are known.
+fn in_order<T: Send>(
+    count: usize,
+    threads: usize,
+    work: impl Fn(usize) -> T + Sync,
+    mut accept: impl FnMut(usize, T) -> Result<()>,
+) -> Result<()> {
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left").map_err(Error::new)?;
+    let progress = ProgressBar::new(count as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+    progress.tick();
+    let (next, work) = (&AtomicUsize::new(0), &work);
+    thread::scope(|scope| {
+        let (sender, results) = mpsc::channel();
+        for sender in std::iter::repeat_n(sender, threads.min(count)) {
+            let places = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&place| place < count);
+            let worker = move || places.map(|place| (place, work(place))).try_for_each(|done| sender.send(done).ok());
+            thread::Builder::new().spawn_scoped(scope, worker).context(|| "cannot start a thread; lower --jobs")?;
+        }
+        let (mut early, mut due) = (BTreeMap::new(), 0);
+        for (place, result) in results {
+            progress.inc(1);
+            early.insert(place, result);
+            while let Some(result) = early.remove(&due) {
+                accept(due, result)?;
+                due += 1;
+            }
+        }
+        Ok(())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::{sync::Mutex, time::Duration};
+
+    #[test]
+    fn results_come_in_order_and_before_the_work_ends() {
+        // Piece 0 ends only after piece 1, and piece 2 only after those two were handed over.
+        let [(first, first_gate), (last, last_gate)] = [(); 2].map(|()| mpsc::channel());
+        let gates = [first_gate, last_gate].map(Mutex::new);
+        let work = |place: usize| match place {
+            1 => first.send(()).is_ok(),
+            _ => gates[place / 2].lock().unwrap().recv_timeout(Duration::from_secs(60)).is_ok(),
+        };
+        let mut seen = Vec::new();
+        let accept = |place, in_time| {
+            seen.push((place, in_time));
+            if place == 1 { last.send(()).map_err(Error::new) } else { Ok(()) }
+        };
+        in_order(3, 2, work, accept).unwrap();
+        assert_eq!(seen, [(0, true), (1, true), (2, true)]);
+    }
+}

@@ -1,0 +1,72 @@
+//! The timeline: a lane of steps, a lane of supersteps, and on a chip a lane for each phase.
+
+use crate::views::{
+    timeline::{self, PHASES, Timed},
+    words::{self, Cell},
+};
+use maud::{Markup, html};
+use plotters::coord::{ranged1d::Ranged, types::RangedCoordf64};
+use std::ops::Range;
+use tilerun::Profile;
+
+/// Neighbours shorter than this share of the whole are drawn as one.
+const FINEST: f64 = 1.0 / 400.0;
+/// A bar narrower than this share of the whole has no room for its name.
+const NAMED: f64 = 0.04;
+
+pub fn section(profile: &Profile) -> Markup {
+    let (report, steps) = (&profile.report, timeline::steps(profile));
+    let Some(end) = steps.last().map(|step| step.time.end) else { return html! {} };
+    let is_short = |timed: &Timed| timed.seconds() < end * FINEST;
+    let steps = timeline::merged(steps, |last, next| is_short(last) && is_short(next));
+    let supersteps = timeline::merged(timeline::spans(profile), |last, next| is_short(last) && is_short(next));
+
+    let place = |time: &Range<f64>| {
+        format!("left:{:.2}%;width:{:.2}%", time.start / end * 100.0, (time.end - time.start) / end * 100.0)
+    };
+    let bar = |timed: &Timed, name: String| {
+        let details = format!("{name}\n{}", details(timed));
+        html! { div style=(place(&timed.time)) title=(details) { @if timed.seconds() > end * NAMED { (name) } } }
+    };
+    let step_name = |timed: &Timed| {
+        let (number, step) = (timed.span.step, &report.steps[timed.span.step]);
+        let alone = timed.seconds() <= crate::views::steps::seconds(step, report) * 1.000_001;
+        if alone { format!("{number} {}", words::step(step)) } else { format!("steps from {number}") }
+    };
+    html! {
+        section #timeline {
+            h2 { "Timeline" }
+            .lanes {
+                span { "steps" }
+                .lane.steps { @for step in &steps { (bar(step, step_name(step))) } }
+                span { "supersteps" }
+                .lane.supersteps { @for timed in &supersteps { (bar(timed, timeline::name(profile, &timed.span))) } }
+                @if let Some(cycles) = report.cycles {
+                    @for (phase, part) in PHASES {
+                        span { (phase) " " b { (words::percent(part(cycles) as f64 / cycles.total as f64)) } }
+                        .lane.phase.(phase) {
+                            @for (_, time) in supersteps.iter().flat_map(Timed::phases).filter(|(name, _)| *name == phase) {
+                                div style=(place(&time)) title={ (phase) " " (words::time(time.end - time.start)) } {}
+                            }
+                        }
+                    }
+                }
+                span {}
+                .lane.axis {
+                    @for tick in RangedCoordf64::from(0.0..end * 0.96).key_points(10) {
+                        div style={ "left:" (format!("{:.2}%", tick / end * 100.0)) } { (words::time(tick).replace(".00", "")) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn details(timed: &Timed) -> String {
+    let (time, span) = (words::time(timed.seconds()), &timed.span);
+    if span.cycles.total == 0 {
+        return time;
+    }
+    let (cycles, bytes) = (Cell::count(span.cycles.total).text, Cell::bytes(span.exchange_bytes).text);
+    format!("{time}, {cycles} cycles, {bytes} exchanged")
+}

@@ -1,0 +1,105 @@
+//! `--profile`: one HTML file that needs nothing else. Every part has a limit, so that the page stays small.
+
+mod gantt;
+mod pattern;
+mod tables;
+mod tiles;
+
+use super::{
+    bottleneck, steps,
+    words::{self, Cell},
+};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use tilerun::{Profile, Report};
+
+pub fn render(profile: &Profile, title: &str) -> String {
+    let report = &profile.report;
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · tilerun profile" }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body {
+                header { h1 { (title) } p.note { (words::target(report)) } }
+                p #bottleneck { (bottleneck::sentence(profile).as_deref().unwrap_or("Nothing was timed or counted.")) }
+                (headlines(report))
+                (gantt::section(profile))
+                (tiles::section(profile))
+                (tables::steps(report))
+                (tables::vertices(report))
+                (tables::supersteps(profile))
+                (pattern::section(profile))
+                footer.note { (words::cpu_time(report)) " Made by tilerun " (env!("CARGO_PKG_VERSION")) "." }
+                script type="module" { (PreEscaped(include_str!("sort.js"))) }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn headlines(report: &Report) -> Markup {
+    let seconds = steps::total_seconds(report);
+    let rate = report.steps.iter().map(|step| step.flops).sum::<f64>() / seconds;
+    let figures = match (report.cycles, report.memory.max_tile_bytes.zip(report.memory.fullest_tile)) {
+        (Some(cycles), Some((bytes, tile))) => {
+            let full = words::percent(bytes as f64 / report.target.tile_bytes as f64);
+            vec![
+                (Cell::count(cycles.total), "cycles".into()),
+                (Cell::time(seconds), "modelled time".into()),
+                (Cell::rate(rate / 1e12), "useful TFLOP/s".into()),
+                (Cell::bytes(bytes), format!("on the fullest tile, {tile} ({full} full)")),
+            ]
+        }
+        _ if report.host.run_seconds.is_empty() => Vec::new(),
+        _ => vec![
+            (Cell::time(seconds), "measured time".into()),
+            (Cell::rate(rate / 1e9), "useful GFLOP/s".into()),
+            (Cell::time(report.host.compile_seconds), "planning".into()),
+            (Cell::bytes(report.host.tensor_bytes), "of tensors".into()),
+        ],
+    };
+    html! { .headlines { @for (figure, meaning) in figures { div { strong { (figure.text) } span.note { (meaning) } } } } }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tilerun::{Array, Pattern, Program, Step, Target};
+
+    #[test]
+    fn the_largest_profile_makes_a_small_page() {
+        let (name, side) = ("<\"&>".repeat(500), 512);
+        let mut columns: Vec<Vec<u32>> = vec![Vec::new(); side];
+        for (row, columns) in columns.iter_mut().enumerate() {
+            columns.extend((0..side).filter(|column| (row * row + column * column * row) % 7 < 2).map(|at| at as u32));
+        }
+        let offsets = (0..=side).map(|row| columns[..row].iter().map(|row| row.len() as u32).sum()).collect();
+        let pattern = Pattern::new([side; 2], 1, offsets, columns.concat()).unwrap();
+        let w = Array::sparse(pattern, vec![1f32; columns.concat().len()]).unwrap();
+        let x = Array::dense(&[side, 4], vec![0f32; side * 4]).unwrap();
+        let builder =
+            Program::builder(Target::preset("bow").unwrap()).input(&name, w.outline()).input("x", x.outline());
+        let builder = builder.step(Step::new("popsparse.static_matmul", [&*name, "x"], [&name]));
+        let program = builder.compile(&crate::find_plugins(&[]).unwrap()).unwrap();
+        let mut profile = program.estimate_profile([("x", &x); 0]).unwrap();
+
+        let (count, span) = (100_000, *profile.timeline.iter().max_by_key(|span| span.cycles.total).unwrap());
+        profile.report.steps = vec![profile.report.steps[0].clone(); 2_000];
+        profile.supersteps = vec![profile.supersteps[span.superstep.unwrap()].clone(); count];
+        profile.timeline = vec![span; count];
+        for (place, span) in profile.timeline.iter_mut().enumerate() {
+            (span.step, span.superstep) = (place / 50, Some(place));
+        }
+        profile.tiles = profile.tiles.iter().copied().cycle().take(tilerun_model::limits::TILES).collect();
+        profile.partitions = vec![profile.partitions[0].clone(); 2_000];
+        profile.partitions.iter_mut().enumerate().for_each(|(step, partition)| partition.step = step);
+
+        let page = render(&profile, "largest");
+        assert!(page.len() < 3_000_000, "{} bytes", page.len());
+        assert!(super::super::summary::render(&profile).lines().count() < 30);
+    }
+}

@@ -1,0 +1,116 @@
+//! Figures and names as people read them.
+
+use crate::terminal::plain;
+use indicatif::{HumanBytes, HumanCount};
+use std::time::Duration;
+use tilerun::{Report, StepReport};
+
+/// A table's cell: its text and, if it is a figure, the value that it sorts by.
+pub struct Cell {
+    pub text: String,
+    pub value: Option<f64>,
+}
+
+impl Cell {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { text: text.into(), value: None }
+    }
+
+    /// A ratio with nothing to divide by is shown as a dash.
+    fn figure(value: f64, text: String) -> Self {
+        if value.is_finite() { Self { text, value: Some(value) } } else { Self { text: "-".into(), value: Some(0.0) } }
+    }
+
+    pub fn count(number: u64) -> Self {
+        Self::figure(number as f64, HumanCount(number).to_string())
+    }
+
+    pub fn bytes(number: u64) -> Self {
+        Self::figure(number as f64, HumanBytes(number).to_string())
+    }
+
+    pub fn time(seconds: f64) -> Self {
+        Self::figure(seconds, time(seconds))
+    }
+
+    pub fn share(share: f64) -> Self {
+        Self::figure(share, percent(share))
+    }
+
+    pub fn rate(rate: f64) -> Self {
+        Self::figure(if rate > 0.0 { rate } else { f64::NAN }, three_digits(rate))
+    }
+}
+
+pub fn time(seconds: f64) -> String {
+    format!("{:.2?}", Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+}
+
+pub fn percent(share: f64) -> String {
+    if share > 0.0 && share < 0.005 { "<1%".into() } else { format!("{:.0}%", share * 100.0) }
+}
+
+pub fn three_digits(value: f64) -> String {
+    let decimals = if value == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 9.0) };
+    format!("{value:.*}", decimals as usize)
+}
+
+/// `1 tile`, `1,472 tiles`.
+pub fn counted(number: usize, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(number as u64), if number == 1 { "" } else { "s" })
+}
+
+/// Someone else's text on one line of at most `limit` characters.
+pub fn clipped(text: &str, limit: usize) -> String {
+    let text = plain(text);
+    if text.chars().count() <= limit { text } else { text.chars().take(limit - 1).chain(['…']).collect() }
+}
+
+/// `y = popsparse.static_matmul(w, x)`.
+pub fn step(step: &StepReport) -> String {
+    let (outputs, inputs) = (clipped(&step.outputs.join(", "), 24), clipped(&step.inputs.join(", "), 48));
+    format!("{outputs} = {}({inputs})", clipped(&step.op, 64))
+}
+
+/// What the program was planned for.
+pub fn target(report: &Report) -> String {
+    let target = &report.target;
+    if target.is_host() {
+        return format!("host: {}", cpu(report));
+    }
+    let (tiles, bytes) = (counted(target.tiles, "tile"), HumanBytes(target.tile_bytes as u64));
+    let (clock, used) = (target.clock_hz as f64 / 1e9, HumanCount(report.tiles_used as u64));
+    format!("{}: {tiles} of {bytes} at {clock} GHz, {used} in use", target.preset)
+}
+
+/// What this machine spent.
+pub fn cpu_time(report: &Report) -> String {
+    let (runs, planning) = (&report.host.run_seconds, time(report.host.compile_seconds));
+    let Some(fastest) = runs.iter().copied().reduce(f64::min).map(time) else {
+        return format!("Planning took {planning} on this CPU; nothing was computed.");
+    };
+    let best = if runs.len() > 1 { format!(" at best of {}", counted(runs.len(), "run")) } else { String::new() };
+    if report.target.is_host() {
+        let steps = if runs.len() > 1 { " The steps' times are the last run's." } else { "" };
+        format!("Running took {fastest} on this CPU{best}, after {planning} of planning.{steps}")
+    } else {
+        format!("Simulating the chip took {fastest} on this CPU ({}){best}, after {planning} of planning.", cpu(report))
+    }
+}
+
+fn cpu(report: &Report) -> String {
+    format!("{}, {}", counted(report.host.threads, "thread"), report.host.simd)
+}
+
+/// The lines of a table whose rows are equally long. `is_figure` picks the columns that are aligned to the right.
+pub fn aligned(rows: &[Vec<String>], is_figure: impl Fn(usize) -> bool) -> Vec<String> {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
+            if is_figure(column) { format!("{cell:>width$}") } else { format!("{cell:width$}") }
+        });
+        cells.collect::<Vec<_>>().join("  ").trim_end().into()
+    };
+    rows.iter().map(line).collect()
+}
