@@ -135,10 +135,14 @@ impl<P: Float, O: Float, C: Combine> Vertex for Reduce<P, O, C> {
 
     fn cycles(&self, target: &Target) -> Cycles {
         let depth = self.partials.shape().first().copied().unwrap_or(0);
-        // Partials that follow one another are loaded a vector at a time, each lane keeping a total of its own.
-        let adjacent = self.partials.strides().first() == Some(&1) && self.out.len() < depth;
-        let lanes = if adjacent { Target::vector_width(P::DTYPE) } else { 1 };
-        Cycles::new(cycles::reduce(target, P::DTYPE, O::DTYPE, depth.div_ceil(lanes), self.out.len() * lanes))
+        let (outputs, cost) =
+            (self.out.len(), |depth, outputs| cycles::reduce(target, P::DTYPE, O::DTYPE, depth, outputs));
+        if self.partials.strides().first() != Some(&1) {
+            return Cycles::new(cost(depth, outputs));
+        }
+        // Partials that follow one another can also be dealt to the lanes of idle workers, whose totals are then added.
+        let lanes = Target::vector_width(P::DTYPE) * (target.workers / outputs.max(1)).max(1);
+        Cycles::new(cost(depth, outputs).min(cost(depth.div_ceil(lanes), outputs * lanes) + cost(lanes, outputs)))
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {

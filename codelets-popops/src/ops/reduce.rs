@@ -1,4 +1,5 @@
-//! Reduces each piece on the tile that holds it. Where pieces cut the axis, a second stage combines their results.
+//! Reduces each piece on one tile, where it lies if that suits. Where pieces cut the axis, a second stage combines
+//! their results.
 
 use super::{check_float, describe};
 use schemars::JsonSchema;
@@ -94,13 +95,15 @@ fn slots(pieces: &[Piece], axis: usize) -> Vec<(usize, usize)> {
     ranges.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// Where an earlier step left `x`, if those pieces all cut the axis at the same places.
+/// Where an earlier step left `x`, if those pieces all cut the axis at the same few places.
 fn placed_pieces(graph: &mut Graph, x: &Tensor, axis: usize) -> Option<Vec<Piece>> {
     if graph.target().is_host() || x.is_empty() || !graph.is_mapped(x) {
         return None;
     }
     let pieces = graph.pieces(x);
-    slots(&pieces, axis).windows(2).all(|pair| pair[0].1 == pair[1].0).then_some(pieces)
+    let slots = slots(&pieces, axis);
+    let few = slots.len() <= (x.shape()[axis] / LEAST_DEPTH).max(1);
+    (few && slots.windows(2).all(|pair| pair[0].1 == pair[1].0)).then_some(pieces)
 }
 
 /// Even pieces, outer axes first, with `axis` in at most `most` parts. They cover the results even if it is empty.
