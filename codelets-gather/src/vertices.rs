@@ -84,8 +84,8 @@ fn gather_row<T: Float, I: Index>(data: &[T], next: &[T], indices: &[I], result:
     const BATCH: usize = 16;
     let ((batches, rest), (results, last)) = (indices.as_chunks::<BATCH>(), result.as_chunks_mut::<BATCH>());
     let mut lines = next.chunks(CACHE_LINE / size_of::<T>());
-    // With far fewer indices than lines, most lines will not be read.
-    let lines_each = if lines.len() <= 2 * indices.len() { lines.len().div_ceil(batches.len().max(1)) } else { 0 };
+    // With fewer than two indices a line, too many of the lines fetched would never be read.
+    let lines_each = if 2 * lines.len() <= indices.len() { lines.len().div_ceil(batches.len().max(1)) } else { 0 };
     for (indices, result) in batches.iter().zip(results) {
         lines.by_ref().take(lines_each).for_each(|line| simd::prefetch(line.as_ptr()));
         pick(data, indices, result)?;
