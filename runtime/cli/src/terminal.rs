@@ -24,12 +24,19 @@ pub fn plain(text: &str) -> String {
 
 /// Rows of cells in left-aligned columns.
 pub fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| plain(&cell))).collect();
-    let widths: [_; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        format!("{}\n", cells.join("  ").trim_end())
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| plain(&cell)).into()).collect();
+    aligned(&rows, |_| false).into_iter().map(|line| line + "\n").collect()
+}
+
+/// The lines of a table whose rows are equally long. `is_figure` picks the columns that are aligned to the right.
+pub fn aligned(rows: &[Vec<String>], is_figure: impl Fn(usize) -> bool) -> Vec<String> {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
+            if is_figure(column) { format!("{cell:>width$}") } else { format!("{cell:width$}") }
+        });
+        cells.collect::<Vec<_>>().join("  ").trim_end().into()
     };
     rows.iter().map(line).collect()
 }

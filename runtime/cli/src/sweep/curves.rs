@@ -49,9 +49,8 @@ impl Curves {
         let crossing = |&[(left, before), (right, after)]: &[(f64, f64); 2]| {
             let at = three_digits(left + (right - left) * before / (before - after));
             let (below, above) = if before < 0.0 { (&a.name, &b.name) } else { (&b.name, &a.name) };
-            (before * after < 0.0).then(|| {
-                format!("The curves cross at {} ≈ {at}. Fewer cycles below: {below}; above: {above}.", self.key)
-            })
+            (before * after < 0.0)
+                .then(|| format!("At {} ≈ {at}, the lead passes from “{below}” to “{above}”.", self.key))
         };
         gaps.array_windows().filter_map(crossing).collect()
     }
@@ -78,9 +77,6 @@ mod tests {
         let rows = [("5", Some(500)), ("1", Some(100)), ("3", None)]
             .map(|(x, cycles)| [row(x, "rising", cycles), row(x, "flat", Some(200))]);
         let curves = Curves::new(&["x", "a.kind"], &["5", "1", "3"].map(String::from), rows.as_flattened());
-        assert_eq!(
-            curves.crossings(),
-            ["The curves cross at x ≈ 2.00. Fewer cycles below: kind = rising; above: kind = flat."]
-        );
+        assert_eq!(curves.crossings(), ["At x ≈ 2.00, the lead passes from “kind = rising” to “kind = flat”."]);
     }
 }

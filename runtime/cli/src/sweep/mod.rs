@@ -33,6 +33,9 @@ use tilerun_model::{Context, ensure};
 /// The heading of the column that `--by-step` adds.
 const STEP: &str = "step";
 
+/// The plugins that each `[plugins] paths` leads to.
+type PluginsByPaths = BTreeMap<Vec<PathBuf>, Plugins>;
+
 #[derive(clap::Args)]
 pub struct Sweep {
     #[command(flatten)]
@@ -101,9 +104,8 @@ impl Sweep {
         print(&format!("{}\n\n{}", table::render(&keys, &rows), curves.crossings().join("\n")))
     }
 
-    /// Finds every mistake that needs no data, before any file is touched. Returns each combination's config, and the
-    /// plugins for each list of paths.
-    fn check(&self, combinations: &[Vec<&str>]) -> Result<(Vec<Config>, BTreeMap<Vec<PathBuf>, Plugins>)> {
+    /// Finds every mistake that needs no data, before any file is touched. Returns each combination's config.
+    fn check(&self, combinations: &[Vec<&str>]) -> Result<(Vec<Config>, PluginsByPaths)> {
         let (mut configs, mut plugins) = (Vec::new(), BTreeMap::new());
         for values in combinations {
             let settings = self.varied.iter().zip(values).map(|(varied, &value)| (varied.key.clone(), value.into()));
@@ -141,7 +143,7 @@ impl Sweep {
         match outcome {
             Ok(report) if self.by_step => (report.steps.iter().enumerate())
                 .map(|(number, step)| {
-                    row(format!("{number} {}", words::clipped(&step.op, 64)), step.cycles, step.max_tile_bytes)
+                    row(format!("{number}: {}", words::clipped(&step.op, 64)), step.cycles, step.max_tile_bytes)
                 })
                 .collect(),
             Ok(report) => vec![row(String::new(), report.cycles, report.memory.max_tile_bytes)],
@@ -150,10 +152,9 @@ impl Sweep {
     }
 }
 
-/// Errors are only text, and each planner words its own. A wrong guess matters only if every combination fails.
+/// Each planner words a misfit in its own way, but all speak of tiles. This matters only if every combination fails.
 fn is_misfit(error: &Error) -> bool {
-    let message = error.to_string();
-    message.contains(" fit") && message.contains(" tile")
+    error.to_string().contains(" tile")
 }
 
 /// Does `count` pieces of `work` on several threads, and hands over each result as soon as those before it are known.

@@ -108,7 +108,9 @@ impl Axis {
     fn of_cycles(cycles: &[f64]) -> Self {
         let mut axis = Self::spanning(cycles.iter().copied());
         let places = if axis.is_logarithmic {
-            LogCoord::from(axis.range.clone().log_scale()).key_points(12)
+            let multiples: &[f64] = if axis.range.end / axis.range.start < 1e4 { &[1.0, 2.0, 5.0] } else { &[1.0] };
+            let round = (0..20).flat_map(|power| multiples.iter().map(move |multiple| multiple * 10f64.powi(power)));
+            round.filter(|place| axis.range.contains(place)).collect()
         } else {
             axis.range.start = 0.0;
             plotters::coord::types::RangedCoordf64::from(axis.range.clone()).key_points(8)

@@ -1,7 +1,10 @@
 //! A sweep's results as CSV and in the terminal.
 
 use super::Row;
-use crate::views::words::{self, Cell, clipped};
+use crate::{
+    terminal::aligned,
+    views::words::{self, Cell, clipped},
+};
 use std::{
     borrow::Cow,
     fs::File,
@@ -60,7 +63,7 @@ pub fn render(keys: &[&str], rows: &[Row]) -> String {
         row.values.iter().map(|value| clipped(value, 48)).chain(figures).chain([error]).collect()
     });
     let is_figure = |column| (keys.len()..keys.len() + 2).contains(&column);
-    let mut lines = words::aligned(&[heading].into_iter().chain(cells).collect::<Vec<_>>(), is_figure);
+    let mut lines = aligned(&[heading].into_iter().chain(cells).collect::<Vec<_>>(), is_figure);
     if rows.len() > MOST_PRINTED_ROWS {
         lines.push(format!("and {} in the CSV file", words::counted(rows.len() - MOST_PRINTED_ROWS, "more row")));
     }

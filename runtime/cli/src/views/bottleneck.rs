@@ -27,8 +27,8 @@ pub fn sentence(profile: &Profile) -> Option<String> {
         "compute" => imbalance(profile, cycles).unwrap_or_default(),
         _ => "; the supersteps do too little work each".into(),
     };
-    let share = percent(part(cycles) as f64 / cycles.total as f64);
-    Some(format!("The bottleneck is {phase}, with {share} of the cycles, led by {}{cause}.", place(worst)))
+    let [share, lead] = [cycles, worst.cycles].map(|some| percent(part(some) as f64 / cycles.total as f64));
+    Some(format!("The bottleneck is {phase}, with {share} of the cycles, led by {} ({lead}){cause}.", place(worst)))
 }
 
 fn imbalance(profile: &Profile, cycles: Cycles) -> Option<String> {
@@ -36,5 +36,6 @@ fn imbalance(profile: &Profile, cycles: Cycles) -> Option<String> {
     let tiles = busy / profile.tiles.len() as f64 / cycles.compute as f64;
     let workers = profile.tiles.iter().map(|tile| tile.cycles as f64 * tile.worker_balance).sum::<f64>() / busy;
     let (who, balance) = if tiles <= workers { ("tile", tiles) } else { ("worker of a busy tile", workers) };
-    (balance < WELL_BALANCED).then(|| format!("; the average {who} waits for {} of compute", percent(1.0 - balance)))
+    (balance < WELL_BALANCED)
+        .then(|| format!("; the average {who} is idle for {} of the compute time", percent(1.0 - balance)))
 }

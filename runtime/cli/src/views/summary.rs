@@ -1,7 +1,7 @@
 //! The few lines that `run` and `estimate` print.
 
 use super::{bottleneck, steps::StepTable, words};
-use crate::terminal::plain;
+use crate::terminal::{aligned, plain};
 use tilerun::Profile;
 
 const MOST_STEPS: usize = 8;
@@ -25,11 +25,11 @@ fn steps(table: &StepTable) -> String {
     let rows = || table.rows.iter().chain(&table.total);
     let heading = ["step"].iter().chain(table.headings).map(|&heading| heading.into()).collect();
     let cells = rows().map(|row| {
-        let name = row.number.map_or(row.name.clone(), |number| format!("{number} {}", row.name));
+        let name = row.number.map_or(row.name.clone(), |number| format!("{number}: {}", row.name));
         [name].into_iter().chain(row.figures.iter().map(|cell| cell.text.clone())).collect()
     });
     let plans = [""].into_iter().chain(rows().map(|row| &*row.plan));
-    let lines = words::aligned(&[heading].into_iter().chain(cells).collect::<Vec<_>>(), |column| column > 0);
+    let lines = aligned(&[heading].into_iter().chain(cells).collect::<Vec<_>>(), |column| column > 0);
     let entry = |(line, plan): (String, &str)| if plan.is_empty() { line } else { format!("{line}\n    {plan}") };
     lines.into_iter().zip(plans).map(entry).collect::<Vec<_>>().join("\n")
 }

@@ -4,8 +4,11 @@ use super::words::clipped;
 use std::ops::Range;
 use tilerun::{Cycles, Profile, Span};
 
+/// A phase's name, and how to find its cycles.
+type Phase = (&'static str, fn(Cycles) -> u64);
+
 /// The parts of a superstep on a chip, in the order that they are drawn.
-pub const PHASES: [(&str, fn(Cycles) -> u64); 3] =
+pub const PHASES: [Phase; 3] =
     [("sync", |cycles| cycles.sync), ("exchange", |cycles| cycles.exchange), ("compute", |cycles| cycles.compute)];
 
 /// A span and its place in time, in seconds.

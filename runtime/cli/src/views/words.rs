@@ -2,7 +2,6 @@
 
 use crate::terminal::plain;
 use indicatif::{HumanBytes, HumanCount};
-use std::time::Duration;
 use tilerun::{Report, StepReport};
 
 /// A table's cell: its text and, if it is a figure, the value that it sorts by.
@@ -43,7 +42,14 @@ impl Cell {
 }
 
 pub fn time(seconds: f64) -> String {
-    format!("{:.2?}", Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+    let (value, unit) = in_unit(seconds);
+    format!("{} {unit}", three_digits(value))
+}
+
+/// A time in the largest unit of which it has at least one.
+pub fn in_unit(seconds: f64) -> (f64, &'static str) {
+    let units = [(1.0, "s"), (1e3, "ms"), (1e6, "µs")].map(|(scale, unit)| (seconds * scale, unit));
+    units.into_iter().find(|&(value, _)| value >= 0.9995).unwrap_or((seconds * 1e9, "ns"))
 }
 
 pub fn percent(share: f64) -> String {
@@ -72,6 +78,11 @@ pub fn step(step: &StepReport) -> String {
     format!("{outputs} = {}({inputs})", clipped(&step.op, 64))
 }
 
+/// `0: y = popsparse.static_matmul(w, x)`.
+pub fn numbered_step(report: &Report, number: usize) -> String {
+    format!("{number}: {}", step(&report.steps[number]))
+}
+
 /// What the program was planned for.
 pub fn target(report: &Report) -> String {
     let target = &report.target;
@@ -79,6 +90,7 @@ pub fn target(report: &Report) -> String {
         return format!("host: {}", cpu(report));
     }
     let (tiles, bytes) = (counted(target.tiles, "tile"), HumanBytes(target.tile_bytes as u64));
+    let bytes = bytes.to_string().replace(".00", "");
     let (clock, used) = (target.clock_hz as f64 / 1e9, HumanCount(report.tiles_used as u64));
     format!("{}: {tiles} of {bytes} at {clock} GHz, {used} in use", target.preset)
 }
@@ -100,17 +112,4 @@ pub fn cpu_time(report: &Report) -> String {
 
 fn cpu(report: &Report) -> String {
     format!("{}, {}", counted(report.host.threads, "thread"), report.host.simd)
-}
-
-/// The lines of a table whose rows are equally long. `is_figure` picks the columns that are aligned to the right.
-pub fn aligned(rows: &[Vec<String>], is_figure: impl Fn(usize) -> bool) -> Vec<String> {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
-            if is_figure(column) { format!("{cell:>width$}") } else { format!("{cell:width$}") }
-        });
-        cells.collect::<Vec<_>>().join("  ").trim_end().into()
-    };
-    rows.iter().map(line).collect()
 }

@@ -1,6 +1,7 @@
 //! The timeline: a lane of steps, a lane of supersteps, and on a chip a lane for each phase.
 
 use crate::views::{
+    steps,
     timeline::{self, PHASES, Timed},
     words::{self, Cell},
 };
@@ -20,6 +21,7 @@ pub fn section(profile: &Profile) -> Markup {
     let is_short = |timed: &Timed| timed.seconds() < end * FINEST;
     let steps = timeline::merged(steps, |last, next| is_short(last) && is_short(next));
     let supersteps = timeline::merged(timeline::spans(profile), |last, next| is_short(last) && is_short(next));
+    let phases: Vec<_> = supersteps.iter().flat_map(Timed::phases).collect();
 
     let place = |time: &Range<f64>| {
         format!("left:{:.2}%;width:{:.2}%", time.start / end * 100.0, (time.end - time.start) / end * 100.0)
@@ -30,8 +32,8 @@ pub fn section(profile: &Profile) -> Markup {
     };
     let step_name = |timed: &Timed| {
         let (number, step) = (timed.span.step, &report.steps[timed.span.step]);
-        let alone = timed.seconds() <= crate::views::steps::seconds(step, report) * 1.000_001;
-        if alone { format!("{number} {}", words::step(step)) } else { format!("steps from {number}") }
+        let alone = timed.seconds() <= steps::seconds(step, report) * 1.000_001;
+        if alone { words::numbered_step(report, number) } else { format!("steps from {number}") }
     };
     html! {
         section #timeline {
@@ -45,8 +47,8 @@ pub fn section(profile: &Profile) -> Markup {
                     @for (phase, part) in PHASES {
                         span { (phase) " " b { (words::percent(part(cycles) as f64 / cycles.total as f64)) } }
                         .lane.phase.(phase) {
-                            @for (_, time) in supersteps.iter().flat_map(Timed::phases).filter(|(name, _)| *name == phase) {
-                                div style=(place(&time)) title={ (phase) " " (words::time(time.end - time.start)) } {}
+                            @for (_, time) in phases.iter().filter(|(name, _)| *name == phase) {
+                                div style=(place(time)) title={ (phase) " " (words::time(time.end - time.start)) } {}
                             }
                         }
                     }
@@ -54,12 +56,17 @@ pub fn section(profile: &Profile) -> Markup {
                 span {}
                 .lane.axis {
                     @for tick in RangedCoordf64::from(0.0..end * 0.96).key_points(10) {
-                        div style={ "left:" (format!("{:.2}%", tick / end * 100.0)) } { (words::time(tick).replace(".00", "")) }
+                        div style=(format!("left:{:.2}%", tick / end * 100.0)) { (tick_label(tick)) }
                     }
                 }
             }
         }
     }
+}
+
+fn tick_label(seconds: f64) -> String {
+    let (value, unit) = words::in_unit(seconds);
+    if seconds > 0.0 { format!("{} {unit}", (value * 1e3).round() / 1e3) } else { "0".into() }
 }
 
 fn details(timed: &Timed) -> String {

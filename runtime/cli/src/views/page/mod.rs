@@ -51,7 +51,7 @@ fn headlines(report: &Report) -> Markup {
                 (Cell::count(cycles.total), "cycles".into()),
                 (Cell::time(seconds), "modelled time".into()),
                 (Cell::rate(rate / 1e12), "useful TFLOP/s".into()),
-                (Cell::bytes(bytes), format!("on the fullest tile, {tile} ({full} full)")),
+                (Cell::bytes(bytes), format!("on tile {tile}, the fullest ({full} of its memory)")),
             ]
         }
         _ if report.host.run_seconds.is_empty() => Vec::new(),
@@ -62,7 +62,9 @@ fn headlines(report: &Report) -> Markup {
             (Cell::bytes(report.host.tensor_bytes), "of tensors".into()),
         ],
     };
-    html! { .headlines { @for (figure, meaning) in figures { div { strong { (figure.text) } span.note { (meaning) } } } } }
+    html! {
+        .headlines { @for (figure, meaning) in figures { div { strong { (figure.text) } span.note { (meaning) } } } }
+    }
 }
 
 #[cfg(test)]

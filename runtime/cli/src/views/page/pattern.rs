@@ -29,7 +29,7 @@ pub fn section(profile: &Profile) -> Markup {
                 .figures {
                     @for partition in shown {
                         figure {
-                            figcaption { (partition.step) " " (words::step(&report.steps[partition.step])) }
+                            figcaption { (words::numbered_step(report, partition.step)) }
                             (picture(partition))
                         }
                     }
@@ -56,7 +56,8 @@ fn picture(partition: &PartitionProfile) -> Markup {
         column_cuts.iter().step_by(stride(&column_cuts)).map(|at| format!("M{:.2} 0V{height}", at * width as f64));
     let size = format!("aspect-ratio:{aspect:.3};width:{:.0}%", aspect.min(1.0) * 100.0);
     html! {
-        svg.pattern viewBox={ "0 0 " (width) " " (height) } preserveAspectRatio="none" style=(size) role="img" aria-label="Sparsity pattern" {
+        svg.pattern viewBox={ "0 0 " (width) " " (height) } preserveAspectRatio="none"
+            style=(size) role="img" aria-label="Sparsity pattern" {
             @for (shade, path) in paths(&shades(pattern, height, width), width).iter().enumerate() {
                 path d=(path) opacity=((shade + 1) as f64 / SHADES as f64) {}
             }
@@ -66,7 +67,10 @@ fn picture(partition: &PartitionProfile) -> Markup {
             (rows) "×" (columns) ", " (counted(pattern.value_count(), "value")) " ("
             (words::three_digits(pattern.density() * 100.0)) "%)"
             @if pattern.block() > 1 { " in blocks of " (pattern.block()) }
-            ", cut " (row_cuts.len() + 1) "×" (column_cuts.len() + 1)
+            br;
+            @if row_cuts.is_empty() && column_cuts.is_empty() { "not cut" } @else {
+                "cut into " (row_cuts.len() + 1) "×" (column_cuts.len() + 1) " parts"
+            }
             @if row_cuts.len().max(column_cuts.len()) > MOST_CUTS { "; only some cuts are drawn" }
         }
     }

@@ -17,7 +17,9 @@ pub fn steps(report: &Report) -> Markup {
     let row = |row: &StepRow| {
         html! {
             tr {
-                @if let Some(number) = row.number { (cell(&Cell::count(number as u64))) } @else { td data-value=(report.steps.len()) {} }
+                td data-value=(row.number.unwrap_or(report.steps.len())) {
+                    @if let Some(number) = row.number { (number) }
+                }
                 td { (row.name) .note { (row.plan) } }
                 @for figure in &row.figures { (cell(figure)) }
             }
@@ -100,7 +102,13 @@ fn section(title: &str, headings: &[&str], rows: &[Vec<Cell>], all: usize) -> Ma
 
 fn head(headings: &[&str], is_figure: impl Fn(usize) -> bool) -> Markup {
     html! {
-        thead { tr { @for (column, heading) in headings.iter().enumerate() { th.figure[is_figure(column)] { button { (heading) } } } } }
+        thead {
+            tr {
+                @for (column, heading) in headings.iter().enumerate() {
+                    th.figure[is_figure(column)] { button { (heading) } }
+                }
+            }
+        }
     }
 }
 

@@ -23,7 +23,7 @@ pub fn section(profile: &Profile) -> Markup {
                 .figures {
                     (heat_map("Compute cycles", tiles, cycles, None, |cycles| Cell::count(cycles as u64).text))
                     (heat_map("Peak memory", tiles, bytes, None, |bytes| Cell::bytes(bytes as u64).text))
-                    (heat_map("Worker balance: time spent waiting", tiles, waiting, Some(1.0), words::percent))
+                    (heat_map("Worker balance: share of time idle", tiles, waiting, Some(1.0), words::percent))
                 }
             }
         }
@@ -45,7 +45,9 @@ fn heat_map(
     let largest = tiles.iter().filter_map(value).fold(0.0, f64::max);
     let (top, group) = (top.unwrap_or(largest), tiles.len().div_ceil(MOST_CELLS));
     let cells = tiles.len().div_ceil(group);
-    let across = ((cells as f64 * 2.0).sqrt() as usize).next_multiple_of(8);
+    // About twice as wide as high, and a full rectangle if the number allows.
+    let least = ((cells as f64 * 2.0).sqrt() as usize).max(8);
+    let across = (least..least * 3 / 2).find(|&across| cells.is_multiple_of(across)).unwrap_or(least);
     let name = |cell: usize| match group {
         1 => format!("tile {cell}"),
         _ => format!("tiles {} to {}", cell * group, ((cell + 1) * group).min(tiles.len()) - 1),
@@ -55,13 +57,16 @@ fn heat_map(
             figcaption { (title) }
             svg.heat viewBox={ "0 0 " (across) " " (cells.div_ceil(across)) } role="img" aria-label=(title) {
                 @for (cell, value) in tiles.chunks(group).map(mean).enumerate() {
-                    rect x=(cell % across) y=(cell / across) width="1" height="1" fill=[value.map(|value| shade(value / top))] {
+                    rect x=(cell % across) y=(cell / across) width="1" height="1"
+                        fill=[value.map(|value| shade(value / top))] {
                         title { (name(cell)) ": " (value.map_or("unused".into(), show)) }
                     }
                 }
             }
             .scale.note {
-                "0" i style={ "background:linear-gradient(90deg," ([0.0, 0.5, 1.0].map(shade).join(",")) ")" } {} (show(top))
+                "0"
+                i style={ "background:linear-gradient(90deg," ([0.0, 0.5, 1.0].map(shade).join(",")) ")" } {}
+                (show(top))
             }
             @if let Some(mean) = mean(tiles) { p.note { "mean " (show(mean)) ", most " (show(largest)) } }
         }
