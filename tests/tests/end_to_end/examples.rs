@@ -1,0 +1,39 @@
+//! Every example in `config/` runs, as written and on the host, and the two agree.
+
+use tilerun::{Array, Config, Result, Values};
+use tilerun_tests::checkout;
+
+fn run(config: &Config) -> Result<Vec<Array>> {
+    let job = config.compile(&crate::stock_plugins())?;
+    let mut session = job.program.session(job.inputs)?;
+    session.run()?;
+    config.outputs().map(|(name, _)| session.output(name)).collect()
+}
+
+/// The values, and the share of the largest by which two plans' rounding may differ.
+fn numbers(array: &Array) -> (Vec<f32>, f32) {
+    match array.values() {
+        Values::Half(values) => (values.iter().map(|value| value.to_f32()).collect(), 1e-2),
+        values => (values.as_slice().unwrap().to_vec(), 1e-5),
+    }
+}
+
+#[test]
+fn every_example_gives_the_same_numbers_on_the_host() {
+    let folder = checkout().join("config");
+    let files = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let examples: Vec<_> = files.filter(|path| path.extension().is_some_and(|extension| extension == "toml")).collect();
+    assert!(!examples.is_empty());
+    for path in examples {
+        let config = Config::open(&path).unwrap();
+        assert!(config.outputs().all(|(_, file)| file.starts_with(folder.join("out"))), "git ignores only config/out");
+        let on_host = Config::open_with(&path, &[("target.preset".into(), "host".into())]).unwrap();
+        for (written, host) in run(&config).unwrap().iter().zip(run(&on_host).unwrap()) {
+            assert_eq!(written.outline(), host.outline());
+            let ((written, tolerance), (host, _)) = (numbers(written), numbers(&host));
+            let largest = host.iter().fold(0f32, |largest, value| largest.max(value.abs()));
+            let agree = written.iter().zip(host).all(|(a, b)| (a - b).abs() <= tolerance * largest);
+            assert!(agree && largest > 0.0, "{}", path.display());
+        }
+    }
+}
