@@ -50,7 +50,7 @@ fn check_fold<C: Combine, P: Float, O: Float>(reference: fn(f32, f32) -> f32) {
         for &count in &counts {
             let rows = next..next + usize::from(count);
             let column =
-                |at| rows.clone().map(|row| elements[row * width + at as usize].to_f32()).fold(C::IDENTITY, reference);
+                |at: usize| rows.clone().map(|row| elements[row * width + at].to_f32()).fold(C::IDENTITY, reference);
             expected.extend((0..width).map(column).map(O::from_f32));
             next = rows.end;
         }
