@@ -179,3 +179,83 @@ fn block(input: &[usize], weights: &[usize], out: &[usize]) -> Result<Dims> {
         _ => bail!("cannot convolve an input of {input:?} with weights of {weights:?} to {out:?}"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tilerun_sdk::{DType, Element, testing::Harness};
+
+    /// A vertex with zeros for the operands of a block that has no padding, stride or dilation.
+    fn harness<V: Vertex, T: Element, P: Element>(block: Dims) -> Harness {
+        let [groups, batch, rows, columns, kernel_rows, kernel_columns, ins, outs] = block;
+        let zeros = |shape: &[usize]| vec![T::default(); shape.iter().product()];
+        let input = [batch, groups, ins, rows + kernel_rows - 1, columns + kernel_columns - 1];
+        let (weights, out) = ([groups, outs, ins, kernel_rows, kernel_columns], [batch, groups, outs, rows, columns]);
+        (Harness::new::<V>().shaped("input", &input, &zeros(&input)).shaped("weights", &weights, &zeros(&weights)))
+            .shaped("out", &out, &vec![P::default(); out.iter().product()])
+            .scalar("pad_top", 0)
+            .scalar("pad_left", 0)
+    }
+
+    fn packed(harness: Harness, strides: u64) -> Harness {
+        harness.scalar("strides", strides).scalar("stride_bits", 10)
+    }
+
+    fn sliding(harness: Harness) -> Harness {
+        let ones = ["row_stride", "row_dilation", "column_dilation"];
+        ones.into_iter().fold(harness, |harness, field| harness.scalar(field, 1)).scalar("flip_kernel", false)
+    }
+
+    /// Timed on a Bow by Graphcore: `IPU Peak Flops.ipynb` in graphcore-research/tessellate-ipu.
+    #[test]
+    fn the_1x1_estimate_is_within_two_percent_of_the_hardware() {
+        let measured = [402, 461, 584, 845, 1352, 2381, 4424, 8525u64];
+        for (positions, measured) in (4..).map(|power| 1 << power).zip(measured) {
+            let vertex = harness::<ConvPartial1x1<f16, f16>, f16, f16>([1, 1, 1, positions, 1, 1, 16, 16]);
+            let cycles = packed(vertex, 0).cycles().unwrap();
+            assert!(cycles.abs_diff(measured) * 50 <= measured, "{positions} positions: {cycles}, not {measured}");
+        }
+    }
+
+    #[test]
+    fn estimates_are_those_worked_by_hand() {
+        let vertex = harness::<ConvPartial1x1<f32, f32>, f32, f32>([1, 1, 1, 19, 1, 1, 9, 32]);
+        let (first, later) = (6 * (22 + 32 + 2 + 32), 6 * (22 + 32));
+        assert_eq!(packed(vertex, 0).cycles(), Ok(50 + 24 + 2 * (25 + 64 + first) + 15 + 2 * (25 + 64 + later)));
+
+        // Each worker has one run of five positions.
+        let vertex = harness::<ConvPartialNx1<f16, f32>, f16, f32>([1, 1, 6, 5, 3, 3, 16, 8]);
+        let kernel = 2 * (14 + 3 * (12 + 32 + 49 + 6 * (17 + 16 + 20) + 9));
+        let cycles = sliding(packed(vertex, 0)).scalar("kernel_height", 2).cycles();
+        assert_eq!(cycles, Ok(212 + 17 + 53 + 6 * 20 + 2 * (14 + 14 + kernel)));
+
+        let vertex = harness::<ConvPartialHorizontalMac<f32, f32>, f32, f32>([2, 1, 6, 5, 3, 3, 4, 1]);
+        let (worker, zero) = (16 + 9 * (16 + 19 + 5 * (14 + 2)), 6 * (12 + 5));
+        assert_eq!(sliding(vertex).scalar("column_stride", 1).cycles(), Ok(112 + 2 * (23 + 15 + 10 + 6 * worker) + zero));
+    }
+
+    /// Doubles the inputs 1 to 6 at three positions.
+    fn doubled(walk: Walk) -> Result<Vec<f32>> {
+        let target = &Target::preset("mk2")?;
+        let unit = Unit { method: Method::Amp1x1, input: DType::Float, partials: DType::Float, target };
+        let Packed { bits, word } = walk.pack(&unit, &[1, 1, 1, 3, 1, 1, 1, 1])?;
+        let mut vertex = (Harness::new::<ConvPartial1x1<f32, f32>>())
+            .shaped("input", &[1, 1, 1, 1, 6], &[1f32, 2.0, 3.0, 4.0, 5.0, 6.0])
+            .shaped("weights", &[1; 5], &[2f32])
+            .shaped("out", &[1, 1, 1, 1, 3], &[0f32; 3])
+            .scalar("pad_top", 0)
+            .scalar("pad_left", 0)
+            .scalar("strides", word)
+            .scalar("stride_bits", bits.get());
+        vertex.run().map(|()| vertex.read("out"))
+    }
+
+    #[test]
+    fn the_packed_strides_steer_the_vertex() {
+        let by = |stride| Walk { stride: [1, stride], ..Walk::POINTWISE };
+        assert_eq!(doubled(by(2)), Ok(vec![2.0, 6.0, 10.0]));
+        assert_eq!(doubled(Walk { flip_out: true, ..by(2) }), Ok(vec![10.0, 6.0, 2.0]));
+        assert_eq!(doubled(by(1000)), Ok(vec![2.0, 0.0, 0.0]));
+        assert!(doubled(by(1)).unwrap_err().to_string().contains("larger than the [1, 3] that the outputs read"));
+    }
+}

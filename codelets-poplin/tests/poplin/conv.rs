@@ -1,1 +1,136 @@
+//! The numbers that the ops give.
 
+use crate::reference::{Case, TYPES, array, check_matmul, matmul, numbers, run, target};
+use proptest::{prelude::*, sample::select};
+use tilerun::{DType, Isa, Target};
+
+fn targets() -> impl Strategy<Value = Target> {
+    let machines = [("host", 64), ("host", 64), ("host", 64), ("mk2", 1), ("mk2", 5), ("mk1", 32), ("bow", 300)];
+    (select(machines.to_vec()), select(Isa::available().collect::<Vec<_>>()), 1usize..5, any::<bool>()).prop_map(
+        |((preset, tiles), simd, threads, small_caches)| {
+            let mut target = target(preset, tiles);
+            (target.simd, target.threads) = (simd, threads);
+            if small_caches {
+                (target.l1_bytes, target.l2_bytes, target.l3_bytes) = (1024, 4096, 65536);
+            }
+            target
+        },
+    )
+}
+
+fn cases() -> impl Strategy<Value = Case> {
+    let mostly = |usual: usize, most: usize| prop_oneof![Just(usual), usual..=most];
+    // The kernel, stride, padding and dilation, and how much larger than the kernel the padded image is.
+    let axis = || (mostly(1, 5), mostly(1, 3), mostly(0, 3), mostly(1, 3), prop_oneof![0usize..2, 0usize..20]);
+    let channels = || prop_oneof![1usize..4, 1usize..24];
+    (1usize..3, mostly(1, 3), channels(), channels(), [axis(), axis()], any::<bool>()).prop_map(
+        |(batch, groups, ins, outs, axes, flip)| {
+            let [height, width] = axes.map(|(kernel, _, padding, dilation, extra)| {
+                ((kernel - 1) * dilation + 1 + extra).saturating_sub(2 * padding).max(1)
+            });
+            Case {
+                images: [batch, groups * ins, height, width],
+                weights: [groups * outs, ins, axes[0].0, axes[1].0],
+                stride: axes.map(|axis| axis.1),
+                padding: axes.map(|axis| axis.2),
+                dilation: axes.map(|axis| axis.3),
+                groups,
+                flip,
+            }
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(500))]
+
+    #[test]
+    fn conv2d_is_the_plain_convolution(case in cases(), target in targets(), types in select(&TYPES)) {
+        case.check(&target, types);
+    }
+
+    #[test]
+    fn matmul_is_the_plain_product(
+        sizes in prop::array::uniform3(prop_oneof![1usize..8, 1usize..100]),
+        target in targets(),
+        types in select(&TYPES),
+    ) {
+        check_matmul(&target, sizes, types);
+    }
+}
+
+#[test]
+fn serial_steps_and_deep_sums_give_the_same_numbers() {
+    for types in TYPES {
+        let mut small = target("mk2", 4);
+        small.tile_bytes = 14_000 * types.0.size();
+        for (sizes, plan) in [([200, 16, 160], "out channels in"), ([32, 640, 32], "")] {
+            let found = &check_matmul(&small, sizes, types).steps[0].plan;
+            assert!(found.contains(plan), "{found}");
+        }
+    }
+}
+
+#[test]
+fn strides_past_ten_bits_are_walked() {
+    let wide = Case { stride: [1, 700], dilation: [3, 1], ..Case::plain([1, 4, 5, 1500], [32, 4, 2, 1]) };
+    let flipped = Case { flip: true, ..Case::plain([1, 4, 4, 600], [16, 4, 4, 1]) };
+    let pointwise = Case { stride: [1, 200], ..Case::plain([1, 16, 2, 601], [16, 16, 1, 1]) };
+    for (case, vertex) in [(wide, "nx1"), (flipped, "nx1"), (pointwise, "1x1")] {
+        let report = case.check(&target("mk2", 1), TYPES[2]);
+        assert!(report.vertices[0].name.contains(vertex), "{:?}", report.vertices);
+    }
+}
+
+#[test]
+fn an_empty_operand_gives_zeros_or_nothing() {
+    for target in [target("host", 8), target("mk2", 8)] {
+        for sizes in [[0, 3, 4], [3, 0, 4], [3, 4, 0], [0, 0, 0]] {
+            check_matmul(&target, sizes, TYPES[1]);
+        }
+        for (images, weights) in [([0, 2, 3, 3], [2, 2, 1, 1]), ([1, 0, 3, 3], [2, 0, 2, 2]), ([1, 2, 0, 3], [2, 2, 1, 1])] {
+            Case { padding: [1, 1], ..Case::plain(images, weights) }.check(&target, TYPES[0]);
+        }
+    }
+}
+
+#[test]
+fn an_infinity_reaches_only_the_outputs_that_read_it() {
+    for (filters, target) in [2, 16].into_iter().flat_map(|n| [(n, target("host", 8)), (n, target("mk2", 1))]) {
+        let case = Case { padding: [1, 1], ..Case::plain([1, 3, 9, 9], [filters, 3, 3, 3]) };
+        let (mut images, weights) = (numbers(&case.images, 1, 1), vec![1.0; filters * 27]);
+        images[81 + 4 * 9] = f32::INFINITY;
+        let (shape, expected) = case.convolve(&images, &weights);
+        let (a, b) = (array(DType::Float, &case.images, &images), array(DType::Float, &case.weights, &weights));
+        assert_eq!(run(&target, case.step("float"), &a, &b).0, array(DType::Float, &shape, &expected));
+    }
+}
+
+#[test]
+fn only_half_partials_are_rounded_on_the_way() {
+    // 2048 + 1 is not a half, so each of the later groups of 16 channels is lost.
+    let mut row = vec![0.0; 48];
+    [row[0], row[16], row[32]] = [2048.0, 1.0, 1.0];
+    let (a, b) = (array(DType::Half, &[64, 48], &row.repeat(64)), array(DType::Half, &[48, 64], &[1.0; 48 * 64]));
+    for (partials, sum) in [("half", 2048.0), ("float", 2050.0)] {
+        assert_eq!(run(&target("mk2", 1), matmul(partials), &a, &b).0, array(DType::Half, &[64, 64], &[sum; 64 * 64]));
+    }
+}
+
+#[test]
+fn host_results_do_not_depend_on_the_threads() {
+    let depthwise = Case { groups: 6, padding: [1, 1], ..Case::plain([1, 6, 50, 50], [6, 1, 3, 3]) };
+    let ordinary = Case { padding: [1, 1], ..Case::plain([1, 60, 13, 13], [27, 60, 3, 3]) };
+    let products = [[75, 700, 70], [13, 900, 40], [203, 1000, 3]];
+    let steps = (products.into_iter().map(|[m, k, n]| (matmul("float"), vec![m, k], vec![k, n])))
+        .chain([depthwise, ordinary].map(|case| (case.step("float"), case.images.to_vec(), case.weights.to_vec())));
+    for (step, a, b) in steps {
+        let [a, b] = [a, b].map(|shape| array(DType::Float, &shape, &numbers(&shape, 3, 9973)));
+        let [one, two, seven] = [1, 2, 7].map(|threads| {
+            let mut host = target("host", 64);
+            host.threads = threads;
+            run(&host, step.clone(), &a, &b).0
+        });
+        assert!(one == two && one == seven, "{:?}", a.outline());
+    }
+}

@@ -1,1 +1,129 @@
+//! Convolutions written out plainly, and programs that run the ops on the same operands.
 
+use tilerun::{Array, DType, Plugins, Program, Report, Result, Step, Target, f16};
+
+/// The input type and the `partials` option.
+pub type Types = (DType, &'static str);
+pub const TYPES: [Types; 3] = [(DType::Float, "float"), (DType::Half, "float"), (DType::Half, "half")];
+
+pub fn target(preset: &str, tiles: usize) -> Target {
+    let mut target = Target::preset(preset).unwrap();
+    (target.tiles, target.threads) = (tiles, 2);
+    target
+}
+
+pub fn compile(target: &Target, step: Step, dtype: DType, shapes: [&[usize]; 2]) -> Result<Program> {
+    let mut plugins = Plugins::new();
+    plugins.register(tilerun_poplin::PLUGIN)?;
+    plugins.register(tilerun_popops::PLUGIN)?;
+    let [a, b] = shapes.map(|shape| tilerun::Outline::dense(dtype, shape).unwrap());
+    Program::builder(target.clone()).input("a", &a).input("b", &b).step(step).output("y").compile(&plugins)
+}
+
+/// Numbers from -2 to 2 in steps of `1 / steps`. Whole ones have exact sums in any order.
+pub fn numbers(shape: &[usize], seed: u64, steps: u64) -> Vec<f32> {
+    let next = |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
+    let number = |state: u64| ((state >> 33) % (4 * steps + 1)) as f32 / steps as f32 - 2.0;
+    std::iter::successors(next(&seed), next).map(number).take(shape.iter().product()).collect()
+}
+
+pub fn array(dtype: DType, shape: &[usize], numbers: &[f32]) -> Array {
+    match dtype {
+        DType::Half => Array::dense(shape, numbers.iter().copied().map(f16::from_f32).collect::<Vec<_>>()).unwrap(),
+        _ => Array::dense(shape, numbers.to_vec()).unwrap(),
+    }
+}
+
+pub fn run(target: &Target, step: Step, a: &Array, b: &Array) -> (Array, Report) {
+    let program = compile(target, step, a.outline().dtype(), [a.outline().shape(), b.outline().shape()]).unwrap();
+    let mut session = program.session([("a", a), ("b", b)]).unwrap();
+    // The second run meets what the first left in memory.
+    session.run().and_then(|_| session.run()).unwrap();
+    (session.output("y").unwrap(), session.report())
+}
+
+pub fn matmul(partials: &str) -> Step {
+    Step::new("poplin.matmul", ["a", "b"], ["y"]).option("partials", partials)
+}
+
+#[derive(Debug, Clone)]
+pub struct Case {
+    pub images: [usize; 4],
+    pub weights: [usize; 4],
+    pub stride: [usize; 2],
+    pub padding: [usize; 2],
+    pub dilation: [usize; 2],
+    pub groups: usize,
+    pub flip: bool,
+}
+
+impl Case {
+    pub fn plain(images: [usize; 4], weights: [usize; 4]) -> Self {
+        Self { images, weights, stride: [1; 2], padding: [0; 2], dilation: [1; 2], groups: 1, flip: false }
+    }
+
+    pub fn step(&self, partials: &str) -> Step {
+        let pair = |pair: [usize; 2]| pair.map(|number| number as i64).to_vec();
+        Step::new("poplin.conv2d", ["a", "b"], ["y"])
+            .option("partials", partials)
+            .option("stride", pair(self.stride))
+            .option("padding", pair(self.padding))
+            .option("dilation", pair(self.dilation))
+            .option("groups", self.groups as i64)
+            .option("flip_kernel", self.flip)
+    }
+
+    pub fn convolve(&self, images: &[f32], weights: &[f32]) -> ([usize; 4], Vec<f32>) {
+        let ([batch, channels, height, width], [filters, ins, kernel_rows, kernel_columns]) = (self.images, self.weights);
+        let outputs = |axis: usize| {
+            let reach = (self.weights[2 + axis] - 1) * self.dilation[axis] + 1;
+            (self.images[2 + axis] + 2 * self.padding[axis] - reach) / self.stride[axis] + 1
+        };
+        let source = |axis: usize, output: usize, tap: usize| {
+            let tap = if self.flip { self.weights[2 + axis] - 1 - tap } else { tap };
+            let padded = output * self.stride[axis] + tap * self.dilation[axis];
+            padded.checked_sub(self.padding[axis]).filter(|&index| index < self.images[2 + axis])
+        };
+        let shape = [batch, filters, outputs(0), outputs(1)];
+        let output = |[image, filter, y, x]: [usize; 4]| {
+            let first = image * channels + filter / (filters / self.groups) * ins;
+            let weights = &weights[filter * ins * kernel_rows * kernel_columns..];
+            let product = |([channel, row, column], weight): ([usize; 3], &f32)| {
+                Some(weight * images[((first + channel) * height + source(0, y, row)?) * width + source(1, x, column)?])
+            };
+            indices([ins, kernel_rows, kernel_columns]).zip(weights).filter_map(product).fold(0.0, |sum, term| sum + term)
+        };
+        (shape, indices(shape).map(output).collect())
+    }
+
+    /// Runs the convolution on whole numbers and compares every output.
+    pub fn check(&self, target: &Target, (dtype, partials): Types) -> Report {
+        let (images, weights) = (numbers(&self.images, 1, 1), numbers(&self.weights, 2, 1));
+        let (shape, expected) = self.convolve(&images, &weights);
+        let (a, b) = (array(dtype, &self.images, &images), array(dtype, &self.weights, &weights));
+        let (out, report) = run(target, self.step(partials), &a, &b);
+        assert!(out == array(dtype, &shape, &expected), "{self:?} by {} on {}", report.steps[0].plan, target.simd);
+        report
+    }
+}
+
+/// Runs a matmul on whole numbers and compares every output.
+pub fn check_matmul(target: &Target, [m, k, n]: [usize; 3], (dtype, partials): Types) -> Report {
+    let (a, b) = (numbers(&[m, k], 1, 1), numbers(&[k, n], 2, 1));
+    let dot = |[row, column]: [usize; 2]| (0..k).fold(0.0, |sum, index| sum + a[row * k + index] * b[index * n + column]);
+    let expected = array(dtype, &[m, n], &indices([m, n]).map(dot).collect::<Vec<_>>());
+    let (out, report) = run(target, matmul(partials), &array(dtype, &[m, k], &a), &array(dtype, &[k, n], &b));
+    assert!(out == expected, "{m}×{k}×{n} by {} on {}", report.steps[0].plan, target.simd);
+    report
+}
+
+/// Every index of a shape, in row-major order.
+fn indices<const N: usize>(shape: [usize; N]) -> impl Iterator<Item = [usize; N]> {
+    (0..shape.iter().product()).map(move |mut flat: usize| {
+        let mut index = [0; N];
+        for axis in (0..N).rev() {
+            (index[axis], flat) = (flat % shape[axis], flat / shape[axis]);
+        }
+        index
+    })
+}
