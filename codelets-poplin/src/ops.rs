@@ -58,6 +58,8 @@ impl Op for Matmul {
         } else if graph.target().is_host() {
             host::plan(graph, &Conv::product(a, b, out));
         } else if m >= n {
+            // The larger operand is the AMP's weights. Streaming it past a thin one instead would be up to three times
+            // as quick by the estimators, but a Bow's measured products take just what this way round costs.
             ipu::plan(graph, &Conv::product(a, b, out), &self.precision)?;
         } else {
             ipu::plan(graph, &Conv::product(b.transpose(), a.transpose(), out.transpose()), &self.precision)?;

@@ -1,7 +1,7 @@
 //! A checked convolution, which is also how a matmul is planned.
 
 use std::ops::Range;
-use tilerun_sdk::{Result, Tensor, ensure};
+use tilerun_sdk::{Result, Tensor, divide_work, ensure};
 
 /// How a kernel slides along one axis of an image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -139,9 +139,9 @@ impl Conv {
 
 /// Part `index` of `range`, cut into `parts` that differ by at most one `grain`. Earlier parts are the larger.
 pub(crate) fn cut(range: Range<usize>, grain: usize, parts: usize, index: usize) -> Range<usize> {
-    let grains = range.len().div_ceil(grain);
-    let edge = |index: usize| range.end.min(range.start + grain * (grains / parts * index + index.min(grains % parts)));
-    edge(index)..edge(index + 1)
+    let grains = divide_work(range.len().div_ceil(grain), 1, index, parts);
+    let edge = |grains: usize| range.end.min(range.start + grains * grain);
+    edge(grains.start)..edge(grains.end)
 }
 
 /// The numbers of parts, up to `most`, worth cutting `grains` into: the fewest that give each size of part.

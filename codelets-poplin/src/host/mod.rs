@@ -7,6 +7,7 @@ mod dots;
 mod pack;
 mod panels;
 mod planes;
+mod streams;
 mod tile;
 mod vertex;
 
@@ -18,6 +19,10 @@ use vertex::{Strategy, pair};
 const PIECE_COST: f64 = 30_000.0;
 /// Multiply-adds that take about as long as fetching an element from beyond the L2 cache and laying it out.
 const FETCH_COST: f64 = 6.0;
+/// Elements that could be fetched in the wait for the start of a row.
+const ROW_START: f64 = 16.0;
+/// Columns that take about as long as a piece loses on the last vector of an odd number.
+const UNPAIRED_COST: f64 = 2.0;
 
 /// The batch, the groups, the output channels and the positions.
 type Sizes = [usize; 4];
@@ -29,15 +34,17 @@ pub(crate) fn plan(graph: &mut Graph, conv: &Conv) {
     let sizes = [conv.batch(), conv.groups(), conv.out_channels(), conv.positions()];
     let grains = match strategy {
         Strategy::Panels => [1, 1, tile::ROWS, registers.lanes],
+        Strategy::Streams => [1, 1, sizes[2], registers.lanes],
         Strategy::Dots => [1, 1, dots::ROWS, sizes[3]],
         Strategy::Planes => [1, 1, sizes[2], conv.axes[1].outputs()],
     };
     let largest = match strategy {
         Strategy::Panels => {
-            let [_, columns] = panels::block_shape(target, sizes[2], conv.depth());
+            let [_, columns] = panels::block_shape(target, conv.depth());
             // Sums that end as halves wait in scratch memory.
             [if dtype == DType::Half { target.l3_bytes / 16 / (4 * columns) } else { sizes[2] }, columns]
         }
+        Strategy::Streams => [sizes[2], streams::columns(target, sizes[2])],
         Strategy::Dots => [sizes[2], sizes[3]],
         Strategy::Planes => [sizes[2], planes::band(target, &conv.axes, conv.in_channels()) * grains[3]],
     };
@@ -60,7 +67,6 @@ pub(crate) fn plan(graph: &mut Graph, conv: &Conv) {
             .scalar("dilation", pair(conv.axes.map(|axis| axis.dilation)))
             .scalar("flip_kernel", conv.axes[0].flip)
             .scalar("first", ranges[3].start)
-            .scalar("channels", sizes[2])
             .add();
     }
     graph.execute(set);
@@ -72,6 +78,8 @@ pub(crate) fn plan(graph: &mut Graph, conv: &Conv) {
 fn choose(conv: &Conv, registers: Registers) -> Strategy {
     if conv.positions() <= dots::COLUMNS && conv.depth() >= registers.lanes {
         Strategy::Dots
+    } else if streams::suits(conv, registers.lanes) {
+        Strategy::Streams
     } else if planes::suits(&conv.axes, conv.out_channels()) {
         Strategy::Planes
     } else {
@@ -83,7 +91,7 @@ fn choose(conv: &Conv, registers: Registers) -> Strategy {
 fn split(target: &Target, sizes: Sizes, grains: Sizes, largest: Sizes, depth: usize) -> Sizes {
     let counts = |axis: usize| {
         let grains_in_all = sizes[axis].div_ceil(grains[axis]);
-        let least = grains_in_all.div_ceil((largest[axis] / grains[axis]).max(1));
+        let least = grains_in_all.div_ceil(largest[axis].div_ceil(grains[axis]).max(1));
         let more = part_counts(grains_in_all.div_ceil(least), 8 * target.threads);
         let near = (least..least + target.threads).filter(move |&parts| parts <= grains_in_all);
         near.chain(more.map(move |factor| grains_in_all.min(least * factor)))
@@ -91,7 +99,10 @@ fn split(target: &Target, sizes: Sizes, grains: Sizes, largest: Sizes, depth: us
     let time = |split: &Sizes| {
         let [batch, groups, rows, columns] =
             std::array::from_fn(|axis| (sizes[axis].div_ceil(grains[axis] * split[axis]) * grains[axis]) as f64);
-        let piece = batch * groups * depth as f64 * (rows * columns + FETCH_COST * (columns + rows / 4.0)) + PIECE_COST;
+        let unpaired = if sizes[3].div_ceil(grains[3]).is_multiple_of(2 * split[3]) { 0.0 } else { UNPAIRED_COST };
+        let columns = columns + unpaired;
+        let piece = batch * groups * depth as f64 * (rows * columns + FETCH_COST * (columns + ROW_START + rows / 4.0))
+            + PIECE_COST;
         let rounds = split.iter().product::<usize>().div_ceil(target.threads) as f64;
         // Threads never keep step, so some wait for the end of the last piece.
         piece * (rounds + if target.threads > 1 { 0.05 } else { 0.0 })

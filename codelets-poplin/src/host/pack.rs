@@ -6,7 +6,7 @@ use super::{tile::panel_width, vertex::Geometry};
 use crate::problem::Axis;
 use std::ops::Range;
 use tilerun_sdk::{
-    DType, Float,
+    Float,
     simd::{MAX_LANES, Simd, prefetch},
 };
 
@@ -59,30 +59,24 @@ fn pack_matrix<S: Simd, T: Float>(simd: S, geometry: &Geometry, image: &[T], row
 #[inline(always)]
 fn pack_patches<S: Simd, T: Float>(simd: S, geometry: &Geometry, image: &[T], rows: Range<usize>, panels: &mut [f32]) {
     let (width, plane, taps) = (panel_width(S::LANES, S::REGISTERS), geometry.plane(), geometry.taps());
-    let ([down, across], columns) = (&geometry.axes, geometry.positions.len());
-    let out_width = across.outputs();
-    let (first_channel, first_tap) = (rows.start / taps, rows.start % taps);
-    let (mut y, mut x) = (geometry.positions.start / out_width, geometry.positions.start % out_width);
+    let (axes @ [down, across], columns) = (&geometry.axes, geometry.positions.len());
+    let (out_width, first_tap) = (across.outputs(), rows.start % taps);
+    let (channels, spare) = (rows.len() / taps, rows.len() % taps);
     for column in (0..columns).step_by(S::LANES) {
-        let mut corners = [[i64::MIN; MAX_LANES]; 2];
-        for lane in 0..S::LANES.min(columns - column) {
-            corners[0][lane] = (y * down.stride) as i64 - down.padding as i64;
-            corners[1][lane] = (x * across.stride) as i64 - across.padding as i64;
-            (y, x) = if x + 1 == out_width { (y + 1, 0) } else { (y, x + 1) };
-        }
+        let position = geometry.positions.start + column;
+        let first = [position / out_width, position % out_width];
+        let outputs = Outputs { axes, first, count: S::LANES.min(columns - column), out_width };
         let panel = &mut panels[column / width * width * rows.len()..][..width * rows.len()];
-        let (mut channel, mut tap) = (first_channel, [first_tap / across.kernel, first_tap % across.kernel]);
+        let (mut channel, mut tap) = (rows.start / taps, [first_tap / across.kernel, first_tap % across.kernel]);
         for row in 0..taps.min(rows.len()) {
-            let lanes = Lanes::new::<S>(&geometry.axes, &corners, tap);
-            let (mask, mut from) = (simd.load(&lanes.mask), channel * plane);
-            let mut at = row * width + column % width;
-            while at < panel.len() {
-                let whole = lanes.run.and_then(|start| image.get(from.wrapping_add(start)..)?.get(..S::LANES));
-                match whole {
-                    Some(run) => simd.store(&mut panel[at..], simd.and(simd.load(run), mask)),
-                    None => lanes.gather(simd, &image[from..], &mut panel[at..at + S::LANES]),
-                }
-                (from, at) = (from + plane, at + taps * width);
+            let (from, to) = (channel * plane, &mut panel[row * width + column % width..]);
+            let copies = Copies { count: channels + usize::from(row < spare), from, steps: [plane, taps * width] };
+            let run = if outputs.is_one_run() { Some(outputs.run(simd, tap)) } else { outputs.lanes(tap).run(simd) };
+            if !run.is_some_and(
+                #[inline(always)]
+                |run| copies.load(simd, &run, image, to),
+            ) {
+                copies.gather(simd, &outputs.lanes(tap), image, to);
             }
             (channel, tap) = match tap {
                 [row, column] if column + 1 < across.kernel => (channel, [row, column + 1]),
@@ -93,46 +87,127 @@ fn pack_patches<S: Simd, T: Float>(simd: S, geometry: &Geometry, image: &[T], ro
     }
 }
 
-/// Where in a channel the lanes of a vector find their inputs.
+/// The output positions of one vector.
+struct Outputs<'a> {
+    axes: &'a [Axis; 2],
+    first: [usize; 2],
+    count: usize,
+    out_width: usize,
+}
+
+/// Inputs that one or two loads get from a channel.
+struct Run<S: Simd> {
+    /// It wraps if it is before the channel.
+    start: usize,
+    every_other: bool,
+    /// All ones, or zero for padding.
+    mask: S::Vector,
+}
+
+/// Where in a channel each lane finds its input.
 struct Lanes {
     offsets: [usize; MAX_LANES],
-    /// All ones, or zero for padding.
     mask: [f32; MAX_LANES],
-    /// If one load gets every lane that is not padding, where it starts. That wraps if it is before the channel.
-    run: Option<usize>,
+}
+
+impl Outputs<'_> {
+    #[inline(always)]
+    fn is_one_run(&self) -> bool {
+        self.first[1] + self.count <= self.out_width && self.axes[1].stride <= 2
+    }
+
+    #[inline(always)]
+    fn run<S: Simd>(&self, simd: S, tap: [usize; 2]) -> Run<S> {
+        const LANE_NUMBERS: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+        let [down, across] = self.axes;
+        let Some(y) = down.source(self.first[0], tap[0]) else {
+            return Run { start: 0, every_other: false, mask: simd.zero() };
+        };
+        let x = (self.first[1] * across.stride + across.offset(tap[1])) as isize - across.padding as isize;
+        let steps = simd.mul(simd.load(&LANE_NUMBERS), simd.splat(across.stride as f32));
+        let not_before = simd.select(simd.le(simd.splat(-x as f32), steps), simd.splat_bits(!0), simd.zero());
+        let mask = simd.select(simd.lt(steps, simd.splat((across.size as isize - x) as f32)), not_before, simd.zero());
+        Run { start: (y * across.size).wrapping_add_signed(x), every_other: across.stride == 2, mask }
+    }
+
+    #[inline(always)]
+    fn lanes(&self, tap: [usize; 2]) -> Lanes {
+        let ([down, across], [mut y, mut x]) = (self.axes, self.first);
+        let mut lanes = Lanes { offsets: [0; MAX_LANES], mask: [0.0; MAX_LANES] };
+        for (offset, mask) in lanes.offsets.iter_mut().zip(&mut lanes.mask).take(self.count) {
+            if let (Some(row), Some(column)) = (down.source(y, tap[0]), across.source(x, tap[1])) {
+                (*offset, *mask) = (row * across.size + column, f32::from_bits(!0));
+            }
+            (y, x) = if x + 1 == self.out_width { (y + 1, 0) } else { (y, x + 1) };
+        }
+        lanes
+    }
 }
 
 impl Lanes {
-    /// `corners` has each lane's row and column of input for a kernel offset of zero.
+    /// Where the output is as wide as the input, positions from several rows still read one run.
     #[inline(always)]
-    fn new<S: Simd>([down, across]: &[Axis; 2], corners: &[[i64; MAX_LANES]; 2], tap: [usize; 2]) -> Self {
-        let mut lanes = Self { offsets: [0; MAX_LANES], mask: [0.0; MAX_LANES], run: None };
-        let (rows, columns) = (down.offset(tap[0]) as i64, across.offset(tap[1]) as i64);
-        let (mut least, mut most) = (i64::MAX, i64::MIN);
-        for lane in 0..S::LANES {
-            let (y, x) = ((corners[0][lane] + rows) as usize, (corners[1][lane] + columns) as usize);
-            if y < down.size && x < across.size {
-                (lanes.offsets[lane], lanes.mask[lane]) = (y * across.size + x, f32::from_bits(!0));
-                let start = lanes.offsets[lane] as i64 - lane as i64;
-                (least, most) = (least.min(start), most.max(start));
+    fn run<S: Simd>(&self, simd: S) -> Option<Run<S>> {
+        let inside = (0..S::LANES).filter(|&lane| self.mask[lane].to_bits() != 0);
+        let mut starts = inside.map(|lane| self.offsets[lane].wrapping_sub(lane));
+        let start = starts.next().unwrap_or(0);
+        starts.all(|other| other == start).then_some(Run { start, every_other: false, mask: simd.load(&self.mask) })
+    }
+}
+
+/// One vector from each of `count` channels, the first of which starts at `from`.
+struct Copies {
+    count: usize,
+    from: usize,
+    /// From one to the next, in the image and in the panel.
+    steps: [usize; 2],
+}
+
+impl Copies {
+    /// Copies the run, unless it would reach outside the image.
+    #[inline(always)]
+    fn load<S: Simd, T: Float>(&self, simd: S, run: &Run<S>, image: &[T], to: &mut [f32]) -> bool {
+        let ([from_step, to_step], last) = (self.steps, self.count - 1);
+        let len = last * from_step + if run.every_other { 2 * S::LANES } else { S::LANES };
+        let Some(from) = image.get(self.from.wrapping_add(run.start)..).and_then(|rest| rest.get(..len)) else {
+            return false;
+        };
+        let to = &mut to[..last * to_step + S::LANES];
+        if run.every_other {
+            for index in 0..self.count {
+                let inputs = load_every_other(simd, &from[index * from_step..]);
+                simd.store(&mut to[index * to_step..], simd.and(inputs, run.mask));
+            }
+        } else {
+            for index in 0..self.count {
+                // SAFETY: both slices were cut to end with the last vector.
+                unsafe {
+                    let inputs = simd.read(from.as_ptr().add(index * from_step));
+                    simd.write(to.as_mut_ptr().add(index * to_step), simd.and(inputs, run.mask));
+                }
             }
         }
-        lanes.run = if least > most { Some(0) } else { (least == most).then_some(least as usize) };
-        lanes
+        true
     }
 
     #[inline(always)]
-    fn gather<S: Simd, T: Float>(&self, simd: S, channel: &[T], to: &mut [f32]) {
-        if T::DTYPE == DType::Float {
-            for (lane, to) in to.iter_mut().enumerate() {
-                *to = f32::from_bits(channel[self.offsets[lane]].to_f32().to_bits() & self.mask[lane].to_bits());
-            }
-        } else {
-            let mut gathered = [T::default(); MAX_LANES];
-            for (to, &offset) in gathered[..S::LANES].iter_mut().zip(&self.offsets) {
+    fn gather<S: Simd, T: Float>(&self, simd: S, lanes: &Lanes, image: &[T], to: &mut [f32]) {
+        for index in 0..self.count {
+            let (channel, mut gathered) = (&image[self.from + index * self.steps[0]..], [T::default(); MAX_LANES]);
+            for (to, &offset) in gathered[..S::LANES].iter_mut().zip(&lanes.offsets) {
                 *to = channel[offset];
             }
-            simd.store(to, simd.and(simd.load(&gathered), simd.load(&self.mask)));
+            simd.store(&mut to[index * self.steps[1]..], simd.and(simd.load(&gathered), simd.load(&lanes.mask)));
         }
     }
+}
+
+/// The even elements of the first two vectors' worth.
+#[inline(always)]
+pub(super) fn load_every_other<S: Simd, T: Float>(simd: S, from: &[T]) -> S::Vector {
+    let (from, mut even) = (&from[..2 * S::LANES], [T::default(); MAX_LANES]);
+    for (lane, even) in even[..S::LANES].iter_mut().enumerate() {
+        *even = from[2 * lane];
+    }
+    simd.load(&even)
 }

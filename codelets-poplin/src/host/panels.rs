@@ -11,24 +11,19 @@ use tilerun_sdk::{
     simd::{Kernel, Registers, Simd, convert},
 };
 
-/// The depth of a block when it serves so few rows that reading the input is all the work. Few, long rows of input
-/// stream best.
-const STREAMING_DEPTH: usize = 16;
-
-/// The depth and the most columns of a block of panels, for a product of `rows` rows.
-pub(super) fn block_shape(target: &Target, rows: usize, depth: usize) -> [usize; 2] {
-    let (most, bytes) = match rows {
-        ..=ROWS => (STREAMING_DEPTH, target.l1_bytes / 2),
-        _ => (target.l1_bytes / 3 / (ROWS * size_of::<f32>()), target.l2_bytes / 2),
-    };
-    let depth = depth.div_ceil(depth.div_ceil(most));
-    [depth, (bytes / (depth.max(STREAMING_DEPTH) * size_of::<f32>())).max(1)]
+/// The depth and the most columns of a block of panels. A sliver of weights takes a third of the L1 cache, and the
+/// block half of the L2.
+pub(super) fn block_shape(target: &Target, depth: usize) -> [usize; 2] {
+    /// Shallow blocks are as narrow as if they were this deep, so that the rows of sums stay short too.
+    const SHALLOW: usize = 16;
+    let depth = depth.div_ceil(depth.div_ceil(target.l1_bytes / 3 / (ROWS * size_of::<f32>())));
+    [depth, (target.l2_bytes / 2 / (depth.max(SHALLOW) * size_of::<f32>())).max(1)]
 }
 
 /// The lengths of the panels and, for halves, of a sliver of weights and the sums as floats.
 pub(super) fn scratch_lens(geometry: &Geometry, dtype: DType, target: &Target) -> [usize; 3] {
     let (registers, columns) = (Registers::of(target.simd), geometry.positions.len());
-    let [depth, _] = block_shape(target, geometry.all_rows, geometry.depth());
+    let [depth, _] = block_shape(target, geometry.depth());
     let panels = depth * columns.next_multiple_of(panel_width(registers.lanes, registers.count));
     if dtype == DType::Float { [panels, 0, 0] } else { [panels, ROWS * depth, geometry.rows * columns] }
 }
@@ -45,7 +40,7 @@ impl<T: Float> Kernel for Panels<'_, T> {
     fn run<S: Simd>(self, simd: S) {
         let Job { geometry, image, weights, mut out, scratch } = self.job;
         let (rows, columns, all) = (geometry.rows, geometry.positions.len(), geometry.depth());
-        let [block, _] = block_shape(self.target, geometry.all_rows, all);
+        let [block, _] = block_shape(self.target, all);
         let (panels, rest) =
             scratch.split_at_mut(block * columns.next_multiple_of(panel_width(S::LANES, S::REGISTERS)));
         let (converted, staged) = rest.split_at_mut(if T::DTYPE == DType::Float { 0 } else { ROWS * block });

@@ -4,7 +4,10 @@
 //! With strides, a channel becomes one plane for each remainder of the row and of the column, so that neighbouring
 //! outputs still read neighbouring inputs.
 
-use super::vertex::{Geometry, Job};
+use super::{
+    pack::load_every_other,
+    vertex::{Geometry, Job},
+};
 use crate::problem::Axis;
 use tilerun_sdk::{
     Float, Target,
@@ -44,13 +47,13 @@ pub(super) fn band(target: &Target, axes: &[Axis; 2], in_channels: usize) -> usi
     (target.l2_bytes / 4 / row_bytes).max(margin(&axes[0])).max(1)
 }
 
-/// The lengths of the planes, one channel's sums, its weights, their offsets, and a row of the image.
-pub(super) fn scratch_lens(geometry: &Geometry) -> [usize; 5] {
+/// The lengths of the planes, one channel's sums, its weights, and their offsets.
+pub(super) fn scratch_lens(geometry: &Geometry) -> [usize; 4] {
     let across = &geometry.axes[1];
     let rows = geometry.positions.len() / across.outputs();
     let planes = geometry.in_channels * channel_len(&geometry.axes, rows);
     let sums = rows * (across.outputs() + margin(across));
-    [planes + margin(across) + SLACK, sums + SLACK, geometry.depth(), 2 * geometry.taps() + 1, across.size]
+    [planes + margin(across) + SLACK, sums + SLACK, geometry.depth(), 2 * geometry.taps() + 1]
 }
 
 pub(super) struct Planes<'a, T>(pub Job<'a, T>);
@@ -61,7 +64,7 @@ impl<T: Float> Kernel for Planes<'_, T> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Job { geometry, image, weights, mut out, mut scratch } = self.0;
-        let [planes, sums, floats, offsets, line] =
+        let [planes, sums, floats, offsets] =
             scratch_lens(geometry).map(|len| scratch.split_off_mut(..len).expect("the scratch memory has room"));
         let [down, across] = &geometry.axes;
         let (width, rows) = (across.outputs(), geometry.positions.len() / across.outputs());
@@ -77,7 +80,7 @@ impl<T: Float> Kernel for Planes<'_, T> {
             }
         }
         planes.fill(0.0);
-        lay_out(simd, geometry, image, planes, [rows + margin(down), pitch], line);
+        lay_out(simd, geometry, image, planes, [rows + margin(down), pitch]);
 
         for (row, weights) in weights.chunks(geometry.depth()).enumerate() {
             convert(simd, weights, floats);
@@ -111,7 +114,6 @@ fn lay_out<S: Simd, T: Float>(
     image: &[T],
     planes: &mut [f32],
     [rows, pitch]: [usize; 2],
-    line: &mut [f32],
 ) {
     let ([down, across], plane) = (&geometry.axes, rows * pitch);
     let (top, channel_len) = (geometry.positions.start / across.outputs(), phases(down) * phases(across) * plane);
@@ -126,10 +128,17 @@ fn lay_out<S: Simd, T: Float>(
                     let to = &mut planes[channel * channel_len + start + row * pitch..][inside.clone()];
                     if across.stride == 1 {
                         copy(simd, &from[first..][..to.len()], to);
+                    } else if across.stride == 2 && to.len() > S::LANES {
+                        // The last of a row has nothing after it to load.
+                        let last = to.len() - 1;
+                        for start in (0..last).step_by(S::LANES) {
+                            let start = start.min(last - S::LANES);
+                            simd.store(&mut to[start..], load_every_other(simd, &from[first + 2 * start..]));
+                        }
+                        to[last] = from[first + 2 * last].to_f32();
                     } else {
-                        copy(simd, from, line);
                         for (index, to) in to.iter_mut().enumerate() {
-                            *to = line[first + index * across.stride];
+                            *to = from[first + index * across.stride].to_f32();
                         }
                     }
                 }

@@ -1,6 +1,6 @@
 //! The vertex that computes one piece of a convolution on the host.
 
-use super::{dots, panels, planes};
+use super::{dots, panels, planes, streams};
 use crate::problem::Axis;
 use std::{fmt, ops::Range};
 use tilerun_sdk::{
@@ -19,6 +19,7 @@ pub(super) enum Strategy {
     Panels,
     Dots,
     Planes,
+    Streams,
 }
 
 impl fmt::Display for Strategy {
@@ -27,6 +28,7 @@ impl fmt::Display for Strategy {
             Self::Panels => "packed panels",
             Self::Dots => "dot products",
             Self::Planes => "shifted planes",
+            Self::Streams => "streamed rows",
         })
     }
 }
@@ -36,9 +38,8 @@ pub(super) struct Geometry {
     strategy: Strategy,
     pub axes: [Axis; 2],
     pub in_channels: usize,
-    /// The piece's output channels, and those of the whole group.
+    /// The piece's output channels.
     pub rows: usize,
-    pub all_rows: usize,
     /// The piece's output positions, counted along the rows of the image.
     pub positions: Range<usize>,
 }
@@ -80,7 +81,7 @@ struct HostConv<T: Float> {
     weights: Strided<Input<T>>,
     /// `[batch, groups, output channels, positions]`, with the positions contiguous.
     out: Strided<Output<T>>,
-    /// The kernel to use: 0 for packed panels, 1 for dot products, 2 for shifted planes.
+    /// The kernel to use: 0 for packed panels, 1 for dot products, 2 for shifted planes, 3 for streamed rows.
     strategy: u32,
     /// The stride down the image in the high 32 bits, and that across it in the low.
     stride: u64,
@@ -92,8 +93,6 @@ struct HostConv<T: Float> {
     flip_kernel: bool,
     /// The first of the positions, counted along the rows of the output image.
     first: usize,
-    /// The output channels that a group has in all pieces.
-    channels: usize,
 }
 
 /// The scalar field that holds a number for each axis.
@@ -135,9 +134,10 @@ impl<T: Float> HostConv<T> {
             0 => Strategy::Panels,
             1 if count <= dots::COLUMNS => Strategy::Dots,
             2 if positions.start % width == 0 && count % width == 0 => Strategy::Planes,
+            3 if axes.iter().all(Axis::is_pointwise) => Strategy::Streams,
             other => bail!("strategy {other} cannot compute the positions {positions:?}"),
         };
-        Ok(Geometry { strategy, axes, in_channels, rows, all_rows: self.channels, positions })
+        Ok(Geometry { strategy, axes, in_channels, rows, positions })
     }
 }
 
@@ -160,6 +160,7 @@ impl<T: Float> Vertex for HostConv<T> {
                     Strategy::Panels => dispatch(target.simd, panels::Panels { job, target }),
                     Strategy::Dots => dispatch(target.simd, dots::Dots(job)),
                     Strategy::Planes => dispatch(target.simd, planes::Planes(job)),
+                    Strategy::Streams => dispatch(target.simd, streams::Streams(job)),
                 }
             }
         }
@@ -175,9 +176,54 @@ impl<T: Float> Vertex for HostConv<T> {
     fn scratch_bytes(&self, target: &Target) -> usize {
         let floats = |geometry: Geometry| match geometry.strategy {
             Strategy::Panels => panels::scratch_lens(&geometry, T::DTYPE, target).iter().sum(),
+            Strategy::Streams => streams::scratch_len(&geometry),
             Strategy::Dots => dots::scratch_len(&geometry),
             Strategy::Planes => planes::scratch_lens(&geometry).iter().sum(),
         };
         self.geometry().map_or(0, floats).saturating_mul(size_of::<f32>())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tilerun_sdk::{Isa, simd::Variant};
+
+    /// Every output of 19 input channels and 7 filters, on whole numbers.
+    fn convolve(variant: Variant, strategy: Strategy, axes: [Axis; 2]) -> Vec<f32> {
+        let (rows, count) = (7, axes[0].outputs() * axes[1].outputs());
+        let geometry = &Geometry { strategy, axes, in_channels: 19, rows, positions: 0..count };
+        let numbers = |len: usize| (0..len).map(|index| (index * index % 11) as f32 - 5.0).collect::<Vec<_>>();
+        let (image, weights) = (&numbers(19 * geometry.plane()), &numbers(rows * geometry.depth()));
+        let (mut sums, shape, strides) = (vec![f32::NAN; rows * count], [rows, count], [count, 1]);
+        // SAFETY: the layout covers exactly `sums`, which nothing else uses until the job is done.
+        let out = unsafe { ViewMut::from_raw_parts(sums.as_mut_ptr(), &shape, &strides, None) };
+        let job = Job { geometry, image, weights, out, scratch: &mut vec![f32::NAN; 1 << 17] };
+        match strategy {
+            Strategy::Panels => variant.run(panels::Panels { job, target: &Target::preset("host").unwrap() }),
+            Strategy::Dots => variant.run(dots::Dots(job)),
+            Strategy::Planes => variant.run(planes::Planes(job)),
+            Strategy::Streams => variant.run(streams::Streams(job)),
+        }
+        sums
+    }
+
+    /// The ops' tests compare portable code with a plain reference, but can reach only this CPU's vector widths.
+    #[test]
+    fn every_kernel_agrees_with_portable_panels_at_every_vector_width() {
+        for width in (1..130).step_by(3) {
+            let sliding = |size, stride| Axis { kernel: 3, stride, padding: 1, ..Axis::pointwise(size) };
+            let pointwise = [1, width].map(Axis::pointwise);
+            for axes in [pointwise, [sliding(2, 1), sliding(width, 1)], [sliding(3, 2), sliding(width, 2)]] {
+                let expected = convolve(Variant::Native(Isa::Scalar), Strategy::Panels, axes);
+                let dots = (expected.len() <= 7 * dots::COLUMNS).then_some(Strategy::Dots);
+                let streams = (axes == pointwise).then_some(Strategy::Streams);
+                for strategy in [Strategy::Panels, Strategy::Planes].into_iter().chain(dots).chain(streams) {
+                    for variant in Variant::all() {
+                        assert_eq!(convolve(variant, strategy, axes), expected, "{strategy}, {variant:?}, {axes:?}");
+                    }
+                }
+            }
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The three ways in which a tile can convolve, and what each costs.
 
-use tilerun_sdk::{Cycles, DType, Target, cycles};
+use tilerun_sdk::{Cycles, DType, Target, cycles, divide_work};
 
 /// The bytes of weights that one AMP unit holds.
 const UNIT_BYTES: usize = 32;
@@ -191,7 +191,7 @@ impl Runs {
     }
 
     fn shares(self) -> impl Iterator<Item = std::ops::Range<usize>> {
-        (0..self.workers).map(move |worker| tilerun_sdk::divide_work(self.positions, 1, worker, self.workers))
+        (0..self.workers).map(move |worker| divide_work(self.positions, 1, worker, self.workers))
     }
 
     /// For each worker, the sum of `run` over the lengths of its runs.

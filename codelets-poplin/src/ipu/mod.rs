@@ -17,15 +17,17 @@ use tilerun_sdk::{ComputeSet, Graph, Precision, Result, Target, Tensor};
 
 pub(crate) fn plan(graph: &mut Graph, conv: &Conv, precision: &Precision) -> Result<()> {
     let partials = precision.partials(conv.input.dtype())?;
-    let plan = search::search(conv, partials, precision.available_memory()?, graph.target())?;
+    let placed = [conv.input, conv.weights].map(|operand| graph.is_mapped(&operand));
+    let plan = search::search(conv, placed, partials, precision.available_memory()?, graph.target())?;
     graph.describe_plan(&plan.to_string(), conv.flops());
 
     let steps: Vec<_> = (0..plan.steps).map(|step| Part::all(&plan, step)).collect();
-    if !graph.is_mapped(&conv.weights) {
+    if !placed[1] {
         for part in steps.iter().flatten() {
             place(graph, &plan, part, part.weights(conv.weights), SHARE_WEIGHTS);
         }
     }
+    // Asked again, since the input may be the weights' own variable.
     if !graph.is_mapped(&conv.input) {
         for part in steps.iter().take(if plan.serial == IN { plan.steps } else { 1 }).flatten() {
             place(graph, &plan, part, part.home_input(&plan), SHARE_INPUT);

@@ -17,6 +17,8 @@ pub(super) const SHARE_OUT: [usize; 3] = [KERNEL_ROW, KERNEL_COLUMN, IN];
 pub(super) struct Plan<'a> {
     pub conv: &'a Conv,
     pub unit: Unit<'a>,
+    /// Whether an earlier step has already put the input and the weights where it suited that step.
+    pub placed: [bool; 2],
     /// The parts of each dimension that run side by side.
     pub split: Dims,
     /// The channels, [`IN`] or [`OUT`], that are also cut into `steps` parts that run one after another.
@@ -103,7 +105,7 @@ impl Plan<'_> {
         self.unit.method == Method::HorizontalMac || self.walk(&block).pack(&self.unit, &block).is_ok()
     }
 
-    /// The bytes of input and of weights that a block receives. An operand that no other tile uses is already there.
+    /// The bytes of input and of weights that a block receives. What no other tile uses is put there to begin with.
     fn received(&self, block: &Dims) -> [usize; 2] {
         let (walk, [rows, columns]) = (self.walk(block), &self.conv.axes);
         let channels = block[GROUP] * block[IN] * self.unit.input.size();
@@ -113,7 +115,8 @@ impl Plan<'_> {
         let overlaps = |axis: &Axis, parts: usize| !axis.is_pointwise() && (parts > 1 || axis.padding > 0);
         let input_moves =
             self.sharers(SHARE_INPUT) > 1 || overlaps(rows, self.split[ROW]) || overlaps(columns, self.split[COLUMN]);
-        [if input_moves { input } else { 0 }, if self.sharers(SHARE_WEIGHTS) > 1 { weights } else { 0 }]
+        let moves = [input_moves, self.sharers(SHARE_WEIGHTS) > 1];
+        [0, 1].map(|index| if moves[index] || self.placed[index] { [input, weights][index] } else { 0 })
     }
 
     pub fn bytes(&self) -> Bytes {
@@ -146,9 +149,11 @@ impl Plan<'_> {
         let (block, target, partials) = (self.block(), self.unit.target, self.unit.partials);
         let (single, paired) = (target.exchange_bytes_per_cycle, target.paired_bytes_per_cycle);
         let compute = |cycles: u64| target.sync_cycles + target.launch_cycles + cycles;
-        let exchange = |bytes: usize, rate: u64, senders: usize| match bytes {
-            0 => 0,
-            _ => (bytes as u64).div_ceil(rate) + senders as u64 * target.message_cycles,
+        // Each of the tiles that hold the bytes sends its share, but for this one, which copies its own.
+        let exchange = |bytes: usize, rate: u64, holders: usize| {
+            let own = if holders > 1 { (bytes / holders) as u64 } else { 0 };
+            let messages = if bytes > 0 { holders as u64 } else { 0 };
+            (bytes as u64 - own).div_ceil(rate) + messages * target.message_cycles + target.copy_cycles(own)
         };
         let latency = |cycles: u64| if cycles == 0 { 0 } else { cycles + target.exchange_latency_cycles };
 

@@ -11,7 +11,13 @@ use tilerun_sdk::{DType, Result, Target, bail};
 const MOST_VERTICES: usize = 1 << 17;
 
 /// Keeps temporaries within the share `available` of a tile, doubling that for as long as nothing fits.
-pub(super) fn search<'a>(conv: &'a Conv, partials: DType, available: f64, target: &'a Target) -> Result<Plan<'a>> {
+pub(super) fn search<'a>(
+    conv: &'a Conv,
+    placed: [bool; 2],
+    partials: DType,
+    available: f64,
+    target: &'a Target,
+) -> Result<Plan<'a>> {
     let methods: &[Method] = match conv.axes.map(|axis| axis.kernel) {
         [1, 1] => &[Method::Amp1x1, Method::HorizontalMac],
         [1, _] => &[Method::AmpNx1(1), Method::HorizontalMac],
@@ -26,7 +32,7 @@ pub(super) fn search<'a>(conv: &'a Conv, partials: DType, available: f64, target
             let (sizes, grain) = (sizes(conv), unit.grains());
             let grains = std::array::from_fn(|dim| sizes[dim].div_ceil(grain[dim]));
             let work = (0..COUNT).map(|dim| (grains[dim] * grain[dim]) as f64).product::<f64>() / unit.peak();
-            search.split(Plan { conv, unit, split: [1; COUNT], serial: OUT, steps: 1 }, &grains, COUNT, work);
+            search.split(Plan { conv, unit, placed, split: [1; COUNT], serial: OUT, steps: 1 }, &grains, COUNT, work);
         }
         if let Some(plan) = search.best {
             return Ok(plan);

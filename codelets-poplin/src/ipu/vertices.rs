@@ -231,7 +231,10 @@ mod tests {
 
         let vertex = harness::<ConvPartialHorizontalMac<f32, f32>, f32, f32>([2, 1, 6, 5, 3, 3, 4, 1]);
         let (worker, zero) = (16 + 9 * (16 + 19 + 5 * (14 + 2)), 6 * (12 + 5));
-        assert_eq!(sliding(vertex).scalar("column_stride", 1).cycles(), Ok(112 + 2 * (23 + 15 + 10 + 6 * worker) + zero));
+        assert_eq!(
+            sliding(vertex).scalar("column_stride", 1).cycles(),
+            Ok(112 + 2 * (23 + 15 + 10 + 6 * worker) + zero)
+        );
     }
 
     /// Doubles the inputs 1 to 6 at three positions.

@@ -2,7 +2,7 @@
 
 use super::method::{Dims, Method, Unit, dim::*};
 use crate::strides::{self, StrideBits};
-use tilerun_sdk::{Result, ensure};
+use tilerun_sdk::{Result, bail, ensure};
 
 /// The geometry of a tile's work, with each pair as `[rows, columns]`.
 ///
@@ -50,7 +50,7 @@ impl Walk {
         let Format { height, load, ins, outs } = Format::of(unit);
         let (stride, row_step) = (self.stride[1], if height == 1 { 1 } else { self.kernel_row_step(block) });
         let (Ok(stride), Ok(row_step)) = (i32::try_from(stride), i32::try_from(row_step)) else {
-            tilerun_sdk::bail!("the strides {stride} and {row_step} do not fit 32 bits");
+            bail!("the strides {stride} and {row_step} do not fit 32 bits");
         };
         let next = strides::transformed_in_stride(height, stride, row_step, load, ins)?;
         let out = strides::transformed_out_stride(1, self.flip_out, outs, outs, unit.partials)?;

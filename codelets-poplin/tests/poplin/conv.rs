@@ -1,8 +1,8 @@
 //! The numbers that the ops give.
 
-use crate::reference::{Case, TYPES, array, check_matmul, matmul, numbers, run, target};
+use crate::reference::{Case, TYPES, array, check_matmul, matmul, numbers, plugins, run, target};
 use proptest::{prelude::*, sample::select};
-use tilerun::{DType, Isa, Target};
+use tilerun::{DType, Isa, Program, Step, Target};
 
 fn targets() -> impl Strategy<Value = Target> {
     let machines = [("host", 64), ("host", 64), ("host", 64), ("mk2", 1), ("mk2", 5), ("mk1", 32), ("bow", 300)];
@@ -23,8 +23,8 @@ fn cases() -> impl Strategy<Value = Case> {
     // The kernel, stride, padding and dilation, and how much larger than the kernel the padded image is.
     let axis = || (mostly(1, 5), mostly(1, 3), mostly(0, 3), mostly(1, 3), prop_oneof![0usize..2, 0usize..20]);
     let channels = || prop_oneof![1usize..4, 1usize..24];
-    (1usize..3, mostly(1, 3), channels(), channels(), [axis(), axis()], any::<bool>()).prop_map(
-        |(batch, groups, ins, outs, axes, flip)| {
+    (1usize..3, mostly(1, 3), channels(), channels(), [axis(), axis()], any::<bool>(), select(&[0.6, 0.001])).prop_map(
+        |(batch, groups, ins, outs, axes, flip, memory)| {
             let [height, width] = axes.map(|(kernel, _, padding, dilation, extra)| {
                 ((kernel - 1) * dilation + 1 + extra).saturating_sub(2 * padding).max(1)
             });
@@ -36,6 +36,7 @@ fn cases() -> impl Strategy<Value = Case> {
                 dilation: axes.map(|axis| axis.3),
                 groups,
                 flip,
+                memory,
             }
         },
     )
@@ -60,14 +61,42 @@ proptest! {
 }
 
 #[test]
-fn serial_steps_and_deep_sums_give_the_same_numbers() {
+fn serial_steps_give_the_same_numbers() {
+    let wide = Case { memory: 0.02, ..Case::plain([1, 40, 1, 160], [200, 40, 1, 1]) };
+    let deep = Case { memory: 0.02, padding: [1, 1], ..Case::plain([1, 400, 6, 6], [8, 400, 3, 3]) };
     for types in TYPES {
-        let mut small = target("mk2", 4);
-        small.tile_bytes = 14_000 * types.0.size();
-        for (sizes, plan) in [([200, 16, 160], "out channels in"), ([32, 640, 32], "")] {
-            let found = &check_matmul(&small, sizes, types).steps[0].plan;
-            assert!(found.contains(plan), "{found}");
+        for (case, tiles, serial) in [(&wide, 4, "; out channels in"), (&deep, 2, "; in channels in")] {
+            let plan = &case.check(&target("mk2", tiles), types).steps[0].plan;
+            assert!(plan.contains(serial), "{plan}");
         }
+    }
+}
+
+#[test]
+fn sums_in_two_and_three_stages_give_the_same_numbers() {
+    for (sizes, tiles, depths) in [([8, 3000, 8], 40, 16..125), ([2, 40_000, 2], 1472, 125..1473)] {
+        let plan = &check_matmul(&target("mk2", tiles), sizes, TYPES[0]).steps[0].plan;
+        let depth = plan.rsplit_once("in channels ").and_then(|(_, depth)| depth.split(' ').next()?.parse().ok());
+        assert!(depth.is_some_and(|depth| depths.contains(&depth)), "{plan}");
+    }
+}
+
+#[test]
+fn an_operand_may_be_used_twice_or_come_from_an_earlier_step() {
+    let shift = |by: usize| {
+        let ones = (0..1600).map(|index| f32::from(index % 40 == (index / 40 + by) % 40));
+        array(DType::Float, &[40, 40], &ones.collect::<Vec<_>>())
+    };
+    for target in [target("host", 8), target("mk2", 12)] {
+        let program = Program::builder(target)
+            .input("a", shift(1).outline())
+            .step(Step::new("poplin.matmul", ["a", "a"], ["square"]))
+            .step(Step::new("poplin.matmul", ["square", "a"], ["cube"]))
+            .output("cube")
+            .compile(&plugins());
+        let mut session = program.unwrap().session([("a", shift(1))]).unwrap();
+        session.run().unwrap();
+        assert_eq!(session.output("cube").unwrap(), shift(3));
     }
 }
 
@@ -88,7 +117,9 @@ fn an_empty_operand_gives_zeros_or_nothing() {
         for sizes in [[0, 3, 4], [3, 0, 4], [3, 4, 0], [0, 0, 0]] {
             check_matmul(&target, sizes, TYPES[1]);
         }
-        for (images, weights) in [([0, 2, 3, 3], [2, 2, 1, 1]), ([1, 0, 3, 3], [2, 0, 2, 2]), ([1, 2, 0, 3], [2, 2, 1, 1])] {
+        for (images, weights) in
+            [([0, 2, 3, 3], [2, 2, 1, 1]), ([1, 0, 3, 3], [2, 0, 2, 2]), ([1, 2, 0, 3], [2, 2, 1, 1])]
+        {
             Case { padding: [1, 1], ..Case::plain(images, weights) }.check(&target, TYPES[0]);
         }
     }
@@ -121,7 +152,7 @@ fn only_half_partials_are_rounded_on_the_way() {
 fn host_results_do_not_depend_on_the_threads() {
     let depthwise = Case { groups: 6, padding: [1, 1], ..Case::plain([1, 6, 50, 50], [6, 1, 3, 3]) };
     let ordinary = Case { padding: [1, 1], ..Case::plain([1, 60, 13, 13], [27, 60, 3, 3]) };
-    let products = [[75, 700, 70], [13, 900, 40], [203, 1000, 3]];
+    let products = [[75, 700, 70], [13, 900, 40], [203, 1000, 3], [3, 501, 1003]];
     let steps = (products.into_iter().map(|[m, k, n]| (matmul("float"), vec![m, k], vec![k, n])))
         .chain([depthwise, ordinary].map(|case| (case.step("float"), case.images.to_vec(), case.weights.to_vec())));
     for (step, a, b) in steps {

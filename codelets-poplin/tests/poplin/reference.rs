@@ -12,12 +12,16 @@ pub fn target(preset: &str, tiles: usize) -> Target {
     target
 }
 
-pub fn compile(target: &Target, step: Step, dtype: DType, shapes: [&[usize]; 2]) -> Result<Program> {
+pub fn plugins() -> Plugins {
     let mut plugins = Plugins::new();
-    plugins.register(tilerun_poplin::PLUGIN)?;
-    plugins.register(tilerun_popops::PLUGIN)?;
+    plugins.register(tilerun_poplin::PLUGIN).unwrap();
+    plugins.register(tilerun_popops::PLUGIN).unwrap();
+    plugins
+}
+
+pub fn compile(target: &Target, step: Step, dtype: DType, shapes: [&[usize]; 2]) -> Result<Program> {
     let [a, b] = shapes.map(|shape| tilerun::Outline::dense(dtype, shape).unwrap());
-    Program::builder(target.clone()).input("a", &a).input("b", &b).step(step).output("y").compile(&plugins)
+    Program::builder(target.clone()).input("a", &a).input("b", &b).step(step).output("y").compile(&plugins())
 }
 
 /// Numbers from -2 to 2 in steps of `1 / steps`. Whole ones have exact sums in any order.
@@ -55,11 +59,13 @@ pub struct Case {
     pub dilation: [usize; 2],
     pub groups: usize,
     pub flip: bool,
+    /// The `available_memory` option.
+    pub memory: f64,
 }
 
 impl Case {
     pub fn plain(images: [usize; 4], weights: [usize; 4]) -> Self {
-        Self { images, weights, stride: [1; 2], padding: [0; 2], dilation: [1; 2], groups: 1, flip: false }
+        Self { images, weights, stride: [1; 2], padding: [0; 2], dilation: [1; 2], groups: 1, flip: false, memory: 0.6 }
     }
 
     pub fn step(&self, partials: &str) -> Step {
@@ -71,10 +77,12 @@ impl Case {
             .option("dilation", pair(self.dilation))
             .option("groups", self.groups as i64)
             .option("flip_kernel", self.flip)
+            .option("available_memory", self.memory)
     }
 
     pub fn convolve(&self, images: &[f32], weights: &[f32]) -> ([usize; 4], Vec<f32>) {
-        let ([batch, channels, height, width], [filters, ins, kernel_rows, kernel_columns]) = (self.images, self.weights);
+        let ([batch, channels, height, width], [filters, ins, kernel_rows, kernel_columns]) =
+            (self.images, self.weights);
         let outputs = |axis: usize| {
             let reach = (self.weights[2 + axis] - 1) * self.dilation[axis] + 1;
             (self.images[2 + axis] + 2 * self.padding[axis] - reach) / self.stride[axis] + 1
@@ -91,7 +99,10 @@ impl Case {
             let product = |([channel, row, column], weight): ([usize; 3], &f32)| {
                 Some(weight * images[((first + channel) * height + source(0, y, row)?) * width + source(1, x, column)?])
             };
-            indices([ins, kernel_rows, kernel_columns]).zip(weights).filter_map(product).fold(0.0, |sum, term| sum + term)
+            indices([ins, kernel_rows, kernel_columns])
+                .zip(weights)
+                .filter_map(product)
+                .fold(0.0, |sum, term| sum + term)
         };
         (shape, indices(shape).map(output).collect())
     }
@@ -110,7 +121,8 @@ impl Case {
 /// Runs a matmul on whole numbers and compares every output.
 pub fn check_matmul(target: &Target, [m, k, n]: [usize; 3], (dtype, partials): Types) -> Report {
     let (a, b) = (numbers(&[m, k], 1, 1), numbers(&[k, n], 2, 1));
-    let dot = |[row, column]: [usize; 2]| (0..k).fold(0.0, |sum, index| sum + a[row * k + index] * b[index * n + column]);
+    let dot =
+        |[row, column]: [usize; 2]| (0..k).fold(0.0, |sum, index| sum + a[row * k + index] * b[index * n + column]);
     let expected = array(dtype, &[m, n], &indices([m, n]).map(dot).collect::<Vec<_>>());
     let (out, report) = run(target, matmul(partials), &array(dtype, &[m, k], &a), &array(dtype, &[k, n], &b));
     assert!(out == expected, "{m}×{k}×{n} by {} on {}", report.steps[0].plan, target.simd);
