@@ -17,7 +17,7 @@ const ISSUE_RATE: f64 = 2.0;
 /// Cycles before an FMA's result can be added to.
 const FMA_LATENCY: f64 = 4.0;
 /// Bytes that reach a core in a cycle from L2, from L3 and from memory.
-const BANDWIDTH: [f64; 3] = [28.0, 12.0, 4.0];
+const BANDWIDTH: [f64; 3] = [28.0, 14.0, 4.0];
 /// Cycles to start and end a loop over a row whose length the CPU predicts, and one whose length it does not.
 const LOOP_CYCLES: [f64; 2] = [4.0, 12.0];
 /// Cycles to hand work to other threads and wait for them.
@@ -114,7 +114,9 @@ impl Problem<'_> {
         let [past_l1, past_l2] = self.miss_shares(row_bytes);
         let compute = ((vectors as f64 + 2.0 * strips) / ISSUE_RATE).max(FMA_LATENCY * strips);
         let fetch = bytes * ((past_l1 - past_l2) / BANDWIDTH[0] + past_l2 / self.bandwidth(columns * row_bytes));
-        let mut cycles = self.values as f64 * (compute + fetch) + rows as f64 * strips * LOOP_CYCLES[1];
+        // Fetching and computing overlap, but not fully.
+        let entry = compute.max(fetch) + compute.min(fetch) / 2.0;
+        let mut cycles = self.values as f64 * entry + rows as f64 * strips * LOOP_CYCLES[1];
         if self.batch_major {
             cycles += 2.0 * columns as f64 * bytes / self.bandwidth(columns * row_bytes).min(BANDWIDTH[1]);
         }
@@ -150,7 +152,7 @@ impl Problem<'_> {
     fn banded(self) -> impl Iterator<Item = Candidate> {
         let ([rows, columns], target, registers) = (self.source.shape(), self.target, self.registers);
         let in_blocks = self.source.pattern.block().is_multiple_of(BLOCK_LINE);
-        let groups: &[Group] = if in_blocks { &[Group::Block] } else { &[Group::Four, Group::Two, Group::One] };
+        let groups: &[Group] = if in_blocks { &[Group::Block] } else { &[Group::Four, Group::Two] };
         let layouts = groups.iter().flat_map(move |&group| {
             let widest = group.max_vectors(registers.count).min(self.n.div_ceil(registers.lanes));
             (widest.div_ceil(2)..=widest).flat_map(move |vectors| {
@@ -190,7 +192,7 @@ impl Problem<'_> {
         FORK_CYCLES + (total / threads as f64).max(tiles.div_ceil(threads) as f64 * tile(width))
     }
 
-    /// The cycles of a tile whose strip has `width` columns. Storing the result is left out: every kernel does that.
+    /// The cycles of a tile whose strip has `width` columns. The result's bytes are left out: every kernel stores them.
     fn tile_cycles(self, layout: banded::Layout, chunks: usize, width: usize) -> f64 {
         let ([rows, columns], target, group) = (self.source.shape(), self.target, layout.group);
         let (rows, values) = (rows.div_ceil(chunks), self.values as f64 / chunks as f64);
@@ -215,7 +217,10 @@ impl Problem<'_> {
 
         let operand_bytes = columns * self.n * self.element_bytes;
         let pack = columns as f64 * (LOOP_CYCLES[0] + bytes / self.bandwidth(operand_bytes));
-        multiply + resume + pack
+        // Each piece of a result row starts a new burst of misses, so a large result favours wide strips.
+        let result_bytes = self.source.shape()[0] * self.n * self.element_bytes;
+        let scatter = if self.batch_major { 0.0 } else { (rows * CACHE_LINE) as f64 / self.bandwidth(result_bytes) };
+        multiply + resume + pack + scatter
     }
 }
 

@@ -74,8 +74,16 @@ impl Source<'_> {
         for major in 0..pattern.grid()[0] {
             let blocks = pattern.row_range(major).zip(pattern.row(major));
             match (block, self.transposed) {
-                (1, false) => blocks.for_each(|(place, &minor)| visit(major, minor as usize, place)),
-                (1, true) => blocks.for_each(|(place, &minor)| visit(minor as usize, major, place)),
+                (1, false) => {
+                    for (place, &minor) in blocks {
+                        visit(major, minor as usize, place);
+                    }
+                }
+                (1, true) => {
+                    for (place, &minor) in blocks {
+                        visit(minor as usize, major, place);
+                    }
+                }
                 _ => {
                     for (number, &minor) in blocks {
                         let (row, column) =

@@ -15,12 +15,11 @@ use tilerun_sdk::{
     simd::{Registers, Variant},
 };
 
-struct Random(u64);
+struct Random(fastrand::Rng);
 
 impl Random {
     fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 33) as usize % bound
+        self.0.usize(..bound)
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -168,7 +167,7 @@ impl<T: Float> Case<T> {
 /// Checks the methods that `choose` picks for some registers and block, reusing one encoding throughout.
 fn check_methods(widths: &[usize], choose: fn(&mut Random, Registers, usize) -> Method) {
     fn check<T: Float>(variant: Variant, widths: &[usize], choose: fn(&mut Random, Registers, usize) -> Method) {
-        let (mut random, mut weights) = (Random(1), Weights::default());
+        let (mut random, mut weights) = (Random(fastrand::Rng::with_seed(1)), Weights::default());
         for _ in 0..150 {
             let (pattern, transposed, n) = (random.any_pattern(), random.pick(&[false, true]), random.pick(widths));
             let method = choose(&mut random, variant.registers(), pattern.view().block());
@@ -189,7 +188,7 @@ const WIDTHS: &[usize] = &[2, 3, 7, 8, 13, 16, 24, 32, 37, 48, 56, 64, 65, 80, 9
 #[test]
 fn the_banded_kernel_matches_a_plain_product() {
     check_methods(WIDTHS, |random, registers, block| {
-        let group = if block > 1 { Group::Block } else { random.pick(&[Group::One, Group::Two, Group::Four]) };
+        let group = if block > 1 { Group::Block } else { random.pick(&[Group::Two, Group::Four]) };
         let strip = (group.max_vectors(registers.count) - random.below(2)) * registers.lanes;
         Method::Banded(banded::Layout { group, strip, band: random.pick(&[2, 7, 50, 400]) })
     });
@@ -215,7 +214,7 @@ fn host(threads: usize, l1_bytes: usize) -> Target {
 
 #[test]
 fn plans_are_right_for_any_caches_and_beyond_sixteen_bit_columns() {
-    let (mut random, mut weights) = (Random(2), Weights::default());
+    let (mut random, mut weights) = (Random(fastrand::Rng::with_seed(2)), Weights::default());
     for variant in Variant::all() {
         let mut patterns: Vec<_> = (0..40).map(|_| (random.any_pattern(), random.pick(WIDTHS))).collect();
         patterns.extend([1, 5].map(|n| (random.pattern([20, 70_001], 1, 100), n)));
@@ -230,7 +229,7 @@ fn plans_are_right_for_any_caches_and_beyond_sixteen_bit_columns() {
 
 #[test]
 fn threads_change_the_plan_but_no_bit_of_the_result() {
-    let (mut random, mut weights) = (Random(3), Weights::default());
+    let (mut random, mut weights) = (Random(fastrand::Rng::with_seed(3)), Weights::default());
     for variant in Variant::all() {
         for (block, per_mille, n) in [(1, 200, 1), (4, 200, 1), (1, 200, 40), (1, 8, 40), (8, 100, 19)] {
             let pattern = random.pattern([400 / block; 2], block, per_mille);
@@ -246,15 +245,15 @@ fn threads_change_the_plan_but_no_bit_of_the_result() {
 
 #[test]
 fn weights_are_packed_and_graphs_are_read_in_place() {
-    let mut random = Random(4);
-    let mut method = |variant: Variant, per_mille| {
-        let pattern = random.pattern([2000, 2000], 1, per_mille);
-        let case = Case::<f32> { batch_major: false, ..Case::new(&mut random, pattern, false, 64) };
-        case.plan(&host(2, 32_768), variant.registers()).method
-    };
-    for variant in Variant::all() {
-        assert!(matches!(method(variant, 100), Method::Banded(_)));
-        assert!(matches!(method(variant, 1), Method::Direct { .. }));
+    let mut random = Random(fastrand::Rng::with_seed(4));
+    let (weights, nodes) = (random.pattern([500, 500], 1, 100), 50_000);
+    let neighbours = (0..2 * nodes).map(|edge| (edge % 2 * nodes / 2 + random.below(nodes / 2)) as u32).collect();
+    let graph = Pattern::new([nodes; 2], 1, (0..=nodes as u32).map(|node| 2 * node).collect(), neighbours).unwrap();
+    let [weights, graph] = [weights, graph]
+        .map(|pattern| Case::<f32> { batch_major: false, ..Case::new(&mut random, pattern, false, 64) });
+    for registers in Variant::all().map(Variant::registers) {
+        assert!(matches!(weights.plan(&host(2, 32_768), registers).method, Method::Banded(_)));
+        assert!(matches!(graph.plan(&host(2, 32_768), registers).method, Method::Direct { prefetch: true }));
     }
 }
 
@@ -278,7 +277,7 @@ fn sampled_dot_products_match_plain_ones() {
         }
         assert!(found == expected, "{variant:?}, {:?}", pattern.view().shape());
     }
-    let mut random = Random(5);
+    let mut random = Random(fastrand::Rng::with_seed(5));
     for variant in Variant::all() {
         for _ in 0..40 {
             check::<f32>(variant, &mut random);

@@ -64,32 +64,37 @@ impl Banded {
     fn encode_lines<const HEIGHT: usize>(&mut self, source: Source, values: Values) -> Result<()> {
         let (lines, bands) = (source.shape()[0] / HEIGHT, self.bands());
         let Layout { group, strip, band } = self.layout;
-        // Exact for 32-bit columns, and several times quicker than dividing.
-        let reciprocal = u128::from(u64::MAX / band as u64 + 1);
-        let band_of = |column: usize| ((reciprocal * column as u128) >> 64) as usize;
-
         refill(&mut self.cursors, bands * lines, 0);
         let lengths = &mut self.cursors[..];
-        source.for_each::<HEIGHT>(|line, column, _| lengths[band_of(column) * lines + line] += 1);
+        for_each_run::<HEIGHT>(
+            source,
+            band,
+            #[inline(always)]
+            move |line, number, columns, _| lengths[number * lines + line] += columns.len() as u32,
+        );
         let entries = self.form_groups(lines);
         ensure!(entries <= u32::MAX as usize, "the sparse matrix needs {entries} entries, but at most 2^32 - 1 fit");
 
-        let (pitch, step, row_step) = (strip / OFFSET_UNIT, group.lines() as u32, source.row_step());
+        let (pitch, step, row_step) = (strip / OFFSET_UNIT, group.lines(), source.row_step());
         refill(&mut self.offsets, entries, ((band * pitch) as u16).to_le());
         refill(&mut self.words, entries * HEIGHT, PADDING);
         let (cursors, offsets) = (&mut self.cursors[..], &mut self.offsets[..]);
         let (words, _) = self.words.as_chunks_mut::<HEIGHT>();
-        source.for_each::<HEIGHT>(
+        for_each_run::<HEIGHT>(
+            source,
+            band,
             #[inline(always)]
-            move |line, column, place| {
-                let number = band_of(column);
+            move |line, number, columns, first_place| {
                 let cursor = &mut cursors[number * lines + line];
-                let entry = *cursor as usize;
-                *cursor = cursor.wrapping_add(step);
-                offsets[entry] = (((column - number * band) * pitch) as u16).to_le();
-                for (row, word) in words[entry].iter_mut().enumerate() {
-                    *word = values.word(place + row * row_step);
+                let mut entry = *cursor as usize;
+                for (place, &column) in (first_place..).zip(columns) {
+                    offsets[entry] = (((column as usize - number * band) * pitch) as u16).to_le();
+                    for (row, word) in words[entry].iter_mut().enumerate() {
+                        *word = values.word(place + row * row_step);
+                    }
+                    entry += step;
                 }
+                *cursor = entry as u32;
             },
         );
         Ok(())
@@ -124,5 +129,29 @@ impl Banded {
         }
         self.starts.push(Start { header: self.headers.len(), entry });
         entry
+    }
+}
+
+/// Calls `visit(line, band number, columns, first place)` for runs of a line's entries that lie in one band and follow
+/// one another in the pattern. Whole runs are several times quicker to count and to copy than single entries.
+#[inline(always)]
+fn for_each_run<const HEIGHT: usize>(source: Source, band: usize, mut visit: impl FnMut(usize, usize, &[u32], usize)) {
+    // Exact for 32-bit columns, and several times quicker than dividing.
+    let reciprocal = u128::from(u64::MAX / band as u64 + 1);
+    let band_of = move |column: usize| ((reciprocal * column as u128) >> 64) as usize;
+    if HEIGHT > 1 || source.transposed || source.pattern.block() > 1 {
+        return source.for_each::<HEIGHT>(
+            #[inline(always)]
+            move |line, column, place| visit(line, band_of(column), &[column as u32], place),
+        );
+    }
+    for row in 0..source.shape()[0] {
+        let (mut rest, mut place) = (source.pattern.row(row), source.pattern.row_range(row).start);
+        while let Some(&first) = rest.first() {
+            let number = band_of(first as usize);
+            let len = rest.iter().take_while(|&&column| (column as usize).wrapping_sub(number * band) < band).count();
+            visit(row, number, &rest[..len], place);
+            (rest, place) = (&rest[len..], place + len);
+        }
     }
 }

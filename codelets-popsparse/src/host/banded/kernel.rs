@@ -97,9 +97,8 @@ impl Pass<'_> {
             };
         }
         shapes! {
-            One, 1 x 1: 1 2 3 4 5 6 7 8;
-            Two, 2 x 1: 1 2 3 4;
-            Four, 4 x 1: 1 2;
+            Two, 2 x 1: 1 2 3 4 5 6 7 8;
+            Four, 4 x 1: 1 2 3 4;
             Block, 1 x BLOCK_LINE: 1 2 3 4;
         }
     }

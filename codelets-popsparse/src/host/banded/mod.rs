@@ -24,7 +24,6 @@ const OFFSET_UNIT: usize = 2;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Group {
     #[default]
-    One,
     Two,
     Four,
     /// One line of a block, whose rows share each load from the panel.
@@ -35,7 +34,7 @@ impl Group {
     /// The lines in a group.
     pub const fn lines(self) -> usize {
         match self {
-            Self::One | Self::Block => 1,
+            Self::Block => 1,
             Self::Two => 2,
             Self::Four => 4,
         }
@@ -46,15 +45,9 @@ impl Group {
         if matches!(self, Self::Block) { BLOCK_LINE } else { 1 }
     }
 
-    /// The most vectors in a strip, for a CPU with this many registers.
+    /// The most vectors in a strip. The sums get half of the registers: with more, the compiler spills some.
     pub const fn max_vectors(self, registers: usize) -> usize {
-        match self {
-            Self::One => 8,
-            Self::Two => 4,
-            Self::Four => 2,
-            Self::Block if registers >= 32 => 4,
-            Self::Block => 3,
-        }
+        registers / 2 / (self.lines() * self.height())
     }
 }
 
