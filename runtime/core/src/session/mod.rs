@@ -7,6 +7,7 @@ mod inputs;
 mod ledger;
 mod machine;
 mod memory;
+mod placement;
 mod pool;
 mod reporting;
 mod scheduler;

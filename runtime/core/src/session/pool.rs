@@ -3,6 +3,7 @@
 //! Threads claim tasks; nothing waits for a thread that has claimed none. So the caller finishes a superstep alone if
 //! another process has the other cores.
 
+use super::placement::{current_core, leave_core};
 use crate::{Context, Result};
 use std::{
     sync::{
@@ -17,6 +18,8 @@ use std::{
 const SPINS: usize = 256;
 /// It sleeps after this long without work, which is many times what waking it costs.
 const PATIENCE: Duration = Duration::from_micros(500);
+/// A helper moves off the caller's core at most this often, in case the other cores are no better.
+const MOVE_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Takes the thread's number and the task's. It must not panic.
 type Job<'a> = &'a (dyn Fn(usize, usize) + Sync);
@@ -40,6 +43,8 @@ struct Shared {
     unfinished: Alone<AtomicUsize>,
     jobs_started: Alone<AtomicU64>,
     sleepers: Alone<AtomicUsize>,
+    /// Where the caller last started a job, or `usize::MAX`.
+    caller_core: Alone<AtomicUsize>,
     closing: AtomicBool,
 }
 
@@ -52,6 +57,7 @@ impl Pool {
             unfinished: Alone::default(),
             jobs_started: Alone::default(),
             sleepers: Alone::default(),
+            caller_core: Alone(AtomicUsize::new(current_core().unwrap_or(usize::MAX))),
             closing: AtomicBool::new(false),
         });
         let mut pool = Self { shared, helpers: Vec::new() };
@@ -59,6 +65,9 @@ impl Pool {
             let shared = pool.shared.clone();
             let helper = thread::Builder::new().name(format!("tilerun-{number}")).spawn(move || shared.help(number));
             pool.helpers.push(helper.context(|| format!("cannot start {threads} threads"))?);
+        }
+        if threads > 1 {
+            thread::yield_now();
         }
         Ok(pool)
     }
@@ -76,9 +85,14 @@ impl Pool {
         for (thread, queue) in shared.queues.iter().enumerate() {
             queue.0.store(start(thread) | start(thread + 1) << 32, Release);
         }
+        if let Some(core) = current_core().filter(|&core| core != shared.caller_core.0.load(Relaxed)) {
+            shared.caller_core.0.store(core, Relaxed);
+        }
         shared.jobs_started.0.fetch_add(1, SeqCst);
         if shared.sleepers.0.load(SeqCst) > 0 {
             self.helpers.iter().for_each(|helper| helper.thread().unpark());
+            // A helper that woke on this core has to run in order to leave it.
+            thread::yield_now();
         }
 
         shared.work(0);
@@ -99,8 +113,13 @@ impl Drop for Pool {
 
 impl Shared {
     fn help(&self, thread: usize) {
-        let mut seen = 0;
+        let (mut seen, mut moved) = (0, None::<Instant>);
         while !self.closing.load(SeqCst) {
+            let caller_core = self.caller_core.0.load(Relaxed);
+            if current_core() == Some(caller_core) && moved.is_none_or(|moved| moved.elapsed() > MOVE_INTERVAL) {
+                leave_core(caller_core);
+                moved = Some(Instant::now());
+            }
             self.work(thread);
             let idle_since = Instant::now();
             let started = || self.jobs_started.0.load(SeqCst);
@@ -112,6 +131,7 @@ impl Shared {
                 self.sleepers.0.fetch_add(1, SeqCst);
                 if started() == seen {
                     thread::park();
+                    moved = None;
                 }
                 self.sleepers.0.fetch_sub(1, SeqCst);
             }
