@@ -122,8 +122,9 @@ impl Problem<'_> {
         }
         let chunks = free_tiles(cycles, target);
         let cycles = if chunks == 1 { cycles } else { cycles / chunks.min(target.threads) as f64 + FORK_CYCLES };
-        // Where most loads hit, a prefetch for each entry costs more than the few misses.
-        Candidate { cycles, method: Method::Direct { prefetch: past_l2 > 0.3 }, chunks }
+        // Where most loads hit, prefetching costs more than the few misses; and the CPU follows long rows by itself.
+        let prefetch = past_l2 > 0.3 && row_bytes <= direct::PAGE / 2;
+        Candidate { cycles, method: Method::Direct { prefetch }, chunks }
     }
 
     /// The shares of the direct kernel's reads that miss L1 and L2. A read hits if the whole operand fits, or if the
@@ -215,11 +216,12 @@ impl Problem<'_> {
         let spill = if bands > 1 { bytes / self.bandwidth(rows * pitch_bytes) } else { 0.0 };
         let resume = (visits * filled).max(rows as f64) * (LOOP_CYCLES[0] + spill);
 
-        let operand_bytes = columns * self.n * self.element_bytes;
-        let pack = columns as f64 * (LOOP_CYCLES[0] + bytes / self.bandwidth(operand_bytes));
-        // Each piece of a result row starts a new burst of misses, so a large result favours wide strips.
-        let result_bytes = self.source.shape()[0] * self.n * self.element_bytes;
-        let scatter = if self.batch_major { 0.0 } else { (rows * CACHE_LINE) as f64 / self.bandwidth(result_bytes) };
+        // A strip takes a piece of each row, and each piece starts a new burst of misses. So wide strips cost less.
+        let burst = if self.batch_major || width == self.n { 0.0 } else { CACHE_LINE as f64 };
+        let [to_result, from_operand] =
+            self.source.shape().map(|rows| self.bandwidth(rows * self.n * self.element_bytes));
+        let pack = columns as f64 * (LOOP_CYCLES[0] + (bytes + 2.0 * burst) / from_operand);
+        let scatter = rows as f64 * burst / to_result;
         multiply + resume + pack + scatter
     }
 }

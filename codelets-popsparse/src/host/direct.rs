@@ -18,6 +18,8 @@ pub const VECTORS: usize = 8;
 const STAGED_ROWS: usize = 64;
 /// The floats of scratch memory that a tile needs.
 pub const SCRATCH_LEN: usize = STAGED_ROWS * VECTORS * MAX_LANES;
+/// The bytes within which a CPU's own prefetcher works.
+pub const PAGE: usize = 4096;
 /// How many entries ahead the operand is prefetched.
 const AHEAD: usize = 16;
 
@@ -86,7 +88,12 @@ impl<T: Float> Kernel for Multiply<'_, T> {
         let Self { w, values, top, x, prefetch, mut y, scratch } = self;
         let ([rows, n], pitch, direct) = (y.shape(), VECTORS * S::LANES, y.sink());
         assert!(x.shape() == [w.width, n] && values.len() >= w.words.len() && scratch.len() >= SCRATCH_LEN);
-        let batch = if direct.is_some() && n <= pitch { rows.max(1) } else { STAGED_ROWS };
+        let batch = match direct {
+            None => STAGED_ROWS,
+            Some(_) if n <= pitch => rows.max(1),
+            // Few rows at a time, so that the strips of a wide row are read and written nearly in sequence.
+            Some(_) => PAGE.div_ceil(n * size_of::<T>()),
+        };
         for first in (0..rows).step_by(batch) {
             let height = batch.min(rows - first);
             for left in (0..n).step_by(pitch) {
