@@ -22,6 +22,8 @@ pub struct Config {
     /// The `[target]` table, applied to its preset.
     pub target: Target,
     file: File,
+    /// Tensors from the caller, none of which is also in the file's table.
+    given: BTreeMap<String, Array>,
     /// Relative paths start here.
     folder: PathBuf,
     origin: Arc<Origin>,
@@ -115,7 +117,14 @@ impl Config {
         check_keys(&root, &Self::schema(), "key", &mut Vec::new()).map_err(placed)?;
         let file: File = deserialize(root, &[]).map_err(placed)?;
         let target = file.target().map_err(placed)?;
-        Ok(Self { target, file, folder: path.parent().unwrap_or(path).into(), origin: Arc::new(origin) })
+        let folder = path.parent().unwrap_or(path).into();
+        Ok(Self { target, file, given: BTreeMap::new(), folder, origin: Arc::new(origin) })
+    }
+
+    /// Gives the program an input from memory, in place of any tensor of that name in `[tensors]`.
+    pub fn set_tensor(&mut self, name: &str, array: Array) {
+        self.file.tensors.remove(name);
+        self.given.insert(name.into(), array);
     }
 
     /// The JSON Schema of a config, whatever the plugins.
@@ -141,7 +150,7 @@ impl Config {
 
     /// Checks the name of every op, option and tensor, without reading any tensor.
     pub fn check(&self, plugins: &Plugins) -> Result<()> {
-        self.builder().check(plugins, self.file.tensors.keys().map(String::as_str))
+        self.builder().check(plugins, self.file.tensors.keys().chain(self.given.keys()).map(String::as_str))
     }
 
     /// Reads the tensors and compiles the program.
@@ -169,6 +178,10 @@ impl Config {
             let (outline, array) = load(source).context(place)?;
             builder = builder.input(name, &outline);
             inputs.extend(array.map(|array| (name.clone(), array)));
+        }
+        for (name, array) in &self.given {
+            builder = builder.input(name, array.outline());
+            inputs.push((name.clone(), array.clone()));
         }
         Ok(Job { program: builder.compile(plugins)?, inputs })
     }
