@@ -2,6 +2,7 @@
 
 use crate::{
     find_plugins,
+    reference::{first_sentence, markdown, op_doc},
     terminal::{columns, json, print},
 };
 use tilerun::{Manifest, Result};
@@ -11,6 +12,15 @@ pub struct Listing {
     /// Print JSON
     #[arg(long)]
     json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Ops {
+    #[command(flatten)]
+    listing: Listing,
+    /// Print a reference, with every option, as Markdown
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
 }
 
 #[derive(serde::Serialize)]
@@ -36,12 +46,6 @@ impl Listing {
         self.items(|manifest| manifest.vertices.iter().map(|vertex| (&*vertex.name, &*vertex.doc)).collect())
     }
 
-    pub fn ops(&self) -> Result<()> {
-        self.items(|manifest| {
-            manifest.ops.iter().map(|op| (&*op.name, op.options["description"].as_str().unwrap_or_default())).collect()
-        })
-    }
-
     /// `items` gives the name and the documentation of each of a plugin's items.
     fn items(&self, items: impl Fn(&Manifest) -> Vec<(&str, &str)>) -> Result<()> {
         let plugins = find_plugins(&[])?;
@@ -59,7 +63,11 @@ impl Listing {
     }
 }
 
-fn first_sentence(doc: &str) -> String {
-    let text = doc.replace('\n', " ");
-    text.split_inclusive(". ").next().unwrap_or_default().trim().into()
+impl Ops {
+    pub fn run(&self) -> Result<()> {
+        if self.markdown {
+            return print(&markdown(&find_plugins(&[])?));
+        }
+        self.listing.items(|manifest| manifest.ops.iter().map(|op| (&*op.name, op_doc(op))).collect())
+    }
 }

@@ -1,7 +1,10 @@
 //! The `tilerun` command.
 
+mod authoring;
 mod job;
 mod listing;
+mod reference;
+mod schema;
 mod sweep;
 mod terminal;
 mod views;
@@ -36,7 +39,21 @@ enum Command {
     /// List the plugins' vertices
     Vertices(listing::Listing),
     /// List the plugins' ops
-    Ops(listing::Listing),
+    Ops(listing::Ops),
+    /// Show an op's inputs and options, a vertex's fields, or what a plugin holds
+    Describe {
+        /// As `ops`, `vertices` or `plugins` lists it
+        name: String,
+    },
+    /// Print the JSON Schema of a config
+    Schema,
+    /// Write a small plugin crate to start from
+    NewPlugin(authoring::NewPlugin),
+    /// Load a plugin's library, and check its ABI and registrations
+    CheckPlugin {
+        /// The file that `cargo build` made
+        library: PathBuf,
+    },
 }
 
 fn main() -> ExitCode {
@@ -48,7 +65,11 @@ fn main() -> ExitCode {
         Command::Inspect { file } => tilerun_formats::inspect(&file).and_then(|text| terminal::print(&text)),
         Command::Plugins(listing) => listing.plugins(),
         Command::Vertices(listing) => listing.vertices(),
-        Command::Ops(listing) => listing.ops(),
+        Command::Ops(ops) => ops.run(),
+        Command::Describe { name } => reference::describe(&name),
+        Command::Schema => schema::run(),
+        Command::NewPlugin(new) => new.run(),
+        Command::CheckPlugin { library } => authoring::check_plugin(&library),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,5 +1,7 @@
 //! Tests of tilerun as a whole, in one binary so that it links once.
 
+mod abi_layout;
+mod boundary;
 mod chains;
 mod examples;
 

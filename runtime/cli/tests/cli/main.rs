@@ -1,6 +1,9 @@
 //! Runs the `tilerun` command as a user would.
 
+mod authoring;
 mod layer;
+mod libraries;
+mod reference;
 mod sweep;
 mod views;
 

@@ -1,0 +1,13 @@
+//! The C API of tilerun. `include/tilerun.h` is generated from this crate, and opens with the rules for its callers.
+#![allow(clippy::missing_safety_doc, reason = "one set of rules, at the top of the header, covers every function")]
+
+mod arguments;
+mod array;
+mod program;
+mod session;
+mod status;
+
+pub use array::*;
+pub use program::*;
+pub use session::*;
+pub use status::*;

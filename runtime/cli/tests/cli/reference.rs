@@ -1,0 +1,58 @@
+//! `describe`, `schema` and the op reference, which all come from the registrations.
+
+use crate::tilerun;
+use serde_json::{Value, json};
+use tilerun_tests::{checkout, exits, plugin};
+
+/// Each line of a description, with single spaces between its cells.
+fn describe(name: &str) -> Vec<String> {
+    let path = std::env::join_paths(["needy", "beta"].map(plugin)).unwrap();
+    let text = exits(0, tilerun().args(["describe", name]).env("TILERUN_PLUGIN_PATH", path)).stdout;
+    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+}
+
+#[test]
+fn describe_shows_ops_vertices_and_plugins() {
+    for (name, start) in [
+        ("popsparse.static_matmul", r#"partials "float" or "half" "float" The type of partial sums"#),
+        ("popsparse.static_matmul", "available_memory number 0.6 "),
+        ("popsparse.dynamic_matmul", "max_density number optional "),
+        ("gather.last_dim_grad", "size integer required "),
+        ("gather.last_dim_grad", "indices"),
+        ("beta::Apply", "worker vertex beta::Apply"),
+        ("popops::Cast<float,half>", "to half output, strided"),
+        ("needy", "needy.apply"),
+        ("needy", "beta"),
+    ] {
+        let lines = describe(name);
+        assert!(lines.iter().any(|line| line.starts_with(start)), "no `{start}` in {lines:#?}");
+    }
+}
+
+#[test]
+fn describe_suggests_the_nearest_name() {
+    for (typed, meant) in [("popops.tahn", "popops.tanh"), ("Gather", "gather"), ("popops::Zero<h>", "popops::Zero<")] {
+        let stderr = exits(1, tilerun().args(["describe", typed])).stderr;
+        assert!(stderr.contains(&format!("`{typed}`; did you mean `{meant}")), "{stderr}");
+    }
+}
+
+#[test]
+fn the_schema_has_each_ops_options() {
+    let text = exits(0, tilerun().arg("schema").env("TILERUN_PLUGIN_PATH", plugin("faulty"))).stdout;
+    let schema: Value = serde_json::from_str(&text).unwrap();
+    let rules = schema["properties"]["steps"]["items"]["allOf"].as_array().unwrap();
+    let rule = |op: &str| &rules.iter().find(|rule| rule["if"]["properties"]["op"]["const"] == op).unwrap()["then"];
+    let options = &rule("faulty.apply")["properties"]["options"];
+    assert_eq!(options["properties"]["fault"]["type"], "string");
+    assert_eq!(options["additionalProperties"], false);
+    assert_eq!(rule("popops.cast")["required"], json!(["options"]));
+    assert_eq!(rule("popops.add")["properties"]["inputs"]["minItems"], 2);
+}
+
+/// `UPDATE_EXPECT=1 cargo test -p tilerun-cli reference` writes the page again.
+#[test]
+fn the_op_reference_is_current() {
+    let page = exits(0, tilerun().args(["ops", "--markdown"])).stdout;
+    expect_test::expect_file![checkout().join("docs/ops.md")].assert_eq(&page);
+}
