@@ -3,7 +3,10 @@
 //! S is first packed into a panel of `f32` rows, each a whole number of vectors, so that the inner loops are the same
 //! for every type and layout.
 
-use std::ops::Range;
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    ops::Range,
+};
 use tilerun_sdk::{
     DType, Float, View,
     simd::{Kernel, MAX_LANES, Simd, convert},
@@ -20,16 +23,14 @@ pub(super) struct Rows<'a, T, P> {
     /// The row of `dense` that each block multiplies.
     pub columns: &'a [u16],
     pub values: &'a [T],
-    /// S, as [Y][Z] or [Y/b][b][Z].
+    /// S, as `[Y, Z]` or `[Y/b, b, Z]`.
     pub dense: View<'a, T>,
-    /// Whether `scratch` already holds this S.
-    pub packed: bool,
     /// Q's rows, each `width` long. Only the columns `z` are set; those past S's last are padding.
     pub out: &'a mut [P],
     pub width: usize,
     pub z: Range<usize>,
-    /// At least [`scratch_len`] long.
-    pub scratch: &'a mut [f32],
+    /// At least [`scratch_len`] floats, and the tag that lets workers and tiles with the same S pack it once.
+    pub scratch: (&'a mut [f32], &'a mut u64),
 }
 
 /// The floats of scratch memory for this many values and an S of `rows` rows, padded to `width`.
@@ -42,11 +43,12 @@ impl<T: Float, P: Float> Kernel for Rows<'_, T, P> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { block, lengths, columns, values, dense, packed, out, width, z, scratch } = self;
+        let Self { block, lengths, columns, values, dense, out, width, z, scratch: (scratch, held) } = self;
         let (depth, stride) = (dense.shape()[0], width.next_multiple_of(S::LANES));
         // A strip that starts between vectors reads up to one vector past the last row.
         let (panel, rest) = scratch.split_at_mut(depth * block * stride + MAX_LANES);
-        if !packed {
+        let wanted = panel_tag(dense, stride);
+        if std::mem::replace(held, wanted) != wanted {
             pack(simd, dense, panel, stride);
         }
         let floats = &mut rest[..values.len()];
@@ -77,28 +79,37 @@ impl<T: Float, P: Float> Kernel for Rows<'_, T, P> {
     }
 }
 
+/// Names a panel. Within a superstep nothing writes to S, so where it lies says what it holds.
+fn panel_tag<T: Float>(dense: View<T>, stride: usize) -> u64 {
+    let place = (dense.as_ptr(), dense.selection().map(<[u32]>::as_ptr), dense.shape(), dense.strides(), stride);
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(place) | 1
+}
+
 /// Copies S to rows `stride` apart, padding them with zeros.
 #[inline(always)]
 fn pack<S: Simd, T: Float>(simd: S, dense: View<T>, panel: &mut [f32], stride: usize) {
-    let blocked = dense.shape().len() == 3;
-    let mut rows = panel.chunks_exact_mut(stride);
-    for index in 0..dense.shape()[0] {
-        let entry = dense.at(index);
-        for within in 0..if blocked { entry.shape()[0] } else { 1 } {
-            let from = if blocked { entry.at(within) } else { entry };
-            let to = rows.next().expect("the panel has room for S").chunks_exact_mut(S::LANES);
-            if let Some(from) = from.as_slice() {
-                for (vector, to) in to.enumerate() {
-                    simd.store(to, simd.load_partial(from.get(vector * S::LANES..).unwrap_or_default()));
-                }
-            } else {
-                for (vector, to) in to.enumerate() {
-                    let mut staged = [T::default(); MAX_LANES];
-                    for (lane, column) in staged[..S::LANES].iter_mut().zip(vector * S::LANES..from.shape()[0]) {
-                        *lane = from.get([column]);
+    let ([block, len], [row_step, step]) = match (dense.shape(), dense.strides()) {
+        (&[_, len], &[_, step]) => ([1, len], [0, step]),
+        (&[_, block, len], &[_, row_step, step]) => ([block, len], [row_step, step]),
+        (shape, _) => panic!("S cannot have the shape {shape:?}"),
+    };
+    for (index, rows) in (0..dense.shape()[0]).zip(panel.chunks_exact_mut(block * stride)) {
+        let first = dense.at(index).as_ptr();
+        for row in 0..block {
+            for vector in 0..stride / S::LANES {
+                let start = vector * S::LANES;
+                let (from, count) = (first.wrapping_add(row * row_step + start * step), len.saturating_sub(start));
+                // SAFETY: from `from` on, the row has `count` elements, `step` apart.
+                let loaded = unsafe {
+                    if step == 1 && count >= S::LANES {
+                        simd.read(from)
+                    } else {
+                        let mut staged = [T::default(); MAX_LANES];
+                        (0..count.min(S::LANES)).for_each(|lane| staged[lane] = *from.add(lane * step));
+                        simd.load(&staged)
                     }
-                    simd.store(to, simd.load(&staged));
-                }
+                };
+                simd.store(&mut rows[row * stride + start..], loaded);
             }
         }
     }

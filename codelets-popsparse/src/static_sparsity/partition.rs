@@ -7,6 +7,9 @@ use super::{
 use std::ops::Range;
 use tilerun_sdk::PatternRef;
 
+/// An element-wise tile that uses this share of its band takes all of it, and so shares its neighbour's multicast.
+const NEARLY_ALL: f64 = 0.95;
+
 /// Who multiplies what. Every slice of Z has its own tiles and deals R to them in the same way.
 ///
 /// Rows, columns and entries count blocks. The *device order* of the entries is band by band, and row by row in each.
@@ -40,7 +43,7 @@ pub(super) struct BandTiles {
 pub(super) struct Run {
     pub entries: Range<usize>,
     pub partial_rows: Range<usize>,
-    /// The columns that the entries use, ascending.
+    /// The columns whose rows of S the tile receives, ascending.
     pub columns: Vec<u32>,
 }
 
@@ -82,15 +85,24 @@ impl Partition {
         for ((band, tiles), end) in bands.iter().zip(tiles_of_bands(&bands, tiles)).zip(next) {
             let columns = first_column(band.places.start)..first_column(band.places.end);
             partition.bands.push(BandTiles { columns, tiles: partition.runs.len()..partition.runs.len() + tiles });
+            let mut all = order[band.places.clone()].to_vec();
+            all.sort_unstable();
             for tile in 0..tiles {
-                partition.add_run(pattern, even_part(end - band.entries..end, tile, tiles), &rows, &mut places);
+                partition.add_run(pattern, even_part(end - band.entries..end, tile, tiles), &rows, &all, &mut places);
             }
         }
         partition
     }
 
-    /// `places` has a `None` for each column, before and after.
-    fn add_run(&mut self, pattern: PatternRef, entries: Range<usize>, rows: &[u32], places: &mut [Option<u16>]) {
+    /// `band` is all the band's columns. `places` has a `None` for each column of R, before and after.
+    fn add_run(
+        &mut self,
+        pattern: PatternRef,
+        entries: Range<usize>,
+        rows: &[u32],
+        band: &[u32],
+        places: &mut [Option<u16>],
+    ) {
         let first_row = self.partial_rows.len();
         for row in rows[entries.clone()].chunk_by(|a, b| a == b) {
             self.partial_rows.push(row[0]);
@@ -99,6 +111,9 @@ impl Partition {
         let used = self.sources[entries.clone()].iter().map(|&source| pattern.columns()[source as usize]);
         let mut columns: Vec<u32> =
             used.clone().filter(|&column| places[column as usize].replace(0).is_none()).collect();
+        if pattern.block() == 1 && columns.len() as f64 >= NEARLY_ALL * band.len() as f64 {
+            columns = band.to_vec();
+        }
         columns.sort_unstable();
         // The search refuses a partition whose places or lengths do not fit their words.
         columns.iter().enumerate().for_each(|(place, &column)| places[column as usize] = Some(place as u16));

@@ -81,11 +81,6 @@ impl<T: Float, P: Float> Vertex for ElementWise<T, P> {
             check(&[], self.q.shape(), self.s.shape(), &self.row_lengths, self.columns.len(), self.r.len())?;
         }
         let (Share { rows, entries, z }, width) = (self.share(id, worker.count()), self.q.shape()[1]);
-        // The workers run in order on one thread, so the first that has work packs S for the rest.
-        let (scratch, packed) = worker.tagged_scratch();
-        if id == 0 {
-            *packed = 0;
-        }
         if !rows.is_empty() && !z.is_empty() {
             let kernel = Rows {
                 block: 1,
@@ -93,11 +88,10 @@ impl<T: Float, P: Float> Vertex for ElementWise<T, P> {
                 columns: &self.columns[entries.clone()],
                 values: &self.r[entries],
                 dense: self.s.view(),
-                packed: std::mem::replace(packed, 1) != 0,
                 out: &mut self.q[rows.start * width..rows.end * width],
                 width,
                 z,
-                scratch,
+                scratch: worker.tagged_scratch(),
             };
             dispatch(isa, kernel);
         }
@@ -164,11 +158,10 @@ impl<T: Float, P: Float, const SIDE: usize> Vertex for Block<T, P, SIDE> {
                 columns: &self.columns,
                 values: &self.r,
                 dense: self.s.view(),
-                packed: false,
                 out: &mut self.q,
                 width,
                 z: 0..width,
-                scratch: worker.scratch(),
+                scratch: worker.tagged_scratch(),
             };
             dispatch(isa, kernel);
         }
