@@ -9,11 +9,13 @@ use std::{
 };
 use tilerun_sdk::{
     DType, Float, View,
-    simd::{Kernel, MAX_LANES, Simd, convert},
+    simd::{Kernel, MAX_LANES, Simd, convert, prefetch},
 };
 
 /// Rows of a block that are summed side by side, sharing each load of S. It divides every block side.
 const BLOCK_ROWS: usize = 4;
+/// How far ahead packing asks for S, whose rows lie too far apart for the CPU to see them coming.
+const PREFETCH_ROWS: usize = 16;
 
 /// Some rows of Q = R·S, in blocks of side `block`.
 pub(super) struct Rows<'a, T, P> {
@@ -95,21 +97,25 @@ fn pack<S: Simd, T: Float>(simd: S, dense: View<T>, panel: &mut [f32], stride: u
     };
     for (index, rows) in (0..dense.shape()[0]).zip(panel.chunks_exact_mut(block * stride)) {
         let first = dense.at(index).as_ptr();
-        for row in 0..block {
-            for vector in 0..stride / S::LANES {
-                let start = vector * S::LANES;
-                let (from, count) = (first.wrapping_add(row * row_step + start * step), len.saturating_sub(start));
-                // SAFETY: from `from` on, the row has `count` elements, `step` apart.
-                let loaded = unsafe {
-                    if step == 1 && count >= S::LANES {
-                        simd.read(from)
-                    } else {
-                        let mut staged = [T::default(); MAX_LANES];
-                        (0..count.min(S::LANES)).for_each(|lane| staged[lane] = *from.add(lane * step));
-                        simd.load(&staged)
-                    }
-                };
-                simd.store(&mut rows[row * stride + start..], loaded);
+        let ahead = dense.at((index + PREFETCH_ROWS.div_ceil(block)).min(dense.shape()[0] - 1)).as_ptr();
+        for (row, to) in rows.chunks_exact_mut(stride).enumerate() {
+            let (from, ahead) = (first.wrapping_add(row * row_step), ahead.wrapping_add(row * row_step));
+            prefetch(ahead);
+            prefetch(ahead.wrapping_add(len.saturating_sub(1) * step));
+            if step == 1 && len > 0 {
+                let (used, padding) = to.split_at_mut(len);
+                // SAFETY: the row's elements follow one another.
+                convert(simd, unsafe { std::slice::from_raw_parts(from, len) }, used);
+                padding.iter_mut().for_each(|element| *element = 0.0);
+                continue;
+            }
+            for (start, to) in (0..).step_by(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
+                let mut staged = [T::default(); MAX_LANES];
+                for (lane, column) in staged[..S::LANES].iter_mut().zip(start..len) {
+                    // SAFETY: the row has `len` elements, `step` apart.
+                    *lane = unsafe { *from.add(column * step) };
+                }
+                simd.store(to, simd.load(&staged));
             }
         }
     }

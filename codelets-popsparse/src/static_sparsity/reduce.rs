@@ -1,10 +1,10 @@
 //! The second superstep: sums the partial rows of each slice on that slice's tiles.
 
-use super::partition::Partition;
+use super::partition::{Partition, even_part};
 use std::ops::Range;
-use tilerun_sdk::{Graph, Tensor};
+use tilerun_sdk::{Graph, Target, Tensor};
 
-/// Block rows are cut until each tile can have about this many pieces, which evens out the shares.
+/// Block rows are cut, across and then along Z, until each tile has about this many pieces. That evens out the shares.
 const PIECES_PER_TILE: usize = 4;
 /// Starting and storing a sum costs about as much as adding this many partials to it.
 const SUM_OVERHEAD: usize = 4;
@@ -14,28 +14,39 @@ pub(super) fn reduce(graph: &mut Graph, partition: &Partition, partials: &[Tenso
     let (block, tiles) = (partials[0].shape()[1], partition.runs.len());
     let block_rows = result.shape()[0] / block;
     let cuts = (PIECES_PER_TILE * tiles).div_ceil(block_rows).next_power_of_two().min(block);
-    let height = block / cuts;
+    let (height, vector) = (block / cuts, Target::vector_width(result.dtype()));
+    let strips = (PIECES_PER_TILE * tiles).div_ceil(block_rows * cuts).next_power_of_two();
+    let strips = strips.min(partition.width / vector).min(tiles);
     let (counts, terms) = terms_of_pieces(&partition.partial_rows, block_rows, cuts);
-    let shares = share_out(&counts, tiles);
+    let shares = share_out(&counts, tiles / strips);
     let (counts, terms) = (graph.constant("partial counts", &counts), graph.selection(&terms));
 
     let set = graph.compute_set("reduce");
     let name = format!("popops::ReduceRows<{},{}>", partials[0].dtype(), result.dtype());
-    let pieces = |tensor: Tensor, count: usize, width: usize| match height {
-        1 => tensor.reshape(&[count, width]),
-        _ => tensor.reshape(&[count, height, width]),
+    let pieces = |tensor: Tensor, count: usize| {
+        let width = tensor.shape()[tensor.rank() - 1];
+        if height == 1 { tensor.reshape(&[count, width]) } else { tensor.reshape(&[count, height, width]) }
     };
     for ((slice, z), partials) in partition.slice_ranges(result.shape()[1]).enumerate().zip(partials) {
-        let partials = pieces(partials.slice(2, 0..z.len()), partials.shape()[0] * cuts, z.len()).select(terms);
-        for (share, tile) in shares.iter().zip(slice * tiles..).filter(|(share, _)| !share.pieces.is_empty()) {
-            let out = result.window(&[share.pieces.start * height..share.pieces.end * height, z.clone()]);
-            graph.map(&out, tile);
-            graph
-                .vertex(set, tile, &name)
-                .tensor("partials", &partials.slice(0, share.terms.clone()))
-                .tensor("counts", &counts.slice(0, share.pieces.clone()))
-                .tensor("out", &pieces(out, share.pieces.len(), z.len()))
-                .add();
+        for strip in 0..strips {
+            let vectors = even_part(0..partition.width / vector, strip, strips);
+            let columns = z.len().min(vectors.start * vector)..z.len().min(vectors.end * vector);
+            if columns.is_empty() {
+                continue;
+            }
+            let partials = pieces(partials.slice(2, columns.clone()), partials.shape()[0] * cuts).select(terms);
+            let result = result.slice(1, z.clone()).slice(1, columns);
+            let owners = shares.iter().zip(slice * tiles + strip * shares.len()..);
+            for (share, tile) in owners.filter(|(share, _)| !share.pieces.is_empty()) {
+                let out = result.slice(0, share.pieces.start * height..share.pieces.end * height);
+                graph.map(&out, tile);
+                graph
+                    .vertex(set, tile, &name)
+                    .tensor("partials", &partials.slice(0, share.terms.clone()))
+                    .tensor("counts", &counts.slice(0, share.pieces.clone()))
+                    .tensor("out", &pieces(out, share.pieces.len()))
+                    .add();
+            }
         }
     }
     graph.execute(set);

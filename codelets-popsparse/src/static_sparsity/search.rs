@@ -170,6 +170,7 @@ impl Search<'_> {
         Candidate {
             slices,
             bands: bands.len(),
+            // As in PopLibs, a cycle for each byte stands in for placing the result.
             cycles: exchange + multiply + reduce + result_bytes as u64,
             bytes: [temporary, resident + peak],
             within_reach: block > 1 || dense_bytes <= OFFSET_REACH,

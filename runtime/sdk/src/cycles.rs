@@ -30,16 +30,20 @@ pub fn reduce(target: &Target, partials: DType, out: DType, depth: usize, output
     shared_loop(target, 32, outputs.div_ceil(accumulator_width(partials)), 3 * depth as u64 + store)
 }
 
-/// `popops::ReduceRows`, adding `elements` partials in all to make `outputs` elements.
-///
-/// PopLibs counts only the sums. Measured static products show a further cost that follows the size of the result and
-/// not the depth: that of placing each element, with no worker taking fewer than a grain of them.
+/// The sums of `popops::ReduceRows`, adding `elements` partials in all to make `outputs` elements.
 pub fn reduce_rows(target: &Target, partials: DType, elements: usize, outputs: usize) -> u64 {
     let rounds = outputs.div_ceil(accumulator_width(partials) * target.workers) as u128;
     let loads = (rounds * elements as u128).div_ceil(outputs.max(1) as u128) as u64;
     let store = if partials.size() == 4 { 10 } else { 13 };
-    let share = outputs.div_ceil(target.workers).max(target.result_grain).min(outputs) as u64;
-    target.workers as u64 * (16 + loads + rounds as u64 * store + share * target.result_instructions)
+    target.workers as u64 * (16 + loads + rounds as u64 * store)
+}
+
+/// The rest of `popops::ReduceRows`: putting `outputs` sums in their places, at least a grain of them to a worker.
+///
+/// Measured static products show this cost, which follows the size of the result and not the depth of the sums.
+pub fn place_results(target: &Target, outputs: usize) -> u64 {
+    let share = outputs.div_ceil(target.workers).max(target.result_grain).min(outputs);
+    (target.workers * share) as u64 * target.result_instructions
 }
 
 /// `popops::Transpose` on `[matrices, rows, columns]`. Workers that outnumber the matrices share their longer side.
@@ -71,9 +75,9 @@ mod tests {
         assert_eq!(cast(target, 25), 6 * (26 + 3));
         assert_eq!(reduce(target, Float, Half, 5, 49), 6 * (32 + 3 * (15 + 6)));
         assert_eq!(reduce(target, Half, Float, 5, 49), 6 * (32 + 2 * (15 + 8)));
-        assert_eq!(reduce_rows(target, Half, 5 * 49, 49), 6 * (16 + 2 * (5 + 13) + 49 * 6));
-        assert_eq!(reduce_rows(target, Half, 0, 96), 6 * (16 + 2 * 13 + 64 * 6));
-        assert_eq!(reduce_rows(target, Float, 600, 600), 6 * (16 + 25 * (1 + 10) + 100 * 6));
+        assert_eq!(reduce_rows(target, Half, 5 * 49, 49), 6 * (16 + 2 * (5 + 13)));
+        let placing = [49, 96, 600].map(|outputs| place_results(target, outputs) / target.result_instructions);
+        assert_eq!(placing, [6 * 49, 6 * 64, 6 * 100]);
         assert_eq!(transpose(target, Half, [12, 8, 16]), 7 + 6 * (29 + 2 * (18 + 2 * (12 + 4 * 2))));
         assert_eq!(transpose(target, Float, [1, 36, 2]), 7 + 6 * (27 + 35 + 3));
     }
