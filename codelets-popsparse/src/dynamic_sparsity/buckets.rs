@@ -150,7 +150,7 @@ impl Buckets {
     pub fn describe(&self, graph: &mut Graph, how: &str, flops: f64) {
         let ([x, y, z], blocks) = (self.plan.parts, self.plan.bucket.blocks);
         let unit = if self.plan.params.block == 1 { "non-zeros" } else { "blocks" };
-        graph.describe_plan(&format!("{x}x{y}x{z} tiles, buckets of {blocks} {unit}{how}"), flops);
+        graph.describe_plan(&format!("dynamic: {x}x{y}x{z} tiles, buckets of {blocks} {unit}{how}"), flops);
     }
 
     /// A multiplication and an addition for each stored value and each element of the batch.

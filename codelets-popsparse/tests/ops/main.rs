@@ -1,0 +1,5 @@
+//! The ops, run through the library.
+
+mod dynamic_ipu;
+mod embedding;
+mod job;
