@@ -5,7 +5,8 @@ use super::{
     plan::{GradientMethod, Plan, X, Y, Z},
     vertices::{
         block::BlockType,
-        element_wise::batch_share,
+        element_wise::{batch_share, is_far},
+        product::rearranging_cycles,
         rearrange::{self, amp_group},
         search::Search,
     },
@@ -56,6 +57,11 @@ pub(crate) fn superstep(target: &Target, bytes: usize, senders: usize) -> u64 {
     target.sync_cycles + exchange + target.launch_cycles
 }
 
+/// A step of a ring: the tiles learn which buffer is current, then each passes `bytes` on.
+pub(crate) fn ring_step(target: &Target, bytes: usize) -> u64 {
+    superstep(target, size_of::<u32>(), 1) - target.launch_cycles + superstep(target, bytes, 1)
+}
+
 /// The buckets of a partition that hold anything, and the load of each. Its rows lie along `axis`.
 pub(crate) fn expected_load(plan: &Plan, axis: usize) -> (usize, Load) {
     let (grid, density, shares) = (plan.part_grid(), plan.params.max_density, plan.parts[Z] as f64);
@@ -96,8 +102,9 @@ fn product(plan: &Plan, target: &Target, axis: usize) -> Cost {
     let transposed_values = if axis == Y && params.block > 1 { plan.bucket_values() * size } else { 0 };
     let visiting = if plan.partitions() > 1 { buckets.max(2) } else { buckets };
     let multiplying = dense + visiting * bucket + transposed_values;
+    let preparing = rearranging_cycles(target, dense / size, outputs) + cycles::zero(target, partials);
     Cost {
-        cycles: distribution + cycles::zero(target, partials) + multiply(plan, target, axis, batch) + reduction,
+        cycles: distribution + preparing + multiply(plan, target, axis, batch) + reduction,
         temporary_bytes: partials.saturating_add(multiplying.max(if depth > 1 { partials } else { 0 })),
         resident_bytes: dense.div_ceil(sharers) + (outputs * size).div_ceil(depth),
     }
@@ -113,14 +120,14 @@ fn multiply(plan: &Plan, target: &Target, axis: usize, batch: usize) -> u64 {
         return Search::BLOCK.uniform(buckets)
             + BlockType::of_problem(params).product_cycles(target, axis == Y, batch, load);
     }
-    let family = plan.family(axis);
+    let (family, far) = (plan.family(axis), is_far(params.dtype, plan.part[1 - axis] * batch));
     let (load, batch) = if axis == Y && !transposed_meta {
         (Load { rows, entries: rows * entries.div_ceil(rows * workers) }, batch)
     } else {
         let own = rows.div_ceil(workers);
         (Load { rows: own, entries: (entries * own).div_ceil(rows) }, batch_share(params.dtype, batch, workers / rows))
     };
-    let each = family.worker_loop(params.dtype, batch);
+    let each = family.worker_loop(params.dtype, batch, far);
     family.search().uniform(buckets) + workers as u64 * (each.setup + buckets as u64 * each.over(load))
 }
 
@@ -140,7 +147,7 @@ fn gradient(plan: &Plan, target: &Target, GradientMethod { buckets_travel, amp }
         + plan.part_grid().map(transpose).iter().sum::<u64>();
     let shifts = steps - 1 + u64::from(buckets_travel);
     Cost {
-        cycles: (staging + shifts * superstep(target, travelling, 1)).saturating_add(steps.saturating_mul(work)),
+        cycles: (staging + shifts * ring_step(target, travelling)).saturating_add(steps.saturating_mul(work)),
         temporary_bytes: staying + (2 * travelling).max(travelling + if amp { operands } else { 0 }),
         resident_bytes: plan.bucket_values() * params.dtype.size(),
     }

@@ -4,11 +4,9 @@ use super::{
     Params,
     cost::{self, Cost},
     plan::{Plan, X, Y, Z},
+    vertices::element_wise::is_far,
 };
 use tilerun_sdk::{Result, Target, bail};
-
-/// The IPU's element-wise kernels reach the dense operand through 16-bit byte offsets.
-const ELEMENT_WISE_REACH: usize = 1 << 16;
 
 /// The plan for a product or a layer.
 pub(crate) fn search(params: &Params, target: &Target) -> Result<Plan> {
@@ -29,9 +27,8 @@ pub(crate) fn part_counts(grains: usize, most: usize) -> impl Iterator<Item = us
 /// Whether the IPU's own library could make this plan.
 fn is_native(plan: &Plan, batch_grains: usize) -> bool {
     let features = if plan.params.is_layer() { plan.part[X].max(plan.part[Y]) } else { plan.part[Y] };
-    let reach = features * plan.part[Z].min(plan.params.batch);
-    batch_grains.is_multiple_of(plan.parts[Z])
-        && (plan.params.block > 1 || reach <= ELEMENT_WISE_REACH / plan.params.dtype.size())
+    let far = plan.params.block == 1 && is_far(plan.params.dtype, features * plan.part[Z].min(plan.params.batch));
+    batch_grains.is_multiple_of(plan.parts[Z]) && !far
 }
 
 /// The best of the plans with these `parts`. `assess` gives a plan's cost and says whether it is native.

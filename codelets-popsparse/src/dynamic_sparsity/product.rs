@@ -85,6 +85,7 @@ impl Pass<'_> {
             .tensor("out", &out)
             .scalar("id", plan.id(place))
             .scalar("zero", if first { outputs } else { 0 })
+            .scalar("rearrange", first)
             .add();
     }
 

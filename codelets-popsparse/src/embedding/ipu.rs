@@ -4,7 +4,7 @@ use super::{Lookup, vertices::Access};
 use crate::dynamic_sparsity::{
     Params, Usage,
     buckets::Buckets,
-    cost::{Cost, expected_load, superstep},
+    cost::{Cost, expected_load, ring_step},
     layout::{Tiled, zero},
     plan::{Place, Plan, X, Y, Z},
     planner::{cheapest, part_counts},
@@ -145,7 +145,7 @@ fn cost(plan: &Plan, target: &Target) -> Cost {
     let values = ((indices * plan.part[Y]) as f64 * params.max_density / steps as f64).ceil() as usize;
     let pass = |(access, travelling): (Access, usize)| {
         let work = Search::FORWARD.uniform(1) + access.cycles(target, params.dtype, rows, indices, values);
-        (work + superstep(target, travelling, usize::from(steps > 1))).saturating_mul(steps as u64)
+        work.saturating_mul(steps as u64).saturating_add(ring_step(target, travelling) * (steps as u64 - 1))
     };
     let passes = Access::widest(params.block).into_iter().zip([bucket, updates]).map(pass);
     Cost {

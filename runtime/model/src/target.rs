@@ -49,6 +49,10 @@ pub struct Target {
     pub result_instructions: u64,
     /// The fewest such elements that are given to one worker.
     pub result_grain: usize,
+    /// Instructions for a worker to lay out one element of the dense operand that a dynamic product's tile receives.
+    pub operand_instructions: u64,
+    /// Instructions for a worker to lay out one of that tile's partial sums for the reduction.
+    pub partial_instructions: u64,
     /// Host only: one core's level 1 data cache.
     #[serde(default)]
     pub l1_bytes: usize,
@@ -136,7 +140,7 @@ impl Target {
             tile_bytes, clock_hz, max_hardware_loop: 1, 1 << 40;
             exchange_bytes_per_cycle, paired_bytes_per_cycle: 1, 1 << 20;
             sync_cycles, exchange_latency_cycles, message_cycles, launch_cycles: 0, 1 << 30;
-            result_instructions, result_grain: 0, 1 << 16;
+            operand_instructions, partial_instructions, result_instructions, result_grain: 0, 1 << 16;
             l1_bytes, l2_bytes, l3_bytes: if self.is_host() { 1024 } else { 0 }, 1 << 40;
         }
         for (kind, units) in

@@ -2,7 +2,7 @@
 
 use super::{
     kernels::Method,
-    product::{Operands, scratch_bytes},
+    product::{Operands, rearranging_cycles, scratch_bytes},
     search::{Search, matching, values_per_bucket},
 };
 use crate::dynamic_sparsity::{Params, meta::Load};
@@ -41,6 +41,8 @@ pub(crate) struct Block<T: Float, P: Float, const SIDE: usize, const GRAD_A: boo
     id: u16,
     /// How many of the outputs to zero first.
     zero: usize,
+    /// Whether the cycles include laying out `dense` as it arrives and `out` before it leaves.
+    rearrange: bool,
 }
 
 impl<T: Float, P: Float, const SIDE: usize, const GRAD_A: bool> Vertex for Block<T, P, SIDE, GRAD_A> {
@@ -52,16 +54,17 @@ impl<T: Float, P: Float, const SIDE: usize, const GRAD_A: bool> Vertex for Block
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
         let method = Method::Blocks { side: SIDE, swapped: GRAD_A, round: P::DTYPE == DType::Half };
-        let Self { meta, values, dense, out, id, zero } = self;
+        let Self { meta, values, dense, out, id, zero, .. } = self;
         Operands { method, meta, values, dense, out, id: *id, zero: *zero }.multiply(worker)
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
         let (id, batch) = (usize::from(self.id), self.out.shape().first().copied().unwrap_or(0));
+        let rearranging = if self.rearrange { rearranging_cycles(target, self.dense.len(), self.out.len()) } else { 0 };
         let zeroing = if self.zero == 0 { 0 } else { cycles::zero(target, self.zero * batch * size_of::<P>()) };
         let load = matching(&self.meta, id).map(|group| group.load()).sum();
         let work = BlockType::of::<T, P>(SIDE).product_cycles(target, GRAD_A, batch, load);
-        Cycles::new(zeroing + Search::BLOCK.cycles(&self.meta, |group| group.id() == id) + work)
+        Cycles::new(rearranging + zeroing + Search::BLOCK.cycles(&self.meta, |group| group.id() == id) + work)
     }
 
     fn scratch_bytes(&self, target: &Target) -> usize {

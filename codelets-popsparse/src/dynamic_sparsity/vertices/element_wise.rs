@@ -2,7 +2,7 @@
 
 use super::{
     kernels::Method,
-    product::{Operands, scratch_bytes},
+    product::{Operands, rearranging_cycles, scratch_bytes},
     search::{Search, matching, values_per_bucket},
 };
 use crate::dynamic_sparsity::meta::{Load, SubGroup};
@@ -42,6 +42,8 @@ pub(crate) struct ElementWise<T: Float, const FAMILY: usize> {
     id: u16,
     /// How many of the outputs to zero first.
     zero: usize,
+    /// Whether the cycles include laying out `dense` as it arrives and `out` before it leaves.
+    rearrange: bool,
 }
 
 impl<T: Float, const FAMILY: usize> ElementWise<T, FAMILY> {
@@ -61,14 +63,23 @@ impl<T: Float, const FAMILY: usize> Vertex for ElementWise<T, FAMILY> {
             Family::GradA => Method::GatherIndexed,
             Family::Transposed => Method::Scatter,
         };
-        let Self { meta, values, dense, out, id, zero } = self;
+        let Self { meta, values, dense, out, id, zero, .. } = self;
         Operands { method, meta, values, dense, out, id: *id, zero: *zero }.multiply(worker)
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
         let batch = self.out.shape().last().copied().unwrap_or(0);
+        let rearranging = if self.rearrange { rearranging_cycles(target, self.dense.len(), self.out.len()) } else { 0 };
         let zeroing = if self.zero == 0 { 0 } else { cycles::zero(target, self.zero * batch * size_of::<f32>()) };
-        Cycles::new(zeroing) + Self::FAMILY.cycles(target, T::DTYPE, &self.meta, self.id.into(), batch)
+        Cycles::new(rearranging + zeroing)
+            + Self::FAMILY.cycles(
+                target,
+                T::DTYPE,
+                &self.meta,
+                self.id.into(),
+                batch,
+                is_far(T::DTYPE, self.dense.len()),
+            )
     }
 
     fn scratch_bytes(&self, target: &Target) -> usize {
@@ -90,6 +101,11 @@ impl Loop {
     pub fn over(self, load: Load) -> u64 {
         self.row * load.rows as u64 + self.entry * load.entries as u64
     }
+}
+
+/// Whether a dense operand of this many elements is past the reach of the kernels' 16-bit byte offsets.
+pub(crate) fn is_far(dtype: DType, elements: usize) -> bool {
+    elements > (1 << 16) / dtype.size()
 }
 
 /// The dense columns of the busiest of `parts` workers that share a row.
@@ -115,20 +131,19 @@ impl Family {
         }
     }
 
-    /// For a worker that takes `batch` dense columns. One and two vectors have loops of their own.
-    pub fn worker_loop(self, dtype: DType, batch: usize) -> Loop {
+    /// For a worker that takes `batch` dense columns. One and two vectors have loops of their own; otherwise a row is
+    /// walked once for each strip of two. PopLibs charges a row's setup for one strip, and is too fast for a Bow.
+    pub fn worker_loop(self, dtype: DType, batch: usize, far: bool) -> Loop {
         let (z, half) = (batch as u64, dtype == DType::Half);
         let any = |count: u64| count.min(1);
         let (four, two, one, rest) = (any(z & 4), any(z & 2), z & 1, any(z % 4));
         let forward = || match (half, z) {
             (false, 2) => (27, 11, 2),
             (false, 4) => (25, 13, 3),
-            (false, _) => {
-                (30, 14 + 12 * any(z / 4) + 8 * (two + one) + 2 * rest, 3 * (z / 4) + 2 * (two * (z / 2) + one))
-            }
+            (false, _) => (30, 14 + 12 * (z / 4) + 8 * (two + one) + 2 * rest, 3 * (z / 4) + 2 * (two * (z / 2) + one)),
             (true, 4) => (30, 11, 2),
             (true, 8) => (28, 15, 3),
-            (true, _) => (33, 12 + 16 * any(z / 8) + 13 * four + 11 * rest, 3 * (z / 8) + 2 * (four + z % 4)),
+            (true, _) => (33, 12 + 16 * (z / 8) + 13 * four + 11 * rest, 3 * (z / 8) + 2 * (four + z % 4)),
         };
         let (setup, row, entry) = match (self, half, z, forward()) {
             (Self::Forward, .., found) => found,
@@ -142,19 +157,22 @@ impl Family {
             (Self::Transposed, true, 8, _) => (20, 18, 10),
             (Self::Transposed, true, ..) => (26, 30, 2 * any(z / 4) + 5 * (z / 4) + 5 * rest + 3 * (z % 4)),
         };
-        Loop { setup, row, entry }
+        // Out of reach, every offset is scaled each time that it is loaded.
+        let scaling = if far { z.div_ceil(2 * Target::vector_width(dtype) as u64) } else { 0 };
+        Loop { setup, row, entry: entry + scaling }
     }
 
     /// The workers finish one sub-group before they start the next.
-    fn cycles(self, target: &Target, dtype: DType, meta: &Input<u16>, id: usize, batch: usize) -> Cycles {
-        let (workers, whole) = (target.workers, self.worker_loop(dtype, batch));
+    fn cycles(self, target: &Target, dtype: DType, meta: &Input<u16>, id: usize, batch: usize, far: bool) -> Cycles {
+        let (workers, whole) = (target.workers, self.worker_loop(dtype, batch, far));
         let work = |group: SubGroup| {
             if self == Self::Transposed {
                 let entries = group.rows().map(|row| row.entries.len().div_ceil(workers)).sum();
                 return Cycles::instructions(target, whole.over(Load { entries, ..group.load() }));
             }
             Cycles::busiest(group.product_shares(workers).map(|(load, parts)| {
-                let each = if parts == 1 { whole } else { self.worker_loop(dtype, batch_share(dtype, batch, parts)) };
+                let each =
+                    if parts == 1 { whole } else { self.worker_loop(dtype, batch_share(dtype, batch, parts), far) };
                 workers as u64 * each.over(load)
             }))
         };

@@ -7,7 +7,7 @@ mod gather;
 pub(crate) mod gradient;
 mod kernels;
 mod panel;
-mod product;
+pub(crate) mod product;
 pub(crate) mod rearrange;
 pub(crate) mod search;
 

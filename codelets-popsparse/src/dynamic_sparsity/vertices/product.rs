@@ -6,7 +6,7 @@ use super::{
     search::{buckets, matching, values_per_bucket},
 };
 use crate::dynamic_sparsity::meta::SubGroup;
-use tilerun_sdk::{Float, InOut, Input, Isa, Result, Strided, Worker, bail, ensure, simd::dispatch};
+use tilerun_sdk::{Float, InOut, Input, Isa, Result, Strided, Target, Worker, bail, ensure, simd::dispatch};
 
 /// A product vertex's fields.
 pub(super) struct Operands<'a, T: Float, P: Float> {
@@ -30,6 +30,14 @@ fn panels(isa: Isa, shapes: [&[usize]; 2], batch_major: bool) -> Result<[Panel; 
 pub(super) fn scratch_bytes(isa: Isa, shapes: [&[usize]; 2], batch_major: bool, bucket_values: usize) -> usize {
     let panels = panels(isa, shapes, batch_major).map_or(0, |[dense, out]| dense.len() + out.len());
     (panels + bucket_values) * size_of::<f32>()
+}
+
+/// The tile cycles to lay out a dense operand and partials of these many elements. PopLibs' planner leaves them out, but
+/// measured products show them.
+pub(crate) fn rearranging_cycles(target: &Target, dense: usize, partials: usize) -> u64 {
+    let share = |elements: usize| elements.next_multiple_of(target.workers) as u64;
+    (share(dense).saturating_mul(target.operand_instructions))
+        .saturating_add(share(partials).saturating_mul(target.partial_instructions))
 }
 
 impl<T: Float, P: Float> Operands<'_, T, P> {

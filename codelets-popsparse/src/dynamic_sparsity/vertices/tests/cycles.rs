@@ -33,7 +33,7 @@ fn zeros<T: Float>(harness: Harness, field: &str, shape: &[usize]) -> Harness {
 
 fn product<T: Float, P: Float>(harness: Harness, shape: [usize; 2]) -> u64 {
     let harness = zeros::<T>(zeros::<T>(harness, "values", &[0]), "dense", &shape);
-    zeros::<P>(harness, "out", &shape).scalar("id", WANTED[0]).cycles().unwrap()
+    zeros::<P>(harness, "out", &shape).scalar("id", WANTED[0]).scalar("rearrange", false).cycles().unwrap()
 }
 
 fn element_wise<T: Float, const FAMILY: usize>(case @ [.., rows, _, batch]: Case) -> u64 {
@@ -94,4 +94,21 @@ fn rearranging_and_gathering_cost_what_poplibs_charges() {
     assert_eq!(gather::<f16>(&[0; 3]).cycles(), Ok(240));
     assert_eq!(gather::<f16>(&[0; 283]).cycles(), Ok(588));
     assert_eq!(gather::<f32>(&[0; 14]).cycles(), Ok(204));
+}
+
+#[test]
+fn every_strip_pays_for_its_rows_and_an_operand_out_of_reach_for_its_offsets() {
+    let cycles = |batch| element_wise::<f16, 0>([8, 1, 1, 1, 2, 5, batch]);
+    assert_eq!(cycles(24) - cycles(16), 6 * 2 * (16 + 3 * 5));
+    assert_eq!(cycles(32_776) - cycles(32_768), 6 * 2 * (16 + 3 * 5 + 5 * 32_776 / 8));
+}
+
+#[test]
+fn rearranging_costs_each_element_of_the_operand_and_of_the_partials() {
+    let harness = filled(Harness::new::<ElementWise<f32, 0>>(), [16, 1, 1, 1, 1, 1, 6], 1, 1).scalar("id", WANTED[0]);
+    let harness = zeros::<f32>(zeros::<f32>(zeros::<f32>(harness, "values", &[1]), "dense", &[10, 6]), "out", &[2, 6]);
+    let (without, target) = (harness.scalar("rearrange", false), Target::preset("mk2").unwrap());
+    let before = without.cycles().unwrap();
+    let extra = 60 * target.operand_instructions + 12 * target.partial_instructions;
+    assert_eq!(without.scalar("rearrange", true).cycles(), Ok(before + extra));
 }

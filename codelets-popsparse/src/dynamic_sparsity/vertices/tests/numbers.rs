@@ -48,7 +48,7 @@ fn check_product<T: Float, P: Float>(vertex: fn() -> Harness, side: usize, backw
         let (shape, meta) = buckets.meta(own_meta);
         let harness = vertex().target(target).shaped("meta", &shape, &meta).tensor("values", &cast::<T>(&stored));
         let harness = dense::<P>(dense::<T>(harness, "dense", &input, batch, side), "out", &before, batch, side);
-        let mut harness = harness.scalar("id", WANTED[0]).scalar("zero", zero);
+        let mut harness = harness.scalar("id", WANTED[0]).scalar("zero", zero).scalar("rearrange", true);
         harness.run().unwrap();
         let expected = if side == 1 { expected } else { transposed(&expected, batch) };
         assert_eq!(harness.read::<P>("out"), cast::<P>(&expected), "side {side}, batch {batch}");
@@ -142,7 +142,8 @@ fn half_partials_are_rounded_after_each_block() {
         .shaped("dense", &[1, 8], &[f16::ONE; 8])
         .shaped("out", &[1, 4], &cast::<f16>(&[2048.0, 0.0, 0.0, 0.0]))
         .scalar("id", WANTED[0])
-        .scalar("zero", 0);
+        .scalar("zero", 0)
+        .scalar("rearrange", false);
     harness.run().unwrap();
     assert_eq!(harness.read::<f16>("out"), cast::<f16>(&[2048.0, 2.0, 2.0, 2.0]));
 }
