@@ -68,6 +68,15 @@ pub(crate) fn check_capacity(grid: [usize; 2], blocks: usize, max_density: f64) 
     Ok(())
 }
 
+/// Refuses a block, types or a share of memory that a partitioner cannot plan for.
+pub(crate) fn check_options(block: usize, dtype: DType, partials: DType, share: f64) -> Result<()> {
+    ensure!(BLOCKS.contains(&block), "block must be 1, 4, 8 or 16, not {block}");
+    ensure!(dtype.is_float(), "dtype must be float or half, not {dtype}");
+    ensure!(partials == DType::Float || partials == dtype, "{dtype} operands cannot have {partials} partials");
+    ensure!(share > 0.0 && share <= 1.0, "available_memory must be above 0 and at most 1, not {share}");
+    Ok(())
+}
+
 /// Refuses a sparse operand that no kernel takes.
 pub(crate) fn check_sparse(graph: &Graph, sparse: &Sparse) -> Result<()> {
     let block = graph.pattern(sparse).block();

@@ -78,6 +78,24 @@ pub(crate) fn expected_load(plan: &Plan, axis: usize) -> (usize, Load) {
     (entries.min(shares).ceil() as usize, Load { rows: (rows.round() as usize).clamp(1, each), entries: each })
 }
 
+/// The steps of propagation that a uniform pattern takes on average. Where partitions hold few blocks, chance alone
+/// overfills some.
+fn expected_spill_steps(plan: &Plan) -> f64 {
+    let ([height, width], density) = (plan.part_grid(), plan.params.max_density);
+    let (mean, room) = (density * (height * width) as f64, (plan.parts[Z] * plan.bucket.blocks) as f64);
+    let chance_of_overflow = |partitions: usize| {
+        let size = partitions as f64;
+        let deviations = (size * (room - mean) + 0.5) / (size * mean * (1.0 - density)).sqrt();
+        // Lin's approximation of the normal distribution's tail.
+        let one = 0.5 * (-deviations * (0.717 + 0.416 * deviations)).exp();
+        let groups = plan.partitions() / partitions;
+        if groups == 1 { 0.0 } else { 1.0 - (1.0 - one).powf(groups as f64) }
+    };
+    // A spill along y seldom goes past the second neighbour; one along x goes twice round y.
+    let rounds = 2.0 * chance_of_overflow(1) + 2.0 * plan.parts[Y] as f64 * chance_of_overflow(plan.parts[Y]);
+    rounds * plan.parts[Z] as f64
+}
+
 /// A product whose outputs lie along `axis`: the forward pass for [`X`], the input gradient for [`Y`].
 fn product(plan: &Plan, target: &Target, axis: usize) -> Cost {
     let (params, other, batch) = (&plan.params, 1 - axis, plan.part[Z].min(plan.params.batch));
@@ -101,11 +119,14 @@ fn product(plan: &Plan, target: &Target, axis: usize) -> Cost {
     };
     let transposed_values = if axis == Y && params.block > 1 { plan.bucket_values() * size } else { 0 };
     let visiting = if plan.partitions() > 1 { buckets.max(2) } else { buckets };
-    let multiplying = dense + visiting * bucket + transposed_values;
+    let operands = dense + visiting * bucket + transposed_values;
     let preparing = rearranging_cycles(target, dense / size, outputs) + cycles::zero(target, partials);
+    let multiplying = multiply(plan, target, axis, batch);
+    let step = ring_step(target, bucket) + multiplying / buckets as u64 / 2;
+    let propagation = (expected_spill_steps(plan) * step as f64) as u64;
     Cost {
-        cycles: distribution + preparing + multiply(plan, target, axis, batch) + reduction,
-        temporary_bytes: partials.saturating_add(multiplying.max(if depth > 1 { partials } else { 0 })),
+        cycles: distribution + preparing + multiplying + propagation + reduction,
+        temporary_bytes: partials.saturating_add(operands.max(if depth > 1 { partials } else { 0 })),
         resident_bytes: dense.div_ceil(sharers) + (outputs * size).div_ceil(depth),
     }
 }

@@ -85,7 +85,10 @@ impl Shares {
     pub fn new(plan: &Plan, axis: usize) -> Self {
         let (tiles, rows, columns) = (plan.parts[1 - axis], plan.part[axis], plan.part[Z]);
         let cuts = (1..=tiles).rev().map(|down| [down, tiles / down]);
-        let largest = |[down, across]: &[usize; 2]| rows.div_ceil(*down) * columns.div_ceil(2 * across);
+        // Whole rows are fewer and longer runs, which is worth a share that is a tenth larger.
+        let largest = |&[down, across]: &[usize; 2]| {
+            rows.div_ceil(down) * columns.div_ceil(2 * across) * if across == 1 { 10 } else { 11 }
+        };
         Self { axis, pieces: cuts.min_by_key(largest).unwrap_or([1, 1]) }
     }
 

@@ -1,6 +1,6 @@
 //! All that a dynamic plan depends on, besides the target.
 
-use crate::problem::{BLOCKS, Headroom};
+use crate::problem::{Headroom, check_options};
 use tilerun_sdk::{DType, Pattern, Result, ensure};
 
 /// What a sparse matrix is for.
@@ -59,13 +59,9 @@ impl Params {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let Self { block, dtype, partials, available_memory: share, .. } = *self;
-        ensure!(BLOCKS.contains(&block), "block must be 1, 4, 8 or 16, not {block}");
-        Pattern::check_block(self.shape, block)?;
+        check_options(self.block, self.dtype, self.partials, self.available_memory)?;
+        Pattern::check_block(self.shape, self.block)?;
         ensure!(self.batch <= i32::MAX as usize, "batch must be at most {}, not {}", i32::MAX, self.batch);
-        ensure!(dtype.is_float(), "dtype must be float or half, not {dtype}");
-        ensure!(partials == DType::Float || partials == dtype, "{dtype} operands cannot have {partials} partials");
-        ensure!(share > 0.0 && share <= 1.0, "available_memory must be above 0 and at most 1, not {share}");
         Headroom::new(self.max_density, self.meta_info_oversize, None).map(drop)
     }
 

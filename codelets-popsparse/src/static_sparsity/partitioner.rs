@@ -7,7 +7,7 @@ use super::{
 use crate::{
     PlanningCache,
     formats::{Format, check_values, pick_blocks},
-    problem::BLOCKS,
+    problem::check_options,
 };
 use std::{ops::Range, sync::Arc};
 use tilerun_sdk::{DType, Pattern, PatternRef, Result, Target, ensure};
@@ -55,12 +55,8 @@ impl MatMul {
         let Self { dtype, batch, partials, available_memory: share, .. } = *self;
         target.check()?;
         ensure!(!target.is_host(), "a static partition is for an IPU, not for the host");
-        ensure!(BLOCKS.contains(&pattern.block()), "block must be 1, 4, 8 or 16, not {}", pattern.block());
-        ensure!(dtype.is_float(), "dtype must be float or half, not {dtype}");
-        ensure!(partials == DType::Float || partials == dtype, "{dtype} operands cannot have {partials} partials");
         ensure!(batch <= 1 << 24, "batch must be at most {}, not {batch}", 1 << 24);
-        ensure!(share > 0.0 && share <= 1.0, "available_memory must be above 0 and at most 1, not {share}");
-        Ok(())
+        check_options(pattern.block(), dtype, partials, share)
     }
 }
 

@@ -128,6 +128,18 @@ fn searched_plans_hold_uniform_cornered_and_banded_patterns() {
 }
 
 #[test]
+fn a_plan_leaves_a_uniform_pattern_of_few_blocks_room_to_vary() {
+    let params = Params { block: 16, ..Params::new(Usage::SparseDense, [2048; 2], 64, 1.0 / 16.0) };
+    let partitioner = Partitioner::new(params, &bow(), None).unwrap();
+    let spills = |&seed: &u64| {
+        let rng = &mut Rng::with_seed(seed);
+        let data = partitioner.to_device(&matrix(&partitioner, random_positions([128; 2], 1024, rng), rng)).unwrap();
+        data.overflow().loop_counts[X] > 1
+    };
+    assert!((0..10).filter(spills).count() <= 1);
+}
+
+#[test]
 fn partitions_cover_the_problem_and_a_cache_gives_the_same_plan() {
     let (params, cache) =
         (Params { block: 4, ..Params::new(Usage::DenseSparse, [400, 1000], 24, 0.1) }, PlanningCache::new());

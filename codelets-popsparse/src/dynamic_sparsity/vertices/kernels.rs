@@ -44,20 +44,22 @@ impl Kernel for Multiply<'_> {
                     self.blocks::<S, 2>(simd, start, side, swapped, round)
                 }
                 Method::Blocks { side, swapped, round } => self.blocks::<S, 1>(simd, start, side, swapped, round),
-                _ if vectors >= 8 => self.elements::<S, 8>(simd, start),
-                _ if vectors >= 4 => self.elements::<S, 4>(simd, start),
-                _ if vectors >= 2 => self.elements::<S, 2>(simd, start),
-                _ => self.elements::<S, 1>(simd, start),
+                _ if vectors >= 8 => self.elements::<S, 8, 1>(simd, start),
+                _ if vectors >= 4 => self.elements::<S, 4, 2>(simd, start),
+                _ if vectors >= 2 => self.elements::<S, 2, 4>(simd, start),
+                _ => self.elements::<S, 1, 4>(simd, start),
             };
         }
     }
 }
 
 impl Multiply<'_> {
-    /// Does a strip of `N` vectors from column `start`, and returns its width.
+    /// Does a strip of `N` vectors from column `start`, and returns its width. A row is summed in `CHAINS` parts,
+    /// so that a narrow strip does not wait for each addition.
     #[inline(always)]
-    fn elements<S: Simd, const N: usize>(&mut self, simd: S, start: usize) -> usize {
-        let (method, values, stride) = (self.method, self.values, self.stride);
+    fn elements<S: Simd, const N: usize, const CHAINS: usize>(&mut self, simd: S, start: usize) -> usize {
+        // No tile has a longer row, and the bound spares each entry a check for overflow.
+        let (method, values, stride) = (self.method, self.values, self.stride.min(u32::MAX as usize));
         let (dense, out) = (&self.dense[start..], &mut self.out[start..]);
         for Row { index, first_value, entries } in self.group.rows() {
             if let Method::Scatter = method {
@@ -80,8 +82,19 @@ impl Multiply<'_> {
                     );
                 }
             } else {
-                for (&column, &value) in entries.iter().zip(&values[first_value..][..entries.len()]) {
+                let (columns, last_columns) = entries.as_chunks::<CHAINS>();
+                let (values, last_values) = values[first_value..][..entries.len()].as_chunks::<CHAINS>();
+                let mut chains = [[simd.zero(); N]; CHAINS];
+                for (columns, values) in columns.iter().zip(values) {
+                    for (chain, sums) in chains.iter_mut().enumerate() {
+                        add_scaled(simd, sums, values[chain], load(simd, dense, usize::from(columns[chain]) * stride));
+                    }
+                }
+                for (&column, &value) in last_columns.iter().zip(last_values) {
                     add_scaled(simd, &mut sums, value, load(simd, dense, usize::from(column) * stride));
+                }
+                for chain in chains {
+                    add_scaled(simd, &mut sums, 1.0, chain);
                 }
             }
             store(simd, out, index * stride, sums);
