@@ -7,7 +7,7 @@ use crate::{
 };
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use std::{io::Write, path::PathBuf};
-use tilerun::{Config, Error, Isa, Profile, Result};
+use tilerun::{Config, Error, Isa, Plugins, Profile, Result, Target};
 use tilerun_formats::Staging;
 use tilerun_model::limits;
 
@@ -25,6 +25,9 @@ pub struct Source {
 pub struct Common {
     #[command(flatten)]
     source: Source,
+    /// Also print an estimate for another preset
+    #[arg(long, value_name = "PRESET", value_parser = PossibleValuesParser::new(Target::preset_names()))]
+    compare: Option<String>,
     /// Write the figures as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -61,7 +64,8 @@ impl Run {
         let mut config = self.common.source.open([])?;
         config.target.threads = self.threads.unwrap_or(config.target.threads);
         config.target.simd = self.simd.unwrap_or(config.target.simd);
-        let job = config.compile(&find_plugins(&config.plugin_paths())?)?;
+        let plugins = find_plugins(&config.plugin_paths())?;
+        let job = config.compile(&plugins)?;
         for ((_, outline), (_, path)) in job.program.outputs().zip(config.outputs()) {
             tilerun_formats::check_writable(&outline, &path)?;
         }
@@ -76,7 +80,7 @@ impl Run {
             let array = session.output(name)?;
             files.add(&path, |file| tilerun_formats::write(&array, name, &path, file))?;
         }
-        self.common.finish(&profile, files)
+        self.common.finish(&profile, files, &plugins)
     }
 }
 
@@ -92,15 +96,26 @@ impl Source {
     }
 }
 
+fn estimate(config: &Config, plugins: &Plugins) -> Result<Profile> {
+    let job = config.compile_for_estimate(plugins)?;
+    job.program.estimate_profile(job.inputs)
+}
+
 impl Common {
     pub fn estimate(&self) -> Result<()> {
         let config = self.source.open([])?;
-        let job = config.compile_for_estimate(&find_plugins(&config.plugin_paths())?)?;
-        self.finish(&job.program.estimate_profile(job.inputs)?, Staging::new())
+        let plugins = find_plugins(&config.plugin_paths())?;
+        self.finish(&estimate(&config, &plugins)?, Staging::new(), &plugins)
     }
 
     /// Adds the reports to `files`, makes them all appear, and prints the summary.
-    fn finish(&self, profile: &Profile, mut files: Staging) -> Result<()> {
+    fn finish(&self, profile: &Profile, mut files: Staging, plugins: &Plugins) -> Result<()> {
+        let mut text = summary::render(profile);
+        if let Some(preset) = &self.compare {
+            let mut config = self.source.open([])?;
+            config.target = Target::preset(preset)?;
+            text = format!("{text}\n\n{}", summary::render(&estimate(&config, plugins)?));
+        }
         if let Some(path) = &self.report {
             let text = json(&profile.report)?;
             files.add(path, |file| writeln!(file, "{text}").map_err(Error::new))?;
@@ -113,6 +128,6 @@ impl Common {
             files.add(path, |file| trace::write(profile, file).map_err(Error::new))?;
         }
         files.commit()?;
-        print(&summary::render(profile))
+        print(&text)
     }
 }

@@ -58,6 +58,9 @@ enum Command {
 
 fn main() -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn")).init();
+    // Caught, a file that outgrows `ulimit -f` is a failed write, which tidies up, and not a sudden death.
+    #[cfg(unix)]
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
     let outcome = match Arguments::parse().command {
         Command::Run(run) => run.run(),
         Command::Estimate(common) => common.estimate(),
