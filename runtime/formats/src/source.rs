@@ -21,6 +21,8 @@ pub struct TensorSource {
     pub key: Option<String>,
     /// The elements' type. The default is the file's own; for text formats, sparse files and `random` it is `float`.
     pub dtype: Option<DType>,
+    /// Another shape for a dense file's elements, such as a column for a bias or a matrix for a convolution's weights.
+    pub shape: Option<Vec<usize>>,
     /// The side of the square blocks that a sparse matrix is stored in. A block with any entry is kept whole.
     #[schemars(range(min = 1))]
     pub block: Option<usize>,
@@ -69,7 +71,8 @@ impl TensorSource {
                     && outline.dtype().is_float()
                     && !self.sparsifies()
                 {
-                    return self.check_unblocked().map(|()| (outline, None));
+                    self.check_unblocked()?;
+                    return Ok((outline.reshape(self.shape.as_deref().unwrap_or(outline.shape()))?, None));
                 }
                 self.read(stored).map(split)
             }),
@@ -85,6 +88,7 @@ impl TensorSource {
             }
             (None, Some(random)) => {
                 ensure!(self.key.is_none(), "`key` picks an array of a file, so it does not go with `random`");
+                ensure!(self.shape.is_none(), "`shape` reshapes a file; `random` has a `shape` of its own");
                 ensure!(self.keep.is_none(), "`keep` prunes a file; give `random` a `density` instead");
                 Ok(Origin::Random(random))
             }
@@ -133,6 +137,7 @@ impl TensorSource {
             Stored::Parsed(array) => array,
             Stored::Raw(raw) => raw.read(self.dtype)?,
         };
+        let array = if let Some(shape) = &self.shape { array.reshape(shape)? } else { array };
         self.finish(match (array.outline().pattern(), self.keep) {
             (Some(_), Some(_)) => bail!("`keep` prunes a dense file, but this one is sparse already"),
             (Some(_), None) if self.block() == 1 => array,

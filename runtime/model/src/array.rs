@@ -115,6 +115,14 @@ impl Outline {
         self.pattern.as_ref()
     }
 
+    /// A dense tensor of as many elements in another shape.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        ensure!(self.pattern.is_none(), "a sparse matrix cannot be given another shape");
+        let reshaped = Self::dense(self.dtype, shape)?;
+        ensure!(reshaped.value_count() == self.value_count(), "shape {:?} cannot become {shape:?}", self.shape);
+        Ok(reshaped)
+    }
+
     /// How many values are stored.
     pub fn value_count(&self) -> usize {
         self.pattern.as_ref().map_or_else(|| self.shape.iter().product(), |pattern| pattern.view().value_count())
@@ -145,6 +153,11 @@ impl Array {
         let (needed, given) = (outline.value_count(), values.len());
         ensure!(needed == given, "a tensor of shape {:?} needs {needed} values, not {given}", outline.shape);
         Ok(Self { outline, values: Arc::new(values) })
+    }
+
+    /// The same dense elements in another shape.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        Ok(Self { outline: self.outline.reshape(shape)?, values: self.values.clone() })
     }
 
     /// The type, shape and pattern.

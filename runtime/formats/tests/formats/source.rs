@@ -79,3 +79,11 @@ fn keys_that_make_no_sense_are_refused() {
     assert_refused(from_dense(json!({"block": 4, "sparse": true})), &["block = 4", "2x6"]);
     assert_refused(load("w.smtx", "1, 1, 1\n0 1\n0", json!({"keep": 0.5})), &["sparse already"]);
 }
+
+#[test]
+fn shape_regroups_a_dense_file_before_it_is_pruned() {
+    assert_eq!(from_dense(json!({"shape": [3, 4]})), Array::dense(&[3, 4], MATRIX.to_vec()));
+    let column = from_dense(json!({"shape": [12, 1], "sparse": true})).unwrap();
+    assert_eq!((column.outline().shape(), column.values().len()), (&[12, 1][..], 5));
+    assert!(from_dense(json!({"shape": [5]})).unwrap_err().to_string().contains("[2, 6] cannot become [5]"));
+}
