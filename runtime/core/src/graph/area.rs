@@ -104,7 +104,7 @@ impl Geometry {
         decompose(shape, region.offset + least as usize * stride, &dimensions, &mut areas);
         // Usually the rows are copies of one box, moved along one axis.
         if let ([area], Some((axis, axis_stride))) =
-            (&mut areas[..], axes(shape).filter(|axis| stride % axis.1 == 0).last())
+            (&mut areas[..], axes(shape).filter(|axis| stride.is_multiple_of(axis.1)).last())
         {
             let (step, extent) = (stride / axis_stride, (area.end[axis] - area.start[axis]) as usize);
             let end = area.end[axis] as usize + (most - least) as usize * step;

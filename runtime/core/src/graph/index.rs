@@ -60,10 +60,10 @@ impl<T> AreaIndex<T> {
 fn build<T>(rank: usize, entries: &mut [(Area, T)], node: usize, bounds: &mut [Bounds]) {
     let (mut own, mut extents) = (Bounds { start: [u32::MAX; RANK], end: [0; RANK] }, [0.0; RANK]);
     for (area, _) in entries.iter() {
-        for axis in 0..rank {
+        for (axis, extent) in extents.iter_mut().enumerate().take(rank) {
             own.start[axis] = own.start[axis].min(area.start[axis]);
             own.end[axis] = own.end[axis].max(area.end[axis]);
-            extents[axis] += f64::from(area.end[axis] - area.start[axis]);
+            *extent += f64::from(area.end[axis] - area.start[axis]);
         }
     }
     bounds[node] = own;
