@@ -140,7 +140,7 @@ fn an_infinity_reaches_only_the_outputs_that_read_it() {
 #[test]
 fn only_half_partials_are_rounded_on_the_way() {
     // 2048 + 1 is not a half, so each of the later groups of 16 channels is lost.
-    let mut row = vec![0.0; 48];
+    let mut row = [0f32; 48];
     [row[0], row[16], row[32]] = [2048.0, 1.0, 1.0];
     let (a, b) = (array(DType::Half, &[64, 48], &row.repeat(64)), array(DType::Half, &[48, 64], &[1.0; 48 * 64]));
     for (partials, sum) in [("half", 2048.0), ("float", 2050.0)] {
