@@ -3,3 +3,4 @@
 mod dynamic_ipu;
 mod embedding;
 mod job;
+mod static_ipu;
