@@ -59,7 +59,7 @@ fn products_in_either_order_match_a_plain_one() {
 
 #[test]
 fn a_layers_passes_match_plain_ones_by_every_method() {
-    let mut methods = BTreeSet::new();
+    let (mut methods, mut spilled) = (BTreeSet::new(), BTreeSet::new());
     for seed in 0..240 {
         let rng = &mut Rng::with_seed(seed as u64);
         let (case, shared) = (Case::new(seed, rng), rng.bool());
@@ -82,9 +82,11 @@ fn a_layers_passes_match_plain_ones_by_every_method() {
         let report = session.report();
         let (forward, gradient) = (&report.steps[1].plan, &report.steps[3].plan);
         let method = gradient.strip_prefix(forward).expect("the passes share a plan");
-        methods.insert((method.to_owned(), ran(&report, "BitIsSet")));
+        methods.insert(method.to_owned());
+        spilled.extend(ran(&report, "BitIsSet").then_some(method.contains("buckets travel")));
     }
-    assert_eq!(methods.len(), 8, "each method must run with and without spills along x: {methods:?}");
+    assert_eq!(methods.len(), 4, "either side must travel, with and without the AMP: {methods:?}");
+    assert_eq!(spilled.len(), 2, "either side must follow a spill along x");
 }
 
 /// A session planned for density 0.1, a uniform matrix and a lopsided one, and the dense operand.
