@@ -4,6 +4,7 @@ mod authoring;
 mod layer;
 mod libraries;
 mod reference;
+mod run;
 mod sweep;
 mod views;
 
