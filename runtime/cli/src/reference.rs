@@ -6,7 +6,6 @@ use crate::{
 };
 use serde_json::Value;
 use tilerun::{FieldType, Manifest, OpInfo, Plugins, Result, VertexInfo, VertexKind};
-use tilerun_model::unknown_name;
 
 const OPTION_HEADINGS: [&str; 4] = ["option", "takes", "default", "meaning"];
 
@@ -21,7 +20,7 @@ pub fn describe(name: &str) -> Result<()> {
         .collect();
     match all.iter().find(|(known, _)| *known == name) {
         Some((_, text)) => print(text),
-        None => Err(unknown_name("op, vertex or plugin", name, all.iter().map(|(known, _)| known))),
+        None => Err(plugins.unknown("op, vertex or plugin", name, all.iter().map(|(known, _)| *known))),
     }
 }
 

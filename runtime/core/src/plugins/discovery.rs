@@ -7,7 +7,7 @@ use std::{
     io,
     path::{Path, PathBuf},
 };
-use tilerun_model::Context;
+use tilerun_model::{Context, ensure};
 
 impl Plugins {
     /// Finds plugins as the `tilerun` command does: in `paths` (folders or files), in the folders of
@@ -22,6 +22,7 @@ impl Plugins {
         let variable = std::env::var_os("TILERUN_PLUGIN_PATH").unwrap_or_default();
         let from_variable = std::env::split_paths(&variable).filter(|path| !path.as_os_str().is_empty());
         for path in paths {
+            ensure!(path.exists(), "the plugin path {} does not exist; has the plugin been built?", path.display());
             // SAFETY: the caller's promise.
             unsafe { plugins.load_path(path, "") }?;
         }

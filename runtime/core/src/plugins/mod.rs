@@ -6,7 +6,7 @@ mod loaded;
 
 pub(crate) use loaded::{LoadedPlugin, attempt};
 
-use crate::{Manifest, OpInfo, Plugin, PluginReport, Result, VertexInfo};
+use crate::{Error, Manifest, OpInfo, Plugin, PluginReport, Result, VertexInfo};
 use std::{collections::HashMap, path::Path, sync::Arc};
 use tilerun_model::{Context, ensure, unknown_name};
 
@@ -65,7 +65,7 @@ impl Plugins {
     }
 
     /// What each plugin holds, in the order that they were added.
-    pub fn manifests(&self) -> impl Iterator<Item = &Manifest> {
+    pub fn manifests(&self) -> impl Iterator<Item = &Manifest> + Clone {
         self.loaded.iter().map(|plugin| &plugin.manifest)
     }
 
@@ -92,15 +92,31 @@ impl Plugins {
         &self.loaded
     }
 
+    /// The error for a name that nothing registered has. The cause is often a plugin that was not found.
+    #[doc(hidden)]
+    pub fn unknown<'a>(&self, what: &str, name: &str, known: impl Iterator<Item = &'a String> + Clone) -> Error {
+        let is_instance = |known: &&String| known.strip_prefix(name).is_some_and(|rest| rest.starts_with('<'));
+        if let Some(instance) = known.clone().find(is_instance) {
+            return unknown_name(what, name, [instance]);
+        }
+        let misspelt = unknown_name(what, name, known);
+        match name.split_once(['.', ':']).filter(|(plugin, _)| self.find(plugin).is_none()) {
+            Some((plugin, _)) => Error::new(format_args!(
+                "{misspelt} No plugin `{plugin}` is loaded: see `[plugins] paths` and TILERUN_PLUGIN_PATH"
+            )),
+            None => misspelt,
+        }
+    }
+
     pub(crate) fn vertex(&self, name: &str) -> Result<(Item, &VertexInfo)> {
         let known = || self.manifests().flat_map(|manifest| &manifest.vertices).map(|vertex| &vertex.name);
-        let item = *self.vertices.get(name).ok_or_else(|| unknown_name("vertex", name, known()))?;
+        let item = *self.vertices.get(name).ok_or_else(|| self.unknown("vertex", name, known()))?;
         Ok((item, &self.loaded[item.plugin].manifest.vertices[item.index]))
     }
 
     pub(crate) fn op(&self, name: &str) -> Result<(Item, &OpInfo)> {
         let known = || self.manifests().flat_map(|manifest| &manifest.ops).map(|op| &op.name);
-        let item = *self.ops.get(name).ok_or_else(|| unknown_name("op", name, known()))?;
+        let item = *self.ops.get(name).ok_or_else(|| self.unknown("op", name, known()))?;
         Ok((item, &self.loaded[item.plugin].manifest.ops[item.index]))
     }
 }

@@ -38,6 +38,7 @@ fn an_in_out_field_works_on_a_copy_and_a_whole_input_reaches_every_instance() {
 #[test]
 fn mistakes_are_named() {
     let refused = |step, expected| assert_refused(compile(step), expected);
+    refused(Step::vertex("demo::Scale"), "No plugin `demo` is loaded");
     refused(Step::vertex("test::Scael"), "did you mean `test::Scale`");
     refused(Step::vertex("test::Scale"), "field `x`: it needs a value: float input");
     refused(scale().field("factr", 1), "did you mean `factor`");
