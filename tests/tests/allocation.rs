@@ -48,7 +48,7 @@ steps = [
     { op = "popops.reduce", inputs = ["y"], outputs = ["r"], options = { axis = 0, with = "sum" } },
     { op = "gather.last_dim", inputs = ["r", "i"], outputs = ["r"] },
     { op = "gather.last_dim_grad", inputs = ["r", "i"], outputs = ["r"], options = { size = 128 } },
-    { op = "popops.cast", inputs = ["r"], outputs = ["r"], options = { dtype = "int" } },
+    { op = "popops.cast", inputs = ["x"], outputs = ["r"], options = { dtype = "half" } },
 ]
 outputs = { y = "y.npy" }
 

@@ -18,7 +18,7 @@ macro_rules! register_from {
 register_from!(f32, f16, i32, i16, u32, u16);
 
 /// Converts each element. Floating-point results are rounded to nearest. It is an error if a finite value would
-/// become infinite, or if an integer type cannot hold a value exactly.
+/// become infinite, or if an integer type cannot hold a value cut toward zero.
 #[derive(Fields)]
 pub(crate) struct Convert<A: Number, B: Number> {
     /// Any shape.
@@ -126,7 +126,7 @@ macro_rules! integers {
             }
 
             fn from_exact(value: f64) -> Option<Self> {
-                Some(value as Self).filter(|whole| whole.to_exact() == value)
+                Some(value as Self).filter(|whole| whole.to_exact() == value.trunc())
             }
 
             fn range() -> String {

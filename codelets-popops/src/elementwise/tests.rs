@@ -158,7 +158,7 @@ fn every_type_converts_to_every_other() {
 #[test]
 fn nothing_wraps_or_turns_infinite() {
     assert_eq!(convert(&[65519f32, f32::NEG_INFINITY, 1e-9]), Ok(vec![f16::MAX, f16::NEG_INFINITY, f16::ZERO]));
-    assert_eq!(convert(&[-2147483648f32, -0.0]), Ok(vec![i32::MIN, 0]));
+    assert_eq!(convert(&[-2147483648f32, -0.0, 2.9, -2.9]), Ok(vec![i32::MIN, 0, 2, -2]));
     assert_eq!(convert(&[u32::MAX]), Ok(vec![4294967296f32]));
     assert!(convert::<f32, f16>(&[f32::NAN]).unwrap()[0].is_nan());
 
@@ -166,7 +166,7 @@ fn nothing_wraps_or_turns_infinite() {
     assert_eq!(error, "-65520.0 does not fit half, which holds magnitudes up to 65504");
     let error = convert::<i32, i16>(&[1, 32768]).unwrap_err();
     assert_eq!(error, "32768 does not fit short, which holds whole numbers from -32768 to 32767");
-    for value in [2.5, 2147483648.0, f32::NAN, f32::INFINITY] {
+    for value in [2147483648.0, f32::NAN, f32::INFINITY] {
         assert!(convert::<f32, i32>(&[value]).is_err());
     }
     assert!(convert::<i16, u32>(&[-1]).is_err() && convert::<u32, i32>(&[1 << 31]).is_err());

@@ -165,7 +165,7 @@ impl Op for ScaledAdd {
 }
 
 /// Converts a dense tensor or a sparse matrix to another type. A finite value that would become infinite is an error,
-/// and so is any that an integer type cannot hold exactly.
+/// and so is one outside an integer type's range. Fractions are cut toward zero, as in NumPy.
 #[derive(Deserialize, JsonSchema)]
 struct Cast {
     /// The result's type.
