@@ -1,0 +1,1 @@
+//! The inner loops of tilerun on the host, as plain functions over slices.

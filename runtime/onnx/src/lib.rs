@@ -1,0 +1,1 @@
+//! Turns an ONNX model into steps of a tilerun program.
