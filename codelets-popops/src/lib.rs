@@ -5,7 +5,6 @@
 
 mod blocks;
 mod elementwise;
-mod maths;
 mod ops;
 #[cfg(test)]
 mod testing;

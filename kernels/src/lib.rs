@@ -1,1 +1,3 @@
 //! The inner loops of tilerun on the host, as plain functions over slices.
+
+pub mod maths;

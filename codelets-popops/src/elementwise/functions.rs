@@ -1,7 +1,8 @@
 //! The element-wise functions: each one's name, value and cost. Each is also the op of that name.
 
 use super::{Binary, Unary};
-use crate::{maths, ops};
+use crate::ops;
+use tilerun_kernels::maths;
 use tilerun_sdk::{Graph, Op, Operand, Result, f16, simd::Simd};
 
 /// What a function's loop costs a worker, in instructions.

@@ -4,7 +4,7 @@
 //! multiply-add, which the portable tokens lack.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
-use tilerun_sdk::simd::Simd;
+use tilerun_simd::Simd;
 
 /// ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
@@ -13,32 +13,35 @@ const EXPONENT_BIAS: f32 = 127.0;
 
 /// The lesser, or NaN if either is. -0 is less than +0.
 #[inline(always)]
-pub(crate) fn minimum<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
+pub fn minimum<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
     // The two orders differ only for NaNs and zeros, and `or` keeps both a NaN and a minus sign.
     simd.or(simd.min(a, b), simd.min(b, a))
 }
 
 /// The greater, or NaN if either is.
 #[inline(always)]
-pub(crate) fn maximum<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
+pub fn maximum<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
     simd.neg(minimum(simd, simd.neg(a), simd.neg(b)))
 }
 
+/// max(x, 0), or NaN if x is.
 #[inline(always)]
-pub(crate) fn relu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+pub fn relu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     simd.select(simd.le(x, simd.zero()), simd.zero(), x)
 }
 
+/// e to the power x.
 #[inline(always)]
-pub(crate) fn exp<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+pub fn exp<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     // Beyond these bounds the result is zero or infinite anyway.
     let x = simd.min(simd.splat(89.0), simd.max(simd.splat(-104.0), x));
     let (exponent, rest) = split_off_powers_of_two(simd, x);
     scaled_exp(simd, exponent, rest)
 }
 
+/// The natural logarithm; NaN for a negative number.
 #[inline(always)]
-pub(crate) fn log<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+pub fn log<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     let (zero, one, infinity) = (simd.zero(), simd.splat(1.0), simd.splat(f32::INFINITY));
     let subnormal = simd.lt(x, simd.splat(f32::MIN_POSITIVE));
     let normal = simd.select(subnormal, simd.mul(x, simd.splat((1 << MANTISSA_BITS) as f32)), x);
@@ -57,8 +60,9 @@ pub(crate) fn log<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     simd.select(simd.le(x, zero), undefined, log)
 }
 
+/// The hyperbolic tangent.
 #[inline(always)]
-pub(crate) fn tanh<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+pub fn tanh<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     // With t = e^2|x| - 1 it is t/(t + 2), which cancels nothing near zero and is 1 from 10 on.
     let magnitude = simd.min(simd.splat(10.0), simd.abs(x));
     let (exponent, rest) = split_off_powers_of_two(simd, simd.add(magnitude, magnitude));
@@ -67,15 +71,16 @@ pub(crate) fn tanh<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     simd.or(simd.div(t, simd.add(t, simd.splat(2.0))), simd.and(x, simd.splat(-0.0)))
 }
 
+/// 1/(1 + exp(-x))
 #[inline(always)]
-pub(crate) fn sigmoid<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+pub fn sigmoid<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     let (small, one) = (exp(simd, simd.neg(simd.abs(x))), simd.splat(1.0));
     simd.div(simd.select(simd.lt(x, simd.zero()), small, one), simd.add(one, small))
 }
 
 /// x·Φ(x), from the normal distribution's tail so that negative `x` cancels nothing.
 #[inline(always)]
-pub(crate) fn gelu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+pub fn gelu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     /// Φ(-a)·exp(a²/2)/t in powers of t = 3/(3 + a): a least-squares fit of the relative error for a from 0 to 15.
     const TAIL: [f32; 9] = [
         -0.022_844_33,
