@@ -57,6 +57,12 @@ impl Simd for Avx2 {
             _mm256_castsi256_ps(_mm256_srlv_epi32(_mm256_castps_si256(a), _mm256_set1_epi32(count as i32)));
         fn float_to_int(a: V) -> V = _mm256_castsi256_ps(_mm256_cvttps_epi32(a));
         fn int_to_float(a: V) -> V = _mm256_cvtepi32_ps(_mm256_castps_si256(a));
+        fn permute(a: V, indices: V) -> V = _mm256_permutevar8x32_ps(a, _mm256_castps_si256(indices));
+        fn permute_pair(low: V, high: V, indices: V) -> V = {
+            let indices = _mm256_castps_si256(indices);
+            let is_high = _mm256_castsi256_ps(_mm256_slli_epi32::<28>(indices));
+            _mm256_blendv_ps(_mm256_permutevar8x32_ps(low, indices), _mm256_permutevar8x32_ps(high, indices), is_high)
+        };
         fn transpose_square(rows: &mut [V; MAX_LANES]) -> () = {
             // Transpose the four 4x4 quarters in place, then swap the two off the diagonal.
             for top in [0, 4] {
@@ -79,6 +85,9 @@ impl Simd for Avx2 {
     accesses! {
         fn read_f32(from: *const f32) -> V = _mm256_loadu_ps(from);
         fn read_f16(from: *const f16) -> V = _mm256_cvtph_ps(_mm_loadu_si128(from.cast()));
+        fn read_u8(from: *const u8) -> V = _mm256_castsi256_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
+        fn read_u16(from: *const u16) -> V = _mm256_castsi256_ps(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast())));
+        fn gather(from: *const f32, indices: V) -> V = _mm256_i32gather_ps::<4>(from, _mm256_castps_si256(indices));
         fn write_f32(to: *mut f32, value: V) -> () = _mm256_storeu_ps(to, value);
         fn stream(to: *mut f32, value: V) -> () = _mm256_stream_ps(to, value);
         fn write_f16(to: *mut f16, value: V) -> () =

@@ -55,6 +55,8 @@ impl Simd for Avx512 {
         fn shift_right(a: V, count: u32) -> V = floats(_mm512_srlv_epi32(bits(a), _mm512_set1_epi32(count as i32)));
         fn float_to_int(a: V) -> V = floats(_mm512_cvttps_epi32(a));
         fn int_to_float(a: V) -> V = _mm512_cvtepi32_ps(bits(a));
+        fn permute(a: V, indices: V) -> V = _mm512_permutexvar_ps(bits(indices), a);
+        fn permute_pair(low: V, high: V, indices: V) -> V = _mm512_permutex2var_ps(low, bits(indices), high);
         fn transpose_square(rows: &mut [V; MAX_LANES]) -> () = {
             // Four perfect shuffles rotate an element's eight-bit place by four bits, which swaps row and column.
             let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
@@ -77,6 +79,9 @@ impl Simd for Avx512 {
     accesses! {
         fn read_f32(from: *const f32) -> V = _mm512_loadu_ps(from);
         fn read_f16(from: *const f16) -> V = _mm512_cvtph_ps(_mm256_loadu_si256(from.cast()));
+        fn read_u8(from: *const u8) -> V = floats(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())));
+        fn read_u16(from: *const u16) -> V = floats(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())));
+        fn gather(from: *const f32, indices: V) -> V = _mm512_i32gather_ps::<4>(bits(indices), from);
         fn write_f32(to: *mut f32, value: V) -> () = _mm512_storeu_ps(to, value);
         fn stream(to: *mut f32, value: V) -> () = _mm512_stream_ps(to, value);
         fn write_f16(to: *mut f16, value: V) -> () =

@@ -42,4 +42,4 @@ mod token;
 
 pub use dispatch::{Kernel, Registers, Variant, dispatch};
 pub use slices::{convert, transpose, transpose_raw};
-pub use token::{MAX_LANES, Simd, finish_streams, prefetch};
+pub use token::{MAX_LANES, Simd, finish_streams, prefetch, prefetch_to_l2};

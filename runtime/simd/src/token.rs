@@ -97,6 +97,54 @@ pub trait Simd: Sealed + Copy + Send + Sync + 'static {
         self.splat(values[index])
     }
 
+    /// The lanes of `a` that the bits of `indices` name, modulo `LANES`.
+    #[inline(always)]
+    fn permute(self, a: Self::Vector, indices: Self::Vector) -> Self::Vector {
+        self.permute_pair(a, a, indices)
+    }
+
+    /// The lanes of `low` followed by `high` that the bits of `indices` name, modulo twice `LANES`.
+    #[inline(always)]
+    fn permute_pair(self, low: Self::Vector, high: Self::Vector, indices: Self::Vector) -> Self::Vector {
+        let mut table = [0f32; 2 * MAX_LANES];
+        self.store(&mut table, low);
+        self.store(&mut table[Self::LANES..], high);
+        let indices = self.and(indices, self.splat_bits(2 * Self::LANES as u32 - 1));
+        // SAFETY: the indices were just cut down to the table.
+        unsafe { gather_staged(self, table.as_ptr(), indices) }
+    }
+
+    /// Loads the elements that the bits of `indices` name, with the CPU's gather instruction if it has one. On many
+    /// CPUs that is slower than plain loads.
+    ///
+    /// # Safety
+    /// They must be readable, and each index must be below 2^31.
+    #[inline(always)]
+    unsafe fn gather(self, from: *const f32, indices: Self::Vector) -> Self::Vector {
+        // SAFETY: the caller's promise.
+        unsafe { gather_staged(self, from, indices) }
+    }
+
+    /// Loads `LANES` bytes, each as the bits of a lane.
+    ///
+    /// # Safety
+    /// They must be readable.
+    #[inline(always)]
+    unsafe fn read_u8(self, from: *const u8) -> Self::Vector {
+        // SAFETY: the caller's promise.
+        unsafe { widen_staged(self, from) }
+    }
+
+    /// Loads `LANES` 16-bit numbers, each as the bits of a lane.
+    ///
+    /// # Safety
+    /// They must be readable.
+    #[inline(always)]
+    unsafe fn read_u16(self, from: *const u16) -> Self::Vector {
+        // SAFETY: the caller's promise.
+        unsafe { widen_staged(self, from) }
+    }
+
     /// Zero in every lane.
     #[inline(always)]
     fn zero(self) -> Self::Vector {
@@ -225,6 +273,22 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// [`prefetch`] into the level 2 cache only, for data that is needed later and must not crowd the level 1 cache now.
+#[inline(always)]
+pub fn prefetch_to_l2<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults and changes no state.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
 /// Orders this thread's [`Simd::stream`] stores before whatever it does next.
 #[inline(always)]
 pub fn finish_streams() {
@@ -250,6 +314,29 @@ unsafe fn copy_few<T>(from: *const T, to: *mut T, count: usize) {
             unsafe { from.add(start).copy_to_nonoverlapping(to.add(start), piece) };
         }
     }
+}
+
+/// [`Simd::gather`] with plain loads.
+#[inline(always)]
+unsafe fn gather_staged<S: Simd>(simd: S, from: *const f32, indices: S::Vector) -> S::Vector {
+    let mut lanes = [0f32; MAX_LANES];
+    simd.store(&mut lanes, indices);
+    for lane in &mut lanes[..S::LANES] {
+        // SAFETY: the caller vouches for every index.
+        *lane = unsafe { *from.add(lane.to_bits() as usize) };
+    }
+    simd.load(&lanes)
+}
+
+/// [`Simd::read_u8`] and [`Simd::read_u16`] where there is no widening load.
+#[inline(always)]
+unsafe fn widen_staged<S: Simd, I: Into<u32>>(simd: S, from: *const I) -> S::Vector {
+    let mut lanes = [0f32; MAX_LANES];
+    for (index, lane) in lanes[..S::LANES].iter_mut().enumerate() {
+        // SAFETY: the caller vouches for `LANES` numbers.
+        *lane = f32::from_bits(unsafe { from.add(index).read_unaligned() }.into());
+    }
+    simd.load(&lanes)
 }
 
 /// [`Simd::read_partial`] where there is no masked load.

@@ -94,3 +94,31 @@ fn lanes_match_scalar_arithmetic() {
 fn rows_and_blocks_move_without_touching_their_neighbours() {
     Variant::all().for_each(|variant| variant.run(Moves));
 }
+
+struct Lookups;
+
+impl Kernel for Lookups {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let table: Vec<f32> = (0..256).map(|index| index as f32).collect();
+        let bytes: Vec<u8> = (0..S::LANES).map(|lane| (255 - 13 * lane) as u8).collect();
+        let shorts: Vec<u16> = bytes.iter().map(|&byte| 0xff00 + u16::from(byte)).collect();
+        // SAFETY: both lists have `LANES` numbers, and every byte is an index of the table.
+        let (indices, gathered) =
+            unsafe { (simd.read_u16(shorts.as_ptr()), simd.gather(table.as_ptr(), simd.read_u8(bytes.as_ptr()))) };
+        let (low, high) = (simd.load(&table), simd.load(&table[S::LANES..]));
+        let (one, pair) = (simd.permute(low, indices), simd.permute_pair(low, high, indices));
+        for (vector, modulus) in [(gathered, 256), (one, S::LANES), (pair, 2 * S::LANES)] {
+            let mut lanes = vec![0f32; S::LANES];
+            simd.store(&mut lanes, vector);
+            assert_eq!(lanes, bytes.iter().map(|&byte| (usize::from(byte) % modulus) as f32).collect::<Vec<_>>());
+        }
+    }
+}
+
+#[test]
+fn lanes_are_gathered_and_permuted_by_widened_indices() {
+    Variant::all().for_each(|variant| variant.run(Lookups));
+}
