@@ -1,3 +1,4 @@
 //! The inner loops of tilerun on the host, as plain functions over slices.
 
+pub mod epilogue;
 pub mod maths;
