@@ -1,0 +1,99 @@
+//! The `tilerun` command. It is a library only so that the Python package can bring it: nothing here is stable.
+
+#![doc(hidden)]
+
+mod authoring;
+mod job;
+mod listing;
+mod reference;
+mod schema;
+mod sweep;
+mod terminal;
+mod views;
+
+use clap::{Parser, Subcommand};
+use std::{ffi::OsString, io::Write, path::PathBuf};
+use tilerun::{Plugins, Result};
+
+/// Runs tile-parallel programs: right numbers, IPU cycles and tile memory, and fast sparse matmul on this CPU.
+#[derive(Parser)]
+#[command(name = "tilerun", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Plan and run a config, write its outputs and print a summary
+    Run(job::Run),
+    /// Give a run's cycles and memory without doing any floating-point work
+    Estimate(job::Common),
+    /// Estimate each combination of some keys' values
+    Sweep(sweep::Sweep),
+    /// Show the tensors in a file
+    Inspect {
+        /// A .mtx, .smtx, .npy, .npz or .safetensors file
+        file: PathBuf,
+    },
+    /// List the plugins
+    Plugins(listing::Listing),
+    /// List the plugins' vertices
+    Vertices(listing::Listing),
+    /// List the plugins' ops
+    Ops(listing::Ops),
+    /// Show an op's inputs and options, a vertex's fields, or what a plugin holds
+    Describe {
+        /// As `ops`, `vertices` or `plugins` lists it
+        name: String,
+    },
+    /// Print the JSON Schema of a config
+    Schema,
+    /// Write a small plugin crate to start from
+    NewPlugin(authoring::NewPlugin),
+    /// Load a plugin's library, and check its ABI and registrations
+    CheckPlugin {
+        /// The file that `cargo build` made
+        library: PathBuf,
+    },
+}
+
+/// Sends the log to standard error, as `RUST_LOG` says, unless it already goes somewhere.
+pub fn start_logging() {
+    let _ = env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn")).try_init();
+}
+
+/// Runs a command line, whose first word is the program's name, and returns the exit code.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    start_logging();
+    // Caught, a file that outgrows `ulimit -f` is a failed write, which tidies up, and not a sudden death.
+    #[cfg(unix)]
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
+    let outcome = match Arguments::parse_from(arguments).command {
+        Command::Run(run) => run.run(),
+        Command::Estimate(common) => common.estimate(),
+        Command::Sweep(sweep) => sweep.run(),
+        Command::Inspect { file } => tilerun_formats::inspect(&file).and_then(|text| terminal::print(&text)),
+        Command::Plugins(listing) => listing.plugins(),
+        Command::Vertices(listing) => listing.vertices(),
+        Command::Ops(ops) => ops.run(),
+        Command::Describe { name } => reference::describe(&name),
+        Command::Schema => schema::run(),
+        Command::NewPlugin(new) => new.run(),
+        Command::CheckPlugin { library } => authoring::check_plugin(&library),
+    };
+    match outcome {
+        Ok(()) => 0,
+        Err(error) => {
+            // With standard error closed too, the exit code is all that is left.
+            let _ = writeln!(std::io::stderr(), "error: {}", terminal::plain(&error.to_string()));
+            1
+        }
+    }
+}
+
+/// The plugins in `paths`, then those in the usual places, then the built-in copies.
+fn find_plugins(paths: &[PathBuf]) -> Result<Plugins> {
+    // SAFETY: these are the places where the user puts libraries in order to have them run.
+    unsafe { Plugins::discover(paths, &tilerun_stock::plugins()) }
+}
