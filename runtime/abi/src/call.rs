@@ -40,6 +40,7 @@ pub struct Data(pub u32);
 
 impl Data {
     pub const NOTHING: Self = Self(0);
+    /// Those of the types that steer a program: see `DType::steers`.
     pub const INTEGERS: Self = Self(1);
     pub const ALL: Self = Self(2);
 }

@@ -91,7 +91,7 @@ pub struct EncodeCall<'a> {
     pub pattern: PatternParts<'a>,
     /// False when only cycles are wanted. Then `values` and the floating-point outputs are empty.
     pub numbers: bool,
-    /// Empty, too, unless the operand is an input of the program.
+    /// Empty, too, unless the operand is an input or a constant of the program.
     pub values: RSlice<'a, u8>,
     /// The bytes of each variable that the encoder fills, as it last left them.
     pub outputs: RSlice<'a, *mut u8>,
@@ -108,6 +108,28 @@ pub struct Encoder {
     /// Takes the closure and a state that nothing else is using.
     pub encode: unsafe extern "C" fn(&Object, &mut Object, &EncodeCall<'_>, TextSink<'_>) -> bool,
 }
+
+/// The engine's threads, lent to encoders. Valid for as long as the program that it came from.
+#[repr(C)]
+#[derive(StableAbi, Clone, Copy)]
+pub struct Threads {
+    pub handle: *const c_void,
+    /// Takes the handle and the tasks. It runs each once, on any threads, and returns when all are done.
+    pub run: unsafe extern "C" fn(*const c_void, &Tasks),
+}
+
+/// Work that any threads may share.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct Tasks {
+    pub count: usize,
+    pub closure: *const c_void,
+    /// Takes the closure and the number of a task.
+    pub run: unsafe extern "C" fn(*const c_void, usize),
+}
+
+// SAFETY: whoever makes one promises that any thread may call its closure.
+unsafe impl Sync for Tasks {}
 
 /// The runtime's graph builder. It checks every argument; the first mistake fails the step once the planner returns.
 #[repr(C)]
@@ -151,4 +173,14 @@ pub struct GraphTable {
     /// Takes a pattern, and the rows and the columns at which the plan cuts it.
     #[sabi(last_prefix_field)]
     pub describe_partition: unsafe extern "C" fn(*mut c_void, u32, RSlice<'_, usize>, RSlice<'_, usize>),
+    /// Since 1.1, as are all that follow. Whether the operand never changes, and the target is the host.
+    pub is_constant: unsafe extern "C" fn(*mut c_void, &Operand) -> bool,
+    /// As `add_encoder`, but what it makes of a constant is shared by every program that names the same layout. The
+    /// operand may be a view of a dense constant: then the encoder gets no pattern, and the whole variable's values.
+    pub add_packer: unsafe extern "C" fn(*mut c_void, &Operand, RStr<'_>, RSlice<'_, u32>, Encoder) -> u32,
+    /// What this plugin gave `remember` for a pattern and a key, or null. Valid until the planner returns.
+    pub recall: unsafe extern "C" fn(*mut c_void, u32, RStr<'_>) -> *const Object,
+    /// Keeps an object with a pattern: for this program or, if it is a constant's, for every program.
+    pub remember: unsafe extern "C" fn(*mut c_void, u32, RStr<'_>, Object),
+    pub threads: unsafe extern "C" fn(*mut c_void) -> Threads,
 }

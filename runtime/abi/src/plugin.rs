@@ -9,7 +9,7 @@ pub const ENTRY_SYMBOL: &str = "tilerun_plugin_entry";
 /// The first bytes of every [`Entry`].
 pub const MAGIC: [u8; 8] = *b"tilerun\0";
 /// This ABI's major and minor version. A runtime loads plugins of its own major version and no later minor one.
-pub const VERSION: [u32; 2] = [1, 0];
+pub const VERSION: [u32; 2] = [1, 1];
 
 pub type EntryFn = extern "C" fn() -> &'static Entry;
 
@@ -53,6 +53,8 @@ pub struct PluginTable {
     pub estimate: unsafe extern "C" fn(u32, &VertexCall<'_>, &mut VertexCycles, TextSink<'_>) -> bool,
     /// Sends the library's log lines to the runtime. Not called on a plugin that is linked in.
     pub forward_logs: extern "C" fn(Logger),
+    /// Since 1.1. The kind of the last failure that the plugin reported on this thread: a place in `ErrorKind::ALL`.
+    pub last_error_kind: extern "C" fn() -> u32,
 }
 
 /// The runtime's log. Levels are those of the `log` crate: 1 for errors to 5 for traces.

@@ -27,10 +27,14 @@
 //! ```
 //!
 //! Data goes one way: [`Config`] or [`ProgramBuilder`], with [`Plugins`] → [`Program`] → [`Session`] → outputs and a
-//! [`Report`]. The library never prints, exits or installs a logger.
+//! [`Report`]. Programs share the threads of an [`Engine`] and the packed forms of [`Constant`]s, and a
+//! [`SessionCache`] keeps one for each shape in use. The library never prints, exits or installs a logger.
 
+mod cache;
 mod compile;
 mod config;
+mod constant;
+mod engine;
 mod graph;
 mod plugins;
 mod program;
@@ -38,7 +42,10 @@ mod report;
 mod session;
 mod step;
 
+pub use cache::SessionCache;
 pub use config::{Config, Job};
+pub use constant::Constant;
+pub use engine::{Engine, checkpoint, interruptible};
 pub use plugins::Plugins;
 pub use program::{Program, ProgramBuilder};
 pub use report::{
@@ -48,8 +55,8 @@ pub use report::{
 pub use session::{Binding, Session};
 pub use step::Step;
 pub use tilerun_model::{
-    Array, DType, Element, Error, FieldInfo, FieldType, Isa, Manifest, OpInfo, Outline, Pattern, PatternRef, Result,
-    Target, TensorType, Values, VertexInfo, VertexKind, f16,
+    Array, DType, Element, Error, ErrorKind, FieldInfo, FieldType, Isa, Manifest, OpInfo, Outline, Pattern, PatternRef,
+    Result, Target, TensorType, Values, VertexInfo, VertexKind, f16,
 };
 pub use tilerun_sdk::Plugin;
 

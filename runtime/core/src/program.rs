@@ -1,10 +1,11 @@
 //! Describing a program, and compiling it.
 
 use crate::{
-    Array, Context, Error, Outline, Plugins, Profile, Report, Result, Session, Step, Target,
+    Array, Constant, Context, Engine, Outline, Plugins, Profile, Report, Result, Session, Step, Target, checkpoint,
     compile::{Compiled, compile},
     config::{Key, Origin},
-    graph::{Builder, Operand},
+    engine::DefaultFloatMode,
+    graph::{Builder, ProgramOperand, check_planning_memory},
 };
 use std::{
     borrow::Borrow,
@@ -27,6 +28,7 @@ pub struct Program {
 pub struct ProgramBuilder {
     target: Target,
     inputs: Vec<(String, Outline)>,
+    constants: Vec<(String, Constant)>,
     steps: Vec<Step>,
     outputs: Vec<String>,
     /// The config that errors point into.
@@ -36,7 +38,14 @@ pub struct ProgramBuilder {
 impl Program {
     /// Starts a program for `target`.
     pub fn builder(target: Target) -> ProgramBuilder {
-        ProgramBuilder { target, inputs: Vec::new(), steps: Vec::new(), outputs: Vec::new(), origin: None }
+        ProgramBuilder {
+            target,
+            inputs: Vec::new(),
+            constants: Vec::new(),
+            steps: Vec::new(),
+            outputs: Vec::new(),
+            origin: None,
+        }
     }
 
     /// What the program was planned for.
@@ -54,8 +63,8 @@ impl Program {
         self.outlines(&self.compiled.graph.outputs)
     }
 
-    fn outlines<'a>(&'a self, operands: &'a [(String, Operand)]) -> impl Iterator<Item = (&'a str, Outline)> {
-        operands.iter().map(|(name, Operand { pattern, values })| {
+    fn outlines<'a>(&'a self, operands: &'a [(String, ProgramOperand)]) -> impl Iterator<Item = (&'a str, Outline)> {
+        operands.iter().map(|(name, ProgramOperand { pattern, values })| {
             let outline = match pattern {
                 Some(pattern) => {
                     Outline::sparse(values.dtype(), self.compiled.graph.patterns[*pattern].pattern.clone())
@@ -68,7 +77,7 @@ impl Program {
 
     /// Starts a session with these inputs, by name. A dense one may be left out, and be set or bound later.
     pub fn session(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Array>)>) -> Result<Session> {
-        Session::new(self, true, inputs)
+        Session::with_inputs(self, true, inputs)
     }
 
     /// The cycles and memory that a run would report, without any floating-point work. Only integer inputs are needed.
@@ -81,9 +90,21 @@ impl Program {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Array>)>,
     ) -> Result<Profile> {
-        let mut session = Session::new(self, false, inputs)?;
+        let mut session = Session::with_inputs(self, false, inputs)?;
         session.run()?;
         Ok(session.profile())
+    }
+}
+
+/// What a planner may keep of its own for one step, which the runtime cannot count.
+const PLANNER_BYTES: usize = 128 << 10;
+
+impl Engine {
+    /// Plans every step and checks the whole: no races, and on an IPU no tile over its memory. The program's sessions
+    /// run on this engine's threads.
+    pub fn compile(&self, program: &ProgramBuilder) -> Result<Program> {
+        let (started, _mode) = (Instant::now(), DefaultFloatMode::enter());
+        Ok(Program { compiled: Arc::new(program.plan(self)?), compile_time: started.elapsed() })
     }
 }
 
@@ -91,6 +112,12 @@ impl ProgramBuilder {
     /// Adds an input. Its values come later, with each [`Session`].
     pub fn input(mut self, name: impl Into<String>, outline: &Outline) -> Self {
         self.inputs.push((name.into(), outline.clone()));
+        self
+    }
+
+    /// Adds a tensor that never changes. Steps read it as they read an input, but sessions are not given it.
+    pub fn constant(mut self, name: impl Into<String>, constant: &Constant) -> Self {
+        self.constants.push((name.into(), constant.clone()));
         self
     }
 
@@ -106,22 +133,33 @@ impl ProgramBuilder {
         self
     }
 
-    /// Plans every step and checks the whole: no races, and on an IPU no tile over its memory.
+    /// [`Engine::compile`] on the process's default pool of threads.
     pub fn compile(&self, plugins: &Plugins) -> Result<Program> {
-        let started = Instant::now();
-        self.check(plugins, self.inputs.iter().map(|(name, _)| name.as_str()))?;
-        let mut builder = Builder::new(self.target.clone(), plugins);
+        Engine::shared(plugins.clone()).compile(self)
+    }
+
+    fn plan(&self, engine: &Engine) -> Result<Compiled> {
+        let given = self.inputs.iter().map(|(name, _)| name).chain(self.constants.iter().map(|(name, _)| name));
+        self.check(engine.plugins(), given.map(String::as_str))?;
+        let mut builder = Builder::new(self.target.clone(), engine);
         let mut tensors = HashMap::new();
         for (name, outline) in &self.inputs {
             tensors.insert(name.clone(), builder.add_input(name, outline)?);
         }
+        for (name, constant) in &self.constants {
+            tensors.insert(name.clone(), builder.add_constant(name, constant)?);
+        }
         for (number, step) in self.steps.iter().enumerate() {
             let label = self.label(number, &[]);
-            step.plan(plugins, &mut builder, &label, &mut tensors).context(|| &label)?;
+            checkpoint()?;
+            check_planning_memory(PLANNER_BYTES).context(|| &label)?;
+            step.plan(engine.plugins(), &mut builder, &label, &mut tensors).context(|| &label)?;
         }
-        let Builder { mut graph, geometry, .. } = builder;
-        graph.outputs = self.outputs.iter().map(|name| (name.clone(), tensors[name.as_str()])).collect();
-        Ok(Program { compiled: Arc::new(compile(graph, geometry)?), compile_time: started.elapsed() })
+        for name in &self.outputs {
+            let output = builder.whole_for_caller(tensors[name]).context(|| format!("output `{name}`"))?;
+            builder.graph.outputs.push((name.clone(), output));
+        }
+        compile(builder.graph, builder.geometry)
     }
 
     /// Checks all that needs no data: the target, and every name.
@@ -141,9 +179,7 @@ impl ProgramBuilder {
         for (number, step) in self.steps.iter().enumerate() {
             let exists =
                 |name: &str| if known.contains(name) { Ok(()) } else { Err(unknown_name("tensor", name, &names)) };
-            let made = step
-                .check(plugins, &exists)
-                .map_err(|(keys, error)| Error::new(format_args!("{}: {error}", self.label(number, &keys))))?;
+            let made = step.check(plugins, &exists).map_err(|(keys, error)| error.at(self.label(number, &keys)))?;
             names.extend(made.iter().cloned());
             known.extend(made);
         }
@@ -157,7 +193,7 @@ impl ProgramBuilder {
     /// How errors name a step, or one of its keys.
     fn label(&self, step: usize, keys: &[Key]) -> String {
         let place = self.place(&[&["steps".into(), Key::Index(step)], keys].concat());
-        format!("{place}step {step} ({})", self.steps[step].name())
+        place + &self.steps[step].label(step)
     }
 
     fn place(&self, keys: &[Key]) -> String {

@@ -75,6 +75,9 @@ pub struct MemoryReport {
 pub struct StepReport {
     /// Its op, or its vertex if it names one.
     pub op: String,
+    /// Its own name, such as a layer's, if it has one.
+    #[serde(default)]
+    pub name: Option<String>,
     /// The tensors that it reads.
     pub inputs: Vec<String>,
     /// The tensors that it makes.
@@ -131,7 +134,7 @@ pub struct HostReport {
     pub threads: usize,
     /// The instruction set that they used.
     pub simd: Isa,
-    /// The memory that the session set aside for the program's variables.
+    /// The memory that the session set aside for the program's variables. Constants are not its own.
     pub tensor_bytes: u64,
 }
 

@@ -1,12 +1,26 @@
 //! Allocation that ends in an error, not an abort, when memory runs out.
 
 use bytemuck::Zeroable;
-use std::{hint::black_box, sync::LazyLock};
+use std::{
+    hint::black_box,
+    sync::{
+        LazyLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-use tilerun_model::{Error, Result, ensure};
+use tilerun_model::{Error, ErrorKind, Result};
 
-/// Sizes up to this are not worth a question to the operating system.
-const SMALL: u64 = 32 << 20;
+/// The operating system is asked only once requests add up to this much.
+const BETWEEN_QUESTIONS: u64 = 8 << 20;
+/// Left for allocations that cannot fail, an error's message among them. Freeing less than this would also make glibc
+/// keep, and no longer return, the blocks that readers free as they go.
+const HEADROOM: u64 = 33 << 20;
+
+/// Bytes granted since the last question.
+static UNASKED: AtomicU64 = AtomicU64::new(0);
+/// The sum of every [`Reservation`].
+static RESERVED: AtomicU64 = AtomicU64::new(0);
 
 /// The machine's memory, or the control group's where that is less.
 static INSTALLED: LazyLock<u64> = LazyLock::new(|| {
@@ -20,25 +34,66 @@ static INSTALLED: LazyLock<u64> = LazyLock::new(|| {
     known.into_iter().filter(|&bytes| bytes > 0).min().unwrap_or(u64::MAX)
 });
 
-/// Refuses `bytes` if they are more than the machine or the control group has, or than the process may still map.
+/// Refuses `bytes` more of memory if, with all that the process already holds, they are more than the machine or the
+/// control group has, or if the process may not map them.
 ///
-/// `what` is the subject of the message: "`what` needs 3.0 TiB of memory". Small sizes return at once.
+/// `what` is the subject of the message: "`what` needs 3.0 TiB of memory". Small sizes mostly return at once.
 pub fn check_memory(bytes: u64, what: &str) -> Result<()> {
-    if bytes <= SMALL {
+    if bytes <= BETWEEN_QUESTIONS && UNASKED.fetch_add(bytes, Relaxed) + bytes <= BETWEEN_QUESTIONS {
         return Ok(());
     }
-    ensure!(bytes <= *INSTALLED, "{what} needs {} of memory, but this machine has {}", size(bytes), size(*INSTALLED));
-    check_address_space(bytes, what)
+    let (installed, held) = (*INSTALLED, resident_bytes().saturating_add(RESERVED.load(Relaxed)));
+    if bytes.saturating_add(held).saturating_add(HEADROOM) > installed {
+        let [needed, installed, held] = [bytes, installed, held].map(size);
+        let message =
+            format!("{what} needs {needed} of memory, but this machine has {installed}, of which {held} is in use");
+        return Err(Error::new(message).with_kind(ErrorKind::OutOfMemory));
+    }
+    check_address_space(bytes, what)?;
+    UNASKED.store(0, Relaxed);
+    Ok(())
+}
+
+/// Memory that has been mapped but not yet touched. The system does not count it, so [`check_memory`] does.
+#[doc(hidden)]
+#[derive(Default)]
+pub struct Reservation(u64);
+
+impl Reservation {
+    /// Reserves `bytes`, if [`check_memory`] allows them.
+    pub fn new(bytes: u64, what: &str) -> Result<Self> {
+        check_memory(bytes, what)?;
+        RESERVED.fetch_add(bytes, Relaxed);
+        Ok(Self(bytes))
+    }
+
+    /// Gives up `bytes`, which have now been touched.
+    pub fn release(&mut self, bytes: u64) {
+        let bytes = bytes.min(self.0);
+        if bytes > 0 {
+            RESERVED.fetch_sub(bytes, Relaxed);
+            self.0 -= bytes;
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.release(u64::MAX);
+    }
+}
+
+/// The process's memory that no file backs, as Linux reports it. The system can take the rest back.
+fn resident_bytes() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse().ok());
+    1024 * kib.unwrap_or(0u64)
 }
 
 /// Untouched pages cost nothing, and a trial meets every limit on address space.
 fn check_address_space(bytes: u64, what: &str) -> Result<()> {
-    /// Left for allocations that cannot fail, an error's message among them. Freeing less than this would also
-    /// make glibc keep, and no longer return, the blocks that readers free as they go.
-    const HEADROOM: usize = 33 << 20;
-
     let mut trial = Vec::<u8>::new();
-    let size = usize::try_from(bytes).unwrap_or(usize::MAX).saturating_add(HEADROOM);
+    let size = usize::try_from(bytes.saturating_add(HEADROOM)).unwrap_or(usize::MAX);
     trial.try_reserve_exact(size).map_err(|_| exhausted(bytes, what))?;
     black_box(trial);
     Ok(())
@@ -46,6 +101,7 @@ fn check_address_space(bytes: u64, what: &str) -> Result<()> {
 
 fn exhausted(bytes: u64, what: &str) -> Error {
     Error::new(format_args!("{what} needs another {} of memory, which this process cannot get", size(bytes)))
+        .with_kind(ErrorKind::OutOfMemory)
 }
 
 fn size(bytes: u64) -> String {
@@ -58,12 +114,8 @@ const TENSOR: &str = "the tensor";
 
 /// Checks that `count` items of `size` bytes fit, and returns their bytes.
 pub(crate) fn check_items(count: usize, size: usize) -> Result<u64> {
-    /// A reader makes hundreds of allocations of this size or more, which add up.
-    const TINY: u64 = 16 << 10;
-
     let bytes = (count as u64).saturating_mul(size as u64);
-    let check = if (TINY..=SMALL).contains(&bytes) { check_address_space } else { check_memory };
-    check(bytes, TENSOR).map(|()| bytes)
+    check_memory(bytes, TENSOR).map(|()| bytes)
 }
 
 pub(crate) fn zeroed<T: Zeroable>(count: usize) -> Result<Vec<T>> {

@@ -33,6 +33,9 @@ pub struct TensorSource {
     pub keep: Option<f64>,
     /// Draws the tensor from a seed.
     pub random: Option<Random>,
+    /// `true` says that the tensor never changes, so it may be packed once and shared by every step and session.
+    #[serde(default)]
+    pub constant: bool,
 }
 
 enum Origin<'a> {
@@ -53,11 +56,11 @@ impl TensorSource {
     ///
     /// Floating-point values are never drawn, and are read from a binary file only if the pattern depends on them.
     pub fn load_outline(&self, folder: &Path) -> Result<(Outline, Option<Array>)> {
-        let split = |array: Array| (array.outline().clone(), (!array.outline().dtype().is_float()).then_some(array));
+        let split = |array: Array| (array.outline().clone(), array.outline().dtype().steers().then_some(array));
         match self.origin()? {
             Origin::Random(random) => {
                 let outline = self.random_outline(random)?;
-                if !outline.dtype().is_float() {
+                if outline.dtype().steers() {
                     Ok(split(self.finish(random.fill(&outline)?)?))
                 } else if self.sparse == Some(false) {
                     Ok((Outline::dense(outline.dtype(), outline.shape())?, None))
@@ -68,7 +71,7 @@ impl TensorSource {
             Origin::File(file) => self.open(&folder.join(file), |stored| {
                 if let Stored::Raw(raw) = &stored
                     && let outline = raw.outline(self.dtype)?
-                    && outline.dtype().is_float()
+                    && !outline.dtype().steers()
                     && !self.sparsifies()
                 {
                     self.check_unblocked()?;

@@ -1,6 +1,6 @@
 //! Tensors in the host's memory.
 
-use crate::{DType, Element, Error, Pattern, Result, ensure, f16, limits};
+use crate::{DType, Element, Error, ForElement, Pattern, Result, ensure, f16, limits};
 use std::sync::Arc;
 
 /// Elements of one type.
@@ -33,17 +33,14 @@ impl Values {
 
     /// Copies elements out of bytes in this machine's byte order.
     pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {
-        fn copy<T: Element>(bytes: &[u8]) -> Values {
-            T::into_values(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
+        struct Copy<'a>(&'a [u8]);
+        impl ForElement for Copy<'_> {
+            type Output = Values;
+            fn call<T: Element>(self) -> Values {
+                T::into_values(self.0.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
+            }
         }
-        match dtype {
-            DType::Float => copy::<f32>(bytes),
-            DType::Half => copy::<f16>(bytes),
-            DType::Int => copy::<i32>(bytes),
-            DType::Short => copy::<i16>(bytes),
-            DType::Uint => copy::<u32>(bytes),
-            DType::Ushort => copy::<u16>(bytes),
-        }
+        dtype.dispatch(Copy(bytes))
     }
 
     /// The elements' type.

@@ -26,6 +26,23 @@ impl DType {
     /// Every type. A type's place here is its number in the plugin ABI, so new ones go at the end.
     pub const ALL: &[Self] = &[Self::Float, Self::Half, Self::Int, Self::Short, Self::Uint, Self::Ushort];
 
+    /// The types of plugin ABI 1.0. A plugin that does not list its own has these, and is handed no other.
+    pub(crate) fn of_first_abi() -> Vec<Self> {
+        vec![Self::Float, Self::Half, Self::Int, Self::Short, Self::Uint, Self::Ushort]
+    }
+
+    /// Calls `action` with this type as a Rust type. Code that goes through here is right for every type to come.
+    pub fn dispatch<A: ForElement>(self, action: A) -> A::Output {
+        match self {
+            Self::Float => action.call::<f32>(),
+            Self::Half => action.call::<f16>(),
+            Self::Int => action.call::<i32>(),
+            Self::Short => action.call::<i16>(),
+            Self::Uint => action.call::<u32>(),
+            Self::Ushort => action.call::<u16>(),
+        }
+    }
+
     /// Bytes in one element.
     pub const fn size(self) -> usize {
         match self {
@@ -37,6 +54,15 @@ impl DType {
     /// Whether this is `float` or `half`.
     pub const fn is_float(self) -> bool {
         matches!(self, Self::Float | Self::Half)
+    }
+
+    /// Whether values of this type may steer a program, as indices, counts and flags do: they decide its loops and its
+    /// cycles, so an estimate computes them. Every other type is payload, which only a run computes.
+    pub const fn steers(self) -> bool {
+        match self {
+            Self::Int | Self::Short | Self::Uint | Self::Ushort => true,
+            Self::Float | Self::Half => false,
+        }
     }
 
     /// The name used in configs, such as `uint`.
@@ -76,6 +102,15 @@ impl FromStr for DType {
     }
 }
 
+/// Something to do with elements of any one type: see [`DType::dispatch`].
+pub trait ForElement {
+    /// What it gives.
+    type Output;
+
+    /// Does it with `T`s.
+    fn call<T: Element>(self) -> Self::Output;
+}
+
 mod sealed {
     pub trait Sealed {}
 }
@@ -87,6 +122,10 @@ pub trait Element: sealed::Sealed + bytemuck::Pod + Default + PartialOrd + fmt::
 
     #[doc(hidden)]
     fn into_values(elements: Vec<Self>) -> Values;
+
+    /// Every element is exact in an `f64`.
+    #[doc(hidden)]
+    fn widen(self) -> f64;
 }
 
 macro_rules! elements {
@@ -96,6 +135,9 @@ macro_rules! elements {
             const DTYPE: DType = DType::$dtype;
             fn into_values(elements: Vec<Self>) -> Values {
                 Values::$dtype(elements)
+            }
+            fn widen(self) -> f64 {
+                self.into()
             }
         }
     )*};

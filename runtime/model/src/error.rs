@@ -1,24 +1,113 @@
-//! The one error type: a message written for the person who has to fix the cause.
+//! The one error type: a message written for the person who has to fix the cause, and a kind for programs to match.
 
-use std::fmt::{self, Display};
+use std::{
+    any::TypeId,
+    fmt::{self, Display},
+};
 
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, outermost context first: `step 0 (demo.scale): x has 3 rows, not 4`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Error(Box<str>);
+pub struct Error {
+    kind: ErrorKind,
+    message: Box<str>,
+}
+
+/// The class of an [`Error`]. Messages may be reworded between releases, so match on this.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A shape, type, option, value or file's content is wrong, or the cause has no other kind.
+    #[default]
+    Invalid,
+    /// No op, option, tensor, key or the like has this name.
+    UnknownName,
+    /// The program needs more memory than a tile of the target has.
+    DoesNotFit,
+    /// This machine has too little memory left.
+    OutOfMemory,
+    /// The system could not open, read or write a file, or start a thread.
+    Io,
+    /// The input is well formed, but uses something that tilerun or a plugin does not have.
+    Unsupported,
+    /// The caller asked for the work to stop.
+    Interrupted,
+    /// A plugin or tilerun itself has a bug.
+    Panic,
+}
+
+impl ErrorKind {
+    /// Every kind. A kind's place here is its number in the plugin ABI, so new ones go at the end.
+    pub const ALL: &[Self] = &[
+        Self::Invalid,
+        Self::UnknownName,
+        Self::DoesNotFit,
+        Self::OutOfMemory,
+        Self::Io,
+        Self::Unsupported,
+        Self::Interrupted,
+        Self::Panic,
+    ];
+
+    /// A name that never changes, such as `does_not_fit`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Invalid => "invalid",
+            Self::UnknownName => "unknown_name",
+            Self::DoesNotFit => "does_not_fit",
+            Self::OutOfMemory => "out_of_memory",
+            Self::Io => "io",
+            Self::Unsupported => "unsupported",
+            Self::Interrupted => "interrupted",
+            Self::Panic => "panic",
+        }
+    }
+
+    /// The kind of any cause. The released signatures take every `Display`, so the type is found by its id.
+    #[allow(unsafe_code, reason = "`Any` cannot downcast a type that may borrow")]
+    fn of<E>(cause: &E) -> Self {
+        let id = typeid::of::<E>();
+        if id == TypeId::of::<Error>() {
+            // SAFETY: `E` is `Error`, which has no lifetimes for the ids to have overlooked.
+            unsafe { &*std::ptr::from_ref(cause).cast::<Error>() }.kind
+        } else if id == TypeId::of::<std::io::Error>() {
+            Self::Io
+        } else {
+            Self::Invalid
+        }
+    }
+}
 
 impl Error {
-    /// An error with this message.
+    /// An error with this message. Made from another `Error` it keeps that one's kind, and from an I/O error it is
+    /// [`ErrorKind::Io`].
     pub fn new(message: impl Display) -> Self {
-        Self(message.to_string().into())
+        Self { kind: ErrorKind::of(&message), message: message.to_string().into() }
+    }
+
+    /// Its class.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The same message with another kind.
+    #[must_use]
+    pub fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// The same error with `place` and a colon before its message.
+    #[must_use]
+    pub fn at(self, place: impl Display) -> Self {
+        Self::new(format_args!("{place}: {self}")).with_kind(self.kind)
     }
 }
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.message)
     }
 }
 
@@ -26,13 +115,13 @@ impl std::error::Error for Error {}
 
 /// Says where a failure happened.
 pub trait Context<T> {
-    /// Puts `place` and a colon before the error's message.
+    /// Puts `place` and a colon before the error's message. The kind is as [`Error::new`] finds it.
     fn context<D: Display>(self, place: impl FnOnce() -> D) -> Result<T>;
 }
 
 impl<T, E: Display> Context<T> for Result<T, E> {
     fn context<D: Display>(self, place: impl FnOnce() -> D) -> Result<T> {
-        self.map_err(|cause| Error::new(format_args!("{}: {cause}", place())))
+        self.map_err(|cause| Error::new(cause).at(place()))
     }
 }
 
@@ -52,8 +141,31 @@ macro_rules! ensure {
 pub fn unknown_name<S: AsRef<str>>(what: &str, name: &str, known: impl IntoIterator<Item = S>) -> Error {
     let wanted = name.to_lowercase();
     let distance = |candidate: &S| strsim::damerau_levenshtein(&wanted, &candidate.as_ref().to_lowercase());
-    match known.into_iter().min_by_key(distance) {
-        Some(nearest) => Error::new(format_args!("unknown {what} `{name}`; did you mean `{}`?", nearest.as_ref())),
-        None => Error::new(format_args!("unknown {what} `{name}`; there are none to choose from")),
+    let advice = match known.into_iter().min_by_key(distance) {
+        Some(nearest) => format!("did you mean `{}`?", nearest.as_ref()),
+        None => "there are none to choose from".into(),
+    };
+    Error::new(format_args!("unknown {what} `{name}`; {advice}")).with_kind(ErrorKind::UnknownName)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_outlasts_any_context() {
+        let misfit: Result<()> = Err(Error::new("too large").with_kind(ErrorKind::DoesNotFit));
+        let placed = misfit.context(|| "step 3").map_err(Error::new).context(|| "job.toml").unwrap_err();
+        assert_eq!(
+            (placed.kind(), placed.to_string().as_str()),
+            (ErrorKind::DoesNotFit, "job.toml: step 3: too large")
+        );
+        assert_eq!(std::fs::read("").context(|| "x.npy").unwrap_err().kind(), ErrorKind::Io);
+        assert_eq!("x".parse::<u8>().context(|| "tiles").unwrap_err().kind(), ErrorKind::Invalid);
+    }
+
+    #[test]
+    fn kinds_are_listed_by_their_numbers() {
+        assert!(ErrorKind::ALL.iter().enumerate().all(|(number, &kind)| kind as usize == number));
     }
 }

@@ -4,6 +4,9 @@ use crate::{Error, Result, unknown_name};
 use std::{fmt, str::FromStr};
 
 /// A SIMD instruction set.
+///
+/// These four are all that there will be: a released plugin reads the target as JSON, and refuses any other name.
+/// An extension of one, such as VNNI, is a new field of [`Target`](crate::Target) with a default.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

@@ -1,5 +1,5 @@
 //! The types that tilerun and its plugins share. Use them through `tilerun` or `tilerun-sdk`, which re-export them.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod array;
 mod dtype;
@@ -11,8 +11,8 @@ mod pattern;
 mod target;
 
 pub use array::{Array, Outline, Values};
-pub use dtype::{DType, Element, Float};
-pub use error::{Context, Error, Result, unknown_name};
+pub use dtype::{DType, Element, Float, ForElement};
+pub use error::{Context, Error, ErrorKind, Result, unknown_name};
 pub use half::f16;
 pub use isa::Isa;
 pub use manifest::{FieldInfo, FieldType, Manifest, OpInfo, Scalar, TensorType, VertexInfo, VertexKind};

@@ -18,7 +18,7 @@ pub const TILES: usize = 1 << 16;
 pub const WORKERS: usize = 32;
 /// Steps of a program.
 pub const STEPS: usize = 100_000;
-/// Threads of a session.
+/// Threads of one run.
 pub const THREADS: usize = 1024;
 
 /// Checks the rank and each dimension of a shape.

@@ -20,6 +20,9 @@ pub struct Manifest {
     pub vertices: Vec<VertexInfo>,
     /// Its ops.
     pub ops: Vec<OpInfo>,
+    /// The element types that it was built to know. The runtime hands it no other.
+    #[serde(default = "DType::of_first_abi")]
+    pub dtypes: Vec<DType>,
 }
 
 /// An op: a planner that a step can name.
@@ -32,6 +35,26 @@ pub struct OpInfo {
     pub inputs: Vec<String>,
     /// A JSON Schema of the options; its `description` is the op's.
     pub options: serde_json::Value,
+    /// How many of the last inputs a step may leave out.
+    #[serde(default)]
+    pub optional_inputs: usize,
+    /// Whether a step may give the last input any number of times.
+    #[serde(default)]
+    pub variadic: bool,
+    /// Whether its dense inputs may be views with any strides. If not, each is a whole row-major variable.
+    #[serde(default)]
+    pub takes_views: bool,
+    /// Whether like steps may share one of its plans.
+    #[serde(default)]
+    pub shares_plans: bool,
+}
+
+impl OpInfo {
+    /// How many inputs a step may give.
+    pub fn input_counts(&self) -> std::ops::RangeInclusive<usize> {
+        let listed = self.inputs.len();
+        listed.saturating_sub(self.optional_inputs)..=if self.variadic { usize::MAX } else { listed }
+    }
 }
 
 /// A type of vertex.

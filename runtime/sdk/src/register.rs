@@ -1,6 +1,9 @@
 //! Declaring a plugin and registering its vertices and ops.
 
-use crate::{Cycles, Error, Graph, Op, Operand, Result, Target, Vertex, Worker, vertex::Frame};
+use crate::{
+    Cycles, DType, Error, Graph, Op, Operand, Result, Target, Vertex, Worker,
+    vertex::{Frame, isolated},
+};
 use tilerun_abi::Entry;
 use tilerun_model::{Context, Manifest, OpInfo, VertexInfo};
 
@@ -94,12 +97,13 @@ pub(crate) struct VertexFunctions {
 impl VertexFunctions {
     pub fn of<V: Vertex>() -> Self {
         Self {
-            // SAFETY: the caller vouches for the frame, and the vertex is gone before the frame is.
-            compute: |frame, worker| unsafe { V::bind(frame) }?.compute(worker),
+            // SAFETY: the caller vouches for the frame. The vertex is gone before the frame is, and `isolated` keeps
+            // its fields from being swapped into another. The frame, the worker and the result belong to no thread.
+            compute: |frame, worker| unsafe { isolated(|| V::bind(frame)?.compute(worker)) },
             // SAFETY: as above.
-            cycles: |frame, target| Ok(unsafe { V::bind(frame) }?.cycles(target)),
+            cycles: |frame, target| unsafe { isolated(|| Ok(V::bind(frame)?.cycles(target))) },
             // SAFETY: as above.
-            scratch_bytes: |frame, target| Ok(unsafe { V::bind(frame) }?.scratch_bytes(target)),
+            scratch_bytes: |frame, target| unsafe { isolated(|| Ok(V::bind(frame)?.scratch_bytes(target))) },
         }
     }
 }
@@ -127,6 +131,10 @@ impl Items {
         let mut info = OpInfo::default();
         info.name = O::NAME.into();
         info.inputs = O::INPUTS.iter().map(|&input| input.into()).collect();
+        info.optional_inputs = O::OPTIONAL_INPUTS;
+        info.variadic = O::VARIADIC;
+        info.takes_views = O::TAKES_VIEWS;
+        info.shares_plans = O::SHARES_PLANS;
         info.options = settings.into_generator().into_root_schema_for::<O>().to_value();
         self.ops.push((info, |options, graph, inputs| {
             let options = serde_json::from_str::<serde_json::Value>(options).map_err(Error::new)?;
@@ -159,6 +167,7 @@ impl Catalogue {
         (manifest.name, manifest.version) = (name.into(), version.into());
         manifest.requires = requires.iter().map(|&required| required.into()).collect();
         manifest.source_digest = format!("{:016x}", digest ^ tilerun_macros::source_digest!());
+        manifest.dtypes = DType::ALL.to_vec();
         let (vertices, ops);
         (manifest.vertices, vertices) = items.vertices.into_iter().unzip();
         (manifest.ops, ops) = items.ops.into_iter().unzip();

@@ -44,13 +44,17 @@ struct Buffer {
     field: String,
     dtype: DType,
     shape: Vec<usize>,
-    /// Words rather than bytes, for their alignment.
-    words: Vec<u32>,
+    /// The elements' bytes, in units that are aligned for any type.
+    storage: Vec<u64>,
 }
 
 impl Buffer {
     fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..self.shape.iter().product::<usize>() * self.dtype.size()]
+        &bytemuck::cast_slice(&self.storage)[..self.shape.iter().product::<usize>() * self.dtype.size()]
+    }
+
+    fn words(&self) -> std::slice::Chunks<'_, u8> {
+        self.bytes().chunks(WORD)
     }
 }
 
@@ -87,9 +91,9 @@ impl Harness {
     pub fn shaped<T: Element>(mut self, field: &str, shape: &[usize], elements: &[T]) -> Self {
         assert_eq!(tilerun_model::limits::element_count(shape), Ok(elements.len()), "the shape of `{field}`");
         let bytes: &[u8] = bytemuck::cast_slice(elements);
-        let mut words = vec![0; bytes.len().div_ceil(WORD)];
-        bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
-        self.tensors.push(Buffer { field: field.into(), dtype: T::DTYPE, shape: shape.to_vec(), words });
+        let mut storage = vec![0; bytes.len().div_ceil(size_of::<u64>())];
+        bytemuck::cast_slice_mut(&mut storage)[..bytes.len()].copy_from_slice(bytes);
+        self.tensors.push(Buffer { field: field.into(), dtype: T::DTYPE, shape: shape.to_vec(), storage });
         self
     }
 
@@ -145,18 +149,18 @@ impl Harness {
     /// Finds what one worker writes by running it on two fillings of the outputs, which no value can both equal.
     fn words_written(&self, tensors: &[Buffer], worker: usize) -> Result<Vec<(usize, usize)>> {
         let mut written = Vec::new();
-        for filling in [0x1111_1111, 0x2222_2222] {
+        for filling in [0x11, 0x22] {
             let mut before = tensors.to_vec();
             for buffer in &mut before {
                 if matches!(self.field(&buffer.field)?.ty, FieldType::Tensor(TensorType { reads: false, .. })) {
-                    buffer.words.fill(filling);
+                    bytemuck::cast_slice_mut::<_, u8>(&mut buffer.storage).fill(filling);
                 }
             }
             let mut after = before.clone();
             self.compute(&mut after, worker)?;
             for (tensor, (before, after)) in before.iter().zip(&after).enumerate() {
-                let changed = (0..before.words.len()).filter(|&word| before.words[word] != after.words[word]);
-                written.extend(changed.map(|word| (tensor, word)));
+                let changed = before.words().zip(after.words()).enumerate().filter(|(_, (old, new))| old != new);
+                written.extend(changed.map(|(word, _)| (tensor, word)));
             }
         }
         Ok(written)
@@ -212,7 +216,7 @@ impl Harness {
         let arguments = (self.fields.iter())
             .map(|field| self.argument(field, tensors, &mut regions).context(|| format!("field `{}`", field.name)))
             .collect::<Result<Vec<_>>>()?;
-        let variables: Vec<*mut u8> = tensors.iter_mut().map(|buffer| buffer.words.as_mut_ptr().cast()).collect();
+        let variables: Vec<*mut u8> = tensors.iter_mut().map(|buffer| buffer.storage.as_mut_ptr().cast()).collect();
         let context = Object::default();
         let mut call = VertexCall {
             context: &context,

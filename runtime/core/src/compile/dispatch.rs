@@ -1,7 +1,10 @@
 //! Cuts a superstep into tasks for this machine's threads.
 
 use super::ALIGNMENT;
-use crate::graph::{ComputeSet, Graph, Source, Work};
+use crate::{
+    Result,
+    graph::{ComputeSet, ProgramGraph, Work, check_planning_memory},
+};
 use std::ops::Range;
 use tilerun_abi::{NONE, Region};
 use tilerun_sdk::Tensor;
@@ -18,7 +21,7 @@ pub(crate) struct Dispatch {
     /// The compute set's regions as its vertices see them, if any is staged.
     pub regions: Option<Vec<Region>>,
     pub staged: Vec<Staged>,
-    /// The most that one vertex stages.
+    /// The most that one vertex steps.
     pub staging_bytes: usize,
     /// A copy's pairs, the large ones cut up.
     pub pairs: Vec<[Region; 2]>,
@@ -31,8 +34,8 @@ pub(crate) struct Launch {
     pub vertex: usize,
     /// Its part of [`Dispatch::staged`].
     pub staged: Range<usize>,
-    /// If so, it runs even when only cycles are wanted.
-    pub writes_integers: bool,
+    /// Whether it writes anything that steers the program. If so, it runs even when only cycles are wanted.
+    pub steers: bool,
 }
 
 /// A scattered region that a field needs in one piece, and its place in the thread's staging area.
@@ -44,21 +47,30 @@ pub(crate) struct Staged {
 }
 
 impl Dispatch {
-    pub(super) fn new(graph: &Graph, work: &Work) -> Self {
-        match work {
+    pub(super) fn new(graph: &ProgramGraph, work: &Work) -> Result<Self> {
+        if let Work::Copy(_) | Work::CopyRows(_) = work {
+            // A view can repeat a few elements until the list of its tasks alone outgrows the machine.
+            let bytes = work
+                .regions()
+                .iter()
+                .map(|region| graph.tensor(region))
+                .map(|tensor| tensor.len() * tensor.dtype().size());
+            check_planning_memory(bytes.fold(0, usize::saturating_add) / COPY_TASK_BYTES * size_of::<[Region; 2]>())?;
+        }
+        Ok(match work {
             Work::Compute(set) => Self::compute(graph, set),
             Work::Copy(pairs) => Self::copy(graph, pairs),
             Work::CopyRows(regions) => {
                 let (to, rows) = (graph.tensor(&regions[2]), regions[2].shape[0]);
                 let step = COPY_TASK_BYTES.div_ceil(to.shape()[1] * to.dtype().size());
                 let tasks = (0..rows).step_by(step).map(|start| start..rows.min(start + step)).collect();
-                Self { tasks, cost_varies: is_computed(graph, &regions[1]), ..Self::default() }
+                Self { tasks, cost_varies: graph.variable(&regions[1]).is_computed(), ..Self::default() }
             }
             Work::Read(_) => Self::default(),
-        }
+        })
     }
 
-    fn compute(graph: &Graph, set: &ComputeSet) -> Self {
+    fn compute(graph: &ProgramGraph, set: &ComputeSet) -> Self {
         let mut order: Vec<_> = (0..set.vertices.len()).collect();
         order.sort_by_key(|&vertex| set.vertices[vertex].tile);
         let mut dispatch = Self::default();
@@ -69,13 +81,13 @@ impl Dispatch {
         dispatch
     }
 
-    fn add_vertex(&mut self, graph: &Graph, set: &ComputeSet, vertex: usize) {
-        let (first, mut used, mut writes_integers) = (self.staged.len(), 0, false);
+    fn add_vertex(&mut self, graph: &ProgramGraph, set: &ComputeSet, vertex: usize) {
+        let (first, mut used, mut steers) = (self.staged.len(), 0, false);
         for connected in graph.connected(set, &set.vertices[vertex]) {
             let (ty, tensor) = (connected.ty, graph.tensor(connected.region));
-            if !ty.dtype.is_float() {
-                writes_integers |= ty.writes;
-                self.cost_varies |= ty.reads && is_computed(graph, connected.region);
+            if ty.dtype.steers() {
+                steers |= ty.writes;
+                self.cost_varies |= ty.reads && graph.variable(connected.region).is_computed();
             }
             if !ty.strided && !tensor.is_contiguous() {
                 let mut copy = *Tensor::whole(NONE, ty.dtype, tensor.shape()).region();
@@ -86,10 +98,10 @@ impl Dispatch {
             }
         }
         self.staging_bytes = self.staging_bytes.max(used);
-        self.vertices.push(Launch { vertex, staged: first..self.staged.len(), writes_integers });
+        self.vertices.push(Launch { vertex, staged: first..self.staged.len(), steers });
     }
 
-    fn copy(graph: &Graph, pairs: &[[Region; 2]]) -> Self {
+    fn copy(graph: &ProgramGraph, pairs: &[[Region; 2]]) -> Self {
         let mut dispatch = Self::default();
         let mut pending: Vec<_> =
             pairs.iter().rev().map(|pair| pair.each_ref().map(|region| graph.tensor(region))).collect();
@@ -121,8 +133,4 @@ fn in_writing_order(pair @ [_, to]: [Tensor; 2]) -> [Region; 2] {
     let selected = usize::from(pair.iter().any(|tensor| tensor.region().selection != NONE));
     axes[selected..].sort_by_key(|&axis| (to.shape()[axis] > 1, std::cmp::Reverse(to.strides()[axis])));
     pair.map(|tensor| *tensor.permute(&axes).region())
-}
-
-fn is_computed(graph: &Graph, region: &Region) -> bool {
-    matches!(graph.variable(region).source, Source::Computed)
 }

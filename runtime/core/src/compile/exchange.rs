@@ -2,7 +2,7 @@
 
 use crate::{
     Target,
-    graph::{ComputeSet, Geometry, Graph, Work},
+    graph::{ComputeSet, Geometry, ProgramGraph, Work},
 };
 use std::{collections::HashMap, ops::ControlFlow};
 use tilerun_abi::Region;
@@ -63,7 +63,7 @@ impl Exchange {
 }
 
 impl Movement {
-    pub(super) fn new(graph: &Graph, work: &Work, geometry: &mut Geometry) -> Self {
+    pub(super) fn new(graph: &ProgramGraph, work: &Work, geometry: &mut Geometry) -> Self {
         let target = &graph.target;
         match work {
             Work::Compute(set) => Self::around(graph, set, geometry),
@@ -91,7 +91,7 @@ impl Movement {
         }
     }
 
-    fn around(graph: &Graph, set: &ComputeSet, geometry: &mut Geometry) -> Self {
+    fn around(graph: &ProgramGraph, set: &ComputeSet, geometry: &mut Geometry) -> Self {
         let (mut readers, mut writers, mut both) = (Users::new(), Users::new(), Vec::new());
         for vertex in &set.vertices {
             for tensor in graph.connected(set, vertex) {
@@ -141,7 +141,7 @@ enum Direction {
     Copy,
 }
 
-fn route(graph: &Graph, users: Users, direction: Direction, geometry: &mut Geometry) -> Vec<Port> {
+fn route(graph: &ProgramGraph, users: Users, direction: Direction, geometry: &mut Geometry) -> Vec<Port> {
     let mut ports = vec![Port::default(); graph.target.tiles];
     // For each variable, the bytes asked of each of its boxes by other tiles.
     let mut asked = HashMap::<u32, Vec<u64>>::new();
@@ -205,7 +205,7 @@ pub(crate) struct RowHomes {
 
 impl RowHomes {
     /// `None` if the destination is with the host.
-    fn new(graph: &Graph, from: &Region, to: &Region) -> Option<Self> {
+    fn new(graph: &ProgramGraph, from: &Region, to: &Region) -> Option<Self> {
         let homes = |region: &Region| {
             graph.variable(region).mapping.index()?;
             let mut homes = vec![0; region.shape[0]];

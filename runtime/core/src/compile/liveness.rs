@@ -1,6 +1,6 @@
 //! When each variable holds something that is still needed.
 
-use crate::graph::{Graph, Node, Source};
+use crate::graph::{Node, ProgramGraph, StandIn};
 use std::ops::RangeInclusive;
 
 pub(super) struct Liveness {
@@ -10,16 +10,26 @@ pub(super) struct Liveness {
     pub spans: Vec<Option<RangeInclusive<usize>>>,
 }
 
+/// Where a walk over the program is.
+#[derive(Clone, Copy)]
+struct Walk<'a> {
+    /// The variables that each superstep was planned on.
+    touched: &'a [Vec<usize>],
+    step: usize,
+    stand_ins: &'a [StandIn],
+}
+
 impl Liveness {
-    pub fn new(graph: &Graph) -> Self {
+    pub fn new(graph: &ProgramGraph) -> Self {
         let mut liveness = Self { order: Vec::new(), spans: vec![None; graph.variables.len()] };
-        for (stage, found) in graph.stages.iter().enumerate() {
-            liveness.walk(graph, stage, &found.body);
+        let touched: Vec<_> = graph.supersteps.iter().map(|superstep| superstep.work.variables()).collect();
+        for (step, planned) in graph.steps.iter().enumerate() {
+            liveness.walk(Walk { touched: &touched, step, stand_ins: &[] }, &planned.body);
         }
         let end = liveness.order.len();
         for (variable, found) in graph.variables.iter().enumerate() {
             // What the host sets must last from one run to the next.
-            if !matches!(found.source, Source::Computed) {
+            if !found.is_computed() {
                 liveness.extend(variable, 0..=end);
             }
         }
@@ -29,7 +39,7 @@ impl Liveness {
         liveness
     }
 
-    fn walk(&mut self, graph: &Graph, stage: usize, nodes: &[Node]) {
+    fn walk<'a>(&mut self, walk: Walk<'a>, nodes: &'a [Node]) {
         for node in nodes {
             let first = self.order.len();
             let (test, bodies, loops): (_, [&[Node]; 2], _) = match node {
@@ -37,22 +47,27 @@ impl Liveness {
                 Node::Repeat(_, body) => (None, [body, &[]], true),
                 Node::RepeatBy(test, body) | Node::While(test, body) => (Some(*test), [body, &[]], true),
                 Node::Branch(test, set, clear) => (Some(*test), [set, clear], false),
+                Node::Replay(stand_ins, body) => {
+                    self.walk(Walk { stand_ins, ..walk }, body);
+                    continue;
+                }
             };
             if let Some(superstep) = test {
-                self.order.push((stage, superstep));
-                self.touch(graph, first, first..=first);
+                self.order.push((walk.step, superstep));
+                self.touch(walk, first, first..=first);
             }
-            bodies.iter().for_each(|body| self.walk(graph, stage, body));
+            bodies.iter().for_each(|body| self.walk(walk, body));
             // One iteration may leave anything for the next.
             if loops {
-                (first..self.order.len()).for_each(|place| self.touch(graph, place, first..=self.order.len() - 1));
+                (first..self.order.len()).for_each(|place| self.touch(walk, place, first..=self.order.len() - 1));
             }
         }
     }
 
-    fn touch(&mut self, graph: &Graph, place: usize, span: RangeInclusive<usize>) {
-        for region in graph.supersteps[self.order[place].1].work.regions() {
-            self.extend(region.variable as usize, span.clone());
+    fn touch(&mut self, walk: Walk, place: usize, span: RangeInclusive<usize>) {
+        for &planned in &walk.touched[self.order[place].1] {
+            let stand_in = walk.stand_ins.iter().find(|stand_in| stand_in.planned == planned);
+            self.extend(stand_in.map_or(planned, |stand_in| stand_in.actual), span.clone());
         }
     }
 

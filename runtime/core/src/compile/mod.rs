@@ -1,26 +1,26 @@
 //! Checks a graph and works out, once, all that running it needs.
 
+mod arena;
 mod dispatch;
 mod exchange;
-mod layout;
 mod liveness;
 mod races;
 mod tile_memory;
 
+pub(crate) use arena::{ALIGNMENT, Arena};
 pub(crate) use dispatch::{Dispatch, Launch};
 pub(crate) use exchange::{Exchange, Movement, Port};
-pub(crate) use layout::{ALIGNMENT, Layout};
 pub(crate) use tile_memory::TileMemory;
 
 use crate::{
-    Result,
-    graph::{Geometry, Graph},
+    Result, checkpoint,
+    graph::{Geometry, ProgramGraph, check_planning_memory},
 };
 use liveness::Liveness;
 use tilerun_model::Context;
 
 pub(crate) struct Compiled {
-    pub graph: Graph,
+    pub graph: ProgramGraph,
     /// For each superstep.
     pub dispatches: Vec<Dispatch>,
     liveness: Liveness,
@@ -35,19 +35,23 @@ pub(crate) struct Chip {
     pub memory: TileMemory,
 }
 
-pub(crate) fn compile(graph: Graph, mut geometry: Geometry) -> Result<Compiled> {
+pub(crate) fn compile(graph: ProgramGraph, mut geometry: Geometry) -> Result<Compiled> {
+    let (mut dispatches, mut movements) = (Vec::new(), Vec::new());
     for superstep in &graph.supersteps {
-        let place = || format!("{}: {}", graph.stages[superstep.stage].label, superstep.name);
+        let place = || format!("{}: {}", graph.steps[superstep.step].label, superstep.name);
+        checkpoint()?;
+        check_planning_memory(size_of_val(superstep.work.regions()).saturating_mul(2)).context(place)?;
         races::check(&graph, &superstep.work, &mut geometry).context(place)?;
+        dispatches.push(Dispatch::new(&graph, &superstep.work).context(place)?);
+        if !graph.target.is_host() {
+            movements.push(Movement::new(&graph, &superstep.work, &mut geometry));
+        }
     }
     let liveness = Liveness::new(&graph);
     let chip = if graph.target.is_host() {
         None
     } else {
-        let movements: Vec<_> =
-            graph.supersteps.iter().map(|superstep| Movement::new(&graph, &superstep.work, &mut geometry)).collect();
         Some(Chip { memory: TileMemory::new(&graph, &liveness, &movements)?, movements })
     };
-    let dispatches = graph.supersteps.iter().map(|superstep| Dispatch::new(&graph, &superstep.work)).collect();
     Ok(Compiled { graph, dispatches, liveness, chip })
 }

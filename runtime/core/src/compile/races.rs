@@ -2,7 +2,7 @@
 
 use crate::{
     Result,
-    graph::{AreaIndex, Geometry, Graph, Source, Vertex, Work},
+    graph::{AreaIndex, Geometry, ProgramGraph, Vertex, Work},
 };
 use std::{collections::BTreeMap, ops::ControlFlow};
 use tilerun_abi::Region;
@@ -16,7 +16,7 @@ struct Access<'a> {
 }
 
 impl Access<'_> {
-    fn describe(&self, graph: &Graph) -> String {
+    fn describe(&self, graph: &ProgramGraph) -> String {
         self.by.map_or_else(
             || "a copy".into(),
             |(vertex, field)| {
@@ -26,7 +26,7 @@ impl Access<'_> {
     }
 }
 
-pub(super) fn check(graph: &Graph, work: &Work, geometry: &mut Geometry) -> Result<()> {
+pub(super) fn check(graph: &ProgramGraph, work: &Work, geometry: &mut Geometry) -> Result<()> {
     let mut by_variable = BTreeMap::<u32, Vec<Access>>::new();
     let mut note = |region, writes, by| {
         let access = Access { region, writes, by };
@@ -53,16 +53,12 @@ pub(super) fn check(graph: &Graph, work: &Work, geometry: &mut Geometry) -> Resu
     written.try_for_each(|accesses| check_variable(graph, accesses, geometry))
 }
 
-fn check_variable(graph: &Graph, accesses: &[Access], geometry: &mut Geometry) -> Result<()> {
+fn check_variable(graph: &ProgramGraph, accesses: &[Access], geometry: &mut Geometry) -> Result<()> {
     let variable = graph.variable(accesses[0].region);
     let name = &variable.name;
     let mut written = Vec::new();
     for access in accesses.iter().filter(|access| access.writes) {
-        ensure!(
-            matches!(variable.source, Source::Computed),
-            "{} writes `{name}`, which only the host may set",
-            access.describe(graph)
-        );
+        ensure!(variable.is_computed(), "{} writes `{name}`, which only the host may set", access.describe(graph));
         let areas = geometry.areas(graph, access.region);
         let distinct: u64 = areas.iter().map(|area| area.volume()).sum();
         ensure!(

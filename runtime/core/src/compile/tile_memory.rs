@@ -2,11 +2,10 @@
 
 use super::{Movement, liveness::Liveness};
 use crate::{
-    FieldType, Result,
-    graph::{Graph, Work},
+    Error, ErrorKind, FieldType, Result,
+    graph::{ProgramGraph, Work},
 };
 use std::collections::HashSet;
-use tilerun_model::bail;
 
 /// A vertex's state on the chip: a pointer and a length for each tensor, and a word for each scalar.
 const TENSOR_STATE_BYTES: u64 = 8;
@@ -16,14 +15,14 @@ pub(crate) struct TileMemory {
     /// Each tile's peak.
     pub tiles: Vec<u64>,
     /// For each step, its fullest tile and that tile's bytes.
-    pub stages: Vec<(usize, u64)>,
+    pub steps: Vec<(usize, u64)>,
 }
 
 impl TileMemory {
     /// Fails if the program does not fit.
-    pub(super) fn new(graph: &Graph, liveness: &Liveness, movements: &[Movement]) -> Result<Self> {
-        let mut live = copies_of_constants(graph);
-        let mut memory = Self { tiles: live.clone(), stages: vec![(0, 0); graph.stages.len()] };
+    pub(super) fn new(graph: &ProgramGraph, liveness: &Liveness, movements: &[Movement]) -> Result<Self> {
+        let mut live = copies_of_literals(graph);
+        let mut memory = Self { tiles: live.clone(), steps: vec![(0, 0); graph.steps.len()] };
         let shares = |variable: usize| {
             let variable = &graph.variables[variable];
             variable.mapping.boxes().iter().map(|(area, tile)| (*tile, area.volume() * variable.dtype.size() as u64))
@@ -36,20 +35,20 @@ impl TileMemory {
                 add_vertex_state(graph, &graph.supersteps[superstep].work, &mut now);
             }
             memory.tiles.iter_mut().zip(&now).for_each(|(peak, &bytes)| *peak = bytes.max(*peak));
-            let stage = liveness.order.get(place).map_or(graph.stages.len().saturating_sub(1), |&(stage, _)| stage);
-            if let Some(peak) = memory.stages.get_mut(stage) {
+            let step = liveness.order.get(place).map_or(graph.steps.len().saturating_sub(1), |&(step, _)| step);
+            if let Some(peak) = memory.steps.get_mut(step) {
                 *peak = std::cmp::max_by_key(fullest(&now), *peak, |&(_, bytes)| bytes);
             }
             dying.into_iter().flat_map(shares).for_each(|(tile, bytes)| live[tile] -= bytes);
         }
 
         let room = graph.target.tile_bytes as u64;
-        let worst = graph.stages.iter().zip(&memory.stages).max_by_key(|(_, (_, bytes))| bytes);
-        if let Some((stage, (tile, bytes))) = worst.filter(|(_, (_, bytes))| *bytes > room) {
-            bail!(
-                "{}: the program does not fit: the fullest tile, {tile}, needs {bytes} bytes, but tile_bytes is {room}",
-                stage.label
+        let worst = graph.steps.iter().zip(&memory.steps).max_by_key(|(_, (_, bytes))| bytes);
+        if let Some((step, (tile, bytes))) = worst.filter(|(_, (_, bytes))| *bytes > room) {
+            let cause = format!(
+                "the program does not fit: the fullest tile, {tile}, needs {bytes} bytes, but tile_bytes is {room}"
             );
+            return Err(Error::new(cause).at(&step.label).with_kind(ErrorKind::DoesNotFit));
         }
         Ok(memory)
     }
@@ -59,8 +58,8 @@ impl TileMemory {
     }
 }
 
-/// By tile: the bytes of unmapped constants that its vertices read, which are loaded with its code.
-fn copies_of_constants(graph: &Graph) -> Vec<u64> {
+/// By tile: the bytes of unmapped literals that its vertices read, which are loaded with its code.
+fn copies_of_literals(graph: &ProgramGraph) -> Vec<u64> {
     let (mut tiles, mut held) = (vec![0; graph.target.tiles], HashSet::new());
     for superstep in &graph.supersteps {
         let Work::Compute(set) = &superstep.work else { continue };
@@ -82,7 +81,7 @@ fn fullest(tiles: &[u64]) -> (usize, u64) {
     tiles.iter().copied().enumerate().rev().max_by_key(|&(_, bytes)| bytes).unwrap_or_default()
 }
 
-fn add_vertex_state(graph: &Graph, work: &Work, tiles: &mut [u64]) {
+fn add_vertex_state(graph: &ProgramGraph, work: &Work, tiles: &mut [u64]) {
     let Work::Compute(set) = work else { return };
     for vertex in &set.vertices {
         let fields = graph.vertex_info(vertex.ty).fields.iter().zip(&set.arguments[vertex.arguments.clone()]);

@@ -5,7 +5,10 @@ mod setting;
 
 pub(crate) use keys::{Key, Mistake, Origin, check_keys};
 
-use crate::{Array, Context, Error, Outline, Plugins, Program, ProgramBuilder, Result, Step, Target};
+use crate::{
+    Array, Constant, Context, Engine, Error, Outline, Plugins, Program, ProgramBuilder, Result, Step, Target,
+    checkpoint, engine::DefaultFloatMode,
+};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::{
@@ -112,7 +115,7 @@ impl Config {
             origin.overridden.push(keys);
         }
 
-        let placed = |(keys, error): Mistake| Error::new(format_args!("{}: {error}", origin.place(&keys)));
+        let placed = |(keys, error): Mistake| error.at(origin.place(&keys));
         let root = to_json(root, &mut Vec::new()).map_err(placed)?;
         check_keys(&root, &Self::schema(), "key", &mut Vec::new()).map_err(placed)?;
         let file: File = deserialize(root, &[]).map_err(placed)?;
@@ -153,28 +156,39 @@ impl Config {
         self.builder().check(plugins, self.file.tensors.keys().chain(self.given.keys()).map(String::as_str))
     }
 
-    /// Reads the tensors and compiles the program.
+    /// Reads the tensors and compiles the program, for the process's default pool of threads.
     pub fn compile(&self, plugins: &Plugins) -> Result<Job> {
-        self.compile_with(plugins, |source| {
+        self.compile_on(&Engine::shared(plugins.clone()))
+    }
+
+    /// Like [`compile`](Self::compile), with an engine's plugins and threads.
+    pub fn compile_on(&self, engine: &Engine) -> Result<Job> {
+        self.compile_with(engine, |source| {
             source.load(&self.folder).map(|array| (array.outline().clone(), Some(array)))
         })
     }
 
     /// Like [`compile`](Self::compile), but keeps only the inputs that [`Program::estimate`] needs, and draws no random
-    /// floating-point values.
+    /// floating-point values but those of constants.
     pub fn compile_for_estimate(&self, plugins: &Plugins) -> Result<Job> {
-        self.compile_with(plugins, |source| source.load_outline(&self.folder))
+        self.compile_with(&Engine::shared(plugins.clone()), |source| source.load_outline(&self.folder))
     }
 
     fn compile_with(
         &self,
-        plugins: &Plugins,
+        engine: &Engine,
         load: impl Fn(&TensorSource) -> Result<(Outline, Option<Array>)>,
     ) -> Result<Job> {
-        self.check(plugins)?;
+        self.check(engine.plugins())?;
+        let _mode = DefaultFloatMode::enter();
         let (mut builder, mut inputs) = (self.builder(), Vec::new());
         for (name, source) in &self.file.tensors {
             let place = || format!("{}: tensor `{name}`", self.origin.place(&["tensors".into(), name.as_str().into()]));
+            checkpoint()?;
+            if source.constant {
+                builder = builder.constant(name, &Constant::new(source.load(&self.folder).context(place)?));
+                continue;
+            }
             let (outline, array) = load(source).context(place)?;
             builder = builder.input(name, &outline);
             inputs.extend(array.map(|array| (name.clone(), array)));
@@ -183,7 +197,7 @@ impl Config {
             builder = builder.input(name, array.outline());
             inputs.push((name.clone(), array.clone()));
         }
-        Ok(Job { program: builder.compile(plugins)?, inputs })
+        Ok(Job { program: engine.compile(&builder)?, inputs })
     }
 
     fn builder(&self) -> ProgramBuilder {

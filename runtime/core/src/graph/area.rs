@@ -1,11 +1,11 @@
 //! Strided regions as boxes in their variable's own coordinates, where overlaps are easy to measure.
 
-use super::Graph;
+use super::ProgramGraph;
 use std::{collections::HashMap, ops::Range, sync::Arc};
 use tilerun_abi::{RANK, Region};
 
 /// A box of a variable. On one axis it may hold only some coordinates. Axes past the variable's rank are `0..1`.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Area {
     pub start: [u32; RANK],
     pub end: [u32; RANK],
@@ -13,7 +13,7 @@ pub(crate) struct Area {
 }
 
 /// The coordinates held on `axis`, ascending, counted from the area's start.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct Picked {
     axis: usize,
     offsets: Arc<[u32]>,
@@ -85,7 +85,7 @@ pub(crate) struct Geometry {
 
 impl Geometry {
     /// The elements of a region. The areas overlap only where the region's own windows do.
-    pub fn areas(&mut self, graph: &Graph, region: &Region) -> Vec<Area> {
+    pub fn areas(&mut self, graph: &ProgramGraph, region: &Region) -> Vec<Area> {
         let (tensor, shape) = (graph.tensor(region), &graph.variable(region).shape);
         let mut areas = Vec::new();
         if tensor.is_empty() {

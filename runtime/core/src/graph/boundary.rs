@@ -1,25 +1,24 @@
 //! The runtime's side of planning across the ABI: one `extern "C"` function for each entry of the graph table.
 
-use super::{Builder, Operand, Value};
-use crate::{
-    Pattern, Result,
-    plugins::{Item, attempt},
-};
+use super::{Builder, ProgramOperand, Value, check_planning_memory};
+use crate::{Pattern, Result, engine::Threads, plugins::Item};
 use abi_stable::prefix_type::{PrefixRef, WithMetadata};
 use std::ffi::c_void;
 use tilerun_abi::{
-    BlockKind, Connection, Encoder, GraphTable, GraphTableRef, NONE, PatternParts, PlanCall, RSlice, RStr, Region,
-    ValueKind,
+    BlockKind, Connection, Encoder, GraphTable, GraphTableRef, NONE, Object, PatternParts, PlanCall, RSlice, RStr,
+    Region, ValueKind,
 };
 use tilerun_model::bail;
 use tilerun_sdk::__private::{catch_panic, dtype_from_code, pattern_parts, scalar_from_connection};
 
 impl Builder<'_> {
-    /// Runs an op's planner inside the open step.
-    pub fn plan_op(&mut self, op: Item, inputs: &[Operand], options: &str) -> Result<()> {
+    /// Runs an op's planner inside the open plan.
+    pub fn plan_op(&mut self, op: Item, inputs: &[ProgramOperand], options: &str) -> Result<()> {
+        let plugin = self.graph.plugins[op.plugin].clone();
+        inputs.iter().try_for_each(|input| plugin.check_knows(input.values.dtype()))?;
         let inputs: Vec<_> = inputs.iter().map(|input| input.to_abi()).collect();
         let context = std::ptr::from_ref(self.context(op.plugin)?);
-        let plan = self.graph.plugins[op.plugin].table.plan();
+        let plan = plugin.table.plan();
         let call = PlanCall {
             // SAFETY: a context is neither moved nor replaced once it is made.
             context: unsafe { &*context },
@@ -29,7 +28,7 @@ impl Builder<'_> {
             table: GraphTableRef(PrefixRef::from_ref(TABLE)),
         };
         // SAFETY: the context is this plugin's, and nothing else uses the builder until the call returns.
-        attempt(|error| unsafe { plan(op.index as u32, &call, error) })
+        plugin.attempt(|error| unsafe { plan(op.index as u32, &call, error) })
     }
 }
 
@@ -55,8 +54,8 @@ table! {
     fn add_variable(builder, name: RStr, dtype: u32, shape: RSlice<usize>) -> u32 {
         Ok(builder.add_variable(&name, dtype_from_code(dtype)?, &shape)?.region().variable)
     } or NONE;
-    fn set_constant(builder, variable: u32, bytes: RSlice<u8>) -> () { builder.set_constant(variable, &bytes) } or ();
-    fn add_selection(builder, rows: RSlice<u32>) -> u32 { Ok(builder.add_selection(&rows)) } or NONE;
+    fn set_constant(builder, variable: u32, bytes: RSlice<u8>) -> () { builder.set_literal(variable, &bytes) } or ();
+    fn add_selection(builder, rows: RSlice<u32>) -> u32 { builder.add_selection(&rows) } or NONE;
     fn map(builder, region: &Region, tile: usize) -> () { builder.map(region, tile) } or ();
     fn is_mapped(builder, variable: u32) -> bool { Ok(builder.is_mapped(variable)) } or false;
     fn pieces(builder, region: &Region, len: &mut usize) -> *const usize {
@@ -85,15 +84,16 @@ table! {
         Ok(pattern_parts(unsafe { &*std::ptr::from_ref(builder.pattern(pattern)?) }.view()))
     } or PatternParts { shape: [0; 2], block: 1, offsets: RSlice::from_slice(&[0]), columns: RSlice::EMPTY };
     fn add_pattern(builder, parts: PatternParts) -> u32 {
+        check_planning_memory(size_of_val(parts.offsets.as_slice()) + size_of_val(parts.columns.as_slice()))?;
         let pattern = Pattern::new(parts.shape, parts.block, parts.offsets.to_vec(), parts.columns.to_vec())?;
-        Ok(builder.add_pattern(pattern.into()) as u32)
+        Ok(builder.add_pattern(pattern.into(), None) as u32)
     } or NONE;
     fn allow_new_patterns(builder, pattern: u32) -> () {
         builder.allow_new_patterns(pattern);
         Ok(())
     } or ();
     fn add_encoder(builder, operand: &tilerun_abi::Operand, outputs: RSlice<u32>, encoder: Encoder) -> u32 {
-        builder.add_encoder(builder.operand_from_abi(operand)?, &outputs, encoder)
+        builder.add_encoder(builder.operand_from_abi(operand)?, None, &outputs, encoder)
     } or NONE;
     fn add_output(builder, operand: &tilerun_abi::Operand) -> () {
         builder.add_output(builder.operand_from_abi(operand)?);
@@ -106,6 +106,25 @@ table! {
     fn describe_partition(builder, pattern: u32, rows: RSlice<usize>, columns: RSlice<usize>) -> () {
         builder.describe_partition(pattern, &rows, &columns)
     } or ();
+    fn is_constant(builder, operand: &tilerun_abi::Operand) -> bool {
+        Ok(builder.operand_from_abi(operand).is_ok_and(|operand| builder.is_constant(&operand)))
+    } or false;
+    fn add_packer(builder, operand: &tilerun_abi::Operand, layout: RStr, outputs: RSlice<u32>, encoder: Encoder) -> u32 {
+        builder.add_encoder(builder.operand_from_abi(operand)?, Some(&layout), &outputs, encoder)
+    } or NONE;
+    fn recall(builder, pattern: u32, key: RStr) -> *const Object {
+        Ok(builder.recall(pattern, &key)?.unwrap_or(std::ptr::null()))
+    } or std::ptr::null();
+    fn remember(builder, pattern: u32, key: RStr, note: Object) -> () { builder.remember(pattern, &key, note) } or ();
+    fn threads(builder) -> tilerun_abi::Threads { Ok(lend(&builder.graph.threads)) } or lend(&builder.graph.threads);
+}
+
+fn lend(threads: &Threads) -> tilerun_abi::Threads {
+    unsafe extern "C" fn run(handle: *const c_void, tasks: &tilerun_abi::Tasks) {
+        // SAFETY: the handle is a living program's, and the plugin paired the closure with its function.
+        unsafe { (*handle.cast::<Threads>()).run(tasks.count, &|task| (tasks.run)(tasks.closure, task)) }
+    }
+    tilerun_abi::Threads { handle: std::ptr::from_ref(threads).cast(), run }
 }
 
 fn values<'a>(connections: &[Connection<'a>], mut regions: &'a [Region]) -> Result<Vec<(&'a str, Value<'a>)>> {

@@ -1,24 +1,31 @@
 //! Builds a graph from what planners ask for, trusting none of it. This file has variables and their mappings.
 
-use super::{Geometry, Graph, Mapping, Node, Operand, Source, Stage, Variable, Work};
-use crate::{DType, Error, Plugins, Result, Target, Values, plugins::attempt};
-use std::ops::Range;
+use super::{
+    Area, Geometry, Mapping, Node, PlannedStep, ProgramGraph, ProgramOperand, Source, Variable, Work,
+    check_planning_memory, mapping::KnownMappings, sharing::SharedPlans,
+};
+use crate::{Context, DType, Engine, Error, Plugins, Result, Target, Values};
+use std::{collections::HashMap, ops::Range, sync::Arc};
 use tilerun_abi::{BlockKind, NONE, Object, RANK, Region};
 use tilerun_model::{bail, ensure, limits};
 use tilerun_sdk::Tensor;
 
 pub(crate) struct Builder<'a> {
-    pub graph: Graph,
+    pub graph: ProgramGraph,
     pub geometry: Geometry,
     pub(super) plugins: &'a Plugins,
     /// One more than the largest row of each selection.
     selection_bounds: Vec<usize>,
-    pub(super) open: OpenStage,
+    pub(super) open: OpenPlan,
+    known_mappings: KnownMappings,
+    pub(super) shared_plans: SharedPlans,
+    /// The whole variable that each view has been copied to.
+    pub(super) copies_of_views: HashMap<Tensor, Tensor>,
 }
 
-/// The step being planned.
+/// The plan being made. A step has its op's, and one for each view that the runtime copies for it.
 #[derive(Default)]
-pub(super) struct OpenStage {
+pub(super) struct OpenPlan {
     pub plugin: usize,
     pub first_variable: usize,
     pub first_superstep: usize,
@@ -26,9 +33,12 @@ pub(super) struct OpenStage {
     pub mapped: Vec<usize>,
     /// The patterns that it was given and has not allowed to change.
     pub fixed_patterns: Vec<usize>,
+    pub body: Vec<Node>,
+    /// Whether the body has a compute set that an earlier step made.
+    pub runs_earlier_sets: bool,
     /// Its unfinished loops and branches, the innermost last: kind, count or superstep, and body.
     pub blocks: Vec<(BlockKind, u64, Vec<Node>)>,
-    pub outputs: Vec<Operand>,
+    pub outputs: Vec<ProgramOperand>,
     /// The first mistake that its planner made.
     pub error: Option<Error>,
     /// The last answer to a planner's `pieces`.
@@ -36,8 +46,10 @@ pub(super) struct OpenStage {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(target: Target, plugins: &'a Plugins) -> Self {
-        let graph = Graph {
+    pub fn new(target: Target, engine: &'a Engine) -> Self {
+        let plugins = engine.plugins();
+        let graph = ProgramGraph {
+            threads: Arc::new(engine.threads(target.threads)),
             target,
             plugins: plugins.loaded().to_vec(),
             contexts: plugins.loaded().iter().map(|_| None).collect(),
@@ -46,28 +58,41 @@ impl<'a> Builder<'a> {
             patterns: Vec::new(),
             encoders: Vec::new(),
             supersteps: Vec::new(),
-            stages: Vec::new(),
+            steps: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
         };
-        Self { graph, geometry: Geometry::default(), plugins, selection_bounds: Vec::new(), open: OpenStage::default() }
+        Self {
+            graph,
+            geometry: Geometry::default(),
+            plugins,
+            selection_bounds: Vec::new(),
+            open: OpenPlan::default(),
+            known_mappings: KnownMappings::default(),
+            shared_plans: SharedPlans::default(),
+            copies_of_views: HashMap::new(),
+        }
     }
 
-    /// Adds a step. `plan` builds it on behalf of `plugin`, and gives its outputs to [`add_output`](Self::add_output).
-    pub fn stage(
+    /// Starts a step, to which [`add_plan`](Self::add_plan) adds.
+    pub fn begin_step(&mut self, step: PlannedStep) {
+        self.graph.steps.push(step);
+    }
+
+    /// Adds to the current step what `plan` builds on behalf of `plugin`, and returns what that gave to
+    /// [`add_output`](Self::add_output).
+    pub fn add_plan(
         &mut self,
-        stage: Stage,
         plugin: usize,
-        inputs: &[Operand],
+        inputs: &[ProgramOperand],
         plan: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<Vec<Operand>> {
-        self.graph.stages.push(stage);
-        self.open = OpenStage {
+    ) -> Result<Vec<ProgramOperand>> {
+        self.open = OpenPlan {
             plugin,
             first_variable: self.graph.variables.len(),
             first_superstep: self.graph.supersteps.len(),
             fixed_patterns: inputs.iter().filter_map(|input| input.pattern).collect(),
-            ..OpenStage::default()
+            ..OpenPlan::default()
         };
         let planned = plan(self);
         // A planner that was handed a dud after its first mistake may have failed for that reason alone.
@@ -75,46 +100,58 @@ impl<'a> Builder<'a> {
         ensure!(self.open.blocks.is_empty(), "the planner left a loop or a branch open");
 
         for pattern in std::mem::take(&mut self.open.fixed_patterns) {
-            let op = self.current_stage().op.clone();
+            let op = self.current_step().op.clone();
             self.graph.patterns[pattern].fixed_by.get_or_insert(op);
         }
         if !self.graph.target.is_host() {
-            self.variables_on_tiles()
-                .into_iter()
-                .try_for_each(|variable| self.graph.place(variable, &mut self.geometry))?;
+            self.variables_on_tiles().into_iter().try_for_each(|variable| self.place(variable))?;
         }
+        let body = self.open.body.clone();
+        self.current_step().body.extend(body);
         Ok(std::mem::take(&mut self.open.outputs))
     }
 
-    /// The variables that the open step needs on the chip.
+    fn place(&mut self, variable: usize) -> Result<()> {
+        self.graph.place(variable, &mut self.geometry, &mut self.known_mappings)
+    }
+
+    /// The variables that the open plan needs on the chip.
     fn variables_on_tiles(&self) -> Vec<usize> {
         let mut variables = self.open.mapped.clone();
-        variables
-            .extend(self.open.outputs.iter().filter(|output| output.pattern.is_none()).filter_map(Operand::variable));
+        let dense_outputs = self.open.outputs.iter().filter(|output| output.pattern.is_none());
+        let needing_tiles = dense_outputs.filter(|output| !self.can_be_placed_later(&output.values));
+        variables.extend(needing_tiles.filter_map(ProgramOperand::variable));
         for superstep in &self.graph.supersteps[self.open.first_superstep..] {
             // Only a copy's source has to be there: it may be a transfer to the host.
-            let step = if matches!(superstep.work, Work::Copy(_)) {
-                2
-            } else if matches!(superstep.work, Work::CopyRows(_)) {
-                3
-            } else {
-                1
+            let every = match superstep.work {
+                Work::Copy(_) => 2,
+                Work::CopyRows(_) => 3,
+                Work::Compute(_) | Work::Read(_) => 1,
             };
-            // A constant that only vertices read needs no home: each of their tiles has a copy.
+            // A literal that only vertices read needs no home: each of their tiles has a copy.
             let needs_home = |region: &&Region| {
                 !matches!(
                     (&superstep.work, &self.graph.variable(region).source),
-                    (Work::Compute(_), Source::Constant(_))
+                    (Work::Compute(_), Source::Literal(_))
                 )
             };
-            let regions = superstep.work.regions().iter().step_by(step).filter(needs_home);
+            let regions = superstep.work.regions().iter().step_by(every).filter(needs_home);
             variables.extend(regions.map(|region| region.variable as usize));
         }
         variables
     }
 
-    pub fn current_stage(&mut self) -> &mut Stage {
-        self.graph.stages.last_mut().expect("planners run only inside a step")
+    /// Whether a view has each element of an input or a constant once, so that a later step which maps the view maps
+    /// the variable. Weights that are only reshaped or permuted can then still lie as their product prefers.
+    fn can_be_placed_later(&self, view: &Tensor) -> bool {
+        let mut axes: Vec<_> = (0..view.rank()).collect();
+        axes.sort_by_key(|&axis| std::cmp::Reverse(view.strides()[axis]));
+        matches!(self.graph.variable(view.region()).source, Source::Input | Source::Constant(_))
+            && self.graph.is_whole(&view.permute(&axes))
+    }
+
+    pub fn current_step(&mut self) -> &mut PlannedStep {
+        self.graph.steps.last_mut().expect("planners run only inside a step")
     }
 
     /// What a plugin keeps for this program.
@@ -124,22 +161,21 @@ impl<'a> Builder<'a> {
             slot => {
                 let (target, mut context) =
                     (serde_json::to_string(&self.graph.target).map_err(Error::new)?, Object::default());
-                attempt(|error| {
-                    self.graph.plugins[plugin].table.new_context()(target.as_str().into(), &mut context, error)
-                })?;
+                let plugin = &self.graph.plugins[plugin];
+                plugin.attempt(|error| plugin.table.new_context()(target.as_str().into(), &mut context, error))?;
                 Ok(slot.insert(context))
             }
         }
     }
 
     pub fn add_variable(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        limits::element_count(shape).map_err(|cause| Error::new(format_args!("`{name}`: {cause}")))?;
+        limits::element_count(shape).context(|| format!("`{name}`"))?;
         let (name, source, mapping) = (name.into(), Source::Computed, Mapping::None);
         self.graph.variables.push(Variable { name, dtype, shape: shape.to_vec(), source, mapping });
         Ok(Tensor::whole(self.graph.variables.len() as u32 - 1, dtype, shape))
     }
 
-    /// A variable that the open step made and has not yet given a source.
+    /// A variable that the open plan made and has not yet given a source.
     pub(super) fn fresh_variable(&mut self, variable: u32) -> Result<&mut Variable> {
         let is_new = variable as usize >= self.open.first_variable;
         match self.graph.variables.get_mut(variable as usize) {
@@ -149,7 +185,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub(super) fn set_constant(&mut self, variable: u32, bytes: &[u8]) -> Result<()> {
+    pub(super) fn set_literal(&mut self, variable: u32, bytes: &[u8]) -> Result<()> {
+        check_planning_memory(bytes.len())?;
         let variable = self.fresh_variable(variable)?;
         ensure!(
             bytes.len() == variable.bytes(),
@@ -158,14 +195,16 @@ impl<'a> Builder<'a> {
             variable.bytes(),
             bytes.len()
         );
-        variable.source = Source::Constant(Values::from_bytes(variable.dtype, bytes));
+        variable.source = Source::Literal(Values::from_bytes(variable.dtype, bytes));
         Ok(())
     }
 
-    pub(super) fn add_selection(&mut self, rows: &[u32]) -> u32 {
+    pub(super) fn add_selection(&mut self, rows: &[u32]) -> Result<u32> {
+        // The race check keeps a sorted copy.
+        check_planning_memory(2 * size_of_val(rows))?;
         self.selection_bounds.push(rows.iter().max().map_or(0, |&row| row as usize + 1));
         self.graph.selections.push(rows.to_vec());
-        self.graph.selections.len() as u32 - 1
+        Ok(self.graph.selections.len() as u32 - 1)
     }
 
     /// Checks that a region is well formed and lies inside its variable. Everything that runs relies on this.
@@ -216,11 +255,12 @@ impl<'a> Builder<'a> {
             return Ok(());
         }
         let boxes = self.geometry.areas(&self.graph, region).into_iter().flat_map(|area| area.into_boxes());
-        let boxes = boxes.map(|area| (area, tile));
+        let boxes: Vec<(Area, usize)> = boxes.map(|area| (area, tile)).collect();
+        check_planning_memory(2 * size_of_val(boxes.as_slice()))?;
         match &mut self.graph.variables[region.variable as usize].mapping {
             Mapping::Open(open) => open.extend(boxes),
             mapping => {
-                *mapping = Mapping::Open(boxes.collect());
+                *mapping = Mapping::Open(boxes);
                 self.open.mapped.push(region.variable as usize);
             }
         }
@@ -234,7 +274,7 @@ impl<'a> Builder<'a> {
     /// Places the region's variable for good, and visits the windows of the region that each lie on one tile.
     pub fn pieces(&mut self, region: &Region, visit: impl FnMut(usize, &[Range<usize>])) -> Result<()> {
         self.check_region(region)?;
-        self.graph.place(region.variable as usize, &mut self.geometry)?;
+        self.place(region.variable as usize)?;
         self.graph.pieces(region, &mut self.geometry, visit);
         Ok(())
     }

@@ -7,13 +7,14 @@ use tilerun_abi::RANK;
 const LEAF: usize = 4;
 
 /// A tree of bounding boxes. Node `i` has children `2i + 1` and `2i + 2`, which take half of its entries each.
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct AreaIndex<T> {
     entries: Vec<(Area, T)>,
     bounds: Vec<Bounds>,
     rank: usize,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Bounds {
     start: [u32; RANK],
     end: [u32; RANK],

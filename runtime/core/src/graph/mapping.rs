@@ -1,8 +1,12 @@
 //! Which tile holds each element of a variable.
 
-use super::{Area, AreaIndex, Geometry, Graph, Variable};
+use super::{Area, AreaIndex, Geometry, ProgramGraph, Variable, check_planning_memory};
 use crate::{Result, Target};
-use std::ops::{ControlFlow, Range};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::{ControlFlow, Range},
+    sync::Arc,
+};
 use tilerun_abi::Region;
 use tilerun_model::{bail, ensure};
 use tilerun_sdk::Tensor;
@@ -14,14 +18,32 @@ const LEAST_HOST_BYTES: usize = 32 << 10;
 const MOST_HOST_PIECES: usize = 256;
 
 /// Boxes of a variable, each with its tile.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) enum Mapping {
     #[default]
     None,
     /// A planner is still adding to it.
     Open(Vec<(Area, usize)>),
     /// It covers every element once.
-    Settled(AreaIndex<usize>),
+    Settled(Arc<AreaIndex<usize>>),
+}
+
+/// One copy of each settled mapping, so that equal ones take no more memory and are known by their address.
+#[derive(Default)]
+pub(super) struct KnownMappings {
+    all: HashSet<Arc<AreaIndex<usize>>>,
+    /// By the size of an element and the shape.
+    even_spreads: HashMap<(usize, Vec<usize>), Mapping>,
+}
+
+impl KnownMappings {
+    fn share(&mut self, index: AreaIndex<usize>) -> Arc<AreaIndex<usize>> {
+        self.all.get(&index).cloned().unwrap_or_else(|| {
+            let index = Arc::new(index);
+            self.all.insert(index.clone());
+            index
+        })
+    }
 }
 
 impl Mapping {
@@ -45,8 +67,9 @@ impl Mapping {
 
 impl Variable {
     /// Closes a mapping that a planner has begun.
-    pub fn settle(&mut self) -> Result<()> {
+    fn settle(&mut self, known: &mut KnownMappings) -> Result<()> {
         let Mapping::Open(boxes) = &mut self.mapping else { return Ok(()) };
+        check_planning_memory(2 * size_of_val(boxes.as_slice()))?;
         let index = AreaIndex::new(self.shape.len(), std::mem::take(boxes));
         let (name, entries): (_, &[(Area, usize)]) = (&self.name, index.entries());
         for (own, (area, tile)) in entries.iter().enumerate() {
@@ -59,7 +82,7 @@ impl Variable {
         }
         let mapped: u64 = entries.iter().map(|(area, _)| area.volume()).sum();
         ensure!(mapped == self.len() as u64, "only {mapped} of the {} elements of `{name}` are mapped", self.len());
-        self.mapping = Mapping::Settled(index);
+        self.mapping = Mapping::Settled(known.share(index));
         Ok(())
     }
 
@@ -76,21 +99,30 @@ impl Variable {
     }
 }
 
-impl Graph {
+impl ProgramGraph {
     /// Settles a variable's mapping; if it has none, deals its elements to the tiles in order.
-    pub fn place(&mut self, variable: usize, geometry: &mut Geometry) -> Result<()> {
+    pub(super) fn place(&mut self, variable: usize, geometry: &mut Geometry, known: &mut KnownMappings) -> Result<()> {
         let found = &self.variables[variable];
-        if matches!(found.mapping, Mapping::None) {
-            let (len, share) = (found.len(), found.even_share(&self.target));
-            let all = Tensor::whole(variable as u32, found.dtype, &[len]);
-            let mut boxes = Vec::new();
-            for (tile, start) in (0..len).step_by(share).enumerate() {
-                let part = all.slice(0, start..len.min(start + share));
-                boxes.extend(geometry.areas(self, part.region()).into_iter().map(|area| (area, tile)));
-            }
-            self.variables[variable].mapping = Mapping::Open(boxes);
+        if !matches!(found.mapping, Mapping::None) {
+            return self.variables[variable].settle(known);
         }
-        self.variables[variable].settle()
+        let key = (found.dtype.size(), found.shape.clone());
+        if let Some(spread) = known.even_spreads.get(&key) {
+            self.variables[variable].mapping = spread.clone();
+            return Ok(());
+        }
+        let (len, share) = (found.len(), found.even_share(&self.target));
+        let all = Tensor::whole(variable as u32, found.dtype, &[len]);
+        let mut boxes = Vec::new();
+        for (tile, start) in (0..len).step_by(share).enumerate() {
+            let part = all.slice(0, start..len.min(start + share));
+            boxes.extend(geometry.areas(self, part.region()).into_iter().map(|area| (area, tile)));
+        }
+        let placed = &mut self.variables[variable];
+        placed.mapping = Mapping::Open(boxes);
+        placed.settle(known)?;
+        known.even_spreads.insert(key, placed.mapping.clone());
+        Ok(())
     }
 
     /// Cuts a region of a placed variable into windows that each lie on one tile.

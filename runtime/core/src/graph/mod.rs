@@ -3,20 +3,26 @@
 mod area;
 mod boundary;
 mod builder;
+mod encoders;
 mod index;
 mod mapping;
 mod operands;
-mod steps;
+mod sharing;
+mod supersteps;
 mod vertices;
+mod views;
 
 pub(crate) use area::{Area, Geometry};
 pub(crate) use builder::Builder;
 pub(crate) use index::AreaIndex;
 pub(crate) use mapping::Mapping;
+pub(crate) use sharing::Planner;
 pub(crate) use vertices::Value;
 
 use crate::{
-    DType, FieldInfo, FieldType, Pattern, Target, TensorType, Values, VertexInfo,
+    Constant, DType, FieldInfo, FieldType, Pattern, Target, TensorType, Values, VertexInfo,
+    constant::{Notes, Pack},
+    engine::Threads,
     plugins::{Item, LoadedPlugin},
 };
 use std::{ops::Range, sync::Arc};
@@ -24,8 +30,10 @@ use tilerun_abi::{Argument, Object, Region};
 
 use tilerun_sdk::Tensor;
 
-pub(crate) struct Graph {
+pub(crate) struct ProgramGraph {
     pub target: Target,
+    /// Encoders hold its address.
+    pub threads: Arc<Threads>,
     pub plugins: Vec<Arc<LoadedPlugin>>,
     /// What each plugin keeps for this program, once it is used.
     pub contexts: Vec<Option<Object>>,
@@ -34,9 +42,9 @@ pub(crate) struct Graph {
     pub patterns: Vec<PatternSlot>,
     pub encoders: Vec<Encoder>,
     pub supersteps: Vec<Superstep>,
-    pub stages: Vec<Stage>,
-    pub inputs: Vec<(String, Operand)>,
-    pub outputs: Vec<(String, Operand)>,
+    pub steps: Vec<PlannedStep>,
+    pub inputs: Vec<(String, ProgramOperand)>,
+    pub outputs: Vec<(String, ProgramOperand)>,
 }
 
 pub(crate) struct Variable {
@@ -52,15 +60,17 @@ pub(crate) struct Variable {
 pub(crate) enum Source {
     Computed,
     Input,
+    Constant(Constant),
     Encoder,
-    Constant(Values),
+    /// Values that a planner gave.
+    Literal(Values),
 }
 
-/// A named tensor: an input of the program or a step's result.
+/// A named tensor: an input or a constant of the program, or a step's result.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Operand {
+pub(crate) struct ProgramOperand {
     pub pattern: Option<usize>,
-    /// For a sparse input of the program this names no variable, and gives only the type.
+    /// For a sparse input or constant this names no variable, and gives only the type.
     pub values: Tensor,
 }
 
@@ -68,22 +78,42 @@ pub(crate) struct PatternSlot {
     pub pattern: Arc<Pattern>,
     /// The first op that planned for this pattern alone.
     pub fixed_by: Option<String>,
+    /// The input or constant that it came with, if a step did not make it.
+    pub owner: Option<PatternOwner>,
+    pub notes: Arc<Notes>,
+}
+
+pub(crate) enum PatternOwner {
+    /// A place in [`ProgramGraph::inputs`].
+    Input(usize),
+    Constant(Constant),
 }
 
 pub(crate) struct Encoder {
     pub functions: tilerun_abi::Encoder,
     pub plugin: usize,
-    pub stage: usize,
-    pub pattern: usize,
-    /// Whether it is given the values of the input that owns the pattern.
-    pub takes_values: bool,
+    pub step: usize,
+    /// `None` if it packs a dense constant.
+    pub pattern: Option<usize>,
+    pub reads: EncoderInput,
     pub outputs: Vec<usize>,
+}
+
+/// The values that an encoder is given.
+pub(crate) enum EncoderInput {
+    /// None: they are a step's result, in a variable.
+    PatternAlone,
+    /// Those of this input of the program.
+    Input(usize),
+    /// A constant's. The sessions that compute numbers share what it makes of them.
+    Constant(Constant, Arc<Pack>),
 }
 
 /// One step of the program.
 #[derive(Default)]
-pub(crate) struct Stage {
+pub(crate) struct PlannedStep {
     pub op: String,
+    pub name: Option<String>,
     /// How errors name it.
     pub label: String,
     pub inputs: Vec<String>,
@@ -95,6 +125,7 @@ pub(crate) struct Stage {
 }
 
 /// Where a plan cuts a pattern, in elements.
+#[derive(Clone)]
 pub(crate) struct Partition {
     pub pattern: usize,
     pub rows: Vec<usize>,
@@ -102,17 +133,28 @@ pub(crate) struct Partition {
 }
 
 /// Control flow. The numbers are supersteps; those of loops and branches are [`Work::Read`]s.
+#[derive(Clone)]
 pub(crate) enum Node {
     Run(usize),
     Repeat(u64, Vec<Node>),
     RepeatBy(usize, Vec<Node>),
     While(usize, Vec<Node>),
     Branch(usize, Vec<Node>, Vec<Node>),
+    /// An earlier step's supersteps, run on other variables. It holds no other replay.
+    Replay(Vec<StandIn>, Vec<Node>),
+}
+
+/// In a replay, `actual` takes the place of `planned`. The two are alike in type, shape and tiles.
+#[derive(Clone, Copy)]
+pub(crate) struct StandIn {
+    pub planned: usize,
+    pub actual: usize,
 }
 
 pub(crate) struct Superstep {
     pub name: String,
-    pub stage: usize,
+    /// The step that planned it. Like steps may run it too.
+    pub step: usize,
     pub work: Work,
 }
 
@@ -149,7 +191,27 @@ pub(crate) struct Connected<'a> {
     pub region: &'a Region,
 }
 
+/// Called as planning takes about this many bytes, so that running out of memory is an error and not an abort.
+pub(crate) fn check_planning_memory(bytes: usize) -> crate::Result<()> {
+    tilerun_formats::check_memory(bytes as u64, "planning")
+}
+
+impl Source {
+    /// The content of a variable that has the same in every session.
+    pub fn fixed_values(&self) -> Option<&Values> {
+        match self {
+            Self::Constant(constant) => Some(constant.array().values()),
+            Self::Literal(values) => Some(values),
+            Self::Computed | Self::Input | Self::Encoder => None,
+        }
+    }
+}
+
 impl Variable {
+    pub fn is_computed(&self) -> bool {
+        matches!(self.source, Source::Computed)
+    }
+
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
@@ -159,20 +221,25 @@ impl Variable {
     }
 }
 
-impl Operand {
+impl ProgramOperand {
     pub fn variable(&self) -> Option<usize> {
         let variable = self.values.region().variable;
         (variable != tilerun_abi::NONE).then_some(variable as usize)
     }
 }
 
-impl Graph {
+impl ProgramGraph {
     pub fn variable(&self, region: &Region) -> &Variable {
         &self.variables[region.variable as usize]
     }
 
     pub fn tensor(&self, region: &Region) -> Tensor {
         Tensor::from_region(self.variable(region).dtype, *region)
+    }
+
+    /// Whether a tensor is all of its variable, in row-major order.
+    pub fn is_whole(&self, tensor: &Tensor) -> bool {
+        tensor.is_contiguous() && tensor.len() == self.variable(tensor.region()).len()
     }
 
     pub fn vertex_info(&self, ty: Item) -> &VertexInfo {
@@ -204,6 +271,14 @@ impl Graph {
 }
 
 impl Work {
+    /// Every variable that it touches, once.
+    pub fn variables(&self) -> Vec<usize> {
+        let mut variables: Vec<_> = self.regions().iter().map(|region| region.variable as usize).collect();
+        variables.sort_unstable();
+        variables.dedup();
+        variables
+    }
+
     /// Every region that it touches.
     pub fn regions(&self) -> &[Region] {
         match self {

@@ -1,13 +1,13 @@
-//! The builder's inputs and outputs: dense and sparse operands, patterns and encoders.
+//! The builder's inputs and outputs: dense and sparse operands, constants and patterns.
 
-use super::{Builder, Encoder, Operand, Partition, PatternSlot, Source};
-use crate::{Outline, Pattern, Result};
+use super::{Builder, Partition, PatternOwner, PatternSlot, ProgramOperand, Source};
+use crate::{Constant, Outline, Pattern, Result};
 use std::sync::Arc;
 use tilerun_abi::NONE;
 use tilerun_model::{bail, ensure};
 use tilerun_sdk::{__private::dtype_code, Tensor};
 
-impl Operand {
+impl ProgramOperand {
     pub(super) fn to_abi(self) -> tilerun_abi::Operand {
         let pattern = self.pattern.map_or(NONE, |pattern| pattern as u32);
         tilerun_abi::Operand { dtype: dtype_code(self.values.dtype()), pattern, values: *self.values.region() }
@@ -15,24 +15,57 @@ impl Operand {
 }
 
 impl Builder<'_> {
-    pub fn add_input(&mut self, name: &str, outline: &Outline) -> Result<Operand> {
-        let operand = if let Some(pattern) = outline.pattern() {
-            Operand {
-                pattern: Some(self.add_pattern(pattern.clone())),
-                values: Tensor::whole(NONE, outline.dtype(), &[]),
-            }
-        } else {
-            let values = self.add_variable(name, outline.dtype(), outline.shape())?;
-            self.graph.variables[values.region().variable as usize].source = Source::Input;
-            Operand { pattern: None, values }
-        };
+    pub fn add_input(&mut self, name: &str, outline: &Outline) -> Result<ProgramOperand> {
+        let operand = self.add_given(name, outline, Source::Input, PatternOwner::Input(self.graph.inputs.len()))?;
         self.graph.inputs.push((name.into(), operand));
         Ok(operand)
     }
 
-    pub(super) fn add_pattern(&mut self, pattern: Arc<Pattern>) -> usize {
-        self.graph.patterns.push(PatternSlot { pattern, fixed_by: None });
+    pub fn add_constant(&mut self, name: &str, constant: &Constant) -> Result<ProgramOperand> {
+        let (source, owner) = (Source::Constant(constant.clone()), PatternOwner::Constant(constant.clone()));
+        self.add_given(name, constant.array().outline(), source, owner)
+    }
+
+    /// A dense tensor is a variable with this `source`, and a sparse one is a pattern with this `owner`.
+    fn add_given(
+        &mut self,
+        name: &str,
+        outline: &Outline,
+        source: Source,
+        owner: PatternOwner,
+    ) -> Result<ProgramOperand> {
+        if let Some(pattern) = outline.pattern() {
+            let pattern = Some(self.add_pattern(pattern.clone(), Some(owner)));
+            return Ok(ProgramOperand { pattern, values: Tensor::whole(NONE, outline.dtype(), &[]) });
+        }
+        let values = self.add_variable(name, outline.dtype(), outline.shape())?;
+        self.graph.variables[values.region().variable as usize].source = source;
+        Ok(ProgramOperand { pattern: None, values })
+    }
+
+    pub(super) fn add_pattern(&mut self, pattern: Arc<Pattern>, owner: Option<PatternOwner>) -> usize {
+        let notes = match &owner {
+            Some(PatternOwner::Constant(constant)) => constant.notes(),
+            _ => Arc::default(),
+        };
+        self.graph.patterns.push(PatternSlot { pattern, fixed_by: None, owner, notes });
         self.graph.patterns.len() - 1
+    }
+
+    /// The constant that an operand is, or is a view of.
+    pub(super) fn constant_of(&self, operand: &ProgramOperand) -> Option<&Constant> {
+        let source = operand.variable().map(|variable| &self.graph.variables[variable].source);
+        let owner = operand.pattern.and_then(|pattern| self.graph.patterns[pattern].owner.as_ref());
+        match (source, owner) {
+            (Some(Source::Constant(constant)), None) if operand.pattern.is_none() => Some(constant),
+            (None, Some(PatternOwner::Constant(constant))) => Some(constant),
+            _ => None,
+        }
+    }
+
+    /// On a chip nothing is packed, so planners are not told: layers that differ only in their weights share a plan.
+    pub(super) fn is_constant(&self, operand: &ProgramOperand) -> bool {
+        self.graph.target.is_host() && self.constant_of(operand).is_some()
     }
 
     pub(super) fn pattern(&self, pattern: u32) -> Result<&Pattern> {
@@ -44,23 +77,28 @@ impl Builder<'_> {
         self.open.fixed_patterns.retain(|&fixed| fixed != pattern as usize);
     }
 
-    pub(super) fn operand_from_abi(&self, operand: &tilerun_abi::Operand) -> Result<Operand> {
+    pub(super) fn operand_from_abi(&self, operand: &tilerun_abi::Operand) -> Result<ProgramOperand> {
         let pattern = (operand.pattern != NONE).then_some(operand.pattern as usize);
         if pattern.is_some() && operand.values.variable == NONE {
-            let Some((_, input)) = self.graph.inputs.iter().find(|(_, input)| input.pattern == pattern) else {
-                bail!("a sparse matrix has no values");
+            self.pattern(operand.pattern)?;
+            return match &self.graph.patterns[operand.pattern as usize].owner {
+                Some(PatternOwner::Input(input)) => Ok(self.graph.inputs[*input].1),
+                Some(PatternOwner::Constant(constant)) => {
+                    Ok(ProgramOperand { pattern, values: Tensor::whole(NONE, constant.array().outline().dtype(), &[]) })
+                }
+                None => bail!("a sparse matrix has no values"),
             };
-            return Ok(*input);
         }
         let values = self.check_region(&operand.values)?;
-        let variable = self.graph.variable(&operand.values);
-        let whole = values.is_contiguous() && values.len() == variable.len();
-        ensure!(
-            whole,
-            "an output must be a whole variable in row-major order, but this is a view of `{}`",
-            variable.name
-        );
+        let name = &self.graph.variable(&operand.values).name;
+        ensure!(operand.values.selection == NONE, "selected rows of `{name}` cannot be an operand; copy them");
+        ensure!(dtype_code(values.dtype()) == operand.dtype, "a view of `{name}` has another type than its elements");
+        tilerun_model::limits::check_dimensions(values.shape())?;
         if pattern.is_some() {
+            ensure!(
+                self.graph.is_whole(&values),
+                "a sparse matrix's values must be a whole variable in row-major order, but these are a view of `{name}`"
+            );
             let pattern = self.pattern(operand.pattern)?.view();
             let (blocks, area) = (pattern.block_count(), pattern.block().pow(2));
             ensure!(
@@ -69,42 +107,21 @@ impl Builder<'_> {
                 values.shape()
             );
         }
-        Ok(Operand { pattern, values })
+        Ok(ProgramOperand { pattern, values })
     }
 
-    pub fn add_output(&mut self, output: Operand) {
+    pub fn add_output(&mut self, output: ProgramOperand) {
         self.open.outputs.push(output);
     }
 
-    pub(super) fn add_encoder(
-        &mut self,
-        operand: Operand,
-        outputs: &[u32],
-        functions: tilerun_abi::Encoder,
-    ) -> Result<u32> {
-        let Some(pattern) = operand.pattern else { bail!("an encoder needs a sparse operand") };
-        for &output in outputs {
-            self.fresh_variable(output)?.source = Source::Encoder;
-        }
-        self.graph.encoders.push(Encoder {
-            functions,
-            plugin: self.open.plugin,
-            stage: self.graph.stages.len() - 1,
-            pattern,
-            takes_values: operand.variable().is_none(),
-            outputs: outputs.iter().map(|&output| output as usize).collect(),
-        });
-        Ok(self.graph.encoders.len() as u32 - 1)
-    }
-
     pub fn describe_plan(&mut self, plan: &str, flops: f64) {
-        let stage = self.current_stage();
-        (stage.plan, stage.flops) = (plan.into(), if flops.is_finite() { flops } else { 0.0 });
+        let step = self.current_step();
+        (step.plan, step.flops) = (plan.into(), if flops.is_finite() { flops } else { 0.0 });
     }
 
     pub(super) fn describe_partition(&mut self, pattern: u32, rows: &[usize], columns: &[usize]) -> Result<()> {
         self.pattern(pattern)?;
-        self.current_stage().partition =
+        self.current_step().partition =
             Some(Partition { pattern: pattern as usize, rows: rows.into(), columns: columns.into() });
         Ok(())
     }

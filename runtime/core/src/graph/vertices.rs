@@ -1,6 +1,6 @@
 //! The builder's compute sets: it matches what a planner connects to the fields that a vertex declares.
 
-use super::{Builder, ComputeSet, Vertex, Work};
+use super::{Builder, ComputeSet, Vertex, Work, check_planning_memory};
 use crate::{FieldInfo, FieldType, Result, Scalar, plugins::Item};
 use tilerun_abi::{Argument, Region};
 use tilerun_model::{Context, bail, ensure, unknown_name};
@@ -71,6 +71,9 @@ impl Builder<'_> {
                     );
                 }
                 let all = &mut self.compute_set(set)?.regions;
+                if all.capacity() - all.len() < regions.len() {
+                    check_planning_memory(2 * (all.len() + regions.len()) * size_of::<Region>())?;
+                }
                 all.extend(regions);
                 Ok(Argument { value: (all.len() - regions.len()) as u64, count: regions.len() as u64 })
             }

@@ -1,6 +1,6 @@
 //! One plugin whose ABI and registrations have been checked.
 
-use crate::{Error, Manifest, PluginReport, Result};
+use crate::{DType, Error, ErrorKind, Manifest, PluginReport, Result};
 use abi_stable::{StableAbi, abi_stability::abi_checking::check_layout_compatibility};
 use std::{
     collections::HashSet,
@@ -14,17 +14,23 @@ pub(crate) struct LoadedPlugin {
     /// `None` if it is linked in.
     pub path: Option<PathBuf>,
     pub table: PluginTableRef,
+    /// The address of its entry, which no other plugin ever has, since none is unloaded.
+    pub identity: usize,
 }
 
 /// Calls a function of the ABI that says whether it succeeded and, if not, why.
 #[inline]
-pub(crate) fn attempt(function: impl FnOnce(TextSink) -> bool) -> Result<()> {
+fn attempt(table: PluginTableRef, function: impl FnOnce(TextSink) -> bool) -> Result<()> {
     let mut cause = String::new();
-    if function(TextSink::new(&mut cause)) { Ok(()) } else { Err(Error::new(cause)) }
+    if function(TextSink::new(&mut cause)) {
+        return Ok(());
+    }
+    let kind = table.last_error_kind().and_then(|last| ErrorKind::ALL.get(last() as usize));
+    Err(Error::new(cause).with_kind(kind.copied().unwrap_or_default()))
 }
 
 impl LoadedPlugin {
-    pub(super) fn new(entry: &Entry, path: Option<&Path>) -> Result<Self> {
+    pub(super) fn new(entry: &'static Entry, path: Option<&Path>) -> Result<Self> {
         if path.is_some() {
             check_abi(entry)?;
         }
@@ -33,10 +39,25 @@ impl LoadedPlugin {
             forward_logs(Logger { enabled: log_enabled, log: log_line });
         }
         let mut json = String::new();
-        attempt(|error| table.describe()(TextSink::new(&mut json), error))?;
+        attempt(table, |error| table.describe()(TextSink::new(&mut json), error))?;
         let manifest = serde_json::from_str(&json).context(|| "its manifest cannot be read")?;
         check_names(&manifest)?;
-        Ok(Self { manifest, path: path.map(Path::to_owned), table })
+        Ok(Self { manifest, path: path.map(Path::to_owned), table, identity: std::ptr::from_ref(entry).addr() })
+    }
+
+    /// Calls one of its functions.
+    #[inline]
+    pub fn attempt(&self, function: impl FnOnce(TextSink) -> bool) -> Result<()> {
+        attempt(self.table, function)
+    }
+
+    /// Refuses an element type that is newer than the plugin.
+    pub fn check_knows(&self, dtype: DType) -> Result<()> {
+        if self.manifest.dtypes.contains(&dtype) {
+            return Ok(());
+        }
+        let message = format!("{} was built before there were {dtype} tensors; rebuild it", self.origin());
+        Err(Error::new(message).with_kind(ErrorKind::Unsupported))
     }
 
     pub fn origin(&self) -> String {

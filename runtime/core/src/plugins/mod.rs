@@ -4,7 +4,7 @@ mod discovery;
 mod library;
 mod loaded;
 
-pub(crate) use loaded::{LoadedPlugin, attempt};
+pub(crate) use loaded::LoadedPlugin;
 
 use crate::{Error, Manifest, OpInfo, Plugin, PluginReport, Result, VertexInfo};
 use std::{collections::HashMap, path::Path, sync::Arc};
@@ -14,8 +14,9 @@ use tilerun_model::{Context, ensure, unknown_name};
 #[derive(Default, Clone)]
 pub struct Plugins {
     loaded: Vec<Arc<LoadedPlugin>>,
-    vertices: HashMap<String, Item>,
-    ops: HashMap<String, Item>,
+    // Shared, so that an engine is cheap to make and to clone.
+    vertices: Arc<HashMap<String, Item>>,
+    ops: Arc<HashMap<String, Item>>,
 }
 
 /// A vertex type or an op: its plugin's place in the registry, and its own in that plugin's manifest.
@@ -59,8 +60,9 @@ impl Plugins {
         log::debug!("using {}", plugin.origin());
         let item = |index| Item { plugin: self.loaded.len(), index };
         let Manifest { vertices, ops, .. } = &plugin.manifest;
-        self.vertices.extend(vertices.iter().enumerate().map(|(index, vertex)| (vertex.name.clone(), item(index))));
-        self.ops.extend(ops.iter().enumerate().map(|(index, op)| (op.name.clone(), item(index))));
+        Arc::make_mut(&mut self.vertices)
+            .extend(vertices.iter().enumerate().map(|(index, vertex)| (vertex.name.clone(), item(index))));
+        Arc::make_mut(&mut self.ops).extend(ops.iter().enumerate().map(|(index, op)| (op.name.clone(), item(index))));
         self.loaded.push(Arc::new(plugin));
     }
 
@@ -103,7 +105,8 @@ impl Plugins {
         match name.split_once(['.', ':']).filter(|(plugin, _)| self.find(plugin).is_none()) {
             Some((plugin, _)) => Error::new(format_args!(
                 "{misspelt} No plugin `{plugin}` is loaded: see `[plugins] paths` and TILERUN_PLUGIN_PATH"
-            )),
+            ))
+            .with_kind(misspelt.kind()),
             None => misspelt,
         }
     }

@@ -1,7 +1,7 @@
 //! One run on the caller's own buffers.
 
 use super::{Given, Session, find};
-use crate::{Element, Result, graph::Operand, graph::Source};
+use crate::{Element, Result, graph::ProgramOperand};
 use std::time::{Duration, Instant};
 use tilerun_model::{bail, ensure};
 
@@ -11,7 +11,7 @@ pub struct Binding<'a>(&'a mut Session);
 
 /// A buffer lent for one run.
 pub(super) struct Loan {
-    operand: Operand,
+    operand: ProgramOperand,
     bytes: *mut u8,
     is_output: bool,
     /// Whether it stands in for the variable. An output that cannot is copied afterwards.
@@ -45,7 +45,7 @@ impl<'a> Binding<'a> {
     fn lend<T: Element>(
         self,
         name: &str,
-        operand: Operand,
+        operand: ProgramOperand,
         elements: *mut T,
         len: usize,
         is_output: bool,
@@ -54,7 +54,7 @@ impl<'a> Binding<'a> {
         ensure!((T::DTYPE, len) == (dtype, needed), "`{name}` has {needed} {dtype} elements, not {len} {}", T::DTYPE);
         let taken = self.0.loans.iter().any(|loan| loan.in_place && loan.operand.variable() == operand.variable());
         ensure!(is_output || !taken, "input `{name}` is bound twice");
-        let computed = |variable: usize| matches!(self.0.compiled.graph.variables[variable].source, Source::Computed);
+        let computed = |variable: usize| self.0.compiled.graph.variables[variable].is_computed();
         let in_place = !is_output || (!taken && operand.pattern.is_none() && operand.variable().is_some_and(computed));
         self.0.loans.push(Loan { operand, bytes: elements.cast(), is_output, in_place });
         Ok(self)
@@ -98,9 +98,9 @@ impl<'a> Lent<'a> {
     fn swap(&mut self) {
         for loan in self.0.loans.iter_mut().filter(|loan| loan.in_place) {
             if let Some(variable) = loan.operand.variable() {
-                std::mem::swap(&mut loan.bytes, &mut self.0.controller.machine.state.variables.bases[variable]);
+                std::mem::swap(&mut loan.bytes, &mut self.0.controller.machine.variables.bases[variable]);
             }
-            if !loan.is_output && !loan.operand.values.dtype().is_float() {
+            if !loan.is_output && loan.operand.values.dtype().steers() {
                 self.0.controller.forget_costs();
             }
         }

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     Context, Result,
     compile::Compiled,
-    graph::{Node, Work},
+    graph::{Node, StandIn, Work},
 };
 use std::time::Instant;
 
@@ -23,7 +23,7 @@ pub(super) struct Controller {
 
 impl Controller {
     pub fn new(machine: Machine) -> Self {
-        let graph = &machine.state.compiled.graph;
+        let graph = &machine.compiled.graph;
         let (ledger, costs) = (Ledger::new(graph), graph.supersteps.iter().map(|_| Cost::default()).collect());
         Self { machine, ledger, costs, workspace: Workspace::default(), last_finish: Instant::now() }
     }
@@ -34,10 +34,14 @@ impl Controller {
 
     pub fn run(&mut self, compiled: &Compiled) -> Result<()> {
         self.ledger.clear();
-        self.last_finish = Instant::now();
-        for (step, stage) in compiled.graph.stages.iter().enumerate() {
-            self.walk(compiled, step, &stage.body).context(|| &stage.label)?;
+        if self.machine.numbers {
+            self.machine.variables.poison(&compiled.graph);
         }
+        self.last_finish = Instant::now();
+        for (step, planned) in compiled.graph.steps.iter().enumerate() {
+            self.walk(compiled, step, &planned.body).context(|| &planned.label)?;
+        }
+        self.machine.variables.untouched.release(u64::MAX);
         Ok(())
     }
 
@@ -58,9 +62,41 @@ impl Controller {
                     let taken = if self.superstep(compiled, step, test)? != 0 { set } else { clear };
                     self.walk(compiled, step, taken)?;
                 }
+                Node::Replay(ref stand_ins, ref body) => self.replay(compiled, step, stand_ins, body)?,
             }
         }
         Ok(())
+    }
+
+    fn replay(&mut self, compiled: &Compiled, step: usize, stand_ins: &[StandIn], body: &[Node]) -> Result<()> {
+        // A cost that was worked out from one input's integers does not hold for another's.
+        let changes_costs = compiled.chip.is_some()
+            && stand_ins.iter().any(|stand_in| {
+                let variable = &compiled.graph.variables[stand_in.actual];
+                variable.dtype.steers() && !variable.is_computed()
+            });
+        if changes_costs {
+            self.forget_costs_of(body);
+        }
+        self.machine.variables.begin_replay(stand_ins);
+        let outcome = self.walk(compiled, step, body);
+        self.machine.variables.end_replay(stand_ins);
+        if changes_costs {
+            self.forget_costs_of(body);
+        }
+        outcome
+    }
+
+    fn forget_costs_of(&mut self, nodes: &[Node]) {
+        for node in nodes {
+            match node {
+                Node::Run(superstep) => self.costs[*superstep].known = false,
+                Node::Repeat(_, body) | Node::RepeatBy(_, body) | Node::While(_, body) | Node::Replay(_, body) => {
+                    self.forget_costs_of(body);
+                }
+                Node::Branch(_, set, clear) => [set, clear].into_iter().for_each(|body| self.forget_costs_of(body)),
+            }
+        }
     }
 
     /// Returns the integer that the superstep reads, if it is of that kind.
@@ -78,6 +114,9 @@ impl Controller {
         let started = std::mem::replace(&mut self.last_finish, Instant::now());
         let (cost, seconds) = (compiled.chip.is_some().then_some(&*cost), (self.last_finish - started).as_secs_f64());
         self.ledger.enter(&compiled.graph, step, superstep, cost, seconds);
-        Ok(if let Work::Read(region) = work { self.machine.state.read(region) } else { 0 })
+        let Work::Read(region) = work else { return Ok(0) };
+        // A loop may have no task to notice an interruption.
+        crate::checkpoint()?;
+        Ok(self.machine.copier().read(region))
     }
 }

@@ -62,7 +62,7 @@ impl Cost {
                 }
             }
             (Work::CopyRows(regions), Some(homes)) => {
-                let rows = machine.state.row_numbers(&regions[1], 0..regions[1].shape[0]);
+                let rows = machine.copier().row_numbers(&regions[1], 0..regions[1].shape[0]);
                 self.before = homes.exchange(rows, &graph.target, ports, copies);
             }
             _ => {}

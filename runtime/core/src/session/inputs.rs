@@ -1,11 +1,12 @@
 //! Gives a session its inputs, and has the ops' encoders turn the sparse ones into their own forms.
 
-use super::{Given, Session, find};
-use crate::{Array, Context, Result, plugins::attempt};
+use super::{Given, Session, encoded::Encodable, find};
+use crate::{
+    Array, Context, Result,
+    graph::{Encoder, EncoderInput, PatternOwner},
+};
 use std::sync::Arc;
-use tilerun_abi::EncodeCall;
 use tilerun_model::{bail, ensure};
-use tilerun_sdk::__private::pattern_parts;
 
 impl Session {
     /// Replaces an input with one of the same type and shape. Nothing is planned again.
@@ -18,10 +19,12 @@ impl Session {
         let old = (self.inputs[input].clone(), self.patterns[pattern].clone());
         self.accept(name, array)?;
         let moved = !Arc::ptr_eq(&old.1, &self.patterns[pattern]);
-        let encoded = self.encode(|encoder| encoder.pattern == pattern && (moved || encoder.takes_values));
+        let pattern_is_news = moved || matches!(old.0, Given::Nothing);
+        let is_stale = |encoder: &Encoder| pattern_is_news || matches!(encoder.reads, EncoderInput::Input(_));
+        let encoded = self.encode(|encoder| encoder.pattern == Some(pattern) && is_stale(encoder));
         if encoded.is_err() {
             (self.inputs[input], self.patterns[pattern]) = old;
-            if self.encode(|encoder| encoder.pattern == pattern).is_err() {
+            if self.encode(|encoder| encoder.pattern == Some(pattern)).is_err() {
                 // Half encoded, so it must not run until the input is set again.
                 self.inputs[input] = Given::Nothing;
             }
@@ -42,11 +45,13 @@ impl Session {
 
         match (operand.pattern.zip(planned), outline.pattern(), operand.variable()) {
             (None, None, Some(variable)) => {
-                if let Some(bytes) = self.controller.machine.state.variables.bytes_mut(graph, variable) {
+                let variables = &mut self.controller.machine.variables;
+                if let Some(bytes) = variables.bytes_mut(graph, variable) {
                     bytes.copy_from_slice(array.values().bytes());
+                    variables.untouched.release(array.values().bytes().len() as u64);
                 }
                 self.inputs[input] = Given::Dense;
-                if !dtype.is_float() {
+                if dtype.steers() {
                     self.controller.forget_costs();
                 }
             }
@@ -67,50 +72,45 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn encode_all(&mut self) -> Result<()> {
-        let numbers = self.controller.machine.state.numbers;
+    /// A run needs every sparse input from the start. An estimate needs only the inputs that steer it.
+    pub(super) fn check_first_inputs(&mut self) -> Result<()> {
+        let numbers = self.controller.machine.numbers;
         for ((name, operand), given) in self.compiled.graph.inputs.iter().zip(&mut self.inputs) {
             match (operand.pattern, &given) {
                 (Some(_), Given::Nothing) if numbers => {
                     bail!("sparse input `{name}` must be given when the session starts")
                 }
                 (Some(_), Given::Nothing) => *given = Given::Sparse(None),
-                (None, Given::Nothing) if !numbers && operand.values.dtype().is_float() => *given = Given::Dense,
+                (None, Given::Nothing) if !numbers && !operand.values.dtype().steers() => *given = Given::Dense,
                 _ => {}
             }
         }
-        self.encode(|_| true)
+        Ok(())
     }
 
-    fn encode(&mut self, chosen: impl Fn(&crate::graph::Encoder) -> bool) -> Result<()> {
-        let compiled = self.compiled.clone();
-        let graph = &compiled.graph;
+    /// Runs the chosen encoders, but for those whose input has not been given yet.
+    pub(super) fn encode(&mut self, chosen: impl Fn(&Encoder) -> bool) -> Result<()> {
         self.controller.forget_costs();
-        for (number, encoder) in graph.encoders.iter().enumerate().filter(|(_, encoder)| chosen(encoder)) {
-            let owner = self.owner(Some(encoder.pattern)).filter(|_| encoder.takes_values);
-            let state = &mut self.controller.machine.state;
-            let values = match owner.map(|input| &self.inputs[input]) {
-                Some(Given::Sparse(Some(array))) if state.numbers => array.values().bytes(),
-                _ => &[],
+        let (graph, machine) = (&self.compiled.graph, &mut self.controller.machine);
+        let is_awaited = |encoder: &Encoder| {
+            let owner = encoder.pattern.and_then(|pattern| graph.patterns[pattern].owner.as_ref());
+            matches!(owner, Some(&PatternOwner::Input(input)) if matches!(self.inputs[input], Given::Nothing))
+        };
+        for (number, encoder) in graph.encoders.iter().enumerate() {
+            if !chosen(encoder) || is_awaited(encoder) {
+                continue;
+            }
+            let array = match encoder.reads {
+                EncoderInput::Input(input) if machine.numbers => self.inputs[input].sparse(),
+                _ => None,
             };
-            let outputs: Vec<_> = encoder.outputs.iter().map(|&output| state.variables.bases[output]).collect();
-            let len =
-                |&output: &usize| if state.variables.allocated[output] { graph.variables[output].bytes() } else { 0 };
-            let output_lens: Vec<_> = encoder.outputs.iter().map(len).collect();
-            let call = EncodeCall {
-                pattern: pattern_parts(self.patterns[encoder.pattern].view()),
-                numbers: state.numbers,
-                values: values.into(),
-                outputs: outputs.as_slice().into(),
-                output_lens: output_lens.as_slice().into(),
+            let input = Encodable {
+                pattern: encoder.pattern.map(|pattern| &*self.patterns[pattern]),
+                numbers: machine.numbers,
+                values: array.map_or(&[], |array| array.values().bytes()),
             };
-            let functions = &encoder.functions;
-            // SAFETY: the closure and the state are this encoder's, as are the outputs, and nothing else is running.
-            attempt(|error| unsafe {
-                (functions.encode)(&functions.closure, &mut state.encoded[number], &call, error)
-            })
-            .context(|| &graph.stages[encoder.stage].label)?;
+            machine.encoded.encode(graph, number, input, &mut machine.variables)?;
         }
-        self.controller.machine.size_lanes()
+        if graph.encoders.iter().any(is_awaited) { Ok(()) } else { machine.size_working_memory() }
     }
 }

@@ -1,7 +1,7 @@
 //! The record of one run: where its cycles went or, on the host, its time.
 
 use super::cost::{Cost, add};
-use crate::{Cycles, Span, graph::Graph};
+use crate::{Cycles, Span, graph::ProgramGraph};
 use tilerun_abi::VertexCycles;
 
 /// The timeline lists this many supersteps one by one. The rest of each step is summed into one entry.
@@ -9,22 +9,30 @@ const LONGEST_TIMELINE: usize = 100_000;
 
 pub(super) struct Ledger {
     pub timeline: Vec<Span>,
-    /// How often each superstep ran.
-    pub executions: Vec<u64>,
+    /// For each superstep.
+    pub runners: Vec<Runners>,
     pub tiles: Vec<VertexCycles>,
     /// By plugin, then by vertex type.
     pub vertices: Vec<Vec<VertexCycles>>,
 }
 
+/// The steps that ran one superstep, of which there are several if they share a plan.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Runners {
+    pub count: usize,
+    last: Option<usize>,
+}
+
 impl Ledger {
-    pub fn new(graph: &Graph) -> Self {
+    pub fn new(graph: &ProgramGraph) -> Self {
         Self {
             timeline: Vec::with_capacity(graph.supersteps.len()),
-            executions: vec![0; graph.supersteps.len()],
+            runners: vec![Runners::default(); graph.supersteps.len()],
             tiles: vec![VertexCycles::default(); if graph.target.is_host() { 0 } else { graph.target.tiles }],
             vertices: graph
                 .plugins
                 .iter()
+                .filter(|_| !graph.target.is_host())
                 .map(|plugin| vec![VertexCycles::default(); plugin.manifest.vertices.len()])
                 .collect(),
         }
@@ -32,14 +40,15 @@ impl Ledger {
 
     pub fn clear(&mut self) {
         self.timeline.clear();
-        self.executions.fill(0);
+        self.runners.fill(Runners::default());
         self.tiles.fill(VertexCycles::default());
         self.vertices.iter_mut().for_each(|vertices| vertices.fill(VertexCycles::default()));
     }
 
     /// Enters one execution of a superstep, with its cost if the target is a chip.
-    pub fn enter(&mut self, graph: &Graph, step: usize, superstep: usize, cost: Option<&Cost>, seconds: f64) {
-        self.executions[superstep] += 1;
+    pub fn enter(&mut self, graph: &ProgramGraph, step: usize, superstep: usize, cost: Option<&Cost>, seconds: f64) {
+        let runners = &mut self.runners[superstep];
+        runners.count += usize::from(runners.last.replace(step) != Some(step));
         let mut span = Span { step, superstep: Some(superstep), seconds, ..Span::default() };
         if let Some(cost) = cost {
             cost.tiles.iter().for_each(|&(tile, cycles)| add(&mut self.tiles[tile], cycles));

@@ -1,89 +1,102 @@
-//! A session's memory: its variables, and each thread's working space.
+//! A session's memory: where each of its variables is.
 
 use crate::{
-    Context, Element, Result,
-    compile::{Compiled, Layout},
-    graph::{Graph, Source},
+    Element, Result,
+    compile::{Arena, Compiled},
+    engine::Pages,
+    graph::{ProgramGraph, StandIn, Variable},
 };
-use memmap2::{MmapMut, MmapRaw};
-use std::cell::UnsafeCell;
-use tilerun_abi::{NONE, Region, Scratch};
+use std::sync::LazyLock;
+use tilerun_abi::{NONE, Region};
+use tilerun_formats::Reservation;
 use tilerun_sdk::{View, ViewMut};
-
-/// Huge pages spare large operands most of their TLB misses and page faults. Below this they cost more to clear.
-const HUGE_PAGE: usize = 2 << 20;
-
-/// Zeroed pages, which the system provides as they are first touched.
-struct Pages {
-    map: MmapRaw,
-    start: usize,
-}
-
-impl Pages {
-    fn new(bytes: usize, what: &str) -> Result<Self> {
-        tilerun_formats::check_memory(bytes as u64, what)?;
-        let huge = bytes >= HUGE_PAGE / 4;
-        let padded = if huge { bytes.next_multiple_of(HUGE_PAGE) + HUGE_PAGE } else { bytes.max(1) };
-        let map =
-            MmapRaw::from(MmapMut::map_anon(padded).context(|| format!("no memory for the {bytes} bytes of {what}"))?);
-        #[cfg(target_os = "linux")]
-        if huge {
-            // Only advice: all is well without it.
-            let _ = map.advise(memmap2::Advice::HugePage);
-        }
-        Ok(Self { start: if huge { map.as_ptr().align_offset(HUGE_PAGE) } else { 0 }, map })
-    }
-
-    fn at(&self, offset: usize) -> *mut u8 {
-        self.map.as_mut_ptr().wrapping_add(self.start + offset)
-    }
-}
 
 /// Where each variable and selection is.
 pub(super) struct Variables {
     _pages: Pages,
+    /// The part of the pages that nothing has touched yet.
+    pub untouched: Reservation,
     pub bytes: usize,
     /// Dangling for a variable that has no memory in this session.
     pub bases: Vec<*mut u8>,
+    /// Whether each variable is in the session's own pages.
     pub allocated: Vec<bool>,
     pub selections: Vec<*const u32>,
+    /// During a replay: where its planned variables really are.
+    displaced: Vec<*mut u8>,
 }
 
-// SAFETY: the pointers are into this value's own pages and into the program, which its session keeps alive. Threads use
-// them only for regions that the compiler proved free of races.
+// SAFETY: the pointers are into this value's own pages, and into the program and the packed constants, which its session
+// keeps alive. Threads use them only for regions that the compiler proved free of races.
 unsafe impl Send for Variables {}
 // SAFETY: as above.
 unsafe impl Sync for Variables {}
 
 impl Variables {
     pub fn new(compiled: &Compiled, numbers: bool) -> Result<Self> {
-        let (graph, layout) = (&compiled.graph, Layout::new(compiled, numbers));
-        let pages = Pages::new(layout.bytes, "the program's tensors")?;
-        let base = |(variable, offset): (&crate::graph::Variable, &Option<usize>)| match (&variable.source, offset) {
-            (Source::Constant(values), _) => values.bytes().as_ptr().cast_mut(),
+        const WHAT: &str = "the program's tensors";
+        let (graph, arena) = (&compiled.graph, Arena::new(compiled, numbers));
+        let untouched = Reservation::new(arena.bytes as u64, WHAT)?;
+        let pages = Pages::busy(arena.bytes, WHAT)?;
+        let base = |(variable, offset): (&Variable, &Option<usize>)| match (variable.source.fixed_values(), offset) {
+            (Some(values), _) => values.bytes().as_ptr().cast_mut(),
             (_, Some(offset)) => pages.at(*offset),
             (_, None) => std::ptr::dangling_mut::<u64>().cast(),
         };
         Ok(Self {
-            bases: graph.variables.iter().zip(&layout.offsets).map(base).collect(),
-            allocated: layout.offsets.iter().map(Option::is_some).collect(),
+            bases: graph.variables.iter().zip(&arena.offsets).map(base).collect(),
+            allocated: arena.offsets.iter().map(Option::is_some).collect(),
             selections: graph.selections.iter().map(|rows| rows.as_ptr()).collect(),
-            bytes: layout.bytes,
+            bytes: arena.bytes,
+            displaced: Vec::new(),
+            untouched,
             _pages: pages,
         })
     }
 
+    /// Points a shared plan's variables at their stand-ins, until [`end_replay`](Self::end_replay).
+    pub fn begin_replay(&mut self, stand_ins: &[StandIn]) {
+        // All are read first, since one step's result is often the next one's input.
+        self.displaced.clear();
+        self.displaced.extend(stand_ins.iter().map(|stand_in| self.bases[stand_in.actual]));
+        self.swap_displaced(stand_ins);
+    }
+
+    pub fn end_replay(&mut self, stand_ins: &[StandIn]) {
+        self.swap_displaced(stand_ins);
+    }
+
+    fn swap_displaced(&mut self, stand_ins: &[StandIn]) {
+        for (stand_in, displaced) in stand_ins.iter().zip(&mut self.displaced) {
+            std::mem::swap(&mut self.bases[stand_in.planned], displaced);
+        }
+    }
+
+    /// In a development build with `TILERUN_POISON` set, fills the computed payload with NaNs, so that a test sees any
+    /// element that no vertex writes.
+    pub fn poison(&mut self, graph: &ProgramGraph) {
+        static WANTED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TILERUN_POISON").is_some());
+        if !cfg!(debug_assertions) || !*WANTED {
+            return;
+        }
+        for (number, variable) in graph.variables.iter().enumerate() {
+            if variable.is_computed() && !variable.dtype.steers() {
+                self.bytes_mut(graph, number).unwrap_or_default().fill(0xff);
+            }
+        }
+    }
+
     /// A whole variable that the host sets, if this session has it.
-    pub fn bytes_mut(&mut self, graph: &Graph, variable: usize) -> Option<&mut [u8]> {
+    pub fn bytes_mut(&mut self, graph: &ProgramGraph, variable: usize) -> Option<&mut [u8]> {
         let len = graph.variables[variable].bytes();
-        // SAFETY: the variable has this many bytes in this value's pages, which are borrowed exclusively.
+        // SAFETY: the variable has this many bytes in this value's pages or a buffer lent to be written, and `self` is exclusive.
         self.allocated[variable].then(|| unsafe { std::slice::from_raw_parts_mut(self.bases[variable], len) })
     }
 
     /// A whole variable of a session that computes numbers.
-    pub fn bytes(&self, graph: &Graph, variable: usize) -> &[u8] {
+    pub fn bytes(&self, graph: &ProgramGraph, variable: usize) -> &[u8] {
         let found = &graph.variables[variable];
-        assert!(self.allocated[variable] || matches!(found.source, Source::Constant(_)));
+        assert!(self.allocated[variable] || !found.is_computed());
         // SAFETY: the variable has memory, and the executor writes to it only while it borrows this value exclusively.
         unsafe { std::slice::from_raw_parts(self.bases[variable], found.bytes()) }
     }
@@ -95,7 +108,12 @@ impl Variables {
 
     /// # Safety
     /// The region must be a checked one, of elements the size of `T`, that has memory and that nothing is writing.
-    pub unsafe fn view<'a, T: Element>(&self, graph: &'a Graph, region: &'a Region, staging: *mut u8) -> View<'a, T> {
+    pub unsafe fn view<'a, T: Element>(
+        &self,
+        graph: &'a ProgramGraph,
+        region: &'a Region,
+        staging: *mut u8,
+    ) -> View<'a, T> {
         let (rank, rows) = (region.rank as usize, graph.selected_rows(region));
         // SAFETY: the caller's promise.
         unsafe {
@@ -107,7 +125,7 @@ impl Variables {
     /// As for [`view`](Self::view); and the compiler must have passed the region as one that this task writes.
     pub unsafe fn view_mut<'a, T: Element>(
         &self,
-        graph: &'a Graph,
+        graph: &'a ProgramGraph,
         region: &'a Region,
         staging: *mut u8,
     ) -> ViewMut<'a, T> {
@@ -116,51 +134,5 @@ impl Variables {
         unsafe {
             ViewMut::from_raw_parts(self.first(region, staging), &region.shape[..rank], &region.strides[..rank], rows)
         }
-    }
-}
-
-/// One thread's working space.
-#[repr(align(128))]
-pub(super) struct Lane {
-    pub staging: *mut u8,
-    pub scratch: Scratch,
-    /// The execution of a superstep and the vertex type that the scratch memory's tag belongs to.
-    pub tagged_by: (u64, Option<crate::plugins::Item>),
-}
-
-pub(super) struct Lanes {
-    _pages: Pages,
-    lanes: Vec<UnsafeCell<Lane>>,
-    pub scratch_bytes: usize,
-}
-
-// SAFETY: a lane points into this value's own pages, and `get` hands each to one thread.
-unsafe impl Send for Lanes {}
-// SAFETY: as above.
-unsafe impl Sync for Lanes {}
-
-impl Lanes {
-    pub fn new(threads: usize, staging_bytes: usize, scratch_bytes: usize) -> Result<Self> {
-        // Pages apart, so that one thread's prefetcher does not take another's lines.
-        let [staging, scratch] = [staging_bytes, scratch_bytes].map(|bytes| bytes.min(1 << 48).next_multiple_of(4096));
-        let pages = Pages::new((staging + scratch).saturating_mul(threads), "the threads' working memory")?;
-        let lane = |thread| Lane {
-            staging: pages.at(thread * (staging + scratch)),
-            scratch: Scratch { bytes: pages.at(thread * (staging + scratch) + staging), len: scratch, tag: 0 },
-            tagged_by: (0, None),
-        };
-        Ok(Self {
-            lanes: (0..threads).map(|thread| UnsafeCell::new(lane(thread))).collect(),
-            scratch_bytes: scratch,
-            _pages: pages,
-        })
-    }
-
-    /// # Safety
-    /// Only the pool's thread of this number may call it, and it may hold one result at a time.
-    #[allow(clippy::mut_from_ref, reason = "each thread has its own")]
-    pub unsafe fn get(&self, thread: usize) -> &mut Lane {
-        // SAFETY: the caller's promise.
-        unsafe { &mut *self.lanes[thread].get() }
     }
 }

@@ -1,20 +1,24 @@
-//! A program with its own memory and threads, ready to run.
+//! A program with its own memory, ready to run.
 
 mod binding;
 mod control;
+mod copies;
 mod cost;
+mod encoded;
 mod inputs;
 mod ledger;
 mod machine;
 mod memory;
-mod placement;
-mod pool;
 mod reporting;
 mod scheduler;
 
 pub use binding::Binding;
 
-use crate::{Array, Pattern, Program, Result, Values, compile::Compiled, graph::Operand};
+use crate::{
+    Array, Pattern, Program, Result, Values,
+    compile::Compiled,
+    graph::{PatternOwner, ProgramOperand},
+};
 use control::Controller;
 use machine::Machine;
 use std::{
@@ -24,8 +28,8 @@ use std::{
 };
 use tilerun_model::{bail, ensure, unknown_name};
 
-/// A [`Program`] with its inputs, its memory and its threads. Run it as often as you like: after the first, a run
-/// allocates nothing. An idle session uses no CPU.
+/// A [`Program`] with its inputs, and memory for its results. The threads are its engine's, and the constants are shared.
+/// Run it as often as you like: once each thread has taken part, a run allocates nothing.
 pub struct Session {
     compiled: Arc<Compiled>,
     controller: Controller,
@@ -51,14 +55,10 @@ enum Given {
 }
 
 impl Session {
-    pub(crate) fn new(
-        program: &Program,
-        numbers: bool,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Array>)>,
-    ) -> Result<Self> {
+    fn new(program: &Program, numbers: bool) -> Result<Self> {
         let (compiled, started) = (program.compiled.clone(), Instant::now());
         let graph = &compiled.graph;
-        let mut session = Self {
+        Ok(Self {
             controller: Controller::new(Machine::new(compiled.clone(), numbers)?),
             patterns: graph.patterns.iter().map(|slot| slot.pattern.clone()).collect(),
             inputs: vec![Given::Nothing; graph.inputs.len()],
@@ -67,14 +67,36 @@ impl Session {
             compile_time: program.compile_time + started.elapsed(),
             last_run: None,
             compiled: compiled.clone(),
-        };
+        })
+    }
+
+    pub(crate) fn with_inputs(
+        program: &Program,
+        numbers: bool,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Array>)>,
+    ) -> Result<Self> {
+        let mut session = Self::new(program, numbers)?;
         for (name, array) in inputs {
             session.accept(name.as_ref(), array.borrow())?;
         }
+        session.check_first_inputs()?;
+        session.encode_first_inputs()
+    }
+
+    /// A session that waits to be given its inputs, sparse ones too.
+    pub(crate) fn without_inputs(program: &Program) -> Result<Self> {
+        Self::new(program, true)?.encode_first_inputs()
+    }
+
+    fn encode_first_inputs(mut self) -> Result<Self> {
         let started = Instant::now();
-        session.encode_all()?;
-        session.compile_time += started.elapsed();
-        Ok(session)
+        self.encode(|_| true)?;
+        self.compile_time += started.elapsed();
+        Ok(self)
+    }
+
+    pub(crate) fn arena_bytes(&self) -> usize {
+        self.controller.machine.variables.bytes
     }
 
     /// Runs the program once, and returns how long that took.
@@ -90,9 +112,7 @@ impl Session {
     /// A copy of one of the last run's outputs.
     pub fn output(&self, name: &str) -> Result<Array> {
         let operand = find("output", &self.compiled.graph.outputs, name)?.1;
-        if let (Some(input), None) = (self.owner(operand.pattern), operand.variable())
-            && let Given::Sparse(Some(array)) = &self.inputs[input]
-        {
+        if let Some(array) = self.given_sparse(&operand) {
             return Ok(array.clone());
         }
         ensure!(self.has_results, "`{name}` is not there to read: call `run` first, with no buffers bound");
@@ -106,10 +126,10 @@ impl Session {
     }
 
     /// The stored values of an output, wherever they are now.
-    fn output_bytes(&self, operand: &Operand) -> Result<&[u8]> {
-        let all = match (operand.variable(), self.owner(operand.pattern).map(|input| &self.inputs[input])) {
-            (Some(variable), _) => self.controller.machine.state.variables.bytes(&self.compiled.graph, variable),
-            (None, Some(Given::Sparse(Some(array)))) => array.values().bytes(),
+    fn output_bytes(&self, operand: &ProgramOperand) -> Result<&[u8]> {
+        let all = match (operand.variable(), self.given_sparse(operand)) {
+            (Some(variable), _) => self.controller.machine.variables.bytes(&self.compiled.graph, variable),
+            (None, Some(array)) => array.values().bytes(),
             (None, _) => bail!("a sparse output has no values"),
         };
         let needed = self.value_count(operand) * operand.values.dtype().size();
@@ -117,18 +137,28 @@ impl Session {
         Ok(&all[..needed])
     }
 
-    fn value_count(&self, operand: &Operand) -> usize {
+    fn value_count(&self, operand: &ProgramOperand) -> usize {
         operand.pattern.map_or(operand.values.len(), |pattern| self.patterns[pattern].view().value_count())
     }
 
-    /// The input that a pattern came with.
-    fn owner(&self, pattern: Option<usize>) -> Option<usize> {
-        self.compiled.graph.inputs.iter().position(|(_, input)| pattern.is_some() && input.pattern == pattern)
+    /// The sparse input or constant that an operand is, if the session has its values.
+    fn given_sparse(&self, operand: &ProgramOperand) -> Option<&Array> {
+        let pattern = operand.pattern.filter(|_| operand.variable().is_none())?;
+        match self.compiled.graph.patterns[pattern].owner.as_ref()? {
+            PatternOwner::Constant(constant) => Some(constant.array()),
+            PatternOwner::Input(input) => self.inputs[*input].sparse(),
+        }
+    }
+}
+
+impl Given {
+    fn sparse(&self) -> Option<&Array> {
+        if let Self::Sparse(array) = self { array.as_ref() } else { None }
     }
 }
 
 /// An input or an output, and its place in the list.
-fn find(what: &str, operands: &[(String, Operand)], name: &str) -> Result<(usize, Operand)> {
+fn find(what: &str, operands: &[(String, ProgramOperand)], name: &str) -> Result<(usize, ProgramOperand)> {
     let found = operands.iter().position(|(known, _)| known == name).map(|place| (place, operands[place].1));
     found.ok_or_else(|| unknown_name(what, name, operands.iter().map(|(known, _)| known)))
 }

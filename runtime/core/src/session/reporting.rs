@@ -14,18 +14,19 @@ impl Session {
     /// What the last run cost.
     pub fn report(&self) -> Report {
         let (graph, chip, ledger) = (&self.compiled.graph, self.compiled.chip.as_ref(), &self.controller.ledger);
-        let state = &self.controller.machine.state;
-        let mut steps: Vec<_> = (graph.stages.iter().enumerate())
-            .map(|(step, stage)| StepReport {
-                op: stage.op.clone(),
-                inputs: stage.inputs.clone(),
-                outputs: stage.outputs.clone(),
-                plan: stage.plan.clone(),
-                flops: stage.flops,
+        let machine = &self.controller.machine;
+        let mut steps: Vec<_> = (graph.steps.iter().enumerate())
+            .map(|(step, planned)| StepReport {
+                op: planned.op.clone(),
+                name: planned.name.clone(),
+                inputs: planned.inputs.clone(),
+                outputs: planned.outputs.clone(),
+                plan: planned.plan.clone(),
+                flops: planned.flops,
                 cycles: chip.map(|_| Cycles::default()),
-                max_tile_bytes: chip.map(|chip| chip.memory.stages[step].1),
-                fullest_tile: chip.map(|chip| chip.memory.stages[step].0),
-                host_seconds: state.numbers.then_some(0.0),
+                max_tile_bytes: chip.map(|chip| chip.memory.steps[step].1),
+                fullest_tile: chip.map(|chip| chip.memory.steps[step].0),
+                host_seconds: machine.numbers.then_some(0.0),
             })
             .collect();
         for span in &ledger.timeline {
@@ -35,10 +36,11 @@ impl Session {
         }
 
         let (mut counts, mut used) = (BTreeMap::<Item, usize>::new(), Vec::new());
-        for (superstep, _) in graph.supersteps.iter().zip(&ledger.executions).filter(|&(_, &executions)| executions > 0)
+        for (superstep, runners) in
+            graph.supersteps.iter().zip(&ledger.runners).filter(|(_, runners)| runners.count > 0)
         {
             let Work::Compute(set) = &superstep.work else { continue };
-            set.vertices.iter().for_each(|vertex| *counts.entry(vertex.ty).or_default() += 1);
+            set.vertices.iter().for_each(|vertex| *counts.entry(vertex.ty).or_default() += runners.count);
             used.extend(set.vertices.iter().map(|vertex| vertex.tile));
         }
         used.sort_unstable();
@@ -69,10 +71,10 @@ impl Session {
             plugins: graph.plugins.iter().map(|plugin| plugin.report()).collect(),
             host: HostReport {
                 compile_seconds: self.compile_time.as_secs_f64(),
-                run_seconds: self.last_run.iter().filter(|_| state.numbers).map(|run| run.as_secs_f64()).collect(),
+                run_seconds: self.last_run.iter().filter(|_| machine.numbers).map(|run| run.as_secs_f64()).collect(),
                 threads: graph.target.threads,
                 simd: graph.target.simd,
-                tensor_bytes: state.variables.bytes as u64,
+                tensor_bytes: machine.variables.bytes as u64,
             },
         }
     }
@@ -96,8 +98,8 @@ impl Session {
             worker_balance: self.balance(cycles),
             max_bytes,
         });
-        let partitions = graph.stages.iter().enumerate().filter_map(|(step, stage)| {
-            let partition = stage.partition.as_ref()?;
+        let partitions = graph.steps.iter().enumerate().filter_map(|(step, planned)| {
+            let partition = planned.partition.as_ref()?;
             let (rows, columns) = (partition.rows.clone(), partition.columns.clone());
             Some(PartitionProfile { step, pattern: self.patterns[partition.pattern].clone(), rows, columns })
         });

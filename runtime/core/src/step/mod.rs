@@ -6,7 +6,7 @@ mod vertex;
 use crate::{
     Error, Plugins, Result,
     config::{Key, Mistake},
-    graph::{Builder, Operand, Stage},
+    graph::{Builder, PlannedStep, ProgramOperand},
 };
 use serde_json::{Map, Value};
 use std::collections::HashMap;
@@ -15,6 +15,8 @@ use std::collections::HashMap;
 #[derive(Debug, Clone, Default, PartialEq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Step {
+    /// What reports and errors call the step, such as a layer's name.
+    name: Option<String>,
     /// The op's name, as `tilerun ops` lists it.
     op: Option<String>,
     /// The tensors that the op reads.
@@ -34,7 +36,7 @@ pub struct Step {
 }
 
 /// The tensors that a step can read, by name.
-pub(crate) type Tensors = HashMap<String, Operand>;
+pub(crate) type Tensors = HashMap<String, ProgramOperand>;
 
 impl Step {
     /// A step that applies an op, with every option at its default.
@@ -52,6 +54,12 @@ impl Step {
     pub fn option(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.options.insert(name.into(), value.into());
         self
+    }
+
+    /// Gives the step a name, which reports and errors use.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
     }
 
     /// A step that runs a vertex with no op. Each instance gets an equal share of each tensor.
@@ -72,7 +80,16 @@ impl Step {
         Self { tiles: Some(tiles), per_tile: Some(per_tile), ..self }
     }
 
-    pub(crate) fn name(&self) -> &str {
+    /// How errors speak of the step at this place in its program.
+    pub(crate) fn label(&self, place: usize) -> String {
+        match &self.name {
+            Some(name) => format!("step `{name}` ({})", self.op_name()),
+            None => format!("step {place} ({})", self.op_name()),
+        }
+    }
+
+    /// The name of its op or its vertex.
+    fn op_name(&self) -> &str {
         self.op.as_deref().or(self.vertex.as_deref()).unwrap_or("no op")
     }
 
@@ -100,10 +117,15 @@ impl Step {
         label: &str,
         tensors: &mut Tensors,
     ) -> Result<()> {
-        let stage = Stage { op: self.name().into(), label: label.into(), ..Stage::default() };
+        let step = PlannedStep {
+            op: self.op_name().into(),
+            name: self.name.clone(),
+            label: label.into(),
+            ..PlannedStep::default()
+        };
         let plan = if self.op.is_some() { Self::plan_op } else { Self::plan_vertex };
-        let results = plan(self, plugins, builder, stage, tensors)?;
-        tensors.extend(builder.current_stage().outputs.iter().cloned().zip(results));
+        let results = plan(self, plugins, builder, step, tensors)?;
+        tensors.extend(builder.current_step().outputs.iter().cloned().zip(results));
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use super::{Step, Tensors, at};
 use crate::{
     Context, Error, Plugins, Result,
     config::{Mistake, check_keys},
-    graph::{Builder, Operand, Stage},
+    graph::{Builder, PlannedStep, Planner, ProgramOperand},
 };
 use serde_json::Value;
 use tilerun_model::ensure;
@@ -15,10 +15,16 @@ impl Step {
         plugins: &Plugins,
         exists: &dyn Fn(&str) -> Result<()>,
     ) -> Result<Vec<String>, Mistake> {
-        let (item, op) = plugins.op(self.name()).map_err(at(&["op"]))?;
+        let (item, op) = plugins.op(self.op_name()).map_err(at(&["op"]))?;
         plugins.check_requirements(&plugins.loaded()[item.plugin].manifest.name).map_err(at(&["op"]))?;
-        if self.inputs.len() != op.inputs.len() {
-            let (needed, given) = (op.inputs.len(), self.inputs.len());
+        let counts = op.input_counts();
+        if !counts.contains(&self.inputs.len()) {
+            let needed = match counts.into_inner() {
+                (least, usize::MAX) => format!("at least {least}"),
+                (least, most) if least == most => least.to_string(),
+                (least, most) => format!("{least} to {most}"),
+            };
+            let given = self.inputs.len();
             let message = format!("`inputs` must name {needed} ({}), not {given}", op.inputs.join("; "));
             return Err(at(&["inputs"])(Error::new(message)));
         }
@@ -31,13 +37,22 @@ impl Step {
         &self,
         plugins: &Plugins,
         builder: &mut Builder,
-        stage: Stage,
+        step: PlannedStep,
         tensors: &Tensors,
-    ) -> Result<Vec<Operand>> {
-        let inputs: Vec<_> = self.inputs.iter().map(|name| tensors[name]).collect();
-        let (op, options) = (plugins.op(self.name())?.0, serde_json::to_string(&self.options).context(|| "options")?);
-        let stage = Stage { inputs: self.inputs.clone(), outputs: self.outputs.clone(), ..stage };
-        let results = builder.stage(stage, op.plugin, &inputs, |builder| builder.plan_op(op, &inputs, &options))?;
+    ) -> Result<Vec<ProgramOperand>> {
+        builder.begin_step(PlannedStep { inputs: self.inputs.clone(), outputs: self.outputs.clone(), ..step });
+        let (op, info) = plugins.op(self.op_name())?;
+        let mut inputs: Vec<_> = self.inputs.iter().map(|name| tensors[name]).collect();
+        if !info.takes_views {
+            inputs = inputs.into_iter().map(|input| builder.whole_for_op(input)).collect::<Result<_>>()?;
+        }
+        let options = serde_json::to_string(&self.options).context(|| "options")?;
+        let plan = |builder: &mut Builder| builder.plan_op(op, &inputs, &options);
+        let results = if info.shares_plans {
+            builder.add_shared_plan(Planner::Op(op, options.clone()), &inputs, plan)?
+        } else {
+            builder.add_plan(op.plugin, &inputs, plan)?
+        };
         ensure!(
             results.len() == self.outputs.len(),
             "`outputs` must name {}, not {}",

@@ -4,7 +4,7 @@ use super::{Step, Tensors, at};
 use crate::{
     Context, Error, FieldType, Plugins, Result, Scalar, TensorType, VertexInfo,
     config::{Mistake, check_keys},
-    graph::{Builder, Operand, Stage, Value},
+    graph::{Builder, PlannedStep, ProgramOperand, Value},
 };
 use serde_json::Value as Json;
 use tilerun_model::{bail, ensure, unknown_name};
@@ -15,7 +15,7 @@ const HOST_TILES: usize = 64;
 
 /// How a tensor is given to a field. A bare name stands for `{ tensor = name }`.
 #[derive(Default, serde::Deserialize, schemars::JsonSchema)]
-struct Binding {
+struct FieldTensor {
     tensor: String,
     /// The axis that is shared out.
     #[serde(default)]
@@ -31,10 +31,10 @@ struct Binding {
 
 enum Setting {
     Scalar(Scalar),
-    Tensors(TensorType, Vec<Binding>),
+    Tensors(TensorType, Vec<FieldTensor>),
 }
 
-impl Binding {
+impl FieldTensor {
     fn source(&self) -> &String {
         self.from.as_ref().unwrap_or(&self.tensor)
     }
@@ -63,7 +63,7 @@ impl Setting {
                 let values = value.as_array().filter(|_| ty.list).map_or(std::slice::from_ref(value), Vec::as_slice);
                 return Ok(Self::Tensors(
                     ty,
-                    values.iter().map(|value| Binding::parse(value, ty)).collect::<Result<_>>()?,
+                    values.iter().map(|value| FieldTensor::parse(value, ty)).collect::<Result<_>>()?,
                 ));
             }
             (_, Some(Json::Bool(flag))) => Scalar::Bool(*flag),
@@ -75,7 +75,7 @@ impl Setting {
         scalar.to_bits(ty).map(|_| Self::Scalar(scalar))
     }
 
-    fn bindings(&self) -> impl Iterator<Item = (TensorType, &Binding)> {
+    fn bindings(&self) -> impl Iterator<Item = (TensorType, &FieldTensor)> {
         let tensors = if let Self::Tensors(ty, bindings) = self { Some((*ty, bindings)) } else { None };
         tensors.into_iter().flat_map(|(ty, bindings)| bindings.iter().map(move |binding| (ty, binding)))
     }
@@ -84,7 +84,7 @@ impl Setting {
 /// A binding and the tensor that it stands for.
 struct Bound<'a> {
     ty: TensorType,
-    binding: &'a Binding,
+    binding: &'a FieldTensor,
     tensor: Tensor,
     /// Its field's place in the vertex.
     field: usize,
@@ -109,7 +109,7 @@ impl Step {
         plugins: &Plugins,
         exists: &dyn Fn(&str) -> Result<()>,
     ) -> Result<Vec<String>, Mistake> {
-        let info = plugins.vertex(self.name()).map_err(at(&["vertex"]))?.1;
+        let info = plugins.vertex(self.op_name()).map_err(at(&["vertex"]))?.1;
         let mut results = Vec::new();
         for (field, setting) in info.fields.iter().zip(self.settings(info)?) {
             for (ty, binding) in setting.bindings() {
@@ -126,17 +126,18 @@ impl Step {
         &self,
         plugins: &Plugins,
         builder: &mut Builder,
-        mut stage: Stage,
+        mut step: PlannedStep,
         tensors: &Tensors,
-    ) -> Result<Vec<Operand>> {
-        let (item, info) = plugins.vertex(self.name())?;
+    ) -> Result<Vec<ProgramOperand>> {
+        let (item, info) = plugins.vertex(self.op_name())?;
         let settings = self.settings(info).map_err(|(_, error)| error)?;
         for (ty, binding) in settings.iter().flat_map(Setting::bindings) {
-            stage.inputs.extend(ty.reads.then(|| binding.source().clone()));
-            stage.outputs.extend(ty.writes.then(|| binding.tensor.clone()));
+            step.inputs.extend(ty.reads.then(|| binding.source().clone()));
+            step.outputs.extend(ty.writes.then(|| binding.tensor.clone()));
         }
-        let first_read = stage.inputs.first().map(|name| tensors[name].values);
-        builder.stage(stage, item.plugin, &[], |builder| {
+        let first_read = step.inputs.first().map(|name| tensors[name].values);
+        builder.begin_step(step);
+        builder.add_plan(item.plugin, &[], |builder| {
             let mut bound = Vec::new();
             for (field, setting) in settings.iter().enumerate() {
                 for (ty, binding) in setting.bindings() {
@@ -197,7 +198,7 @@ impl Step {
         bound
             .iter()
             .filter(|bound| bound.ty.writes)
-            .for_each(|bound| builder.add_output(Operand { pattern: None, values: bound.tensor }));
+            .for_each(|bound| builder.add_output(ProgramOperand { pattern: None, values: bound.tensor }));
         builder.describe_plan(&format!("{instances} vertices on {} tiles", instances.div_ceil(per_tile)), 0.0);
         builder.execute(set)
     }
@@ -207,7 +208,7 @@ impl Step {
 fn bind(
     builder: &mut Builder,
     ty: TensorType,
-    binding: &Binding,
+    binding: &FieldTensor,
     tensors: &Tensors,
     first_read: Option<Tensor>,
 ) -> Result<Tensor> {

@@ -61,6 +61,17 @@ macro_rules! call {
 }
 pub(super) use call;
 
+/// Calls a graph function that ABI 1.0 lacks.
+macro_rules! call_newer {
+    ($graph:expr, $function:ident($($argument:expr),*)) => {{
+        let function = $graph.table.$function().expect("a runtime loads no plugin of a later ABI than its own");
+        let builder = $graph.builder;
+        // SAFETY: as in `call`.
+        unsafe { function(builder, $($argument),*) }
+    }};
+}
+pub(super) use call_newer;
+
 impl<'a> Graph<'a> {
     /// # Safety
     /// The call's builder must be valid for `'a`.

@@ -1,15 +1,18 @@
 //! Ops: planners that build a step's part of the graph.
 
 mod connect;
+mod encoding;
 mod graph;
+mod packing;
 mod precision;
 mod sparse;
 mod tensor;
 
 pub use connect::{VertexBuilder, scalar_from_connection};
+pub use encoding::{Encoded, Encoding};
 pub use graph::{ComputeSet, Graph, Piece};
 pub use precision::Precision;
-pub use sparse::{Encoded, Encoding, Sparse, pattern_from_parts, pattern_parts};
+pub use sparse::{Sparse, pattern_from_parts, pattern_parts};
 pub(crate) use tensor::row_major_strides;
 pub use tensor::{Selection, Tensor};
 
@@ -21,10 +24,23 @@ use tilerun_abi::NONE;
 pub trait Op: serde::de::DeserializeOwned + schemars::JsonSchema {
     /// The name that steps use, starting with the plugin's: `demo.scale`.
     const NAME: &'static str;
-    /// A word or two on each input. The runtime checks that a step gives this many.
+    /// A word or two on each input. The runtime checks that a step gives this many, but for the next two.
     const INPUTS: &'static [&'static str];
+    /// How many of the last inputs a step may leave out.
+    const OPTIONAL_INPUTS: usize = 0;
+    /// Whether a step may give the last input any number of times.
+    const VARIADIC: bool = false;
+    /// Whether a dense input may be a view with any offset and strides, zero among them. If not, the runtime first
+    /// copies such a view to a whole row-major variable.
+    const TAKES_VIEWS: bool = false;
+    /// Whether the plan depends on nothing but the options, the inputs and the target.
+    ///
+    /// If so, a step that is like an earlier one in its options and in its inputs' types, layouts, tiles and patterns
+    /// runs that one's vertices on its own tensors. It costs no call of [`plan`](Self::plan) and almost no memory.
+    const SHARES_PLANS: bool = false;
 
-    /// Adds the step to the graph and returns its outputs. A dense output is a whole variable, in any shape.
+    /// Adds the step to the graph and returns its outputs. A dense output may be any view that selects no rows, of an
+    /// input too: then nothing is copied until a later step needs it to be.
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>>;
 }
 
@@ -32,7 +48,7 @@ pub trait Op: serde::de::DeserializeOwned + schemars::JsonSchema {
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub enum Operand {
-    /// A row-major tensor.
+    /// A tensor: row-major, unless it is an output or the op [takes views](Op::TAKES_VIEWS).
     Dense(Tensor),
     /// A sparse matrix.
     Sparse(Sparse),

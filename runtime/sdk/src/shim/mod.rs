@@ -5,9 +5,9 @@ mod panics;
 
 pub use panics::catch_panic;
 
-use crate::{Error, Graph, Operand, Result, Target, Worker, register::Registry, vertex::Frame};
+use crate::{Error, ErrorKind, Graph, Operand, Result, Target, Worker, register::Registry, vertex::Frame};
 use abi_stable::prefix_type::{PrefixRef, WithMetadata};
-use std::{any::Any, collections::HashMap, marker::PhantomData, sync::Mutex};
+use std::{any::Any, cell::Cell, collections::HashMap, marker::PhantomData, sync::Mutex};
 use tilerun_abi::{Entry, Object, PlanCall, PluginTable, PluginTableRef, RStr, TextSink, VertexCall, VertexCycles};
 
 /// What a plugin keeps for one program.
@@ -42,6 +42,7 @@ impl<R: Registry> Table<R> {
         compute: compute::<R>,
         estimate: estimate::<R>,
         forward_logs: logging::forward,
+        last_error_kind,
     });
 }
 
@@ -52,7 +53,18 @@ extern "C" fn table<R: Registry>() -> PluginTableRef {
 /// Runs plugin code, and reports its error or panic the way that the ABI asks.
 #[inline]
 pub(crate) fn guard(mut error: TextSink, body: impl FnOnce() -> Result<()>) -> bool {
-    catch_panic(body).map_err(|cause| error.write(&cause.to_string())).is_ok()
+    let Err(cause) = catch_panic(body) else { return true };
+    error.write(&cause.to_string());
+    LAST_ERROR_KIND.set(cause.kind());
+    false
+}
+
+thread_local! {
+    static LAST_ERROR_KIND: Cell<ErrorKind> = const { Cell::new(ErrorKind::Invalid) };
+}
+
+extern "C" fn last_error_kind() -> u32 {
+    LAST_ERROR_KIND.get() as u32
 }
 
 extern "C" fn describe<R: Registry>(mut manifest: TextSink, error: TextSink) -> bool {

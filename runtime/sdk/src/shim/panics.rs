@@ -1,6 +1,6 @@
 //! Turns a panic into an error that says where it happened, and keeps it off standard error.
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 use std::{
     cell::Cell,
     panic::{self, AssertUnwindSafe},
@@ -25,7 +25,8 @@ pub fn catch_panic<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     outcome.unwrap_or_else(|payload| {
         let message = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref().copied());
         let location = LOCATION.take().map(|location| format!(" at {location}")).unwrap_or_default();
-        Err(Error::new(format_args!("panic{location}: {}", message.unwrap_or("no message"))))
+        Err(Error::new(format_args!("panic{location}: {}", message.unwrap_or("no message")))
+            .with_kind(ErrorKind::Panic))
     })
 }
 

@@ -73,7 +73,7 @@ impl<T: Element> Bound<T> {
     #[inline]
     pub(super) unsafe fn new(call: &VertexCall, region: usize) -> Self {
         let region = &call.regions[region];
-        let has_data = call.data == Data::ALL || (call.data == Data::INTEGERS && !T::DTYPE.is_float());
+        let has_data = call.data == Data::ALL || (call.data == Data::INTEGERS && T::DTYPE.steers());
         let base = if region.variable == NONE { call.staging } else { call.variables[region.variable as usize] };
         let first = if has_data { base.cast::<T>().wrapping_add(region.offset) } else { std::ptr::null_mut() };
         let rows = match region.selection {

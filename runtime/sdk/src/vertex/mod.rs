@@ -3,6 +3,7 @@
 mod cycles;
 mod fields;
 mod frame;
+mod isolation;
 mod view;
 mod worker;
 
@@ -10,6 +11,7 @@ pub use cycles::Cycles;
 pub use fields::{InOut, Input, List, Output, Prepared, Strided};
 pub(crate) use frame::State;
 pub use frame::{Field, Fields, Frame};
+pub(crate) use isolation::isolated;
 pub use view::{View, ViewMut, copy_view};
 pub use worker::{Worker, divide_work};
 

@@ -1,6 +1,6 @@
 //! The builder's order of events: compute sets, copies, loops and branches.
 
-use super::{Builder, Node, Superstep, Work};
+use super::{Builder, Node, Superstep, Work, check_planning_memory};
 use crate::{DType, Result};
 use tilerun_abi::{BlockKind, Region};
 use tilerun_model::{bail, ensure};
@@ -10,13 +10,13 @@ const DEEPEST_NESTING: usize = 64;
 
 impl Builder<'_> {
     pub(super) fn add_superstep(&mut self, name: &str, work: Work) -> usize {
-        self.graph.supersteps.push(Superstep { name: name.into(), stage: self.graph.stages.len() - 1, work });
+        self.graph.supersteps.push(Superstep { name: name.into(), step: self.graph.steps.len() - 1, work });
         self.graph.supersteps.len() - 1
     }
 
     fn body(&mut self) -> &mut Vec<Node> {
         match self.open.blocks.len() {
-            0 => &mut self.current_stage().body,
+            0 => &mut self.open.body,
             depth => &mut self.open.blocks[depth - 1].2,
         }
     }
@@ -28,11 +28,13 @@ impl Builder<'_> {
 
     pub fn execute(&mut self, set: usize) -> Result<()> {
         self.compute_set(set)?;
+        self.open.runs_earlier_sets |= set < self.open.first_superstep;
         self.body().push(Node::Run(set));
         Ok(())
     }
 
     pub fn copy(&mut self, name: &str, pairs: &[[Region; 2]]) -> Result<()> {
+        check_planning_memory(size_of_val(pairs))?;
         let mut kept = Vec::with_capacity(pairs.len());
         for pair @ [from, to] in pairs {
             let (from, to) = (self.check_region(from)?, self.check_region(to)?);
@@ -80,7 +82,7 @@ impl Builder<'_> {
                 let scalar = self.check_region(region)?;
                 let name = &self.graph.variable(region).name;
                 ensure!(
-                    scalar.len() == 1 && !scalar.dtype().is_float(),
+                    scalar.len() == 1 && scalar.dtype().steers(),
                     "a loop or a branch needs one integer of `{name}`"
                 );
                 self.add_superstep(&format!("test {name}"), Work::Read(*region)) as u64

@@ -1,0 +1,90 @@
+//! Where each variable lies in a session's memory. Temporaries that are never live together share it.
+
+use super::Compiled;
+use crate::graph::{EncoderInput, Node, Work};
+use std::ops::Range;
+
+/// Every variable starts on a cache line.
+pub(crate) const ALIGNMENT: usize = 64;
+
+pub(crate) struct Arena {
+    /// For each variable. `None` for one that sessions share, and for one that this kind of session has no use for.
+    pub offsets: Vec<Option<usize>>,
+    pub bytes: usize,
+}
+
+impl Arena {
+    pub fn new(compiled: &Compiled, numbers: bool) -> Self {
+        let (graph, needed) = (&compiled.graph, needed_variables(compiled, numbers));
+        let mut arena = Self { offsets: vec![None; needed.len()], bytes: 0 };
+        let size = |variable: usize| graph.variables[variable].bytes().next_multiple_of(ALIGNMENT);
+        // What steers the program never inherits another variable's bytes.
+        let shares = |variable: usize| !graph.variables[variable].dtype.steers();
+        let mut free = FreeList::default();
+        for [born, dying] in compiled.liveness.events() {
+            for variable in born.into_iter().filter(|&variable| needed[variable]) {
+                let reused = shares(variable).then(|| free.take(size(variable))).flatten();
+                arena.offsets[variable] = Some(reused.unwrap_or(arena.bytes));
+                arena.bytes = arena.bytes.saturating_add(if reused.is_some() { 0 } else { size(variable) });
+            }
+            for variable in dying.into_iter().filter(|&variable| shares(variable)) {
+                if let Some(offset) = arena.offsets[variable] {
+                    free.give(offset..offset.saturating_add(size(variable)));
+                }
+            }
+        }
+        arena
+    }
+}
+
+/// Whether each variable needs memory of the session's own. Without `numbers`, only those that steer do, and the other
+/// tensors of the vertices that write them.
+fn needed_variables(compiled: &Compiled, numbers: bool) -> Vec<bool> {
+    let graph = &compiled.graph;
+    let mut needed: Vec<_> = graph.variables.iter().map(|variable| numbers || variable.dtype.steers()).collect();
+    if numbers {
+        let packers = graph.encoders.iter().filter(|encoder| matches!(encoder.reads, EncoderInput::Constant(..)));
+        packers.flat_map(|packer| &packer.outputs).for_each(|&output| needed[output] = false);
+    } else {
+        for (superstep, dispatch) in graph.supersteps.iter().zip(&compiled.dispatches) {
+            let Work::Compute(set) = &superstep.work else { continue };
+            for launch in dispatch.vertices.iter().filter(|launch| launch.steers) {
+                let tensors = graph.connected(set, &set.vertices[launch.vertex]);
+                tensors.for_each(|tensor| needed[tensor.region.variable as usize] = true);
+            }
+        }
+        let as_planned = needed.clone();
+        for node in graph.steps.iter().flat_map(|step| &step.body) {
+            let Node::Replay(stand_ins, _) = node else { continue };
+            stand_ins.iter().for_each(|stand_in| needed[stand_in.actual] |= as_planned[stand_in.planned]);
+        }
+    }
+    for (needed, variable) in needed.iter_mut().zip(&graph.variables) {
+        *needed &= variable.source.fixed_values().is_none();
+    }
+    needed
+}
+
+/// Unused ranges, in order, no two adjacent.
+#[derive(Default)]
+struct FreeList(Vec<Range<usize>>);
+
+impl FreeList {
+    fn take(&mut self, bytes: usize) -> Option<usize> {
+        let tightest = self.0.iter_mut().filter(|range| range.len() >= bytes).min_by_key(|range| range.len())?;
+        tightest.start += bytes;
+        Some(tightest.start - bytes)
+    }
+
+    fn give(&mut self, range: Range<usize>) {
+        self.0.retain(|range| !range.is_empty());
+        self.0.insert(self.0.partition_point(|other| other.start < range.start), range);
+        self.0.dedup_by(|later, earlier| {
+            let adjacent = earlier.end == later.start;
+            if adjacent {
+                earlier.end = later.end;
+            }
+            adjacent
+        });
+    }
+}

@@ -1,0 +1,115 @@
+//! Tensors that never change, and the forms that ops have packed them in.
+
+use crate::{
+    Array, Result, Target,
+    engine::{ForkSafeLock, Pages},
+};
+use std::{collections::HashMap, fmt, sync::Arc};
+use tilerun_abi::{Object, Region};
+
+/// A tensor that never changes, such as a layer's weights: see [`ProgramBuilder::constant`](crate::ProgramBuilder).
+///
+/// An op packs it in the form that its kernels read when the first session starts. Every step, session and program
+/// that is given this constant, or a clone, then shares that form, whatever its batch size.
+#[derive(Clone)]
+pub struct Constant(Arc<Shared>);
+
+struct Shared {
+    array: Array,
+    packs: ForkSafeLock<HashMap<PackKey, Arc<Pack>>>,
+    notes: Arc<Notes>,
+}
+
+impl Constant {
+    /// Holds the array without copying it.
+    pub fn new(array: Array) -> Self {
+        Self(Arc::new(Shared { array, packs: ForkSafeLock::default(), notes: Arc::default() }))
+    }
+
+    /// Its values.
+    pub fn array(&self) -> &Array {
+        &self.0.array
+    }
+
+    pub(crate) fn pack(&self, key: PackKey) -> Arc<Pack> {
+        self.0.packs.with(|packs| packs.entry(key).or_default().clone())
+    }
+
+    pub(crate) fn notes(&self) -> Arc<Notes> {
+        self.0.notes.clone()
+    }
+}
+
+impl fmt::Debug for Constant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let outline = self.array().outline();
+        write!(f, "Constant({} {:?})", outline.dtype(), outline.shape())
+    }
+}
+
+/// A plugin's own name for something that it has worked out for a target.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct PluginKey {
+    plugin: usize,
+    target: Target,
+    name: String,
+}
+
+impl PluginKey {
+    pub fn new(plugin: usize, target: &Target, name: &str) -> Self {
+        let mut target = target.clone();
+        target.threads = 1;
+        Self { plugin, target, name: name.into() }
+    }
+}
+
+/// All that a packed form depends on, besides its constant.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct PackKey {
+    pub layout: PluginKey,
+    /// Which elements of a dense constant were packed. It names no variable.
+    pub view: Option<Region>,
+    /// The size of each variable that is filled. Vertices rely on it, so it is not left to the plugin to name.
+    pub output_bytes: Vec<usize>,
+}
+
+/// The place for one packed form, which the first session to need it fills.
+#[derive(Default)]
+pub(crate) struct Pack(ForkSafeLock<Option<Arc<Packed>>>);
+
+/// What an encoder made of a constant. Nothing writes to it again.
+pub(crate) struct Packed {
+    pub state: Object,
+    pub outputs: Pages,
+    /// Where each variable starts in `outputs`.
+    pub offsets: Vec<usize>,
+}
+
+impl Pack {
+    pub fn is_filled(&self) -> bool {
+        self.0.with(|packed| packed.is_some())
+    }
+
+    /// Other threads that need the same form wait meanwhile.
+    pub fn get_or_fill(&self, fill: impl FnOnce() -> Result<Packed>) -> Result<Arc<Packed>> {
+        self.0.with(|packed| match packed {
+            Some(packed) => Ok(packed.clone()),
+            None => Ok(packed.insert(Arc::new(fill()?)).clone()),
+        })
+    }
+}
+
+/// What planners have found out about one pattern. Nothing is ever removed.
+#[derive(Default)]
+pub(crate) struct Notes(ForkSafeLock<HashMap<PluginKey, Arc<Object>>>);
+
+impl Notes {
+    /// Valid for as long as the notes are.
+    pub fn get(&self, key: &PluginKey) -> Option<*const Object> {
+        self.0.with(|notes| notes.get(key).map(Arc::as_ptr))
+    }
+
+    pub fn add(&self, key: PluginKey, note: Object) {
+        self.0.with(|notes| _ = notes.entry(key).or_insert_with(|| Arc::new(note)));
+    }
+}

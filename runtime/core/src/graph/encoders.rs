@@ -1,0 +1,68 @@
+//! The builder's encoders, and the notes that planners keep on patterns.
+
+use super::{Builder, Encoder, EncoderInput, PatternOwner, ProgramOperand, Source};
+use crate::{
+    Result,
+    constant::{PackKey, PluginKey},
+};
+use std::sync::Arc;
+use tilerun_abi::{NONE, Object, Region};
+use tilerun_model::ensure;
+
+impl Builder<'_> {
+    /// With a `layout`, what the encoder makes of a constant is shared with other programs. Without one it is shared
+    /// only by this program's sessions.
+    pub(super) fn add_encoder(
+        &mut self,
+        operand: ProgramOperand,
+        layout: Option<&str>,
+        outputs: &[u32],
+        functions: tilerun_abi::Encoder,
+    ) -> Result<u32> {
+        let packs_dense = layout.is_some() && self.is_constant(&operand);
+        ensure!(
+            operand.pattern.is_some() || packs_dense,
+            "an encoder needs a sparse operand or, on the host, a constant"
+        );
+        for &output in outputs {
+            self.fresh_variable(output)?.source = Source::Encoder;
+        }
+        let outputs: Vec<_> = outputs.iter().map(|&output| output as usize).collect();
+
+        let owner = operand.pattern.and_then(|pattern| self.graph.patterns[pattern].owner.as_ref());
+        let reads = match (self.constant_of(&operand), owner) {
+            (Some(constant), _) => {
+                let key = layout.map(|layout| self.pack_key(&operand, layout, &outputs));
+                EncoderInput::Constant(constant.clone(), key.map_or_else(Arc::default, |key| constant.pack(key)))
+            }
+            (None, Some(&PatternOwner::Input(input))) if operand.variable().is_none() => EncoderInput::Input(input),
+            (None, _) => EncoderInput::PatternAlone,
+        };
+        let (plugin, step) = (self.open.plugin, self.graph.steps.len() - 1);
+        self.graph.encoders.push(Encoder { functions, plugin, step, pattern: operand.pattern, reads, outputs });
+        Ok(self.graph.encoders.len() as u32 - 1)
+    }
+
+    fn pack_key(&self, operand: &ProgramOperand, layout: &str, outputs: &[usize]) -> PackKey {
+        PackKey {
+            layout: self.plugin_key(layout),
+            view: operand.variable().map(|_| Region { variable: NONE, ..*operand.values.region() }),
+            output_bytes: outputs.iter().map(|&output| self.graph.variables[output].bytes()).collect(),
+        }
+    }
+
+    fn plugin_key(&self, name: &str) -> PluginKey {
+        PluginKey::new(self.graph.plugins[self.open.plugin].identity, &self.graph.target, name)
+    }
+
+    pub(super) fn recall(&self, pattern: u32, key: &str) -> Result<Option<*const Object>> {
+        self.pattern(pattern)?;
+        Ok(self.graph.patterns[pattern as usize].notes.get(&self.plugin_key(key)))
+    }
+
+    pub(super) fn remember(&self, pattern: u32, key: &str, note: Object) -> Result<()> {
+        self.pattern(pattern)?;
+        self.graph.patterns[pattern as usize].notes.add(self.plugin_key(key), note);
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! Lets like steps share one plan.
+//!
+//! A plan's vertices name variables by number. A later step that its planner could not tell from an earlier one
+//! replays the earlier one's supersteps, with its own variables standing in. Their races, exchange and tasks are
+//! then worked out once, and the step costs only a few numbers.
+
+use super::{Builder, Mapping, Node, Partition, ProgramOperand, Source, StandIn, Variable};
+use crate::{DType, Result, plugins::Item};
+use std::{collections::HashMap, rc::Rc};
+use tilerun_abi::Region;
+use tilerun_sdk::Tensor;
+
+/// Who makes a plan.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Planner {
+    /// An op, with its options as JSON.
+    Op(Item, String),
+    /// The runtime itself.
+    CopyOfView,
+}
+
+impl Planner {
+    /// The plugin whose vertices the plan may use.
+    pub(super) fn plugin(&self) -> usize {
+        match self {
+            Self::Op(op, _) => op.plugin,
+            Self::CopyOfView => usize::MAX,
+        }
+    }
+}
+
+/// All that a planner, the race check and the exchange can see of one input.
+#[derive(PartialEq, Eq, Hash)]
+struct InputKey {
+    pattern: Option<usize>,
+    /// In place of its variable it has the first input on that variable, which tells the inputs that overlap.
+    view: Region,
+    variable: Option<VariableKey>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct VariableKey {
+    dtype: DType,
+    shape: Vec<usize>,
+    is_computed: bool,
+    /// The address of its settled mapping.
+    mapping: Option<usize>,
+    /// The variable itself, if a plan may depend on its content.
+    identity: Option<usize>,
+}
+
+struct SharedPlan {
+    body: Vec<Node>,
+    /// For each input that has a variable: that, and its mapping once the plan was made.
+    inputs: Vec<Option<(usize, Mapping)>>,
+    /// The variables that the plan made and computes, likewise. Every replay has its own.
+    computed: Vec<(usize, Mapping)>,
+    outputs: Vec<ProgramOperand>,
+    /// What an op said of it: its line, its operations and its partition.
+    account: Option<(String, f64, Option<Partition>)>,
+}
+
+#[derive(Default)]
+pub(super) struct SharedPlans(HashMap<(Planner, Vec<InputKey>), Rc<SharedPlan>>);
+
+impl Builder<'_> {
+    /// As [`add_plan`](Self::add_plan), but `plan` is not called if an earlier plan serves.
+    pub fn add_shared_plan(
+        &mut self,
+        planner: Planner,
+        inputs: &[ProgramOperand],
+        plan: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Vec<ProgramOperand>> {
+        let key = (planner, inputs.iter().map(|input| self.input_key(input, inputs)).collect());
+        if let Some(shared) = self.shared_plans.0.get(&key).cloned() {
+            return Ok(self.replay(&shared, inputs));
+        }
+        let outputs = self.add_plan(key.0.plugin(), inputs, plan)?;
+        if self.can_be_replayed(inputs, &outputs) {
+            let shared = self.record(&key.0, inputs, &outputs);
+            self.shared_plans.0.insert(key, Rc::new(shared));
+        }
+        Ok(outputs)
+    }
+
+    fn input_key(&self, input: &ProgramOperand, all: &[ProgramOperand]) -> InputKey {
+        let first_alike = all.iter().position(|other| other.variable() == input.variable()).unwrap_or_default();
+        let variable = input.variable().map(|number| {
+            let variable = &self.graph.variables[number];
+            let content_is_known = match variable.source {
+                Source::Computed | Source::Input => false,
+                Source::Constant(_) => self.is_constant(input),
+                Source::Encoder | Source::Literal(_) => true,
+            };
+            VariableKey {
+                dtype: variable.dtype,
+                shape: variable.shape.clone(),
+                is_computed: variable.is_computed(),
+                mapping: variable.mapping.index().map(|index| std::ptr::from_ref(index).addr()),
+                identity: content_is_known.then_some(number),
+            }
+        });
+        let view = Region { variable: first_alike as u32, ..*input.values.region() };
+        InputKey { pattern: input.pattern, view, variable }
+    }
+
+    /// Whether the plan that was just made would be right on other variables.
+    fn can_be_replayed(&self, inputs: &[ProgramOperand], outputs: &[ProgramOperand]) -> bool {
+        let is_replaced = |variable: usize| {
+            variable >= self.open.first_variable || inputs.iter().any(|input| input.variable() == Some(variable))
+        };
+        // What an earlier step computed, and handed on through its plugin's memo, has no stand-in.
+        let is_reachable = |variable: usize| {
+            is_replaced(variable)
+                || matches!(self.graph.variables[variable].source, Source::Encoder | Source::Literal(_))
+        };
+        // The exchange is worked out once, so no later step may move a variable that has a stand-in.
+        let stays_put = |variable: usize| {
+            let Variable { source, mapping, .. } = &self.graph.variables[variable];
+            self.graph.target.is_host()
+                || mapping.index().is_some()
+                || matches!(source, Source::Encoder | Source::Literal(_))
+        };
+        let supersteps = &self.graph.supersteps[self.open.first_superstep..];
+        let mut touched = supersteps.iter().flat_map(|superstep| superstep.work.variables());
+        !self.open.runs_earlier_sets
+            && touched.all(|variable| is_reachable(variable) && stays_put(variable))
+            && outputs.iter().filter_map(ProgramOperand::variable).all(is_reachable)
+    }
+
+    fn record(&mut self, planner: &Planner, inputs: &[ProgramOperand], outputs: &[ProgramOperand]) -> SharedPlan {
+        let variables = &self.graph.variables;
+        let with_mapping = |variable: usize| (variable, variables[variable].mapping.clone());
+        let made = self.open.first_variable..variables.len();
+        let computed = made.filter(|&variable| variables[variable].is_computed()).map(with_mapping).collect();
+        let inputs = inputs.iter().map(|input| input.variable().map(with_mapping)).collect();
+        let step = self.current_step();
+        let account =
+            matches!(planner, Planner::Op(..)).then(|| (step.plan.clone(), step.flops, step.partition.clone()));
+        SharedPlan { body: self.open.body.clone(), inputs, computed, outputs: outputs.to_vec(), account }
+    }
+
+    fn replay(&mut self, shared: &SharedPlan, inputs: &[ProgramOperand]) -> Vec<ProgramOperand> {
+        let (variables, mut stand_ins) = (&mut self.graph.variables, Vec::<StandIn>::new());
+        for (planned, input) in shared.inputs.iter().zip(inputs) {
+            let (Some((planned, mapping)), Some(actual)) = (planned, input.variable()) else { continue };
+            variables[actual].mapping = mapping.clone();
+            if *planned != actual && stand_ins.iter().all(|known| known.planned != *planned) {
+                stand_ins.push(StandIn { planned: *planned, actual });
+            }
+        }
+        for (planned, mapping) in &shared.computed {
+            let Variable { name, dtype, shape, .. } = &variables[*planned];
+            let (name, shape, mapping) = (name.clone(), shape.clone(), mapping.clone());
+            let twin = Variable { name, dtype: *dtype, shape, source: Source::Computed, mapping };
+            stand_ins.push(StandIn { planned: *planned, actual: variables.len() });
+            variables.push(twin);
+        }
+
+        let replaced = |output: &ProgramOperand| {
+            let mut region = *output.values.region();
+            if let Some(stand_in) = stand_ins.iter().find(|stand_in| Some(stand_in.planned) == output.variable()) {
+                region.variable = stand_in.actual as u32;
+            }
+            ProgramOperand { values: Tensor::from_region(output.values.dtype(), region), ..*output }
+        };
+        let outputs = shared.outputs.iter().map(replaced).collect();
+        let step = self.current_step();
+        step.body.push(Node::Replay(stand_ins, shared.body.clone()));
+        if let Some(account) = shared.account.clone() {
+            (step.plan, step.flops, step.partition) = account;
+        }
+        outputs
+    }
+}

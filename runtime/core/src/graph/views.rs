@@ -1,0 +1,46 @@
+//! Copies a view to a whole row-major variable, for an op that takes no views or for the program's caller.
+
+use super::{Builder, ProgramOperand, sharing::Planner};
+use crate::Result;
+use tilerun_sdk::Tensor;
+
+impl Builder<'_> {
+    /// The operand as an op that takes no views needs it. Every step that reads one view shares one copy.
+    pub fn whole_for_op(&mut self, operand: ProgramOperand) -> Result<ProgramOperand> {
+        if self.needs_no_copy(&operand) {
+            return Ok(operand);
+        }
+        if let Some(&values) = self.copies_of_views.get(&operand.values) {
+            return Ok(ProgramOperand { pattern: None, values });
+        }
+        let copies = self.add_shared_plan(Planner::CopyOfView, &[operand], |builder| {
+            let values = builder.copy_to_new_variable(&operand.values)?;
+            builder.add_output(ProgramOperand { pattern: None, values });
+            Ok(())
+        })?;
+        self.copies_of_views.insert(operand.values, copies[0].values);
+        Ok(copies[0])
+    }
+
+    /// The operand as the program's caller reads it. The copy stays with the host, so it costs no cycles.
+    pub fn whole_for_caller(&mut self, mut operand: ProgramOperand) -> Result<ProgramOperand> {
+        if !self.needs_no_copy(&operand) {
+            self.add_plan(Planner::CopyOfView.plugin(), &[], |builder| {
+                operand.values = builder.copy_to_new_variable(&operand.values)?;
+                Ok(())
+            })?;
+        }
+        Ok(operand)
+    }
+
+    fn needs_no_copy(&self, operand: &ProgramOperand) -> bool {
+        operand.pattern.is_some() || self.graph.is_whole(&operand.values)
+    }
+
+    fn copy_to_new_variable(&mut self, view: &Tensor) -> Result<Tensor> {
+        let name = format!("a view of {}", self.graph.variable(view.region()).name);
+        let copy = self.add_variable(&name, view.dtype(), view.shape())?;
+        self.copy("lay out a view", &[[*view.region(), *copy.region()]])?;
+        Ok(copy)
+    }
+}
