@@ -16,6 +16,9 @@ tilerun_sdk::register!(ops: StaticMatmul, DynamicMatmul, Forward, GradInput, Gra
 struct StaticMatmul {
     #[serde(flatten)]
     precision: Precision,
+    /// Whether it is the sparse operand's transpose that multiplies. Nothing is copied for it.
+    #[serde(default)]
+    transpose_sparse: bool,
 }
 
 /// Multiplies a sparse matrix by a dense one, in either order. The pattern may change between runs.
@@ -85,7 +88,7 @@ impl Op for StaticMatmul {
     const INPUTS: &[&str] = MATMUL_INPUTS;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (product, result) = matmul(graph, inputs, &self.precision)?;
+        let (product, result) = matmul(graph, inputs, self.transpose_sparse, &self.precision)?;
         if graph.target().is_host() {
             host::plan_product(graph, &product, None)?;
         } else {
@@ -100,7 +103,7 @@ impl Op for DynamicMatmul {
     const INPUTS: &[&str] = MATMUL_INPUTS;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (product, result) = matmul(graph, inputs, &self.options.precision)?;
+        let (product, result) = matmul(graph, inputs, false, &self.options.precision)?;
         self.options.plan_product(graph, &product, None)?;
         Ok(vec![result.into()])
     }
@@ -202,7 +205,12 @@ fn matrix(graph: &Graph, sparse: &Sparse, operand: &Operand) -> Result<Tensor> {
 }
 
 /// The product of two operands of which either is the sparse one, and the variable for its result.
-fn matmul(graph: &mut Graph, inputs: &[Operand], precision: &Precision) -> Result<(Product, Tensor)> {
+fn matmul(
+    graph: &mut Graph,
+    inputs: &[Operand],
+    transpose_sparse: bool,
+    precision: &Precision,
+) -> Result<(Product, Tensor)> {
     let (sparse, dense, dense_first) = match (&inputs[0], &inputs[1]) {
         (Operand::Sparse(sparse), dense @ Operand::Dense(_)) => (*sparse, dense, false),
         (dense @ Operand::Dense(_), Operand::Sparse(sparse)) => (*sparse, dense, true),
@@ -210,13 +218,15 @@ fn matmul(graph: &mut Graph, inputs: &[Operand], precision: &Precision) -> Resul
         _ => bail!("both operands are dense; `sparse = true` or `keep` makes a tensor sparse"),
     };
     let dense = matrix(graph, &sparse, dense)?;
-    let shapes = [graph.pattern(&sparse).shape(), [dense.shape()[0], dense.shape()[1]]];
+    let [height, width] = graph.pattern(&sparse).shape();
+    let shapes =
+        [if transpose_sparse { [width, height] } else { [height, width] }, [dense.shape()[0], dense.shape()[1]]];
     let [[m, k], [rows, n]] = if dense_first { [shapes[1], shapes[0]] } else { shapes };
     ensure!(
         k == rows,
         "cannot multiply {m}x{k} by {rows}x{n}: the first has {k} columns but the second has {rows} rows"
     );
-    product(graph, sparse, dense_first, dense, dense_first, precision)
+    product(graph, sparse, dense_first != transpose_sparse, dense, dense_first, precision)
 }
 
 /// With `batch_major`, `dense` and the result are Sᵀ and Qᵀ.
