@@ -82,6 +82,9 @@ pub struct StepReport {
     pub inputs: Vec<String>,
     /// The tensors that it makes.
     pub outputs: Vec<String>,
+    /// If its op reads a sparse matrix, the share of that matrix which was stored when the step was planned.
+    #[serde(default)]
+    pub density: Option<f64>,
     /// Its planner's own account of the plan.
     pub plan: String,
     /// Its useful floating-point operations.

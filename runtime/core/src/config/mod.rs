@@ -26,10 +26,18 @@ pub struct Config {
     pub target: Target,
     file: File,
     /// Tensors from the caller, none of which is also in the file's table.
-    given: BTreeMap<String, Array>,
+    given: BTreeMap<String, GivenTensor>,
     /// Relative paths start here.
     folder: PathBuf,
     origin: Arc<Origin>,
+}
+
+#[derive(Debug, Clone)]
+enum GivenTensor {
+    Input(Array),
+    Constant(Constant),
+    /// An input whose values come later.
+    Declared(Outline),
 }
 
 /// A compiled [`Config`], and the inputs that it names.
@@ -107,8 +115,18 @@ impl Config {
             let quoted: String = text.lines().nth(line - 1).unwrap_or_default().trim().chars().take(80).collect();
             Error::new(format_args!("{}:{line}: {} in {quoted:?}", path.display(), error.message()))
         };
-        let mut origin = Origin::new(path, text, toml::de::DeTable::parse(text).map_err(syntax)?.into_inner());
-        let mut root = toml::Value::Table(text.parse().map_err(syntax)?);
+        let origin = Origin::new(path, text, toml::de::DeTable::parse(text).map_err(syntax)?.into_inner());
+        Self::from_root(text.parse().map_err(syntax)?, origin, path, settings)
+    }
+
+    /// Like [`parse`](Self::parse), for a config that a program has made up, so that errors cite no lines.
+    #[doc(hidden)]
+    pub fn from_table(table: toml::Table, path: &Path, settings: &[(String, String)]) -> Result<Self> {
+        Self::from_root(table, Origin::new(path, "", toml::de::DeTable::new()), path, settings)
+    }
+
+    fn from_root(root: toml::Table, mut origin: Origin, path: &Path, settings: &[(String, String)]) -> Result<Self> {
+        let mut root = toml::Value::Table(root);
         for (key, value) in settings {
             let keys =
                 setting::apply(&mut root, key, value).context(|| format!("{}: cannot set `{key}`", path.display()))?;
@@ -126,8 +144,22 @@ impl Config {
 
     /// Gives the program an input from memory, in place of any tensor of that name in `[tensors]`.
     pub fn set_tensor(&mut self, name: &str, array: Array) {
+        self.give(name, GivenTensor::Input(array));
+    }
+
+    /// Like [`set_tensor`](Self::set_tensor), for a tensor that never changes.
+    pub fn set_constant(&mut self, name: &str, constant: &Constant) {
+        self.give(name, GivenTensor::Constant(constant.clone()));
+    }
+
+    /// Like [`set_tensor`](Self::set_tensor), for an input whose values each session gives.
+    pub fn declare_input(&mut self, name: &str, outline: &Outline) {
+        self.give(name, GivenTensor::Declared(outline.clone()));
+    }
+
+    fn give(&mut self, name: &str, tensor: GivenTensor) {
         self.file.tensors.remove(name);
-        self.given.insert(name.into(), array);
+        self.given.insert(name.into(), tensor);
     }
 
     /// The JSON Schema of a config, whatever the plugins.
@@ -193,9 +225,15 @@ impl Config {
             builder = builder.input(name, &outline);
             inputs.extend(array.map(|array| (name.clone(), array)));
         }
-        for (name, array) in &self.given {
-            builder = builder.input(name, array.outline());
-            inputs.push((name.clone(), array.clone()));
+        for (name, tensor) in &self.given {
+            builder = match tensor {
+                GivenTensor::Input(array) => {
+                    inputs.push((name.clone(), array.clone()));
+                    builder.input(name, array.outline())
+                }
+                GivenTensor::Constant(constant) => builder.constant(name, constant),
+                GivenTensor::Declared(outline) => builder.input(name, outline),
+            };
         }
         Ok(Job { program: engine.compile(&builder)?, inputs })
     }

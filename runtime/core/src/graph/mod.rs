@@ -121,6 +121,8 @@ pub(crate) struct PlannedStep {
     pub body: Vec<Node>,
     pub plan: String,
     pub flops: f64,
+    /// Of its first sparse input.
+    pub density: Option<f64>,
     pub partition: Option<Partition>,
 }
 

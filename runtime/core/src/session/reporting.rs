@@ -21,6 +21,7 @@ impl Session {
                 name: planned.name.clone(),
                 inputs: planned.inputs.clone(),
                 outputs: planned.outputs.clone(),
+                density: planned.density,
                 plan: planned.plan.clone(),
                 flops: planned.flops,
                 cycles: chip.map(|_| Cycles::default()),

@@ -43,6 +43,8 @@ impl Step {
         builder.begin_step(PlannedStep { inputs: self.inputs.clone(), outputs: self.outputs.clone(), ..step });
         let (op, info) = plugins.op(self.op_name())?;
         let mut inputs: Vec<_> = self.inputs.iter().map(|name| tensors[name]).collect();
+        let pattern = inputs.iter().find_map(|input| input.pattern);
+        builder.current_step().density = pattern.map(|slot| builder.graph.patterns[slot].pattern.view().density());
         if !info.takes_views {
             inputs = inputs.into_iter().map(|input| builder.whole_for_op(input)).collect::<Result<_>>()?;
         }
