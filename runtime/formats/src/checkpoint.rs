@@ -1,9 +1,8 @@
 //! .safetensors. The header is the `safetensors` crate's; elements are streamed, so one tensor costs only its size.
 
 use crate::{
-    format::Bundle,
     message::printable,
-    raw::{self, Encoding, Kind, RawTensor},
+    raw::{self, Bundle, Encoding, Kind, RawTensor},
 };
 use safetensors::{
     Dtype,

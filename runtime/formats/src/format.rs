@@ -5,7 +5,7 @@ use crate::{
     layout,
     message::{excerpt, printable},
     mtx, npy, npz,
-    raw::RawTensor,
+    raw::{Bundle, RawTensor},
     scipy, smtx,
 };
 use std::{
@@ -51,12 +51,6 @@ pub(crate) enum Contents {
 pub(crate) enum Stored<'a> {
     Parsed(Array),
     Raw(RawTensor<'a>),
-}
-
-/// A file of named dense tensors.
-pub(crate) trait Bundle {
-    fn names(&self) -> Vec<String>;
-    fn open(&mut self, name: &str) -> Result<RawTensor<'_>>;
 }
 
 /// Opens a file. A tensor that cannot be described without parsing it is read as `dtype` at once.

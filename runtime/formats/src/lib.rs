@@ -9,6 +9,7 @@ mod decimal;
 mod element;
 mod entries;
 mod format;
+mod inline;
 mod inspect;
 mod layout;
 mod memory;

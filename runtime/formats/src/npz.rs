@@ -1,6 +1,9 @@
 //! NumPy's .npz: a zip archive of .npy files.
 
-use crate::{format::Bundle, npy, raw::RawTensor};
+use crate::{
+    npy,
+    raw::{Bundle, RawTensor},
+};
 use std::{
     fs::File,
     io::{self, BufReader, BufWriter, Read, Write},

@@ -99,6 +99,12 @@ impl fmt::Display for Encoding {
     }
 }
 
+/// A file of named dense tensors.
+pub(crate) trait Bundle {
+    fn names(&self) -> Vec<String>;
+    fn open(&mut self, name: &str) -> Result<RawTensor<'_>>;
+}
+
 /// A tensor whose header has been read and whose elements have not.
 pub(crate) struct RawTensor<'a> {
     pub shape: Vec<usize>,

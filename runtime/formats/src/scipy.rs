@@ -3,12 +3,11 @@
 use crate::{
     element::{Conversion, Elements},
     entries::{Assembly, Entries, check_indices, check_offsets},
-    format::Bundle,
     layout, memory,
     message::excerpt,
     npy,
     npz::{Archive, Writer},
-    raw::{Encoding, Kind, RawTensor},
+    raw::{Bundle, Encoding, Kind, RawTensor},
 };
 use std::io::{Read, Write};
 use tilerun_model::{Array, Context, DType, Error, PatternRef, Result, Values, bail, ensure, limits};

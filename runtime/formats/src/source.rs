@@ -1,16 +1,16 @@
 //! Where a tensor comes from: a `[tensors.NAME]` table.
 
 use crate::{
-    Random,
     format::{self, Contents, Stored},
-    layout,
+    inline, layout,
     message::excerpt,
+    random::Random,
     sparsify,
 };
 use std::path::{Path, PathBuf};
 use tilerun_model::{Array, Context, DType, Outline, Result, bail, ensure};
 
-/// An input tensor, read from a `file` or drawn at `random`.
+/// An input tensor, read from a `file`, drawn at `random` or written out as `values`.
 #[derive(Debug, Clone, Default, PartialEq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -19,7 +19,7 @@ pub struct TensorSource {
     pub file: Option<PathBuf>,
     /// The array to read from an .npz or .safetensors file that holds several.
     pub key: Option<String>,
-    /// The elements' type. The default is the file's own; for text formats, sparse files and `random` it is `float`.
+    /// The elements' type. The default is the file's own; for text, sparse files, `random` and `values` it is `float`.
     pub dtype: Option<DType>,
     /// Another shape for a dense file's elements, such as a column for a bias or a matrix for a convolution's weights.
     pub shape: Option<Vec<usize>>,
@@ -33,6 +33,8 @@ pub struct TensorSource {
     pub keep: Option<f64>,
     /// Draws the tensor from a seed.
     pub random: Option<Random>,
+    /// A small tensor's elements, as lists within lists: `[[1, 2], [3, 4]]`. A lone number fills the whole `shape`.
+    pub values: Option<serde_json::Value>,
     /// `true` says that the tensor never changes, so it may be packed once and shared by every step and session.
     #[serde(default)]
     pub constant: bool,
@@ -41,6 +43,7 @@ pub struct TensorSource {
 enum Origin<'a> {
     File(&'a Path),
     Random(&'a Random),
+    Inline(&'a serde_json::Value),
 }
 
 impl TensorSource {
@@ -49,6 +52,9 @@ impl TensorSource {
         match self.origin()? {
             Origin::Random(random) => self.finish(random.fill(&self.random_outline(random)?)?),
             Origin::File(file) => self.open(&folder.join(file), |stored| self.read(stored)),
+            Origin::Inline(values) => {
+                self.read(Stored::Parsed(inline::read(values, self.dtype, self.shape.as_deref())?))
+            }
         }
     }
 
@@ -79,24 +85,28 @@ impl TensorSource {
                 }
                 self.read(stored).map(split)
             }),
+            Origin::Inline(_) => self.load(folder).map(split),
         }
     }
 
     fn origin(&self) -> Result<Origin<'_>> {
-        match (&self.file, &self.random) {
-            (Some(file), None) => {
-                let keep = self.keep.unwrap_or(1.0);
-                ensure!((0.0..=1.0).contains(&keep), "keep is a share from 0 to 1, not {keep}");
-                Ok(Origin::File(file))
+        let keep = self.keep.unwrap_or(1.0);
+        ensure!((0.0..=1.0).contains(&keep), "keep is a share from 0 to 1, not {keep}");
+        match (&self.file, &self.random, &self.values) {
+            (Some(file), None, None) => Ok(Origin::File(file)),
+            (None, None, Some(values)) => {
+                ensure!(self.key.is_none(), "`key` picks an array of a file, so it does not go with `values`");
+                Ok(Origin::Inline(values))
             }
-            (None, Some(random)) => {
+            (None, Some(random), None) => {
                 ensure!(self.key.is_none(), "`key` picks an array of a file, so it does not go with `random`");
                 ensure!(self.shape.is_none(), "`shape` reshapes a file; `random` has a `shape` of its own");
                 ensure!(self.keep.is_none(), "`keep` prunes a file; give `random` a `density` instead");
                 Ok(Origin::Random(random))
             }
-            (None, None) => bail!("a tensor needs either `file` or `random`"),
-            (Some(_), Some(_)) => bail!("a tensor takes either `file` or `random`, not both"),
+            (None, None, None) => bail!("a tensor needs `values`, or else `file` or `random`"),
+            (.., None) => bail!("a tensor takes either `file` or `random`, not both"),
+            (.., Some(_)) => bail!("a tensor with `values` takes neither `file` nor `random`"),
         }
     }
 
@@ -110,7 +120,7 @@ impl TensorSource {
 
     fn check_unblocked(&self) -> Result<()> {
         let (block, remedy) =
-            (self.block(), if self.file.is_some() { "`sparse = true` or `keep`" } else { "a `density`" });
+            (self.block(), if self.random.is_none() { "`sparse = true` or `keep`" } else { "a `density`" });
         ensure!(block == 1, "block = {block} is for sparse matrices, but this tensor is dense; add {remedy}");
         Ok(())
     }

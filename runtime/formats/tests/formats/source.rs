@@ -52,6 +52,7 @@ fn an_outline_agrees_with_loading_in_success_and_failure() {
         {"random": {"shape": [4, 6]}},
         {"random": {"shape": [4, 6], "density": 0.5}},
         {"random": {"shape": [4, 6], "below": 9}},
+        {"values": [[1, 0], [0, 2]]},
     ]);
     let options = json!([
         {}, {"dtype": "half"}, {"dtype": "int"}, {"block": 2}, {"block": 0}, {"sparse": true, "block": 2},
