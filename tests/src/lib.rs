@@ -16,6 +16,11 @@ pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// A buffer for an output, in which an element that is never written, or is added to, stays NaN.
+pub fn poisoned(len: usize) -> Vec<f32> {
+    vec![f32::NAN; len]
+}
+
 /// What a command printed.
 #[derive(Debug)]
 pub struct Outcome {

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 use tilerun::{Config, Plugins};
+use tilerun_tests::poisoned;
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
@@ -64,7 +65,7 @@ kernel = { random = { shape = [8, 8, 3, 3], seed = 6 } }
 #[test]
 fn a_repeated_run_allocates_nothing() {
     let mut plugins = Plugins::new();
-    for plugin in [tilerun_gather::PLUGIN, tilerun_poplin::PLUGIN, tilerun_popops::PLUGIN, tilerun_popsparse::PLUGIN] {
+    for plugin in tilerun_stock::plugins() {
         plugins.register(plugin).unwrap();
     }
     for (preset, block) in [("host", 1), ("host", 4), ("mk2", 1), ("mk2", 4)] {
@@ -74,7 +75,7 @@ fn a_repeated_run_allocates_nothing() {
             Config::parse(EVERY_KIND_OF_OP, "job.toml", &settings.map(|(key, value)| (key.into(), value))).unwrap();
         config.target.threads = 2;
         let job = config.compile(&plugins).unwrap();
-        let (mut session, mut y) = (job.program.session(job.inputs).unwrap(), vec![0f32; 128 * 128]);
+        let (mut session, mut y) = (job.program.session(job.inputs).unwrap(), poisoned(128 * 128));
         session.run().unwrap();
         assert!(ALLOCATIONS.load(Relaxed) > 0, "the counter must see the planners");
         // A thread allocates as it starts, which may be after the first run has finished without it.
@@ -82,7 +83,9 @@ fn a_repeated_run_allocates_nothing() {
             std::thread::sleep(Duration::from_millis(50));
             let before = ALLOCATIONS.load(Relaxed);
             session.run().unwrap();
+            y.fill(f32::NAN);
             session.bind().output("y", &mut y).unwrap().run().unwrap();
+            assert!(!y.iter().any(|value| value.is_nan()));
             ALLOCATIONS.load(Relaxed) - before
         });
         assert!(rounds.any(|allocations| allocations == 0), "{preset}, block {block}");

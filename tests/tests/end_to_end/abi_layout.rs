@@ -1,6 +1,9 @@
 //! The ABI may change only by appending. `abi-layout.txt` has a line for each fact that a built plugin relies on.
 #![cfg(target_pointer_width = "64")]
 
+#[path = "../../plugins/examples/released/abi.rs"]
+mod released;
+
 use abi_stable::{
     StableAbi,
     type_layout::{TLData, TLField, TypeLayout},
@@ -69,6 +72,8 @@ fn facts() -> BTreeSet<String> {
     facts.extend(values!(ValueKind::FLOAT, ValueKind::STATE));
     facts.extend(values!(BlockKind::REPEAT, BlockKind::REPEAT_BY, BlockKind::WHILE, BlockKind::IF, BlockKind::ELSE));
     facts.extend(tilerun::DType::ALL.iter().enumerate().map(|(code, dtype)| format!("dtype {code} = {dtype}")));
+    let kinds = tilerun::ErrorKind::ALL.iter().enumerate();
+    facts.extend(kinds.map(|(code, kind)| format!("error kind {code} = {}", kind.name())));
     facts
 }
 
@@ -91,6 +96,15 @@ fn the_layout_changes_only_by_appending() {
     check_change(RECORDED, &version, &facts).unwrap();
     let text: String = [version].into_iter().chain(facts).map(|line| line + "\n").collect();
     expect_test::expect_file!["abi-layout.txt"].assert_eq(&text);
+}
+
+/// Unlike the snapshot, the released types cannot be recorded again.
+#[test]
+fn the_released_layout_is_part_of_todays() {
+    let (released, today) = (layout_facts(released::PluginTableRef::LAYOUT), facts());
+    assert_eq!(released.difference(&today).collect::<Vec<_>>(), [""; 0]);
+    let functions = |table: &str| released.iter().filter(|fact| fact.starts_with(table)).count();
+    assert_eq!([functions("PluginTable."), functions("GraphTable.")], [7, 20]);
 }
 
 #[test]

@@ -37,3 +37,20 @@ fn every_example_gives_the_same_numbers_on_the_host() {
         }
     }
 }
+
+#[test]
+fn the_manuals_configs_parse_and_those_that_need_no_file_compile() {
+    for page in ["usage.md", "formats.md"] {
+        let path = checkout().join("docs").join(page);
+        let text = std::fs::read_to_string(&path).unwrap();
+        let blocks: Vec<_> = text.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
+        assert!(!blocks.is_empty());
+        for block in blocks {
+            let config = Config::parse(block, &path, &[]).unwrap();
+            // `demo` stands for the reader's own plugin.
+            if config.input_files().next().is_none() && !block.contains("demo::") {
+                run(&config).unwrap();
+            }
+        }
+    }
+}

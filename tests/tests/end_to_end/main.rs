@@ -4,11 +4,10 @@ mod abi_layout;
 mod boundary;
 mod chains;
 mod examples;
+mod released;
 
 fn stock_plugins() -> tilerun::Plugins {
     let mut plugins = tilerun::Plugins::new();
-    for plugin in [tilerun_popops::PLUGIN, tilerun_gather::PLUGIN, tilerun_poplin::PLUGIN, tilerun_popsparse::PLUGIN] {
-        plugins.register(plugin).unwrap();
-    }
+    tilerun_stock::plugins().into_iter().for_each(|plugin| plugins.register(plugin).unwrap());
     plugins
 }
