@@ -1,6 +1,6 @@
 //! `new-plugin` and `check-plugin`.
 
-use crate::{find_plugins, reference::describe_plugin, terminal::plain, terminal::print};
+use crate::{plugins::find_plugins, reference::describe_plugin, terminal::plain, terminal::print};
 use std::{
     io::{ErrorKind, Write},
     path::{Path, PathBuf},

@@ -1,7 +1,7 @@
 //! `run` and `estimate`.
 
 use crate::{
-    find_plugins,
+    plugins::find_plugins,
     terminal::{json, print},
     views::{page, summary, trace},
 };

@@ -5,6 +5,7 @@
 mod authoring;
 mod job;
 mod listing;
+mod plugins;
 mod reference;
 mod schema;
 mod sweep;
@@ -13,7 +14,6 @@ mod views;
 
 use clap::{Parser, Subcommand};
 use std::{ffi::OsString, io::Write, path::PathBuf};
-use tilerun::{Plugins, Result};
 
 /// Runs tile-parallel programs: right numbers, IPU cycles and tile memory, and fast sparse matmul on this CPU.
 #[derive(Parser)]
@@ -90,10 +90,4 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             1
         }
     }
-}
-
-/// The plugins in `paths`, then those in the usual places, then the built-in copies.
-fn find_plugins(paths: &[PathBuf]) -> Result<Plugins> {
-    // SAFETY: these are the places where the user puts libraries in order to have them run.
-    unsafe { Plugins::discover(paths, &tilerun_stock::plugins()) }
 }

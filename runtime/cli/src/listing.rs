@@ -1,7 +1,7 @@
 //! `plugins`, `vertices` and `ops`: what is registered.
 
 use crate::{
-    find_plugins,
+    plugins::find_plugins,
     reference::{first_sentence, markdown, op_doc},
     terminal::{columns, json, print},
 };

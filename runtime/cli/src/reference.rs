@@ -1,7 +1,7 @@
 //! `describe` and the op reference: registrations as text.
 
 use crate::{
-    find_plugins,
+    plugins::find_plugins,
     terminal::{columns, plain, print},
 };
 use serde_json::Value;

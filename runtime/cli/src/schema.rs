@@ -1,7 +1,7 @@
 //! `schema`: the JSON Schema of a config, with what each registered op takes.
 
 use crate::{
-    find_plugins,
+    plugins::find_plugins,
     terminal::{json, print},
 };
 use serde_json::{Value, json};

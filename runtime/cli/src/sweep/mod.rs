@@ -6,8 +6,8 @@ mod plot;
 mod table;
 
 use crate::{
-    find_plugins,
     job::Source,
+    plugins::find_plugins,
     terminal::print,
     views::words::{self, counted},
 };

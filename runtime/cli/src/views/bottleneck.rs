@@ -3,7 +3,7 @@
 use super::{
     steps,
     timeline::{self, PHASES},
-    words::percent,
+    words::{self, percent},
 };
 use indicatif::HumanBytes;
 use tilerun::{Cycles, Profile};
@@ -14,7 +14,10 @@ const WELL_BALANCED: f64 = 0.7;
 /// `None` if nothing took any time.
 pub fn sentence(profile: &Profile) -> Option<String> {
     let (report, totals) = (&profile.report, timeline::totals(profile));
-    let place = |span: &tilerun::Span| format!("“{}” of step {}", timeline::name(profile, span), span.step);
+    let place = |span: &tilerun::Span| {
+        let layer = report.steps[span.step].name.as_deref().map(|name| format!(", {}", words::layer(name)));
+        format!("“{}” of step {}{}", timeline::name(profile, span), span.step, layer.unwrap_or_default())
+    };
     let Some(cycles) = report.cycles else {
         let worst = totals.first()?;
         let (op, share) = (&report.steps[worst.sum.step].op, worst.seconds / steps::total_seconds(report));

@@ -1,6 +1,10 @@
 //! The table of steps that the summary and the page share.
 
-use super::words::{self, Cell};
+use super::{
+    groups::{self, Group},
+    words::{self, Cell},
+};
+use std::cmp::Reverse;
 use tilerun::{Cycles, Report, StepReport};
 
 pub struct StepTable {
@@ -14,29 +18,54 @@ pub struct StepTable {
 pub struct StepRow {
     /// `None` for a sum of steps.
     pub number: Option<usize>,
+    /// How many like steps it stands for.
+    pub count: usize,
     pub name: String,
-    pub plan: String,
+    /// How it was computed.
+    pub method: String,
     pub figures: Vec<Cell>,
 }
 
-impl StepTable {
-    /// The `limit` costliest steps in the order that they ran, then the sum of the others.
-    pub fn new(report: &Report, limit: usize) -> Self {
-        let mut steps: Vec<_> = report.steps.iter().enumerate().collect();
-        steps.sort_by(|(_, a), (_, b)| seconds(b, report).total_cmp(&seconds(a, report)));
-        let shown = if steps.len() > limit + 1 { limit } else { steps.len() };
-        let others: Vec<_> = steps.drain(shown..).map(|(_, step)| step).collect();
-        steps.sort_by_key(|&(number, _)| number);
-
-        let single = |(number, step): (usize, &StepReport)| StepRow {
-            number: Some(number),
-            name: words::step(step),
-            plan: words::clipped(&step.plan, 300),
-            figures: figures(&[step], report),
+impl StepRow {
+    fn of_group(group: &Group, report: &Report) -> Self {
+        let steps = steps_of(group, report);
+        let (first, count) = (steps[0], steps.len());
+        let name = match groups::common_name(steps.iter().filter_map(|step| step.name.as_deref())) {
+            Some(name) => words::layer(&name),
+            None if count == 1 => words::step(first),
+            None => words::clipped(&first.op, 64),
         };
-        let sum =
-            |name, steps: &[_]| StepRow { number: None, name, plan: String::new(), figures: figures(steps, report) };
-        let mut rows: Vec<_> = steps.into_iter().map(single).collect();
+        let densities: Option<Vec<_>> = steps.iter().map(|step| step.density).collect();
+        let mean_density = densities.map(|densities| densities.iter().sum::<f64>() / count as f64);
+        // Without a name, the op is in the row already.
+        let op = first.name.is_some().then(|| words::op(&first.op, mean_density));
+        let is_shared = !first.plan.is_empty() && steps.iter().all(|step| step.plan == first.plan);
+        let plan = is_shared.then(|| words::clipped(&first.plan, 300));
+        let method = op.into_iter().chain(plan).collect::<Vec<_>>().join(": ");
+        Self { number: (count == 1).then_some(group[0]), count, name, method, figures: figures(&steps, report) }
+    }
+
+    fn sum(name: String, steps: &[&StepReport], report: &Report) -> Self {
+        Self { number: None, count: 1, name, method: String::new(), figures: figures(steps, report) }
+    }
+}
+
+impl StepTable {
+    /// The `limit` costliest groups in the order that they ran, then the sum of the others.
+    pub fn new(report: &Report, mut groups: Vec<Group>, limit: usize) -> Self {
+        // An estimate for the host has no times, so its operations break the tie.
+        groups.sort_by_cached_key(|group| {
+            let steps = steps_of(group, report);
+            let time: f64 = steps.iter().map(|step| seconds(step, report)).sum();
+            let flops: f64 = steps.iter().map(|step| step.flops).sum();
+            Reverse([time * 1e15, flops].map(|cost| cost as u128))
+        });
+        let shown = if groups.len() > limit + 1 { limit } else { groups.len() };
+        let others = steps_of(&groups.split_off(shown).concat(), report);
+        groups.sort_unstable();
+
+        let sum = |name, steps: &[_]| StepRow::sum(name, steps, report);
+        let mut rows: Vec<_> = groups.iter().map(|group| StepRow::of_group(group, report)).collect();
         rows.extend((!others.is_empty()).then(|| sum(words::counted(others.len(), "other step"), &others)));
         let headings: &[_] = match (report.cycles, report.host.run_seconds.is_empty()) {
             (Some(_), _) => &["cycles", "time", "TFLOP/s", "compute", "exchange", "sync", "fullest tile"],
@@ -47,6 +76,10 @@ impl StepTable {
             .then(|| sum("total".into(), &report.steps.iter().collect::<Vec<_>>()));
         Self { headings, rows, total }
     }
+}
+
+fn steps_of<'a>(numbers: &[usize], report: &'a Report) -> Vec<&'a StepReport> {
+    numbers.iter().map(|&number| &report.steps[number]).collect()
 }
 
 /// Modelled on a chip, measured on the host.
@@ -78,4 +111,20 @@ fn figures(steps: &[&StepReport], report: &Report) -> Vec<Cell> {
 
 pub fn total_seconds(report: &Report) -> f64 {
     report.steps.iter().map(|step| seconds(step, report)).sum()
+}
+
+/// How many of a model's layers ran sparse. `None` if no step has a name, since then the ops are the user's own choice.
+pub fn sparse_share(report: &Report) -> Option<String> {
+    report.steps.iter().find(|step| step.name.is_some())?;
+    let sparse: Vec<_> = report.steps.iter().filter(|step| step.density.is_some()).collect();
+    let all = words::counted(report.steps.len(), "step");
+    let share = sparse.iter().map(|step| seconds(step, report)).sum::<f64>() / total_seconds(report);
+    Some(match sparse.len() {
+        0 => format!("Of {all}, none is sparse."),
+        count => {
+            let time =
+                if share.is_finite() { format!(", with {} of the time", words::percent(share)) } else { "".into() };
+            format!("Of {all}, {count} {} sparse{time}.", if count == 1 { "is" } else { "are" })
+        }
+    })
 }

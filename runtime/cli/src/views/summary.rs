@@ -1,35 +1,55 @@
 //! The few lines that `run` and `estimate` print.
 
-use super::{bottleneck, steps::StepTable, words};
+use super::{
+    bottleneck, groups,
+    steps::{StepRow, StepTable, sparse_share},
+    words,
+};
 use crate::terminal::{aligned, plain};
 use tilerun::Profile;
 
-const MOST_STEPS: usize = 8;
+const MOST_ROWS: usize = 8;
+/// With these limits, a model's lines do not wrap in a terminal of 120 columns.
+const WIDEST_LAYER: usize = 48;
+const WIDEST_METHOD: usize = 116;
 
 pub fn render(profile: &Profile) -> String {
     let report = &profile.report;
     let mut paragraphs = vec![words::target(report)];
-    paragraphs.extend((!report.steps.is_empty()).then(|| steps(&StepTable::new(report, MOST_STEPS))));
+    let groups = if report.steps.len() > MOST_ROWS + 1 { groups::alike(report) } else { groups::singles(report) };
+    let mut table = StepTable::new(report, groups, MOST_ROWS);
+    if report.steps.iter().any(|step| step.name.is_some()) {
+        for row in &mut table.rows {
+            row.name = words::clipped_start(&row.name, WIDEST_LAYER);
+            row.method = words::clipped(&row.method, WIDEST_METHOD);
+        }
+    }
+    paragraphs.extend((!report.steps.is_empty()).then(|| steps(&table)));
     // One step on the host is its own bottleneck.
     let bottleneck = bottleneck::sentence(profile).filter(|_| report.cycles.is_some() || report.steps.len() > 1);
     let hint = (report.cycles.is_none() && report.host.run_seconds.is_empty())
         .then(|| "The host counts no cycles: use `run` to time it, or --set target.preset=bow.".into());
-    let notes: Vec<_> =
-        [bottleneck, Some(words::cpu_time(report)), hint].iter().flatten().map(|note| plain(note)).collect();
-    paragraphs.push(notes.join("\n"));
+    let notes = [sparse_share(report), bottleneck, Some(words::cpu_time(report)), hint];
+    paragraphs.push(notes.iter().flatten().map(|note| plain(note)).collect::<Vec<_>>().join("\n"));
     paragraphs.join("\n\n")
 }
 
-/// A line of figures for each step, with its plan below.
+/// A line of figures for each row, with its method below.
 fn steps(table: &StepTable) -> String {
     let rows = || table.rows.iter().chain(&table.total);
     let heading = ["step"].iter().chain(table.headings).map(|&heading| heading.into()).collect();
-    let cells = rows().map(|row| {
-        let name = row.number.map_or(row.name.clone(), |number| format!("{number}: {}", row.name));
-        [name].into_iter().chain(row.figures.iter().map(|cell| cell.text.clone())).collect()
-    });
-    let plans = [""].into_iter().chain(rows().map(|row| &*row.plan));
+    let cells =
+        rows().map(|row| [label(row)].into_iter().chain(row.figures.iter().map(|cell| cell.text.clone())).collect());
+    let methods = [""].into_iter().chain(rows().map(|row| &*row.method));
     let lines = aligned(&[heading].into_iter().chain(cells).collect::<Vec<_>>(), |column| column > 0);
-    let entry = |(line, plan): (String, &str)| if plan.is_empty() { line } else { format!("{line}\n    {plan}") };
-    lines.into_iter().zip(plans).map(entry).collect::<Vec<_>>().join("\n")
+    let entry = |(line, method): (String, &str)| if method.is_empty() { line } else { format!("{line}\n    {method}") };
+    lines.into_iter().zip(methods).map(entry).collect::<Vec<_>>().join("\n")
+}
+
+fn label(row: &StepRow) -> String {
+    match (row.number, row.count) {
+        (Some(number), _) => format!("{number}: {}", row.name),
+        (None, 1) => row.name.clone(),
+        (None, count) => format!("{count} × {}", row.name),
+    }
 }

@@ -26,7 +26,10 @@ pub fn write(profile: &Profile, file: impl Write) -> io::Result<()> {
     );
     let steps = timeline::steps(profile).into_iter().map(|timed| {
         let step = &report.steps[timed.span.step];
-        let details = json!({"step": timed.span.step, "plan": step.plan, "flops": step.flops, "cycles": step.cycles});
+        let details = json!({
+            "step": timed.span.step, "op": step.op, "sparse": step.density.is_some(), "density": step.density,
+            "plan": step.plan, "flops": step.flops, "cycles": step.cycles,
+        });
         slice(Track::Steps, &words::step(step), timed.time, details)
     });
     let supersteps = timeline::spans(profile).flat_map(|timed| {

@@ -72,8 +72,31 @@ pub fn clipped(text: &str, limit: usize) -> String {
     if text.chars().count() <= limit { text } else { text.chars().take(limit - 1).chain(['…']).collect() }
 }
 
-/// `y = popsparse.static_matmul(w, x)`.
+/// Like [`clipped`], but it keeps the end, where one layer's name differs from the next.
+pub fn clipped_start(text: &str, limit: usize) -> String {
+    let text = plain(text);
+    match text.chars().count().checked_sub(limit) {
+        None | Some(0) => text,
+        Some(excess) => ['…'].into_iter().chain(text.chars().skip(excess + 1)).collect(),
+    }
+}
+
+/// The name that a model or a config gives a step.
+pub fn layer(name: &str) -> String {
+    clipped_start(name, 160)
+}
+
+/// `popsparse.static_matmul, sparse (10% stored)`.
+pub fn op(op: &str, density: Option<f64>) -> String {
+    let sparse = density.map(|density| format!(", sparse ({} stored)", percent(density)));
+    clipped(op, 64) + &sparse.unwrap_or_default()
+}
+
+/// The step's name, or else `y = popsparse.static_matmul(w, x)`.
 pub fn step(step: &StepReport) -> String {
+    if let Some(name) = &step.name {
+        return layer(name);
+    }
     let (outputs, inputs) = (clipped(&step.outputs.join(", "), 24), clipped(&step.inputs.join(", "), 48));
     format!("{outputs} = {}({inputs})", clipped(&step.op, 64))
 }

@@ -23,10 +23,10 @@ fn the_summary_gives_the_reports_figures() {
 }
 
 #[test]
-fn a_long_program_has_a_short_summary_that_keeps_its_costliest_step() {
+fn a_long_program_has_a_short_summary_that_sums_like_steps() {
     let summary = Layer::new(200).call("estimate");
     assert!(summary.lines().count() < 30, "{summary}");
-    assert!(summary.contains("static_matmul") && summary.contains("193 other steps"), "{summary}");
+    assert!(summary.contains("static_matmul") && summary.contains("200 × popops.relu"), "{summary}");
 }
 
 #[test]

@@ -26,6 +26,7 @@ pub fn render(profile: &Profile, title: &str) -> String {
             body {
                 header { h1 { (title) } p.note { (words::target(report)) } }
                 p #bottleneck { (bottleneck::sentence(profile).as_deref().unwrap_or("Nothing was timed or counted.")) }
+                @if let Some(sentence) = steps::sparse_share(report) { p.note { (sentence) } }
                 (headlines(report))
                 (gantt::section(profile))
                 (tiles::section(profile))
@@ -86,11 +87,14 @@ mod tests {
         let builder =
             Program::builder(Target::preset("bow").unwrap()).input(&name, w.outline()).input("x", x.outline());
         let builder = builder.step(Step::new("popsparse.static_matmul", [&*name, "x"], [&name]));
-        let program = builder.compile(&crate::find_plugins(&[]).unwrap()).unwrap();
+        let program = builder.compile(&crate::plugins::find_plugins(&[]).unwrap()).unwrap();
         let mut profile = program.estimate_profile([("x", &x); 0]).unwrap();
 
         let (count, span) = (100_000, *profile.timeline.iter().max_by_key(|span| span.cycles.total).unwrap());
         profile.report.steps = vec![profile.report.steps[0].clone(); 2_000];
+        for (number, step) in profile.report.steps.iter_mut().enumerate() {
+            (step.name, step.plan) = (Some(format!("{name}{number}")), "a plan ".repeat(100));
+        }
         profile.supersteps = vec![profile.supersteps[span.superstep.unwrap()].clone(); count];
         profile.timeline = vec![span; count];
         for (place, span) in profile.timeline.iter_mut().enumerate() {
@@ -101,7 +105,7 @@ mod tests {
         profile.partitions.iter_mut().enumerate().for_each(|(step, partition)| partition.step = step);
 
         let page = render(&profile, "largest");
-        assert!(page.len() < 3_000_000, "{} bytes", page.len());
+        assert!(page.len() < 5_000_000, "{} bytes", page.len());
         assert!(super::super::summary::render(&profile).lines().count() < 30);
     }
 }

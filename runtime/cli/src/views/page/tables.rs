@@ -1,38 +1,57 @@
 //! The page's tables, which a click on a heading sorts.
 
 use crate::views::{
+    groups,
     steps::{StepRow, StepTable},
     timeline,
     words::{Cell, clipped},
 };
 use maud::{Markup, html};
 use tilerun::{Profile, Report};
+use tilerun_model::limits;
 
-const MOST_STEPS: usize = 100;
+/// Enough for every layer of a large model.
+const MOST_STEPS: usize = 2000;
+const MOST_GROUPS: usize = 100;
+/// A table with more rows than this scrolls, so that the rest of the page stays within reach.
+const SCREENFUL: usize = 20;
 const MOST_VERTICES: usize = 500;
 const MOST_SUPERSTEPS: usize = 20;
 
+/// Every step and, above them if they are many, the sums of like ones.
 pub fn steps(report: &Report) -> Markup {
-    let StepTable { headings, rows, total } = StepTable::new(report, MOST_STEPS);
+    let groups = groups::alike(report);
+    let are_worth_showing = report.steps.len() > SCREENFUL && groups.len() < report.steps.len();
+    let count = |row: &StepRow| Some(row.count).filter(|&count| count > 1 || row.number.is_some());
+    html! {
+        @if are_worth_showing {
+            (step_section("groups", "Like steps", "×", count, &StepTable::new(report, groups, MOST_GROUPS)))
+        }
+        (step_section("steps", "Steps", "#", |row| row.number, &StepTable::new(report, groups::singles(report), MOST_STEPS)))
+    }
+}
+
+/// The first column has the heading `lead`, and the number that `number` finds.
+fn step_section(id: &str, title: &str, lead: &str, number: fn(&StepRow) -> Option<usize>, table: &StepTable) -> Markup {
     let row = |row: &StepRow| {
         html! {
             tr {
-                td data-value=(row.number.unwrap_or(report.steps.len())) {
-                    @if let Some(number) = row.number { (number) }
-                }
-                td { (row.name) .note { (row.plan) } }
+                td data-value=(number(row).unwrap_or(limits::STEPS)) { @if let Some(number) = number(row) { (number) } }
+                td { (row.name) .note { (row.method) } }
                 @for figure in &row.figures { (cell(figure)) }
             }
         }
     };
     html! {
-        @if !rows.is_empty() {
-            section #steps {
-                h2 { "Steps" }
-                table {
-                    (head(&[&["#", "step and plan"], headings].concat(), |column| column != 1))
-                    tbody { @for step in &rows { (row(step)) } }
-                    @if let Some(total) = &total { tfoot { (row(total)) } }
+        @if !table.rows.is_empty() {
+            section id=(id) {
+                h2 { (title) }
+                div.scrolls[table.rows.len() > SCREENFUL] {
+                    table {
+                        (head(&[&[lead, "step and plan"], table.headings].concat(), |column| column != 1))
+                        tbody { @for step in &table.rows { (row(step)) } }
+                        @if let Some(total) = &table.total { tfoot { (row(total)) } }
+                    }
                 }
             }
         }
