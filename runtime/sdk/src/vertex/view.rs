@@ -14,6 +14,11 @@ pub struct View<'a, T> {
     rows: Option<&'a [u32]>,
 }
 
+// SAFETY: it is a shared borrow of plain numbers, as a slice is.
+unsafe impl<T: Element> Send for View<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Element> Sync for View<'_, T> {}
+
 impl<'a, T: Element> View<'a, T> {
     /// # Safety
     /// Every element that the layout reaches must be readable, and not be written, during `'a`. `strides` has an entry
