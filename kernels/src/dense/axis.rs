@@ -1,0 +1,96 @@
+//! The geometry of a convolution along one axis.
+
+use std::ops::Range;
+use tilerun_model::{Result, ensure};
+
+/// How a kernel slides along one axis of an image.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Axis {
+    /// The inputs, without the padding.
+    pub size: usize,
+    /// The weights, each of which is at a *tap*.
+    pub kernel: usize,
+    /// The inputs between two outputs.
+    pub stride: usize,
+    /// The zeros before the inputs and after them.
+    pub padding: [usize; 2],
+    /// The inputs between two taps.
+    pub dilation: usize,
+    /// Whether the kernel is reversed.
+    pub flip: bool,
+}
+
+impl Axis {
+    /// An axis on which each output reads the input at its own place.
+    pub fn pointwise(size: usize) -> Self {
+        Self { size, kernel: 1, stride: 1, padding: [0; 2], dilation: 1, flip: false }
+    }
+
+    /// Whether each output reads the input at its own place.
+    pub fn is_pointwise(&self) -> bool {
+        (self.kernel, self.stride, self.padding) == (1, 1, [0; 2])
+    }
+
+    /// The padding of the height and of the width, from `[height, width]` or `[top, left, bottom, right]`.
+    pub fn paddings(option: &[u32]) -> Result<[[usize; 2]; 2]> {
+        let count = option.len();
+        ensure!(
+            count == 2 || count == 4,
+            "padding is [height, width] or [top, left, bottom, right], but it has {count} numbers"
+        );
+        Ok([0, 1].map(|axis| [option[axis] as usize, option[count - 2 + axis] as usize]))
+    }
+
+    /// Checks that the axis has outputs. `name` is what the message calls it, such as `height`.
+    pub fn check(&self, name: &str) -> Result<()> {
+        let Self { size, kernel, stride, padding: [before, after], dilation, .. } = *self;
+        for (what, value) in [("stride", stride), ("dilation", dilation), ("kernel", kernel)] {
+            ensure!(value > 0, "the {what} must be at least 1, but its {name} is 0");
+        }
+        let (reach, padded) = (self.reach(kernel), before + size + after);
+        ensure!(
+            reach <= padded,
+            "the kernel's {name} of {kernel} with dilation {dilation} spans {reach}, \
+             but the image's {name} of {size} with padding {before} and {after} is only {padded}"
+        );
+        Ok(())
+    }
+
+    /// How many inputs lie from the first to the last of so many neighbouring taps.
+    pub fn reach(&self, taps: usize) -> usize {
+        (taps - 1) * self.dilation + 1
+    }
+
+    /// How many outputs there are.
+    pub fn outputs(&self) -> usize {
+        (self.padding[0] + self.size + self.padding[1] - self.reach(self.kernel)) / self.stride + 1
+    }
+
+    /// How far into the kernel's reach the weight at `tap` reads.
+    pub fn offset(&self, tap: usize) -> usize {
+        self.dilation * if self.flip { self.kernel - 1 - tap } else { tap }
+    }
+
+    /// The input that an output reads with the weight at `tap`, unless that is padding.
+    #[inline(always)]
+    pub fn source(&self, output: usize, tap: usize) -> Option<usize> {
+        (output * self.stride + self.offset(tap)).checked_sub(self.padding[0]).filter(|&index| index < self.size)
+    }
+
+    /// Of the `count` places `start + i * step` on the padded axis, those `i` that are in the image, and the image's
+    /// index for the first of them.
+    pub fn clip(&self, start: usize, step: usize, count: usize) -> (Range<usize>, usize) {
+        let before = |edge: usize| edge.saturating_sub(start).div_ceil(step).min(count);
+        let inside = before(self.padding[0])..before(self.padding[0] + self.size);
+        let first = if inside.is_empty() { 0 } else { start + inside.start * step - self.padding[0] };
+        (inside, first)
+    }
+
+    /// The inputs that some outputs read, and the axis that makes just those outputs from just those inputs.
+    pub fn narrowed(&self, outputs: Range<usize>) -> (Range<usize>, Self) {
+        let span = (outputs.len() - 1) * self.stride + self.reach(self.kernel);
+        let (inside, first) = self.clip(outputs.start * self.stride, 1, span);
+        let narrowed = Self { size: inside.len(), padding: [inside.start, span - inside.end], ..*self };
+        (first..first + inside.len(), narrowed)
+    }
+}

@@ -1,0 +1,101 @@
+//! What the kernels multiply.
+
+use super::{
+    matrix::{Matrix, MatrixMut},
+    patches::Patches,
+};
+use crate::epilogue::Epilogue;
+use std::ops::Range;
+use tilerun_model::Float;
+use tilerun_simd::Simd;
+
+/// `out = left · right`, finished by the epilogue. No dimension is empty.
+pub struct Product<'a, T> {
+    /// Rows × depth.
+    pub left: Left<'a, T>,
+    /// Depth × columns.
+    pub right: Right<'a, T>,
+    /// Its places are those of `out`.
+    pub epilogue: Epilogue<'a, T>,
+    /// Rows × columns. It may hold anything beforehand.
+    pub out: MatrixMut<'a, T>,
+}
+
+/// The left operand of a [`Product`].
+#[derive(Clone, Copy)]
+pub enum Left<'a, T> {
+    /// A matrix where it lies.
+    Plain(Matrix<'a, T>),
+    /// A constant in [`LeftBlocks`](super::packing::LeftBlocks).
+    Packed {
+        /// A row for each block, which holds that block's part of every row of the operand.
+        blocks: Matrix<'a, T>,
+        /// The length of each such part.
+        block_depth: usize,
+    },
+}
+
+/// The right operand of a [`Product`].
+#[derive(Clone, Copy)]
+pub enum Right<'a, T> {
+    /// A matrix where it lies.
+    Plain(Matrix<'a, T>),
+    /// A constant in [`RightPanels`](super::packing::RightPanels).
+    Packed {
+        /// A row for each panel.
+        panels: Matrix<'a, f32>,
+        /// The operand's rows.
+        depth: usize,
+    },
+    /// What a convolution's outputs read.
+    Patches(Patches<'a, T>),
+}
+
+impl<'a, T: Float> Left<'a, T> {
+    /// Some rows and columns. Those of a packed operand must lie in one block.
+    #[inline(always)]
+    pub(super) fn window(self, rows: Range<usize>, columns: Range<usize>) -> Matrix<'a, T> {
+        match self {
+            Self::Plain(matrix) => matrix.window(rows, columns),
+            Self::Packed { blocks, block_depth } => {
+                let (block, start) = (columns.start / block_depth, columns.start % block_depth);
+                let block = Matrix::row_major(blocks.row(block), [rows.end, block_depth]);
+                block.window(rows, start..start + columns.len())
+            }
+        }
+    }
+}
+
+impl<T: Float> Right<'_, T> {
+    /// The products that make one output.
+    pub(super) fn depth(&self) -> usize {
+        match self {
+            Self::Plain(matrix) => matrix.shape()[0],
+            Self::Packed { depth, .. } => *depth,
+            Self::Patches(patches) => patches.depth(),
+        }
+    }
+}
+
+/// Finishes some rows of `out`, whose sums are the first rows of `sums`, or else are in `out` already.
+#[inline(always)]
+pub(super) fn finish<S: Simd, T: Float>(
+    simd: S,
+    epilogue: &Epilogue<T>,
+    sums: Option<&[f32]>,
+    out: &mut MatrixMut<T>,
+    rows: Range<usize>,
+) {
+    simd.outlined(
+        #[inline(always)]
+        move || {
+            let (epilogue, columns) = (*epilogue, out.shape()[1]);
+            for (index, row) in rows.enumerate() {
+                match sums {
+                    Some(sums) => epilogue.store_row(simd, [row, 0], &sums[index * columns..], out.row(row)),
+                    None => epilogue.finish_row(simd, [row, 0], out.row(row)),
+                }
+            }
+        },
+    );
+}
