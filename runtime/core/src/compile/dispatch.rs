@@ -127,10 +127,34 @@ impl Dispatch {
     }
 }
 
-/// The same copy with its axes ordered so that the destination is written front to back.
+/// The same copy in as few axes as it takes, ordered so that the destination is written front to back. If it
+/// transposes, the last two axes are those along which the source and the destination are contiguous.
 fn in_writing_order(pair @ [_, to]: [Tensor; 2]) -> [Region; 2] {
     let mut axes: Vec<_> = (0..to.rank()).collect();
     let selected = usize::from(pair.iter().any(|tensor| tensor.region().selection != NONE));
     axes[selected..].sort_by_key(|&axis| (to.shape()[axis] > 1, std::cmp::Reverse(to.strides()[axis])));
-    pair.map(|tensor| *tensor.permute(&axes).region())
+    let mut pair = pair.map(|tensor| tensor.permute(&axes));
+    if selected == 0 {
+        pair = with_axes_joined(pair);
+        let (from, rank) = (pair[0], pair[0].rank());
+        if let Some(contiguous) = (0..rank.saturating_sub(2)).find(|&axis| from.strides()[axis] == 1) {
+            let mut axes: Vec<_> = (0..rank).collect();
+            axes[contiguous..rank - 1].rotate_left(1);
+            pair = pair.map(|tensor| tensor.permute(&axes));
+        }
+    }
+    pair.map(|tensor| *tensor.region())
+}
+
+/// Joins each two neighbouring axes that both tensors allow to be joined.
+fn with_axes_joined(mut pair: [Tensor; 2]) -> [Tensor; 2] {
+    for axis in (1..pair[0].rank()).rev() {
+        let mut shape = pair[0].shape().to_vec();
+        let inner = shape.remove(axis);
+        shape[axis - 1] *= inner;
+        if let [Some(from), Some(to)] = pair.map(|tensor| tensor.try_reshape(&shape)) {
+            pair = [from, to];
+        }
+    }
+    pair
 }

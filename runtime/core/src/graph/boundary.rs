@@ -16,6 +16,9 @@ impl Builder<'_> {
     pub fn plan_op(&mut self, op: Item, inputs: &[ProgramOperand], options: &str) -> Result<()> {
         let plugin = self.graph.plugins[op.plugin].clone();
         inputs.iter().try_for_each(|input| plugin.check_knows(input.values.dtype()))?;
+        // A planner's own allocations cannot fail cleanly, and it may transpose a pattern to study it.
+        let patterns = inputs.iter().filter_map(|input| input.pattern).map(|pattern| &self.graph.patterns[pattern]);
+        check_planning_memory(patterns.map(|slot| 2 * size_of_val(slot.pattern.view().columns())).sum())?;
         let inputs: Vec<_> = inputs.iter().map(|input| input.to_abi()).collect();
         let context = std::ptr::from_ref(self.context(op.plugin)?);
         let plan = plugin.table.plan();

@@ -5,7 +5,7 @@ use crate::{Element, Result, graph::ProgramGraph};
 use std::{ops::Range, ptr::null_mut};
 use tilerun_abi::{NONE, Region};
 use tilerun_model::{ForElement, bail};
-use tilerun_sdk::__private::copy_view;
+use tilerun_sdk::{__private::copy_view, View, ViewMut};
 
 /// A program and one session's memory for it.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ impl<'a> Copier<'a> {
             fn call<T: Element>(self) {
                 let Self(Copier { graph, variables }, from, to, staging) = self;
                 // SAFETY: the promise of `copy`'s caller.
-                unsafe { copy_view::<T>(variables.view(graph, from, staging), variables.view_mut(graph, to, staging)) }
+                unsafe { copy_any::<T>(variables.view(graph, from, staging), variables.view_mut(graph, to, staging)) }
             }
         }
         let home = if from.variable == NONE { to } else { from };
@@ -83,5 +83,45 @@ impl<'a> Copier<'a> {
             }
         }
         self.graph.variable(region).dtype.dispatch(Read(self, region))
+    }
+}
+
+/// As [`copy_view`], but quick also where the last two axes are transposed.
+fn copy_any<T: Element>(from: View<T>, mut to: ViewMut<T>) {
+    let transposes = matches!((from.strides(), to.strides()), ([.., 1, (2..)], [.., _, 1]));
+    match *from.shape() {
+        [rows, columns] if transposes && from.selection().is_none() && to.view().selection().is_none() => {
+            assert!(to.shape() == [rows, columns]);
+            let strides = [from.strides()[1], to.strides()[0]];
+            // SAFETY: both views have this shape and these strides, and `to` has its elements to itself.
+            unsafe { transpose(from.as_ptr(), to.as_mut_ptr(), [rows, columns], strides) }
+        }
+        [count, _, _, ..] if transposes => (0..count).for_each(|index| copy_any(from.at(index), to.at(index))),
+        _ => copy_view(from, to),
+    }
+}
+
+/// Copies a column-major matrix to a row-major one, in bands narrow enough that each line of the source is used up
+/// before it leaves the cache, even when the stride maps them all to one set.
+///
+/// # Safety
+/// The matrices must be valid and apart, with `from_stride` elements between columns and `to_stride` between rows.
+unsafe fn transpose<T: Copy>(
+    from: *const T,
+    to: *mut T,
+    [rows, columns]: [usize; 2],
+    [from_stride, to_stride]: [usize; 2],
+) {
+    const BAND_COLUMNS: usize = 8;
+    const BAND_ROWS: usize = 32;
+    for top in (0..rows).step_by(BAND_ROWS) {
+        for left in (0..columns).step_by(BAND_COLUMNS) {
+            for row in top..rows.min(top + BAND_ROWS) {
+                for column in left..columns.min(left + BAND_COLUMNS) {
+                    // SAFETY: the element is within the shape.
+                    unsafe { *to.add(row * to_stride + column) = *from.add(column * from_stride + row) };
+                }
+            }
+        }
     }
 }

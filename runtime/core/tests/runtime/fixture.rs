@@ -1,11 +1,14 @@
 //! The test plugin, and short ways to compile and run with it.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
 use tilerun::{Array, Element, Plugins, Program, ProgramBuilder, Report, Result, Step, Target};
 use tilerun_sdk::{Cycles, Fields, Graph, InOut, Input, Op, Operand, Output, Tensor, Vertex, Worker};
 
 tilerun_sdk::register!(vertices: Scale, AddTo, CountDown);
-tilerun_sdk::register!(ops: Planned);
+tilerun_sdk::register!(ops: Planned, Modern);
 
 /// y = factor·x, in 6 cycles an element.
 #[derive(Fields)]
@@ -87,6 +90,62 @@ impl Op for Planned {
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         Ok(vec![PLANNER.with_borrow(Clone::clone).unwrap()(graph, &inputs[0])?])
     }
+}
+
+type ModernPlanner = Rc<dyn Fn(&mut Graph, &str, &[Operand]) -> Result<Tensor>>;
+
+thread_local!(static MODERN_PLANNER: RefCell<Option<ModernPlanner>> = const { RefCell::new(None) });
+
+/// Runs this thread's [`MODERN_PLANNER`], and asks for all that ABI 1.1 offers.
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Modern {
+    what: String,
+}
+
+impl Op for Modern {
+    const NAME: &str = "test.modern";
+    const INPUTS: &[&str] = &["x", "more"];
+    const OPTIONAL_INPUTS: usize = 1;
+    const VARIADIC: bool = true;
+    const TAKES_VIEWS: bool = true;
+    const SHARES_PLANS: bool = true;
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        Ok(vec![MODERN_PLANNER.with_borrow(Clone::clone).unwrap()(graph, &self.what, inputs)?.into()])
+    }
+}
+
+/// Sets the planner of every [`modern`] step, which is told the step's `what`. Returns a count of its calls.
+pub fn plan_modern(planner: impl Fn(&mut Graph, &str, &[Operand]) -> Result<Tensor> + 'static) -> Rc<Cell<usize>> {
+    let calls = Rc::new(Cell::new(0));
+    let counted = calls.clone();
+    MODERN_PLANNER.set(Some(Rc::new(move |graph, what, inputs| {
+        counted.set(counted.get() + 1);
+        planner(graph, what, inputs)
+    })));
+    calls
+}
+
+pub fn modern(what: &str, inputs: &[&str], output: &str) -> Step {
+    Step::new("test.modern", inputs.iter().copied(), [output]).option("what", what)
+}
+
+/// Sets the planner of every `test.planned` step.
+pub fn plan_plain(planner: impl Fn(&mut Graph, &Operand) -> Result<Tensor> + 'static) {
+    PLANNER.set(Some(Rc::new(move |graph, x| Ok(planner(graph, x)?.into()))));
+}
+
+/// Twice `x`, with each of its rows on a tile of its own.
+pub fn doubled(graph: &mut Graph, x: Tensor) -> Tensor {
+    let y = graph.variable("y", x.dtype(), x.shape());
+    let rows: Vec<_> = (0..x.shape()[0]).map(|row| (row, x.at(0, row), y.at(0, row))).collect();
+    rows.iter().for_each(|(tile, _, row)| graph.map(row, *tile));
+    double(graph, &rows);
+    y
+}
+
+pub fn floats(array: &Array) -> Vec<f32> {
+    array.values().as_slice().unwrap().to_vec()
 }
 
 pub fn plugins() -> Plugins {

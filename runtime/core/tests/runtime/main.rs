@@ -1,12 +1,16 @@
 //! The runtime, driven through a small plugin whose one op plans whatever a test asks for.
 
 mod config;
+mod constants;
 mod control_flow;
+mod engine;
 mod exchange;
 mod fixture;
 mod memory;
 mod races;
 mod sessions;
+mod sharing;
 mod vertex_steps;
+mod views;
 
 tilerun_sdk::plugin!("test");
