@@ -6,7 +6,7 @@ use tilerun_tests::checkout;
 fn run(config: &Config) -> Result<Vec<Array>> {
     let job = config.compile(&crate::stock_plugins())?;
     let mut session = job.program.session(job.inputs)?;
-    session.run()?;
+    crate::poison::run_twice(&job.program, &mut session)?;
     config.outputs().map(|(name, _)| session.output(name)).collect()
 }
 

@@ -4,6 +4,7 @@ mod abi_layout;
 mod boundary;
 mod chains;
 mod examples;
+mod poison;
 mod released;
 
 fn stock_plugins() -> tilerun::Plugins {

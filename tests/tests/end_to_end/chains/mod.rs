@@ -28,8 +28,7 @@ fn run(chain: &Chain, target: &Target, outputs: &[Link], plugins: &Plugins) -> R
     let builder = chain.links.iter().fold(builder, |builder, link| builder.step(link.step.clone()));
     let program = outputs.iter().fold(builder, |builder, link| builder.output(&link.result.name)).compile(plugins)?;
     let mut session = program.session(inputs())?;
-    session.run()?;
-    session.run()?;
+    crate::poison::run_twice(&program, &mut session)?;
     let (ran, estimated) = (session.report(), program.estimate(inputs())?);
     assert_eq!((ran.cycles, ran.memory.max_tile_bytes), (estimated.cycles, estimated.memory.max_tile_bytes));
     Ok(session)
