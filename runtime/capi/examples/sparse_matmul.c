@@ -13,7 +13,6 @@ static void check(TilerunStatus status) {
 
 static const char CONFIG[] =
     "target.preset = 'bow'\n"
-    "tensors.x.random = { shape = [3, 1], seed = 1 }\n"
     "steps = [{ op = 'popsparse.static_matmul', inputs = ['w', 'x'], outputs = ['y'] }]\n"
     "outputs.y = 'y.npy'\n";
 
@@ -35,16 +34,17 @@ int main(void) {
     TilerunSession *session;
     check(tilerun_array_new(&csr, &w));
     check(tilerun_config_parse(CONFIG, &config));
-    check(tilerun_config_set_tensor(config, "w", w));
+    check(tilerun_config_set_constant(config, "w", w));
+    check(tilerun_config_declare_input(config, "x", TILERUN_DTYPE_FLOAT, (size_t[]){3, 1}, 2));
     check(tilerun_plugins_new(NULL, 0, &plugins));
     check(tilerun_program_compile(config, plugins, &program));
     check(tilerun_session_new(program, &session));
 
     for (int run = 1; run <= 2; run++) {
         float x[3] = {(float)run, 10, 100}, y[2];
-        const TilerunInput input = {"x", TILERUN_DTYPE_FLOAT, x, 3};
-        const TilerunOutput output = {"y", TILERUN_DTYPE_FLOAT, y, 2};
-        check(tilerun_session_run(session, &input, 1, &output, 1));
+        const TilerunShapedInput input = {"x", TILERUN_DTYPE_FLOAT, x, (size_t[]){3, 1}, 2};
+        const TilerunShapedOutput output = {"y", TILERUN_DTYPE_FLOAT, y, (size_t[]){2, 1}, 2};
+        check(tilerun_session_run_shaped(session, &input, 1, &output, 1));
         printf("y = [%g, %g]\n", y[0], y[1]);
     }
 

@@ -6,6 +6,7 @@
  * - Strings end in a zero and are UTF-8. Counts are of elements, not bytes.
  * - A pointer must be valid for what it is said to hold. NULL is an error, except for an array of no elements.
  * - Several threads may share a handle as long as all of them pass it as const.
+ * - After fork(), the child may use and free any handle that no other thread was using at that moment.
  */
 
 #ifndef TILERUN_H
@@ -13,6 +14,9 @@
 
 #include <stddef.h>
 #include <stdint.h>
+
+// Stands for a size or a rank that a model leaves open.
+#define TILERUN_OPEN SIZE_MAX
 
 // How a call ended. Later versions may add kinds of failure.
 typedef enum TilerunStatus {
@@ -27,20 +31,46 @@ typedef enum TilerunStatus {
   TILERUN_STATUS_INTERNAL_ERROR = 3,
 } TilerunStatus;
 
+// The class of a failure. Messages may be reworded, so match on this. Later versions may add kinds.
+typedef enum TilerunErrorKind {
+  // No call has failed on this thread.
+  TILERUN_ERROR_KIND_NONE = 0,
+  // An argument, shape, type, option, value or file's content is wrong, or the cause has no other kind.
+  TILERUN_ERROR_KIND_INVALID = 1,
+  // No op, option, tensor, key or the like has this name.
+  TILERUN_ERROR_KIND_UNKNOWN_NAME = 2,
+  // The program needs more memory than a tile of the target has.
+  TILERUN_ERROR_KIND_DOES_NOT_FIT = 3,
+  // This machine has too little memory left.
+  TILERUN_ERROR_KIND_OUT_OF_MEMORY = 4,
+  // The system could not open or read a file, or start a thread.
+  TILERUN_ERROR_KIND_IO = 5,
+  // The input is well formed, but uses something that tilerun or a plugin does not have.
+  TILERUN_ERROR_KIND_UNSUPPORTED = 6,
+  // The work was asked to stop.
+  TILERUN_ERROR_KIND_INTERRUPTED = 7,
+  // A plugin or tilerun itself has a bug.
+  TILERUN_ERROR_KIND_PANIC = 8,
+} TilerunErrorKind;
+
 // A dense tensor or a sparse matrix, with its own copy of the data. It never changes.
 typedef struct TilerunArray TilerunArray;
 
 // A program as TOML describes it.
 typedef struct TilerunConfig TilerunConfig;
 
-// The plugins that programs can use.
+// The plugins that programs, sparse matrices and models can use. All of them compute on the process's one pool of
+// threads.
 typedef struct TilerunPlugins TilerunPlugins;
 
 // A compiled program, with the inputs that its config gave it. It serves any number of sessions at once.
 typedef struct TilerunProgram TilerunProgram;
 
-// A program with its own inputs, memory and threads.
+// A program with its own inputs and memory.
 typedef struct TilerunSession TilerunSession;
+
+// A sparse matrix of floats or halves that is packed once, and multiplies a dense one of any width on either side.
+typedef struct TilerunSparseMatrix TilerunSparseMatrix;
 
 // The type of a tensor's elements: one of the `TILERUN_DTYPE_` values.
 typedef uint32_t TilerunDType;
@@ -68,6 +98,52 @@ typedef struct TilerunTensor {
   // How many blocks there are.
   size_t column_count;
 } TilerunTensor;
+
+// Like `TilerunInput`, with a shape that is checked.
+typedef struct TilerunShapedInput {
+  // The tensor's name in the config. A `TilerunSparseMatrix` does not read it.
+  const char *name;
+  // The elements' type.
+  TilerunDType dtype;
+  // Row-major. Memory aligned to 64 bytes is the fastest.
+  const void *data;
+  // The dimensions.
+  const size_t *shape;
+  // How many dimensions there are.
+  size_t rank;
+} TilerunShapedInput;
+
+// Like `TilerunOutput`, with a shape that is checked.
+typedef struct TilerunShapedOutput {
+  // The tensor's name in the config's `[outputs]`. A `TilerunSparseMatrix` does not read it.
+  const char *name;
+  // The elements' type.
+  TilerunDType dtype;
+  // Row-major or, if the tensor is sparse, in its pattern's order.
+  void *data;
+  // The dimensions. The values of a sparse tensor have one: how many there are.
+  const size_t *shape;
+  // How many dimensions there are.
+  size_t rank;
+} TilerunShapedOutput;
+
+// An input or an output. Its pointers are valid until its program or model is freed.
+typedef struct TilerunPort {
+  // Its name.
+  const char *name;
+  // The elements' type. A model's integers and booleans are all `TILERUN_DTYPE_INT`.
+  TilerunDType dtype;
+  // The dimensions, in elements. A model's may be `TILERUN_OPEN`.
+  const size_t *shape;
+  // For each dimension, the name that a model gives it, or NULL.
+  const char *const *dimension_names;
+  // How many dimensions there are, or `TILERUN_OPEN` if a model does not say.
+  size_t rank;
+  // How many values are stored, or `TILERUN_OPEN` if the shape is open.
+  size_t value_count;
+  // 0 if it is dense. Otherwise the side of its square blocks.
+  size_t block;
+} TilerunPort;
 
 // The caller's memory for a dense input of one run.
 typedef struct TilerunInput {
@@ -124,14 +200,6 @@ enum TilerunStatus tilerun_array_view(const struct TilerunArray *array, struct T
 // Frees an array.
 void tilerun_array_free(struct TilerunArray *array);
 
-// Loads `count` library files, then adds the stock plugins, which are built in. The first of each name wins.
-//
-// A plugin is native code with all of this process's rights. It stays loaded until the process exits.
-enum TilerunStatus tilerun_plugins_new(const char *const *libraries, size_t count, struct TilerunPlugins **out);
-
-// Frees the list of plugins. Programs keep those that they use.
-void tilerun_plugins_free(struct TilerunPlugins *plugins);
-
 // Reads a config file. Its `[plugins]` are not loaded, and its `[outputs]` are kept for reading but never saved.
 enum TilerunStatus tilerun_config_open(const char *path, struct TilerunConfig **out);
 
@@ -143,16 +211,74 @@ enum TilerunStatus tilerun_config_set_tensor(struct TilerunConfig *config,
                                              const char *name,
                                              const struct TilerunArray *array);
 
-// Sets how many threads each session computes on. By default there is one for each core.
+// Like `tilerun_config_set_tensor`, for a tensor that never changes. It is packed once, and all programs and sessions
+// that are given this array share that. It is not among a program's inputs.
+enum TilerunStatus tilerun_config_set_constant(struct TilerunConfig *config,
+                                               const char *name,
+                                               const struct TilerunArray *array);
+
+// Gives the program a dense input that has no values yet, in place of any tensor of that name in `[tensors]`. Each run
+// needs a buffer for it, until `tilerun_session_set_input` gives it values.
+enum TilerunStatus tilerun_config_declare_input(struct TilerunConfig *config,
+                                                const char *name,
+                                                TilerunDType dtype,
+                                                const size_t *shape,
+                                                size_t rank);
+
+// Sets the most threads that one run computes on. By default that is one for each core.
 enum TilerunStatus tilerun_config_set_threads(struct TilerunConfig *config, size_t threads);
 
 // Frees a config.
 void tilerun_config_free(struct TilerunConfig *config);
 
+// Prepares a sparse array. Only the target and the threads of `config` count; NULL means this machine and all its cores.
+enum TilerunStatus tilerun_sparse_matrix_new(const struct TilerunArray *array,
+                                             const struct TilerunConfig *config,
+                                             const struct TilerunPlugins *plugins,
+                                             struct TilerunSparseMatrix **out);
+
+// The transpose of a matrix. It shares everything with the matrix, and is freed on its own.
+enum TilerunStatus tilerun_sparse_matrix_transposed(const struct TilerunSparseMatrix *matrix,
+                                                    struct TilerunSparseMatrix **out);
+
+// How many rows and columns a matrix has.
+enum TilerunStatus tilerun_sparse_matrix_shape(const struct TilerunSparseMatrix *matrix, size_t *rows, size_t *columns);
+
+// Sets `y` to the matrix times `x`. Both are matrices, or both are vectors, of the matrix's type.
+enum TilerunStatus tilerun_sparse_matrix_multiply(const struct TilerunSparseMatrix *matrix,
+                                                  const struct TilerunShapedInput *x,
+                                                  const struct TilerunShapedOutput *y);
+
+// Like `tilerun_sparse_matrix_multiply`, with `x` on the left: sets `y` to `x` times the matrix.
+enum TilerunStatus tilerun_sparse_matrix_multiply_left(const struct TilerunSparseMatrix *matrix,
+                                                       const struct TilerunShapedInput *x,
+                                                       const struct TilerunShapedOutput *y);
+
+// Frees a sparse matrix.
+void tilerun_sparse_matrix_free(struct TilerunSparseMatrix *matrix);
+
+// Loads `count` library files, then adds the stock plugins, which are built in. The first of each name wins.
+//
+// A plugin is native code with all of this process's rights. It stays loaded until the process exits.
+enum TilerunStatus tilerun_plugins_new(const char *const *libraries, size_t count, struct TilerunPlugins **out);
+
+// Frees the list of plugins. Programs, sparse matrices and models keep those that they use.
+void tilerun_plugins_free(struct TilerunPlugins *plugins);
+
 // Reads a config's tensors and compiles its program.
 enum TilerunStatus tilerun_program_compile(const struct TilerunConfig *config,
                                            const struct TilerunPlugins *plugins,
                                            struct TilerunProgram **out);
+
+// Lists a program's inputs, with the patterns' sizes as they were planned.
+enum TilerunStatus tilerun_program_inputs(const struct TilerunProgram *program,
+                                          const struct TilerunPort **ports,
+                                          size_t *count);
+
+// Lists a program's outputs, so that their buffers can be made before any run.
+enum TilerunStatus tilerun_program_outputs(const struct TilerunProgram *program,
+                                           const struct TilerunPort **ports,
+                                           size_t *count);
 
 // The report that a run would give, as JSON, without any floating-point work. Free it with `tilerun_string_free`.
 enum TilerunStatus tilerun_program_estimate(const struct TilerunProgram *program, char **out);
@@ -174,11 +300,20 @@ enum TilerunStatus tilerun_session_set_input(struct TilerunSession *session,
 
 // Runs the program once, reading and writing the caller's buffers in place. An input that is given no buffer keeps the
 // session's own values. After a run with no buffers at all, `tilerun_session_output` reads the results.
+//
+// It checks only each buffer's type and count: `tilerun_session_run_shaped` checks its shape.
 enum TilerunStatus tilerun_session_run(struct TilerunSession *session,
                                        const struct TilerunInput *inputs,
                                        size_t input_count,
                                        const struct TilerunOutput *outputs,
                                        size_t output_count);
+
+// Like `tilerun_session_run`, but it refuses a buffer that has the right number of elements in another shape.
+enum TilerunStatus tilerun_session_run_shaped(struct TilerunSession *session,
+                                              const struct TilerunShapedInput *inputs,
+                                              size_t input_count,
+                                              const struct TilerunShapedOutput *outputs,
+                                              size_t output_count);
 
 // A copy of one of the last run's outputs.
 enum TilerunStatus tilerun_session_output(const struct TilerunSession *session,
@@ -188,11 +323,14 @@ enum TilerunStatus tilerun_session_output(const struct TilerunSession *session,
 // The last run's report, as JSON. Free it with `tilerun_string_free`.
 enum TilerunStatus tilerun_session_report(const struct TilerunSession *session, char **out);
 
-// Ends a session and its threads.
+// Frees a session.
 void tilerun_session_free(struct TilerunSession *session);
 
 // Why this thread's last failed call failed, or "" if none has. It is valid until the thread's next failure.
 const char *tilerun_last_error(void);
+
+// The kind of the failure that `tilerun_last_error` describes.
+enum TilerunErrorKind tilerun_last_error_kind(void);
 
 // The library's version, such as "0.1.0".
 const char *tilerun_version(void);

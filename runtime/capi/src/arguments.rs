@@ -2,6 +2,7 @@
 
 use crate::status::{Result, TilerunStatus, guard, invalid};
 use std::ffi::{CStr, c_char};
+use tilerun_model::limits;
 
 /// Borrows a pointer argument, which arrives as an `Option` of a reference.
 pub fn required<T>(name: &str, argument: Option<T>) -> Result<T> {
@@ -34,16 +35,26 @@ pub unsafe fn slice<'a, T>(name: &str, start: *const T, count: usize) -> Result<
     checked(name, start, count).map(|elements| unsafe { &*elements })
 }
 
+pub unsafe fn dimensions<'a>(shape: *const usize, rank: usize) -> Result<&'a [usize]> {
+    if rank > limits::RANK {
+        return Err(invalid(format_args!("rank is at most {}, not {rank}", limits::RANK)));
+    }
+    // SAFETY: the caller's promise.
+    unsafe { slice("shape", shape, rank) }
+}
+
+/// Writes a result to where an argument points.
+pub unsafe fn put<T>(name: &str, place: *mut T, value: T) -> Result<()> {
+    // SAFETY: it is aligned and not null, and the caller promises the room.
+    checked(name, place, 1).map(|place| unsafe { place.cast::<T>().write(value) })
+}
+
 /// The body of a function that makes something: writes it to `out`, or null on failure.
 pub unsafe fn make<T>(out: *mut *mut T, body: impl FnOnce() -> Result<*mut T>) -> TilerunStatus {
-    guard(|| {
-        let out = checked("out", out, 1)?.cast::<*mut T>();
-        // SAFETY: it is aligned and not null, and the caller promises the room.
-        unsafe { out.write(std::ptr::null_mut()) };
-        let made = body()?;
-        // SAFETY: as above.
-        unsafe { out.write(made) };
-        Ok(())
+    // SAFETY: the caller's promise.
+    guard(|| unsafe {
+        put("out", out, std::ptr::null_mut())?;
+        put("out", out, body()?)
     })
 }
 

@@ -1,11 +1,11 @@
 //! Tensors that the library holds.
 
 use crate::{
-    arguments::{checked, free, make_handle, required, slice},
+    arguments::{dimensions, free, make_handle, put, required, slice},
     status::{Result, TilerunStatus, guard, invalid},
 };
 use std::{ffi::c_void, ptr::null};
-use tilerun::{Array, DType, Outline, Pattern, Values};
+use tilerun::{Array, Constant, DType, Error, ErrorKind, Outline, Pattern, Values};
 use tilerun_model::limits;
 use tilerun_sdk::__private::{dtype_code, dtype_from_code};
 
@@ -25,7 +25,18 @@ pub const TILERUN_DTYPE_UINT: TilerunDType = 4;
 pub const TILERUN_DTYPE_USHORT: TilerunDType = 5;
 
 /// A dense tensor or a sparse matrix, with its own copy of the data. It never changes.
-pub struct TilerunArray(pub(crate) Array);
+pub struct TilerunArray(pub(crate) Constant);
+
+impl TilerunArray {
+    /// Any array may come to be a constant, whose packed forms are kept with it.
+    pub(crate) fn new(array: Array) -> Self {
+        Self(Constant::new(array))
+    }
+
+    pub(crate) fn array(&self) -> &Array {
+        self.0.array()
+    }
+}
 
 /// Describes a tensor. Leave the last five members zero for a dense one.
 #[repr(C)]
@@ -81,18 +92,15 @@ unsafe fn copy<T: Copy>(name: &str, start: *const T, count: usize, needed: usize
     // SAFETY: the caller's promise.
     let elements = unsafe { slice(name, start, count) }?;
     let mut copy = Vec::new();
-    copy.try_reserve_exact(count).map_err(|cause| tilerun::Error::new(format_args!("{name}: {cause}")))?;
+    copy.try_reserve_exact(count).map_err(|cause| Error::new(cause).at(name).with_kind(ErrorKind::OutOfMemory))?;
     copy.extend_from_slice(elements);
     Ok(copy)
 }
 
 impl TilerunTensor {
     unsafe fn outline(&self) -> Result<Outline> {
-        if self.rank > limits::RANK {
-            return Err(invalid(format_args!("rank is at most {}, not {}", limits::RANK, self.rank)));
-        }
         // SAFETY: the caller's promise.
-        let (dtype, shape) = (dtype(self.dtype)?, unsafe { slice("shape", self.shape, self.rank) }?);
+        let (dtype, shape) = (dtype(self.dtype)?, unsafe { dimensions(self.shape, self.rank) }?);
         match (self.block, shape) {
             (0, _) if self.offset_count == 0 && self.column_count == 0 => Ok(Outline::dense(dtype, shape)?),
             (0, _) => Err(invalid("a tensor with offsets or columns is sparse, so its block must be at least 1")),
@@ -125,7 +133,7 @@ pub unsafe extern "C" fn tilerun_array_new(
             let values: Values = with_element!(tensor.dtype, T => {
                 copy("values", tensor.values.cast::<T>(), tensor.value_count, outline.value_count())?.into()
             });
-            Ok(TilerunArray(match outline.pattern() {
+            Ok(TilerunArray::new(match outline.pattern() {
                 Some(pattern) => Array::sparse(pattern.clone(), values)?,
                 None => Array::dense(outline.shape(), values)?,
             }))
@@ -137,7 +145,7 @@ pub unsafe extern "C" fn tilerun_array_new(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilerun_array_view(array: Option<&TilerunArray>, out: *mut TilerunTensor) -> TilerunStatus {
     guard(|| {
-        let (TilerunArray(array), out) = (required("array", array)?, checked("out", out, 1)?);
+        let array = required("array", array)?.array();
         let (shape, pattern) = (array.outline().shape(), array.outline().pattern().map(|pattern| pattern.view()));
         let tensor = TilerunTensor {
             dtype: dtype_code(array.outline().dtype()),
@@ -151,9 +159,8 @@ pub unsafe extern "C" fn tilerun_array_view(array: Option<&TilerunArray>, out: *
             columns: pattern.map_or(null(), |pattern| pattern.columns().as_ptr()),
             column_count: pattern.map_or(0, |pattern| pattern.block_count()),
         };
-        // SAFETY: it is aligned and not null, and the caller promises the room.
-        unsafe { out.cast::<TilerunTensor>().write(tensor) };
-        Ok(())
+        // SAFETY: the header's rules.
+        unsafe { put("out", out, tensor) }
     })
 }
 

@@ -3,11 +3,21 @@
 
 mod arguments;
 mod array;
+mod buffer;
+mod config;
+mod matrix;
+mod plugins;
+mod port;
 mod program;
 mod session;
 mod status;
 
 pub use array::*;
+pub use buffer::*;
+pub use config::*;
+pub use matrix::*;
+pub use plugins::*;
+pub use port::*;
 pub use program::*;
 pub use session::*;
 pub use status::*;

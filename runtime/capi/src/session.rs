@@ -1,45 +1,40 @@
 //! Running a program.
 
 use crate::{
-    TilerunArray, TilerunDType, TilerunProgram,
     arguments::{checked, free, make, make_handle, required, slice, text},
-    array::{dtype, with_element},
-    program::report_json,
-    status::{Result, TilerunStatus, guard, invalid},
+    array::{TilerunArray, with_element},
+    buffer::{Buffer, Lent, TilerunInput, TilerunOutput, TilerunShapedInput, TilerunShapedOutput, check_apart},
+    program::{TilerunProgram, report_json},
+    status::{Result, TilerunStatus, guard, refused},
 };
-use std::{
-    ffi::{c_char, c_void},
-    ops::Range,
-};
-use tilerun::Session;
+use std::{collections::HashMap, ffi::c_char};
+use tilerun::{Outline, Session};
 
-/// A program with its own inputs, memory and threads.
-pub struct TilerunSession(Session);
-
-/// The caller's memory for a dense input of one run.
-#[repr(C)]
-pub struct TilerunInput {
-    /// The tensor's name in the config.
-    pub name: *const c_char,
-    /// The elements' type.
-    pub dtype: TilerunDType,
-    /// Row-major. Memory aligned to 64 bytes is the fastest.
-    pub data: *const c_void,
-    /// How many elements there are.
-    pub count: usize,
+/// A program with its own inputs and memory.
+pub struct TilerunSession {
+    session: Session,
+    input_shapes: DenseShapes,
+    output_shapes: DenseShapes,
 }
 
-/// The caller's memory for an output of one run. It may overlap no input and no other output.
-#[repr(C)]
-pub struct TilerunOutput {
-    /// The tensor's name in the config's `[outputs]`.
-    pub name: *const c_char,
-    /// The elements' type.
-    pub dtype: TilerunDType,
-    /// Row-major or, if the tensor is sparse, in its pattern's order.
-    pub data: *mut c_void,
-    /// How many elements there are.
-    pub count: usize,
+/// The shape of each dense tensor, by name.
+struct DenseShapes(HashMap<String, Vec<usize>>);
+
+impl DenseShapes {
+    fn new<'a>(outlines: impl Iterator<Item = (&'a str, Outline)>) -> Self {
+        let dense = outlines.filter(|(_, outline)| outline.pattern().is_none());
+        Self(dense.map(|(name, outline)| (name.into(), outline.shape().into())).collect())
+    }
+
+    /// The runtime itself refuses an unknown name, and counts a sparse tensor's values.
+    fn check(&self, name: &str, buffer: &Lent) -> Result<()> {
+        match self.0.get(name).zip(buffer.shape) {
+            Some((needed, given)) if needed != given => {
+                Err(refused(format_args!("`{name}` has shape {needed:?}, not {given:?}")))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// Starts a session whose inputs are the config's tensors.
@@ -49,8 +44,12 @@ pub unsafe extern "C" fn tilerun_session_new(
     out: *mut *mut TilerunSession,
 ) -> TilerunStatus {
     let start = || {
-        let TilerunProgram(job) = required("program", program)?;
-        Ok(TilerunSession(job.program.session(job.inputs.iter().cloned())?))
+        let TilerunProgram { job, .. } = required("program", program)?;
+        Ok(TilerunSession {
+            session: job.program.session(job.inputs.iter().cloned())?,
+            input_shapes: DenseShapes::new(job.program.inputs()),
+            output_shapes: DenseShapes::new(job.program.outputs()),
+        })
     };
     // SAFETY: the header's rules.
     unsafe { make_handle(out, start) }
@@ -67,12 +66,14 @@ pub unsafe extern "C" fn tilerun_session_set_input(
     guard(|| {
         // SAFETY: the header's rules.
         let name = unsafe { text("name", name) }?;
-        Ok(required("session", session)?.0.set_input(name, &required("array", array)?.0)?)
+        Ok(required("session", session)?.session.set_input(name, required("array", array)?.array())?)
     })
 }
 
 /// Runs the program once, reading and writing the caller's buffers in place. An input that is given no buffer keeps the
 /// session's own values. After a run with no buffers at all, `tilerun_session_output` reads the results.
+///
+/// It checks only each buffer's type and count: `tilerun_session_run_shaped` checks its shape.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilerun_session_run(
     session: Option<&mut TilerunSession>,
@@ -81,42 +82,45 @@ pub unsafe extern "C" fn tilerun_session_run(
     outputs: *const TilerunOutput,
     output_count: usize,
 ) -> TilerunStatus {
-    // SAFETY: the header's rules; `check_apart` shows that nothing else borrows an output's elements.
-    guard(|| unsafe {
-        let (inputs, outputs) = (slice("inputs", inputs, input_count)?, slice("outputs", outputs, output_count)?);
+    // SAFETY: the header's rules.
+    guard(|| unsafe { run(session, slice("inputs", inputs, input_count)?, slice("outputs", outputs, output_count)?) })
+}
+
+/// Like `tilerun_session_run`, but it refuses a buffer that has the right number of elements in another shape.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilerun_session_run_shaped(
+    session: Option<&mut TilerunSession>,
+    inputs: *const TilerunShapedInput,
+    input_count: usize,
+    outputs: *const TilerunShapedOutput,
+    output_count: usize,
+) -> TilerunStatus {
+    // SAFETY: the header's rules.
+    guard(|| unsafe { run(session, slice("inputs", inputs, input_count)?, slice("outputs", outputs, output_count)?) })
+}
+
+unsafe fn run(session: Option<&mut TilerunSession>, inputs: &[impl Buffer], outputs: &[impl Buffer]) -> Result<()> {
+    let TilerunSession { session, input_shapes, output_shapes } = required("session", session)?;
+    let mut run = session.bind();
+    // SAFETY: the caller's promise; `check_apart` shows that nothing else borrows an output's elements.
+    unsafe {
         check_apart(inputs, outputs)?;
-        let mut run = required("session", session)?.0.bind();
         for input in inputs {
-            let name = text("an input's name", input.name)?;
+            let input = input.lent()?;
+            let name = input.name()?;
+            input_shapes.check(name, &input)?;
             run = with_element!(input.dtype, T => run.input(name, slice(name, input.data.cast::<T>(), input.count)?)?);
         }
         for output in outputs {
-            let name = text("an output's name", output.name)?;
+            let output = output.lent()?;
+            let name = output.name()?;
+            output_shapes.check(name, &output)?;
             run = with_element!(output.dtype, T => {
                 run.output(name, &mut *checked(name, output.data.cast::<T>(), output.count)?)?
             });
         }
-        run.run()?;
-        Ok(())
-    })
-}
-
-fn check_apart(inputs: &[TilerunInput], outputs: &[TilerunOutput]) -> Result<()> {
-    let bytes = |code, data: *const c_void, count: usize| -> Result<Range<usize>> {
-        Ok(data.addr()..data.addr().saturating_add(count.saturating_mul(dtype(code)?.size())))
-    };
-    for (number, output) in outputs.iter().enumerate() {
-        let own = bytes(output.dtype, output.data, output.count)?;
-        let read = inputs.iter().map(|input| bytes(input.dtype, input.data, input.count));
-        let written = outputs[..number].iter().map(|other| bytes(other.dtype, other.data, other.count));
-        for other in read.chain(written) {
-            let other = other?;
-            if own.start.max(other.start) < own.end.min(other.end) {
-                let count = output.count;
-                return Err(invalid(format_args!("output {number}, of {count} elements, overlaps another buffer")));
-            }
-        }
     }
+    run.run()?;
     Ok(())
 }
 
@@ -128,7 +132,9 @@ pub unsafe extern "C" fn tilerun_session_output(
     out: *mut *mut TilerunArray,
 ) -> TilerunStatus {
     // SAFETY: the header's rules.
-    unsafe { make_handle(out, || Ok(TilerunArray(required("session", session)?.0.output(text("name", name)?)?))) }
+    unsafe {
+        make_handle(out, || Ok(TilerunArray::new(required("session", session)?.session.output(text("name", name)?)?)))
+    }
 }
 
 /// The last run's report, as JSON. Free it with `tilerun_string_free`.
@@ -138,10 +144,10 @@ pub unsafe extern "C" fn tilerun_session_report(
     out: *mut *mut c_char,
 ) -> TilerunStatus {
     // SAFETY: the header's rules.
-    unsafe { make(out, || report_json(&required("session", session)?.0.report())) }
+    unsafe { make(out, || report_json(&required("session", session)?.session.report())) }
 }
 
-/// Ends a session and its threads.
+/// Frees a session.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilerun_session_free(session: Option<Box<TilerunSession>>) {
     free(session);

@@ -1,33 +1,13 @@
-// Calls the whole API, rightly and wrongly. The arguments are the `faulty` test plugin and a config that uses it.
+// Calls arrays, configs, programs and sessions, rightly and wrongly. The arguments are the `faulty` test plugin and a
+// config that uses it.
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <tilerun.h>
-
-static void expect(int holds, int line) {
-    if (!holds) {
-        fprintf(stderr, "line %d; the last error is: %s\n", line, tilerun_last_error());
-        exit(EXIT_FAILURE);
-    }
-}
-
-#define EXPECT(condition) expect(condition, __LINE__)
-#define OK(call) EXPECT((call) == TILERUN_STATUS_OK)
-#define INVALID(call, cause) EXPECT((call) == TILERUN_STATUS_INVALID_ARGUMENT && strstr(tilerun_last_error(), cause))
-#define FAILS(call, cause) EXPECT((call) == TILERUN_STATUS_FAILED && strstr(tilerun_last_error(), cause))
+#include "expect.h"
 
 static const size_t SQUARE[] = {2, 2};
 static const uint32_t OFFSETS[] = {0, 1, 2}, DIAGONAL[] = {0, 1}, CROSSED[] = {1, 0};
 static const float VALUES[] = {2, 3, 4, 5};
 static const TilerunTensor DENSE = {.dtype = TILERUN_DTYPE_FLOAT, .shape = SQUARE, .rank = 2, .values = VALUES, .value_count = 4};
 static const TilerunTensor SPARSE = {TILERUN_DTYPE_FLOAT, SQUARE, 2, VALUES, 2, 1, OFFSETS, 3, DIAGONAL, 2};
-
-static TilerunArray *array(TilerunTensor tensor) {
-    TilerunArray *made;
-    OK(tilerun_array_new(&tensor, &made));
-    return made;
-}
 
 static void bad_tensors(void) {
     TilerunTensor tensor;
@@ -75,8 +55,11 @@ static void null_handles(void) {
     INVALID(tilerun_session_run(NULL, NULL, 0, NULL, 0), "session is NULL");
     INVALID(tilerun_session_output(NULL, "y", &array), "session is NULL");
     INVALID(tilerun_session_report(NULL, &report), "session is NULL");
+    KIND(INVALID);
     FAILS(tilerun_config_open("missing.toml", &config), "missing.toml");
+    KIND(IO);
     FAILS(tilerun_config_parse("tagret.tiles = 1", &config), "did you mean `target`");
+    KIND(UNKNOWN_NAME);
     FAILS(tilerun_plugins_new((const char *[]){"missing.so"}, 1, &plugins), "missing.so");
     tilerun_array_free(NULL);
     tilerun_config_free(NULL);
@@ -120,7 +103,8 @@ static void bad_buffers(TilerunSession *session) {
     const TilerunOutput good_output = {"root", TILERUN_DTYPE_FLOAT, y, 4};
     TilerunInput input;
     TilerunOutput output;
-#define RUN(change) (input = good_input, output = good_output, change, tilerun_session_run(session, &input, 1, &output, 1))
+#define RUN(change) \
+    (poison(y, 4), input = good_input, output = good_output, change, tilerun_session_run(session, &input, 1, &output, 1))
     FAILS(RUN(input.count = 3), "4 float elements, not 3");
     FAILS(RUN(output.count = 3), "4 float elements, not 3");
     FAILS(RUN(input.dtype = TILERUN_DTYPE_HALF), "not 4 half");
@@ -136,6 +120,7 @@ static void bad_buffers(TilerunSession *session) {
     INVALID(tilerun_session_run(session, NULL, 1, NULL, 0), "inputs is NULL");
     INVALID(tilerun_session_run(session, NULL, 0, (TilerunOutput[]){good_output, good_output}, 2), "overlaps");
     FAILS(RUN(x[0] = -2), "-4 has no root");
+    KIND(PANIC);
     OK(RUN(x[0] = 2));
     EXPECT(y[0] == 2 && y[1] == 4 && y[2] == 3 && y[3] == 6);
 }
@@ -166,6 +151,7 @@ static void new_inputs(TilerunSession *session) {
 
 int main(int count, char **arguments) {
     EXPECT(count == 3 && *tilerun_last_error() == 0);
+    KIND(NONE);
     bad_tensors();
     null_handles();
     TilerunSession *session = start(arguments[1], arguments[2]);

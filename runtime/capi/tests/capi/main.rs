@@ -1,19 +1,28 @@
-//! Compiles C programs against the header and the library, and runs them. Needs `cc` and `valgrind`.
+//! Compiles C programs against the header and the library, and runs them. Needs `cc`, `readelf` and `valgrind`.
 #![cfg(target_os = "linux")]
 
 use std::{path::PathBuf, process::Command};
 use tempfile::TempDir;
 use tilerun_tests::{exits, plugin};
 
+fn library() -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name("libtilerun_capi.so")
+}
+
+/// Compiles a program as the manual says to. It runs on this build's library, whichever others the environment leads to.
+fn compile(source: &str, folder: &TempDir) -> PathBuf {
+    let program = folder.path().join("program");
+    let mut cc = Command::new("cc");
+    cc.args(["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror", "-Iinclude", source]);
+    cc.arg("-L").arg(library().parent().unwrap()).args(["-ltilerun_capi", "-o"]).arg(&program);
+    exits(0, cc.args(["-Wl,--disable-new-dtags", "-Xlinker", "-rpath", "-Xlinker"]).arg(library().parent().unwrap()));
+    program
+}
+
 /// Compiles a program, runs it as it is and then under valgrind, and returns what it printed the first time.
 fn run(source: &str, arguments: &[PathBuf]) -> String {
     let folder = TempDir::new().unwrap();
-    let program = folder.path().join("program");
-    let library = std::env::current_exe().unwrap().with_file_name("libtilerun_capi.so");
-    let mut cc = Command::new("cc");
-    cc.args(["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror", "-Iinclude", source]);
-    exits(0, cc.arg(library).arg("-o").arg(&program));
-
+    let program = compile(source, &folder);
     let outcome = exits(0, Command::new(&program).args(arguments));
     assert_eq!(outcome.stderr, "", "the library never prints");
     let mut valgrind = Command::new("valgrind");
@@ -42,4 +51,32 @@ fn the_example_multiplies_and_reports() {
 fn every_misuse_is_an_error_and_nothing_leaks() {
     let printed = run("tests/capi/api.c", &[plugin("faulty"), "tests/capi/api.toml".into()]);
     assert_eq!(printed.trim(), env!("CARGO_PKG_VERSION"));
+}
+
+#[test]
+fn shapes_are_declared_listed_and_checked() {
+    run("tests/capi/shapes.c", &[]);
+}
+
+#[test]
+fn a_sparse_matrix_multiplies_any_width_on_either_side() {
+    run("tests/capi/matrix.c", &[]);
+    assert!(run("examples/any_width.c", &[]).ends_with("the first column of 3 is [8, 3]\n"));
+}
+
+#[test]
+fn a_child_process_runs_and_frees_an_inherited_session() {
+    let folder = TempDir::new().unwrap();
+    let program = compile("tests/capi/fork.c", &folder);
+    for threads in ["2", "32"] {
+        exits(0, Command::new(&program).arg(threads));
+    }
+}
+
+/// Programs that were linked against the first release ask for this very name.
+#[test]
+fn the_librarys_soname_is_its_file_name() {
+    let dynamic = exits(0, Command::new("readelf").arg("--dynamic").arg(library())).stdout;
+    let soname = dynamic.lines().find(|line| line.contains("SONAME")).expect(&dynamic);
+    assert!(soname.ends_with("[libtilerun_capi.so]"), "{soname}");
 }
