@@ -3,3 +3,6 @@
 pub mod dense;
 pub mod epilogue;
 pub mod maths;
+pub mod pieces;
+pub mod rows;
+pub mod shapes;

@@ -3,8 +3,8 @@
 //! Infinities, NaNs, subnormals and signed zeros come out as IEEE 754 has them. Nothing here relies on a fused
 //! multiply-add, which the portable tokens lack.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
-use tilerun_simd::Simd;
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
+use tilerun_simd::{MAX_LANES, Simd};
 
 /// ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
@@ -37,6 +37,16 @@ pub fn exp<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     let x = simd.min(simd.splat(89.0), simd.max(simd.splat(-104.0), x));
     let (exponent, rest) = split_off_powers_of_two(simd, x);
     scaled_exp(simd, exponent, rest)
+}
+
+/// e to the power x for x up to zero, as a softmax needs it. It is quicker than [`exp`], and gives zero in place of a
+/// subnormal result, which would cost some CPUs a hundred cycles for each masked score.
+#[inline(always)]
+pub fn exp_of_negative<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    let least = simd.splat(-87.0);
+    let (exponent, rest) = split_off_powers_of_two(simd, simd.max(least, x));
+    let scale = power_of_two(simd, exponent);
+    simd.select(simd.lt(x, least), simd.zero(), simd.fma(scale, small_exp_minus_one(simd, rest), scale))
 }
 
 /// The natural logarithm; NaN for a negative number.
@@ -78,9 +88,92 @@ pub fn sigmoid<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     simd.div(simd.select(simd.lt(x, simd.zero()), small, one), simd.add(one, small))
 }
 
+/// x·sigmoid(x)
+#[inline(always)]
+pub fn silu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    simd.mul(x, sigmoid(simd, x))
+}
+
+/// x held between two bounds, or `most` if they cross. NaN stays.
+#[inline(always)]
+pub fn clip<S: Simd>(simd: S, x: S::Vector, least: f32, most: f32) -> S::Vector {
+    simd.min(simd.splat(most), simd.max(simd.splat(least), x))
+}
+
 /// x·Φ(x), from the normal distribution's tail so that negative `x` cancels nothing.
 #[inline(always)]
 pub fn gelu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    let a = simd.min(simd.splat(15.0), simd.abs(x));
+    let (ratio, bell) = normal_tail(simd, a);
+    let tail = simd.mul(simd.mul(a, ratio), bell);
+    simd.sub(simd.select(simd.lt(x, simd.zero()), simd.splat(-0.0), x), tail)
+}
+
+/// The tanh form of [`gelu`]. Written with a sigmoid, it cancels nothing for negative `x`.
+#[inline(always)]
+pub fn gelu_tanh<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    const SLOPE: f32 = SQRT_2 * FRAC_2_SQRT_PI;
+    let twice_argument = simd.mul(x, polynomial(simd, simd.mul(x, x), [0.044_715 * SLOPE, SLOPE]));
+    simd.mul(x, sigmoid(simd, twice_argument))
+}
+
+/// The error function.
+#[inline(always)]
+pub fn erf<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    const TAYLOR: [f32; 6] = [-1.0 / 1320.0, 1.0 / 216.0, -1.0 / 42.0, 0.1, -1.0 / 3.0, 1.0];
+    let magnitude = simd.min(simd.splat(4.0), simd.abs(x));
+    let series = polynomial(simd, simd.mul(magnitude, magnitude), TAYLOR);
+    let near_zero = simd.mul(magnitude, simd.mul(series, simd.splat(FRAC_2_SQRT_PI)));
+    let (ratio, bell) = normal_tail(simd, simd.mul(magnitude, simd.splat(SQRT_2)));
+    let further_out = simd.fma(simd.mul(ratio, bell), simd.splat(-2.0), simd.splat(1.0));
+    let unsigned = simd.select(simd.lt(magnitude, simd.splat(0.5)), near_zero, further_out);
+    simd.or(unsigned, simd.and(x, simd.splat(-0.0)))
+}
+
+/// a to the power b. Squares and cubes, which are most of the powers in networks, take no longer than products.
+#[inline(always)]
+pub fn pow<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
+    let square = simd.mul(a, a);
+    if all_equal(simd, b, 2.0) {
+        return square;
+    }
+    if all_equal(simd, b, 3.0) {
+        return simd.mul(square, a);
+    }
+    // The same products, so that no result depends on its neighbours.
+    lane_by_lane(simd, [a, b], |[a, b]| match b {
+        2.0 => a * a,
+        3.0 => a * a * a,
+        _ => a.powf(b),
+    })
+}
+
+/// Applies a function that has no vector form.
+#[inline(always)]
+pub fn lane_by_lane<S: Simd, const N: usize>(
+    simd: S,
+    operands: [S::Vector; N],
+    function: fn([f32; N]) -> f32,
+) -> S::Vector {
+    let (mut lanes, mut results) = ([[0.0; MAX_LANES]; N], [0.0; MAX_LANES]);
+    for (lanes, operand) in lanes.iter_mut().zip(operands) {
+        simd.store(lanes, operand);
+    }
+    for (lane, result) in results[..S::LANES].iter_mut().enumerate() {
+        *result = function(std::array::from_fn(|operand| lanes[operand][lane]));
+    }
+    simd.load(&results)
+}
+
+#[inline(always)]
+fn all_equal<S: Simd>(simd: S, x: S::Vector, value: f32) -> bool {
+    let differs = simd.select(simd.eq(x, simd.splat(value)), simd.zero(), simd.splat(1.0));
+    !simd.any(simd.lt(simd.zero(), differs))
+}
+
+/// Two factors of Φ(-a), for a from 0 to 15. The second is exp(-a²/2), which may be subnormal, so apply it last.
+#[inline(always)]
+fn normal_tail<S: Simd>(simd: S, a: S::Vector) -> (S::Vector, S::Vector) {
     /// Φ(-a)·exp(a²/2)/t in powers of t = 3/(3 + a): a least-squares fit of the relative error for a from 0 to 15.
     const TAIL: [f32; 9] = [
         -0.022_844_33,
@@ -93,7 +186,6 @@ pub fn gelu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
         0.133_555_89,
         0.132_956_13,
     ];
-    let a = simd.min(simd.splat(15.0), simd.abs(x));
     let t = simd.div(simd.splat(3.0), simd.add(simd.splat(3.0), a));
 
     // Rounding a² would cost seven bits, so square a's first 12 bits exactly and add what that leaves out.
@@ -101,8 +193,7 @@ pub fn gelu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     let (exponent, rest) = split_off_powers_of_two(simd, simd.mul(simd.mul(head, head), minus_half));
     let rest = simd.fma(simd.mul(simd.sub(a, head), simd.add(a, head)), minus_half, rest);
 
-    let tail = simd.mul(simd.mul(simd.mul(a, t), polynomial(simd, t, TAIL)), scaled_exp(simd, exponent, rest));
-    simd.sub(simd.select(simd.lt(x, simd.zero()), simd.splat(-0.0), x), tail)
+    (simd.mul(t, polynomial(simd, t, TAIL)), scaled_exp(simd, exponent, rest))
 }
 
 /// The whole number n and the small r for which x = n·ln 2 + r.

@@ -1,0 +1,11 @@
+//! The layers between a network's products: softmax, norms, pooling and attention.
+//!
+//! They read and write `float` or `half` and compute in `f32`. No result depends on which other rows share its call,
+//! so rows can be dealt to threads in any way.
+
+pub mod attention;
+mod matrix;
+pub mod normalise;
+pub mod pool;
+
+pub use matrix::{Rows, RowsMut, copy};
