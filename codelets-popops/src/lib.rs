@@ -1,10 +1,13 @@
-//! Element-wise ops, casts, transposes and reductions for tilerun.
+//! Element-wise ops, casts, changes of shape and reductions for tilerun.
 //!
 //! Other plugins' ops use `popops::Zero`, `Cast`, `Transpose`, `Reduce` and `ReduceRows` by name, and cost them with
 //! [`tilerun_sdk::cycles`].
 
 mod blocks;
 mod elementwise;
+mod functions;
+mod lines;
+mod number;
 mod ops;
 #[cfg(test)]
 mod testing;

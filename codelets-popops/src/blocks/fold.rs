@@ -2,9 +2,9 @@
 
 use super::{
     copy,
-    walk::{Rows, Walk},
+    walk::{RowStarts, Walk},
 };
-use crate::elementwise::functions::{Add, Function, Max, Min};
+use crate::functions::{Add, Max, Min, VectorFunction};
 use std::{marker::PhantomData, ops::Range, slice};
 use tilerun_sdk::{
     Float, Isa, Tensor, View, ViewMut,
@@ -15,16 +15,32 @@ use tilerun_sdk::{
 const BATCH: usize = 128;
 
 /// A function that can combine any number of values.
-pub(crate) trait Combine: Function<2> + Default {
+pub(crate) trait Combine: VectorFunction<2> + Default {
     /// What it makes of none.
     const IDENTITY: f32;
     /// What follows `Reduce` in its vertex's name.
     const SUFFIX: &str;
+
+    /// What it makes of a vector's lanes, in every lane.
+    #[inline(always)]
+    fn across_lanes<S: Simd>(self, simd: S, vector: S::Vector) -> S::Vector {
+        let (mut lanes, mut total) = ([Self::IDENTITY; MAX_LANES], simd.splat(Self::IDENTITY));
+        simd.store(&mut lanes, vector);
+        for &lane in &lanes[..S::LANES] {
+            total = self.apply(simd, [total, simd.splat(lane)]);
+        }
+        total
+    }
 }
 
 impl Combine for Add {
     const IDENTITY: f32 = 0.0;
     const SUFFIX: &str = "";
+
+    #[inline(always)]
+    fn across_lanes<S: Simd>(self, simd: S, vector: S::Vector) -> S::Vector {
+        simd.splat(simd.sum(vector))
+    }
 }
 
 impl Combine for Max {
@@ -47,31 +63,47 @@ pub(super) fn fold<C: Combine, P: Float, O: Float>(
     mut out: ViewMut<O>,
     scratch: &mut [f32],
 ) {
-    let (shape, len) = (out.shape(), out.view().len());
-    if len == 0 {
+    if out.view().is_empty() {
         return;
     }
     if let Some(fold) = Fold::<C, P, _>::new(partials, counts, &mut out).filter(Fold::is_vectorised) {
         return simd::dispatch(isa, fold);
     }
     // Work along the partials' rows, and let the copy rearrange the far smaller result.
+    fold_and_finish::<C, P, O>(isa, partials, counts, out, scratch, |_| ());
+}
+
+/// As [`fold`], but `finish` may change the results before they are rounded.
+pub(super) fn fold_and_finish<C: Combine, P: Float, O: Float>(
+    isa: Isa,
+    partials: View<P>,
+    counts: Option<&[u16]>,
+    out: ViewMut<O>,
+    scratch: &mut [f32],
+    finish: impl Fn(&mut [f32]),
+) {
+    let (shape, len) = (out.shape(), out.view().len());
+    if len == 0 {
+        return;
+    }
     let mut strides = [1; Tensor::MAX_RANK];
     (1..shape.len()).rev().for_each(|axis| strides[axis - 1] = strides[axis] * shape[axis]);
     // SAFETY: row-major strides reach each of the slice's `len` elements once.
     let mut results =
         unsafe { ViewMut::from_raw_parts(scratch[..len].as_mut_ptr(), shape, &strides[..shape.len()], None) };
     simd::dispatch(isa, Fold::<C, P, _>::new(partials, counts, &mut results).expect("the results are not a selection"));
+    finish(results.reborrow().into_slice().expect("the results are row-major"));
     copy::convert(isa, results.view(), out);
 }
 
 /// A fold whose offsets all lie inside the views that it borrows.
 struct Fold<'a, C, P, O> {
     partials: *const P,
-    partial_rows: Rows<'a>,
+    partial_rows: RowStarts<'a>,
     depth: usize,
     counts: Option<&'a [u16]>,
     out: *mut O,
-    out_rows: Rows<'a>,
+    out_rows: RowStarts<'a>,
     /// The axes of a row, less `run`.
     walk: Walk,
     /// The length of an axis that is contiguous on both sides.
@@ -87,15 +119,15 @@ impl<'a, C, P: Float, O: Float> Fold<'a, C, P, O> {
         let (row_axis, out_rows) = match counts {
             Some(counts) => {
                 assert_eq!(counts.len(), view.shape()[0]);
-                (1, Rows::of(view))
+                (1, RowStarts::of(view))
             }
             None if view.selection().is_some() => return None,
-            None => (0, Rows::WHOLE),
+            None => (0, RowStarts::WHOLE),
         };
         let shape = &view.shape()[row_axis..];
         assert_eq!(&partials.shape()[1..], shape);
         let mut walk = Walk::new(shape, &partials.strides()[1..], &view.strides()[row_axis..]);
-        let (run, partial_rows) = (walk.take_run(), Rows::of(partials));
+        let (run, partial_rows) = (walk.take_run(), RowStarts::of(partials));
         Some(Self {
             partials: partials.as_ptr(),
             partial_rows,
@@ -151,7 +183,7 @@ impl<C: Combine, P: Float, O: Float> Kernel for Fold<'_, C, P, O> {
 #[derive(Clone, Copy)]
 struct Terms<'a, P> {
     first: *const P,
-    starts: Rows<'a>,
+    starts: RowStarts<'a>,
     rows: &'a Range<usize>,
 }
 
@@ -234,11 +266,7 @@ fn fold_slice<C: Combine, S: Simd, P: Float>(simd: S, values: &[P]) -> f32 {
     }
     let mut lanes = [C::IDENTITY; MAX_LANES];
     if !vectors.is_empty() {
-        simd.store(&mut lanes, total);
-        total = simd.splat(C::IDENTITY);
-        for &lane in &lanes[..S::LANES] {
-            total = combine.apply(simd, [total, simd.splat(lane)]);
-        }
+        total = combine.across_lanes(simd, total);
     }
     for value in rest {
         total = combine.apply(simd, [total, simd.splat(value.to_f32())]);

@@ -9,20 +9,22 @@ mod fold;
 mod tests;
 mod walk;
 
-use crate::elementwise::functions::{Add, Max, Min};
+use crate::functions::{Add, Max, Min};
 use fold::Combine;
 use std::marker::PhantomData;
 use tilerun_sdk::{
-    Cycles, Element, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, VertexKind, Worker, cycles,
-    ensure, f16,
+    Cycles, DType, Element, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, VertexKind, Worker,
+    cycles, ensure, f16,
 };
 
 tilerun_sdk::register!(vertices:
     Zero<f32>, Zero<f16>, Zero<i32>, Zero<i16>, Zero<u32>, Zero<u16>,
     Transpose<f32>, Transpose<f16>, Transpose<i32>, Transpose<i16>, Transpose<u32>, Transpose<u16>,
+    Rearrange<f32>, Rearrange<f16>, Rearrange<i32>, Rearrange<i16>, Rearrange<u32>, Rearrange<u16>,
     Cast<f32, f32>, Cast<f32, f16>, Cast<f16, f32>, Cast<f16, f16>,
     Reduce<f32, f32>, Reduce<f32, f16>, Reduce<f16, f32>, Reduce<f16, f16>,
     Reduce<f32, f32, Max>, Reduce<f16, f16, Max>, Reduce<f32, f32, Min>, Reduce<f16, f16, Min>,
+    ReduceMean<f32, f32>, ReduceMean<f32, f16>, ReduceMean<f16, f16>,
     ReduceRows<f32, f32>, ReduceRows<f32, f16>, ReduceRows<f16, f32>, ReduceRows<f16, f16>,
 );
 
@@ -76,6 +78,34 @@ impl<T: Float, O: Float> Vertex for Cast<T, O> {
 
     fn cycles(&self, target: &Target) -> Cycles {
         Cycles::new(cycles::cast(target, self.to.len()))
+    }
+}
+
+/// Copies between any two layouts of one shape.
+#[derive(Fields)]
+struct Rearrange<T: Element> {
+    /// Any shape.
+    from: Strided<Input<T>>,
+    /// The same shape.
+    to: Strided<Output<T>>,
+}
+
+impl<T: Element> Vertex for Rearrange<T> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::Rearrange<{}>", T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let (from, to) = (self.from.shape(), self.to.shape());
+        ensure!(from == to, "cannot copy the shape {from:?} to {to:?}");
+        copy::copy(worker.isa(), self.from.view(), self.to.view_mut());
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        Cycles::new(target.copy_cycles((self.to.len() * size_of::<T>()) as u64))
     }
 }
 
@@ -134,15 +164,55 @@ impl<P: Float, O: Float, C: Combine> Vertex for Reduce<P, O, C> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        let depth = self.partials.shape().first().copied().unwrap_or(0);
-        let (outputs, cost) =
-            (self.out.len(), |depth, outputs| cycles::reduce(target, P::DTYPE, O::DTYPE, depth, outputs));
-        if self.partials.strides().first() != Some(&1) {
-            return Cycles::new(cost(depth, outputs));
-        }
-        // Partials that follow one another can also be dealt to the lanes of idle workers, whose totals are then added.
-        let lanes = Target::vector_width(P::DTYPE) * (target.workers / outputs.max(1)).max(1);
-        Cycles::new(cost(depth, outputs).min(cost(depth.div_ceil(lanes), outputs * lanes) + cost(lanes, outputs)))
+        reduce_cycles(target, &self.partials, O::DTYPE, self.out.len())
+    }
+
+    fn scratch_bytes(&self, _: &Target) -> usize {
+        self.out.len() * size_of::<f32>()
+    }
+}
+
+fn reduce_cycles<P: Float>(target: &Target, partials: &Strided<Input<P>>, out: DType, outputs: usize) -> Cycles {
+    let depth = partials.shape().first().copied().unwrap_or(0);
+    let cost = |depth, outputs| cycles::reduce(target, P::DTYPE, out, depth, outputs);
+    if partials.strides().first() != Some(&1) {
+        return Cycles::new(cost(depth, outputs));
+    }
+    // Partials that follow one another can also be dealt to the lanes of idle workers, whose totals are then added.
+    let lanes = Target::vector_width(P::DTYPE) * (target.workers / outputs.max(1)).max(1);
+    Cycles::new(cost(depth, outputs).min(cost(depth.div_ceil(lanes), outputs * lanes) + cost(lanes, outputs)))
+}
+
+/// Sums partials over their first axis in `float`, divides, and rounds once.
+#[derive(Fields)]
+struct ReduceMean<P: Float, O: Float> {
+    /// `[depth, shape..]`
+    partials: Strided<Input<P>>,
+    /// `[shape..]`
+    out: Strided<Output<O>>,
+    /// How many elements went into each sum.
+    count: u64,
+}
+
+impl<P: Float, O: Float> Vertex for ReduceMean<P, O> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::ReduceMean<{},{}>", P::DTYPE.c_name(), O::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let (partials, out, count) = (self.partials.shape(), self.out.shape(), self.count as f32);
+        ensure!(partials.get(1..) == Some(out), "cannot reduce the first axis of {partials:?} to {out:?}");
+        let divide = |sums: &mut [f32]| sums.iter_mut().for_each(|sum| *sum /= count);
+        let (partials, out) = (self.partials.view(), self.out.view_mut());
+        fold::fold_and_finish::<Add, P, O>(worker.isa(), partials, None, out, worker.scratch(), divide);
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        // The accumulators are scaled as they are stored, at no cost.
+        reduce_cycles(target, &self.partials, O::DTYPE, self.out.len())
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {

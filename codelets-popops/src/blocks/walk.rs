@@ -77,12 +77,12 @@ impl Walk {
 
 /// Where the entries of a view's first axis start.
 #[derive(Clone, Copy)]
-pub(super) struct Rows<'a> {
+pub(super) struct RowStarts<'a> {
     step: usize,
     selection: Option<&'a [u32]>,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> RowStarts<'a> {
     /// For a block that is taken whole, as row 0.
     pub const WHOLE: Self = Self::every(0);
 

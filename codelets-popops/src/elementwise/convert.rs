@@ -1,9 +1,9 @@
 //! Converts between any two element types, and refuses a value that the new one cannot hold.
 
 use super::chunks;
+use crate::number::Number;
 use tilerun_sdk::{
-    Cycles, Element, Error, Fields, Input, Isa, Output, Result, Strided, Target, Vertex, VertexKind, Worker, cycles,
-    ensure, f16,
+    Cycles, Fields, Input, Isa, Output, Result, Strided, Target, Vertex, VertexKind, Worker, cycles, ensure, f16,
     simd::{self, Kernel, Simd},
 };
 
@@ -39,7 +39,7 @@ impl<A: Number, B: Number> Vertex for Convert<A, B> {
         ensure!(from == to, "cannot convert the shape {from:?} to {to:?}");
         let share = worker.share::<B>(self.out.len());
         let isa = worker.isa();
-        chunks::for_each_chunk([self.x.view()], self.out.view_mut(), share, worker.scratch(), &|[x], out| {
+        chunks::for_each_chunk([self.x.view()], self.out.view_mut(), share, chunks::Buffers::of(worker), &|[x], out| {
             if convert_floats(isa, x, out) { Ok(()) } else { convert_each(x, out) }
         })
     }
@@ -49,14 +49,13 @@ impl<A: Number, B: Number> Vertex for Convert<A, B> {
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {
-        chunks::scratch_bytes(1)
+        chunks::scratch_bytes::<A, B>(1)
     }
 }
 
 fn convert_each<A: Number, B: Number>(x: &[A], out: &mut [B]) -> Result<()> {
     for (&x, out) in x.iter().zip(out) {
-        let refusal = || Error::new(format_args!("{x:?} does not fit {}, which holds {}", B::DTYPE, B::range()));
-        *out = B::from_exact(x.to_exact()).ok_or_else(refusal)?;
+        *out = B::holding(x.to_exact(), x)?;
     }
     Ok(())
 }
@@ -88,51 +87,3 @@ impl<A: tilerun_sdk::Float, B: tilerun_sdk::Float> Kernel for Floats<'_, A, B> {
         !simd.any(simd.lt(simd.splat(f16::MAX.to_f32()), largest))
     }
 }
-
-/// An element type. An `f64` holds every value of each exactly.
-pub(crate) trait Number: Element {
-    fn to_exact(self) -> f64;
-    fn from_exact(value: f64) -> Option<Self>;
-    /// Its values, for a message.
-    fn range() -> String;
-}
-
-macro_rules! floats {
-    ($($float:ty),*) => {$(
-        impl Number for $float {
-            fn to_exact(self) -> f64 {
-                self.into()
-            }
-
-            fn from_exact(value: f64) -> Option<Self> {
-                // Nothing is rounded twice: `f32` rounds only integers that are far too large for `half`.
-                let rounded = <Self as tilerun_sdk::Float>::from_f32(value as f32);
-                (rounded.is_finite() || !value.is_finite()).then_some(rounded)
-            }
-
-            fn range() -> String {
-                format!("magnitudes up to {}", Self::MAX)
-            }
-        }
-    )*};
-}
-floats!(f32, f16);
-
-macro_rules! integers {
-    ($($integer:ty),*) => {$(
-        impl Number for $integer {
-            fn to_exact(self) -> f64 {
-                self.into()
-            }
-
-            fn from_exact(value: f64) -> Option<Self> {
-                Some(value as Self).filter(|whole| whole.to_exact() == value.trunc())
-            }
-
-            fn range() -> String {
-                format!("whole numbers from {} to {}", Self::MIN, Self::MAX)
-            }
-        }
-    )*};
-}
-integers!(i32, i16, u32, u16);

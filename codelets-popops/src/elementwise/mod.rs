@@ -2,30 +2,33 @@
 
 mod chunks;
 mod convert;
-pub(crate) mod functions;
 #[cfg(test)]
 mod tests;
 
-use functions::{AddScaled, Cost, Function};
+use crate::functions::{AddScaled, Clip, Cost, Function, HardSigmoid, LeakyRelu, SliceFunction};
+use chunks::{Buffers, Reader};
 use std::marker::PhantomData;
 use tilerun_sdk::{
-    Cycles, DType, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, ensure, f16,
-    simd::{self, Kernel, Simd},
+    Cycles, DType, Element, Fields, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, ensure, f16,
 };
 
-tilerun_sdk::register!(vertices: ScaledAdd<f32>, ScaledAdd<f16>);
+// The ops register `Unary` and `Binary` for the types that they take.
+tilerun_sdk::register!(vertices:
+    ScaledAdd<f32>, ScaledAdd<f16>, Select<f32>, Select<f16>, Select<i32>,
+    Parametric<Clip, f32>, Parametric<LeakyRelu, f32>, Parametric<HardSigmoid, f32>,
+    Parametric<Clip, f16>, Parametric<LeakyRelu, f16>, Parametric<HardSigmoid, f16>,
+);
 
 /// Applies a function to each element.
 #[derive(Fields)]
-struct Unary<F: Function<1> + Default, T: Float> {
+pub(crate) struct Unary<F: SliceFunction<T, 1> + Default, T: Element> {
     /// Any shape.
     x: Strided<Input<T>>,
     /// The same shape.
-    out: Strided<Output<T>>,
-    function: PhantomData<F>,
+    out: Strided<Output<F::Out>>,
 }
 
-impl<F: Function<1> + Default, T: Float> Vertex for Unary<F, T> {
+impl<F: SliceFunction<T, 1> + Default, T: Element> Vertex for Unary<F, T> {
     const KIND: VertexKind = VertexKind::Multi;
 
     fn name() -> String {
@@ -33,31 +36,64 @@ impl<F: Function<1> + Default, T: Float> Vertex for Unary<F, T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        apply(F::default(), [&self.x], &mut self.out, worker)
+        apply([&self.x], &mut self.out, worker, F::default())
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        Cycles::new(20) + worker_cycles(target, 17, F::COST, T::DTYPE, self.out.len())
+        unary_cycles(target, F::cost(T::DTYPE), T::DTYPE, self.out.len())
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {
-        chunks::scratch_bytes(1)
+        chunks::scratch_bytes::<T, F::Out>(1)
+    }
+}
+
+/// Applies a function with two parameters to each element.
+#[derive(Fields)]
+struct Parametric<F: SliceFunction<T, 1, Out = T> + From<[f32; 2]>, T: Element> {
+    /// Any shape.
+    x: Strided<Input<T>>,
+    /// The same shape.
+    out: Strided<Output<T>>,
+    /// The lower bound of `clip`, or the slope of another function.
+    alpha: f32,
+    /// The upper bound of `clip`, or the value of `hard_sigmoid` at zero.
+    beta: f32,
+    function: PhantomData<F>,
+}
+
+impl<F: SliceFunction<T, 1, Out = T> + From<[f32; 2]>, T: Element> Vertex for Parametric<F, T> {
+    const KIND: VertexKind = VertexKind::Multi;
+
+    fn name() -> String {
+        format!("popops::Parametric<{},{}>", F::NAME, T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        apply([&self.x], &mut self.out, worker, F::from([self.alpha, self.beta]))
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        unary_cycles(target, F::COST, T::DTYPE, self.out.len())
+    }
+
+    fn scratch_bytes(&self, _: &Target) -> usize {
+        chunks::scratch_bytes::<T, T>(1)
     }
 }
 
 /// Applies a function to each pair of elements.
 #[derive(Fields)]
-struct Binary<F: Function<2> + Default, T: Float> {
+pub(crate) struct Binary<F: SliceFunction<T, 2> + Default, T: Element> {
     /// Any shape.
     a: Strided<Input<T>>,
     /// The same shape.
     b: Strided<Input<T>>,
     /// The same shape.
-    out: Strided<Output<T>>,
-    function: PhantomData<F>,
+    out: Strided<Output<F::Out>>,
 }
 
-impl<F: Function<2> + Default, T: Float> Vertex for Binary<F, T> {
+impl<F: SliceFunction<T, 2> + Default, T: Element> Vertex for Binary<F, T> {
     const KIND: VertexKind = VertexKind::Multi;
 
     fn name() -> String {
@@ -65,21 +101,21 @@ impl<F: Function<2> + Default, T: Float> Vertex for Binary<F, T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        apply(F::default(), [&self.a, &self.b], &mut self.out, worker)
+        apply([&self.a, &self.b], &mut self.out, worker, F::default())
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        binary_cycles(target, F::COST, T::DTYPE, self.out.len())
+        binary_cycles(target, F::cost(T::DTYPE), T::DTYPE, self.out.len())
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {
-        chunks::scratch_bytes(2)
+        chunks::scratch_bytes::<T, F::Out>(2)
     }
 }
 
 /// Sets out to a + scale·b.
 #[derive(Fields)]
-struct ScaledAdd<T: Float> {
+struct ScaledAdd<T: Element> {
     /// Any shape.
     a: Strided<Input<T>>,
     /// The same shape.
@@ -90,7 +126,10 @@ struct ScaledAdd<T: Float> {
     scale: f32,
 }
 
-impl<T: Float> Vertex for ScaledAdd<T> {
+impl<T: Element> Vertex for ScaledAdd<T>
+where
+    AddScaled: SliceFunction<T, 2, Out = T>,
+{
     const KIND: VertexKind = VertexKind::Multi;
 
     fn name() -> String {
@@ -98,7 +137,7 @@ impl<T: Float> Vertex for ScaledAdd<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        apply(AddScaled(self.scale), [&self.a, &self.b], &mut self.out, worker)
+        apply([&self.a, &self.b], &mut self.out, worker, AddScaled(self.scale))
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
@@ -106,8 +145,55 @@ impl<T: Float> Vertex for ScaledAdd<T> {
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {
-        chunks::scratch_bytes(2)
+        chunks::scratch_bytes::<T, T>(2)
     }
+}
+
+/// Sets out to a where the condition is not 0, and to b elsewhere.
+#[derive(Fields)]
+struct Select<T: Element> {
+    /// Any shape.
+    condition: Strided<Input<i32>>,
+    /// The same shape.
+    a: Strided<Input<T>>,
+    /// The same shape.
+    b: Strided<Input<T>>,
+    /// The same shape.
+    out: Strided<Output<T>>,
+}
+
+impl<T: Element> Vertex for Select<T> {
+    const KIND: VertexKind = VertexKind::Multi;
+
+    fn name() -> String {
+        format!("popops::Select<{}>", T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        check_shapes(&[self.condition.shape(), self.a.shape(), self.b.shape()], self.out.shape())?;
+        let (share, mut buffers) = (worker.share::<T>(self.out.len()), Buffers::of(worker));
+        let mut conditions = Reader::new(self.condition.view(), &mut buffers);
+        let [mut a, mut b] = [&self.a, &self.b].map(|input| Reader::new(input.view(), &mut buffers));
+        chunks::write(self.out.view_mut(), share, true, buffers, &mut |chunk, out| {
+            let choices = a.read(chunk.clone()).iter().zip(b.read(chunk.clone()));
+            for ((out, &condition), (&a, &b)) in out.iter_mut().zip(conditions.read(chunk)).zip(choices) {
+                *out = std::hint::select_unpredictable(condition != 0, a, b);
+            }
+            Ok(())
+        })
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        binary_cycles(target, Cost::SCALAR_LOOP, T::DTYPE, self.out.len())
+    }
+
+    fn scratch_bytes(&self, _: &Target) -> usize {
+        chunks::scratch_bytes::<T, T>(2) + chunks::buffer_bytes::<i32>()
+    }
+}
+
+fn unary_cycles(target: &Target, cost: Cost, dtype: DType, elements: usize) -> Cycles {
+    Cycles::new(20) + worker_cycles(target, 17, cost, dtype, elements)
 }
 
 fn binary_cycles(target: &Target, cost: Cost, dtype: DType, elements: usize) -> Cycles {
@@ -121,47 +207,23 @@ fn worker_cycles(target: &Target, setup: u64, cost: Cost, dtype: DType, elements
     Cycles::busiest((0..workers).map(|worker| workers as u64 * instructions(worker)))
 }
 
+fn check_shapes(inputs: &[&[usize]], out: &[usize]) -> Result<()> {
+    for &input in inputs {
+        ensure!(input == out, "an operand is {input:?}, but the result is {out:?}");
+    }
+    Ok(())
+}
+
 /// Computes this worker's share of `out`.
-fn apply<F: Function<N>, T: Float, const N: usize>(
-    function: F,
+fn apply<F: SliceFunction<T, N>, T: Element, const N: usize>(
     inputs: [&Strided<Input<T>>; N],
-    out: &mut Strided<Output<T>>,
+    out: &mut Strided<Output<F::Out>>,
     worker: &mut Worker,
-) -> Result<()> {
-    for input in inputs {
-        ensure!(input.shape() == out.shape(), "an operand is {:?}, but the result is {:?}", input.shape(), out.shape());
-    }
-    let (isa, share) = (worker.isa(), worker.share::<T>(out.len()));
-    chunks::for_each_chunk(inputs.map(Strided::view), out.view_mut(), share, worker.scratch(), &|inputs, out| {
-        simd::dispatch(isa, Apply { function, inputs, out });
-        Ok(())
-    })
-}
-
-struct Apply<'a, F, T, const N: usize> {
     function: F,
-    inputs: [&'a [T]; N],
-    out: &'a mut [T],
-}
-
-impl<F: Function<N>, T: Float, const N: usize> Kernel for Apply<'_, F, T, N> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let (mut operands, whole) = ([simd.zero(); N], self.out.len() / S::LANES * S::LANES);
-        let (vectors, rest) = self.out.split_at_mut(whole);
-        for (index, out) in vectors.chunks_exact_mut(S::LANES).enumerate() {
-            for (operand, input) in operands.iter_mut().zip(self.inputs) {
-                *operand = simd.load(&input[index * S::LANES..]);
-            }
-            simd.store(out, self.function.apply(simd, operands));
-        }
-        if !rest.is_empty() {
-            for (operand, input) in operands.iter_mut().zip(self.inputs) {
-                *operand = simd.load_partial(&input[whole..]);
-            }
-            simd.store_partial(rest, self.function.apply(simd, operands));
-        }
-    }
+) -> Result<()> {
+    check_shapes(&inputs.map(Strided::shape), out.shape())?;
+    let (isa, share) = (worker.isa(), worker.share::<F::Out>(out.len()));
+    chunks::for_each_chunk(inputs.map(Strided::view), out.view_mut(), share, Buffers::of(worker), &|inputs, out| {
+        function.fill(isa, inputs, out)
+    })
 }

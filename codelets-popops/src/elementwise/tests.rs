@@ -1,11 +1,11 @@
-use super::{
-    convert::{Convert, Number},
+use super::{convert::Convert, *};
+use crate::{
     functions::*,
-    *,
+    number::Number,
+    testing::{Scattered, harnesses, random_shape},
 };
-use crate::testing::{Scattered, harnesses, random_shape};
 use fastrand::Rng;
-use tilerun_sdk::{divide_work, simd::Variant, testing::Harness};
+use tilerun_sdk::{Float, divide_work, simd::Variant, testing::Harness};
 
 const EDGES: [f32; 12] =
     [0.0, 1e-45, 1e-39, f32::MIN_POSITIVE, 1.0, 9.0, 88.72, 88.73, 103.9, f32::MAX, f32::INFINITY, f32::NAN];
@@ -34,7 +34,7 @@ fn assert_near<T: Float>(got: T, exact: f64, what: impl Fn() -> String) {
     assert!(right, "{} gave {got:e}, not {exact:e}", what());
 }
 
-fn check_kernel<F: Function<N>, T: Float, const N: usize>(
+fn check_kernel<F: VectorFunction<N>, T: Float, const N: usize>(
     function: F,
     inputs: [&[T]; N],
     exact: impl Fn([f64; N]) -> f64,
@@ -63,8 +63,8 @@ fn check_vertex<T: Float, const N: usize>(vertex: Harness, fields: [&str; N], ex
     }
 }
 
-fn check_unary<F: Function<1> + Default>(exact: fn(f64) -> f64) {
-    fn typed<F: Function<1> + Default, T: Float>(exact: fn(f64) -> f64) {
+fn check_unary<F: VectorFunction<1> + Default>(exact: fn(f64) -> f64) {
+    fn typed<F: VectorFunction<1> + SliceFunction<T, 1> + Default, T: Float>(exact: fn(f64) -> f64) {
         check_kernel(F::default(), [&samples::<T>()], |[x]| exact(x));
         harnesses::<Unary<F, T>>().for_each(|vertex| check_vertex::<T, 1>(vertex, ["x"], |[x]| exact(x)));
     }
@@ -72,8 +72,8 @@ fn check_unary<F: Function<1> + Default>(exact: fn(f64) -> f64) {
     typed::<F, f16>(exact);
 }
 
-fn check_binary<F: Function<2> + Default>(exact: fn(f64, f64) -> f64) {
-    fn typed<F: Function<2> + Default, T: Float>(exact: fn(f64, f64) -> f64) {
+fn check_binary<F: VectorFunction<2> + Default>(exact: fn(f64, f64) -> f64) {
+    fn typed<F: VectorFunction<2> + SliceFunction<T, 2> + Default, T: Float>(exact: fn(f64, f64) -> f64) {
         let (a, b): (Vec<_>, Vec<_>) =
             edges().flat_map(|a| edges().map(move |b| (T::from_f32(a), T::from_f32(b)))).unzip();
         check_kernel(F::default(), [&a, &b], |[a, b]| exact(a, b));
@@ -92,6 +92,12 @@ fn unary_functions_are_accurate_over_the_whole_range() {
     check_unary::<Log>(f64::ln);
     check_unary::<Tanh>(f64::tanh);
     check_unary::<Sigmoid>(|x| 1.0 / (1.0 + (-x).exp()));
+    check_unary::<Reciprocal>(f64::recip);
+    check_unary::<Floor>(f64::floor);
+    check_unary::<Ceil>(f64::ceil);
+    check_unary::<Sin>(f64::sin);
+    check_unary::<Cos>(f64::cos);
+    check_unary::<Erf>(libm::erf);
     check_unary::<Relu>(|x| if x <= 0.0 { 0.0 } else { x });
     check_unary::<Gelu>(|x| if x == f64::NEG_INFINITY { -0.0 } else { x * libm::erfc(-x / 2f64.sqrt()) / 2.0 });
 }
@@ -104,6 +110,8 @@ fn binary_functions_follow_ieee_754() {
     check_binary::<Div>(|a, b| a / b);
     check_binary::<Min>(libm::fminimum);
     check_binary::<Max>(libm::fmaximum);
+    check_binary::<Pow>(f64::powf);
+    check_binary::<Fmod>(|a, b| a % b);
     let exact = |[a, b]: [f64; 2]| a + 0.75 * b;
     harnesses::<ScaledAdd<f32>>()
         .for_each(|vertex| check_vertex::<f32, 2>(vertex.scalar("scale", 0.75), ["a", "b"], exact));
@@ -120,8 +128,9 @@ fn workers_shares_cover_any_layout() {
         let expected: Vec<_> = a.elements().iter().zip(b.elements()).map(|(a, b)| i32::from(a - b)).collect();
         Scattered::random(&mut rng, &shape, false, |rng| rng.i32(..)).assert_written(&expected, |mut out| {
             for share in (0..workers).map(|worker| divide_work(expected.len(), 2, worker, workers)) {
-                let scratch = &mut vec![0; chunks::scratch_bytes(2) / 4];
-                chunks::for_each_chunk([a.view(), b.view()], out.reborrow(), share, scratch, &|[a, b], out| {
+                let scratch = &mut vec![0u32; chunks::scratch_bytes::<i16, i32>(2) / 4];
+                let buffers = Buffers(bytemuck::cast_slice_mut(scratch));
+                chunks::for_each_chunk([a.view(), b.view()], out.reborrow(), share, buffers, &|[a, b], out| {
                     (0..out.len()).for_each(|index| out[index] = (a[index] - b[index]).into());
                     Ok(())
                 })

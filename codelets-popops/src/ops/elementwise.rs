@@ -1,138 +1,151 @@
-//! Element-wise ops. The result lies where an operand does, so a chain of them exchanges nothing.
+//! The element-wise ops, and the types that each takes.
 
-use super::{check_float, describe};
+use super::{
+    common::{ARITHMETIC, FLOATS, check_dtype, scalar},
+    map::Map,
+};
+use crate::{
+    elementwise::{Binary, Unary},
+    functions::{self, Function, SliceFunction},
+};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use tilerun_sdk::{DType, Graph, Op, Operand, PatternRef, Piece, Result, Sparse, Tensor, bail, ensure};
+use serde::{Deserialize, Serialize};
+use tilerun_sdk::{DType, Element, Graph, Op, Operand, Result, Tensor, bail, ensure, f16};
 
-tilerun_sdk::register!(ops: ScaledAdd, Cast);
+tilerun_sdk::register!(ops: Mod, Select, ScaledAdd, Clip, LeakyRelu, HardSigmoid, Cast);
 
-/// One vertex type, applied to each element of a result.
-struct Map<'a> {
-    name: &'a str,
-    vertex: String,
-    /// The fields that take the operands.
-    fields: &'a [&'a str],
-    scale: Option<f32>,
-    result: DType,
-    flops_each: usize,
-}
+/// A function whose vertices are registered.
+trait Registered: Function {
+    /// `Unary` or `Binary`.
+    const FAMILY: &str;
+    /// The fields of the operands, and then the result's.
+    const FIELDS: &[&str];
+    /// The types that it takes, and what it makes of each.
+    const TYPES: &[[DType; 2]];
 
-impl Map<'_> {
-    fn plan(&self, graph: &mut Graph, operands: &[Tensor]) -> Result<Tensor> {
-        let shape = operands.iter().try_fold(Vec::new(), |shape, operand| broadcast(&shape, operand.shape()))?;
-        let out = graph.variable(self.name, self.result, &shape);
-        let whole = || operands.iter().filter(|operand| operand.len() == out.len());
-        let leader = whole().find(|operand| graph.is_mapped(operand)).or(whole().next()).unwrap_or(&out);
-        let pieces = if out.is_empty() { Vec::new() } else { graph.pieces(&leader.reshape(&shape)) };
-        let followers: Vec<_> = whole().chain([&out]).filter(|tensor| !graph.is_mapped(tensor)).collect();
-        let runs = if whole().count() == operands.len() { join_runs(&out, &pieces) } else { None };
-
-        let set = graph.compute_set(self.name);
-        for piece in runs.as_ref().unwrap_or(&pieces) {
-            let window = |tensor: &Tensor| {
-                if runs.is_some() { tensor.flatten() } else { tensor.broadcast(&shape) }.window(&piece.ranges)
-            };
-            followers.iter().for_each(|follower| graph.map(&window(follower), piece.tile));
-            let mut vertex = graph.vertex(set, piece.tile, &self.vertex).tensor("out", &window(&out));
-            for (field, operand) in self.fields.iter().zip(operands) {
-                vertex = vertex.tensor(field, &window(operand));
-            }
-            if let Some(scale) = self.scale {
-                vertex = vertex.scalar("scale", scale);
-            }
-            vertex.add();
-        }
-        graph.execute(set);
-        describe(graph, &format!("{} of {shape:?}", self.name), &pieces, self.flops_each * out.len());
-        Ok(out)
-    }
-
-    /// Maps the values of matrices that have one pattern. The result has it too.
-    fn plan_sparse(&self, graph: &mut Graph, operands: &[Sparse]) -> Result<Sparse> {
-        let (first, pattern) = (operands[0], graph.pattern(&operands[0]));
-        if operands.iter().all(|operand| operand.shares_pattern(&first)) {
-            graph.allow_new_patterns(&first);
-        } else {
-            operands[1..].iter().try_for_each(|operand| check_same_pattern(pattern, graph.pattern(operand)))?;
-        }
-        // A result with spare rows has them for denser patterns to come, and so must this one.
-        let room = operands.iter().filter_map(|operand| Some(operand.values()?.shape()[0])).min();
-        let room = room.unwrap_or(pattern.block_count());
-        let values: Vec<_> = operands.iter().map(|operand| graph.values_of(operand, room).slice(0, 0..room)).collect();
-        Ok(first.with_values(self.plan(graph, &values)?))
+    fn map(graph: &mut Graph, inputs: &[Operand]) -> Result<Tensor> {
+        let call = Call { name: Self::NAME, family: Self::FAMILY, fields: Self::FIELDS, types: Self::TYPES };
+        call.plan(graph, inputs, Self::COST.host_work())
     }
 }
 
-/// The pieces as ranges of the flattened tensor, if they follow one another there. A tile's share of an even spread
-/// starts and ends inside rows, so it is several boxes but one run, which needs only one vertex.
-fn join_runs(tensor: &Tensor, pieces: &[Piece]) -> Option<Vec<Piece>> {
-    let (mut runs, mut end) = (Vec::<Piece>::new(), 0);
-    for piece in pieces {
-        let window = tensor.window(&piece.ranges);
-        let start: usize = piece.ranges.iter().zip(tensor.strides()).map(|(range, stride)| range.start * stride).sum();
-        if start != end || !window.is_contiguous() {
-            return None;
-        }
-        end += window.len();
-        match runs.last_mut() {
-            Some(run) if run.tile == piece.tile => run.ranges[0].end = end,
-            _ => runs.push_mut(piece.clone()).ranges = std::iter::once(start..end).collect(),
-        }
-    }
-    Some(runs)
+/// A [`Registered`] function with its type erased, so that its planner is compiled once.
+struct Call {
+    name: &'static str,
+    family: &'static str,
+    fields: &'static [&'static str],
+    types: &'static [[DType; 2]],
 }
 
-/// The shape that NumPy gives to a result.
-fn broadcast(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
-    let (longer, shorter) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = longer.to_vec();
-    for (size, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
-        ensure!(
-            *size == other || *size == 1 || other == 1,
-            "the shapes {a:?} and {b:?} do not broadcast: {size} and {other} differ, and neither is 1"
-        );
-        if *size == 1 {
-            *size = other;
-        }
+impl Call {
+    fn plan(self, graph: &mut Graph, inputs: &[Operand], work_each: usize) -> Result<Tensor> {
+        let operands = inputs.iter().map(Operand::dense).collect::<Result<Vec<_>>>()?;
+        let taken: Vec<_> = self.types.iter().map(|&[taken, _]| taken).collect();
+        let dtype = common_dtype(self.fields, inputs, &taken)?;
+        let result = self.types.iter().find(|[taken, _]| *taken == dtype).map_or(dtype, |&[_, result]| result);
+        let vertex = format!("popops::{}<{},{}>", self.family, self.name, dtype.c_name());
+        Map { work_each, ..Map::new(self.name, vertex, self.fields, result) }.plan(graph, &operands)
     }
-    Ok(shape)
 }
 
-fn check_same_pattern(a: PatternRef, b: PatternRef) -> Result<()> {
-    let outline = |pattern: PatternRef| {
-        let ([rows, columns], side) = (pattern.shape(), pattern.block());
-        format!("{rows}×{columns} with {} blocks of {side}×{side}", pattern.block_count())
+/// Registers each function's vertices for these types and, if it is given a name, the op that applies it.
+macro_rules! register_functions {
+    ($family:ident $arity:literal $operands:tt, $types:tt: $($function:ident $($op:literal)?),+) => {$(
+        register_functions!(@vertices $family $arity $operands, $types: $function);
+        $(register_functions!(@op $operands: $function $op);)?
+    )+};
+    (@vertices $family:ident $arity:literal [$($operand:literal),+], [$($input:ty),+]: $function:ident) => {
+        tilerun_sdk::register!(vertices: $($family<functions::$function, $input>),+);
+
+        impl Registered for functions::$function {
+            const FAMILY: &str = stringify!($family);
+            const FIELDS: &[&str] = &[$($operand,)+ "out"];
+            const TYPES: &[[DType; 2]] = &[$([<$input>::DTYPE, <Self as SliceFunction<$input, $arity>>::Out::DTYPE]),+];
+        }
     };
-    ensure!(outline(a) == outline(b), "a and b need one pattern, but a is {} and b is {}", outline(a), outline(b));
-    match (0..a.grid()[0]).find(|&row| a.row(row) != b.row(row)) {
-        Some(row) => bail!("a and b need one pattern, but theirs differ in row {}", row * a.block()),
-        None => Ok(()),
-    }
+    (@op $operands:tt: $function:ident $op:literal) => {
+        tilerun_sdk::register!(ops: functions::$function);
+
+        impl Op for functions::$function {
+            const NAME: &str = concat!("popops.", $op);
+            const INPUTS: &[&str] = &$operands;
+            const TAKES_VIEWS: bool = true;
+            const SHARES_PLANS: bool = true;
+
+            fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+                Ok(vec![Self::map(graph, inputs)?.into()])
+            }
+        }
+    };
 }
 
-/// The floating-point type that all operands have.
-fn common_dtype(names: &[&str], inputs: &[Operand]) -> Result<DType> {
+register_functions!(Unary 1 ["x"], [f32, f16, i32]: Neg "neg", Abs "abs", Relu "relu");
+register_functions!(Unary 1 ["x"], [f32, f16]:
+    Sqrt "sqrt", Reciprocal "reciprocal", Floor "floor", Ceil "ceil", Exp "exp", Log "log", Sin "sin", Cos "cos",
+    Tanh "tanh", Erf "erf", Sigmoid "sigmoid", Silu "silu", HardSwish "hard_swish", Gelu "gelu", GeluTanh "gelu_tanh",
+    IsNan "is_nan"
+);
+register_functions!(Unary 1 ["x"], [i32]: Not "not");
+register_functions!(Binary 2 ["a", "b"], [f32, f16, i32]:
+    Add "add", Sub "sub", Mul "mul", Div "div", Min "min", Max "max", Pow "pow", Mod, Fmod,
+    Equal "equal", Less "less", LessEqual "less_equal", Greater "greater", GreaterEqual "greater_equal"
+);
+register_functions!(Binary 2 ["a", "b"], [i32]: And "and", Or "or");
+
+/// The type that all operands have, which must be one of those `taken`.
+fn common_dtype(names: &[&str], inputs: &[Operand], taken: &[DType]) -> Result<DType> {
     let dtype = inputs[0].dtype();
     for (name, other) in names.iter().zip(inputs.iter().map(Operand::dtype)) {
-        check_float(name, other)?;
+        check_dtype(name, other, taken)?;
         ensure!(other == dtype, "{} is {dtype} but {name} is {other}; popops.cast converts one", names[0]);
     }
     Ok(dtype)
 }
 
-/// Plans the function `name` on the vertex `popops::family<name,T>`, whose `fields` take the inputs.
-pub(crate) fn plan_function(
-    graph: &mut Graph,
-    family: &str,
-    name: &str,
-    fields: &[&str],
-    inputs: &[Operand],
-) -> Result<Vec<Operand>> {
-    let operands = inputs.iter().map(Operand::dense).collect::<Result<Vec<_>>>()?;
-    let result = common_dtype(fields, inputs)?;
-    let vertex = format!("popops::{family}<{name},{}>", result.c_name());
-    Ok(vec![Map { name, vertex, fields, scale: None, result, flops_each: 1 }.plan(graph, &operands)?.into()])
+fn as_float(name: &str, value: f64) -> Result<f32> {
+    ensure!((value as f32).is_finite(), "{name} = {value:e} is too large for float");
+    Ok(value as f32)
+}
+
+/// The remainder of a/b, for float, half or int, with NumPy's broadcasting. Dividing an int by zero is an error.
+#[derive(Deserialize, JsonSchema)]
+struct Mod {
+    /// Whether the remainder has the sign of a, as in C, and not that of b, as in Python.
+    #[serde(default)]
+    fmod: bool,
+}
+
+impl Op for Mod {
+    const NAME: &str = "popops.mod";
+    const INPUTS: &[&str] = &["a", "b"];
+    const TAKES_VIEWS: bool = true;
+    const SHARES_PLANS: bool = true;
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let map = if self.fmod { functions::Fmod::map } else { functions::Mod::map };
+        Ok(vec![map(graph, inputs)?.into()])
+    }
+}
+
+/// a where the int condition is not 0, and b elsewhere, for float, half or int, with NumPy's broadcasting.
+#[derive(Deserialize, JsonSchema)]
+struct Select {}
+
+impl Op for Select {
+    const NAME: &str = "popops.select";
+    const INPUTS: &[&str] = &["condition", "a", "b"];
+    const TAKES_VIEWS: bool = true;
+    const SHARES_PLANS: bool = true;
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let [condition, a, b] = [inputs[0].dense()?, inputs[1].dense()?, inputs[2].dense()?];
+        check_dtype("condition", condition.dtype(), &[DType::Int])?;
+        let result = common_dtype(&Self::INPUTS[1..], &inputs[1..], ARITHMETIC)?;
+        let vertex = format!("popops::Select<{}>", result.c_name());
+        // The condition comes last, so that the result lies where the values do.
+        let map = Map { flops_each: 0, ..Map::new("select", vertex, &["a", "b", "condition", "out"], result) };
+        Ok(vec![map.plan(graph, &[a, b, condition])?.into()])
+    }
 }
 
 /// a + scale·b. Both are dense, with NumPy's broadcasting, or both are sparse on one pattern.
@@ -150,12 +163,14 @@ fn default_scale() -> f64 {
 impl Op for ScaledAdd {
     const NAME: &str = "popops.scaled_add";
     const INPUTS: &[&str] = &["a", "b"];
+    const TAKES_VIEWS: bool = true;
+    const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (result, scale) = (common_dtype(Self::INPUTS, inputs)?, self.scale as f32);
-        ensure!(scale.is_finite(), "scale = {:e} is too large for float", self.scale);
+        let result = common_dtype(Self::INPUTS, inputs, FLOATS)?;
+        let scalars = &[("scale", as_float("scale", self.scale)?)];
         let vertex = format!("popops::ScaledAdd<{}>", result.c_name());
-        let map = Map { name: "scaled_add", vertex, fields: Self::INPUTS, scale: Some(scale), result, flops_each: 2 };
+        let map = Map { scalars, flops_each: 2, ..Map::new("scaled_add", vertex, &["a", "b", "out"], result) };
         Ok(vec![match *inputs {
             [Operand::Dense(a), Operand::Dense(b)] => map.plan(graph, &[a, b])?.into(),
             [Operand::Sparse(a), Operand::Sparse(b)] => map.plan_sparse(graph, &[a, b])?.into(),
@@ -164,21 +179,128 @@ impl Op for ScaledAdd {
     }
 }
 
-/// Converts a dense tensor or a sparse matrix to another type. A finite value that would become infinite is an error,
-/// and so is one outside an integer type's range. Fractions are cut toward zero, as in NumPy.
+fn plan_parametric(graph: &mut Graph, name: &str, x: Tensor, [alpha, beta]: [f32; 2]) -> Result<Vec<Operand>> {
+    check_dtype("x", x.dtype(), FLOATS)?;
+    let vertex = format!("popops::Parametric<{name},{}>", x.dtype().c_name());
+    let scalars = &[("alpha", alpha), ("beta", beta)];
+    Ok(vec![Map { scalars, ..Map::new(name, vertex, &["x", "out"], x.dtype()) }.plan(graph, &[x])?.into()])
+}
+
+/// min(max(x, `min`), `max`), for float, half or int. NaN stays NaN.
+#[derive(Deserialize, JsonSchema)]
+struct Clip {
+    /// The lower bound.
+    min: Option<f64>,
+    /// The upper bound.
+    max: Option<f64>,
+}
+
+impl Op for Clip {
+    const NAME: &str = "popops.clip";
+    const INPUTS: &[&str] = &["x"];
+    const TAKES_VIEWS: bool = true;
+    const SHARES_PLANS: bool = true;
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let x = inputs[0].dense()?;
+        check_dtype("x", x.dtype(), ARITHMETIC)?;
+        let [least, most] = [self.min.unwrap_or(f64::NEG_INFINITY), self.max.unwrap_or(f64::INFINITY)];
+        if x.dtype().is_float() {
+            return plan_parametric(graph, "clip", x, [least as f32, most as f32]);
+        }
+        let least = scalar(graph, "min", DType::Int, least.max(i32::MIN.into()))?;
+        let most = scalar(graph, "max", DType::Int, most.min(i32::MAX.into()))?;
+        let raised = functions::Max::map(graph, &[x.into(), least.into()])?;
+        Ok(vec![functions::Min::map(graph, &[raised.into(), most.into()])?.into()])
+    }
+}
+
+/// alpha·x where x is negative, and x elsewhere.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default)]
+struct LeakyRelu {
+    /// The slope below zero.
+    alpha: f64,
+}
+
+impl Default for LeakyRelu {
+    fn default() -> Self {
+        Self { alpha: 0.01 }
+    }
+}
+
+impl Op for LeakyRelu {
+    const NAME: &str = "popops.leaky_relu";
+    const INPUTS: &[&str] = &["x"];
+    const TAKES_VIEWS: bool = true;
+    const SHARES_PLANS: bool = true;
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        plan_parametric(graph, "leaky_relu", inputs[0].dense()?, [as_float("alpha", self.alpha)?, 0.0])
+    }
+}
+
+/// clip(alpha·x + beta, 0, 1)
+#[derive(Deserialize, JsonSchema)]
+#[serde(default)]
+struct HardSigmoid {
+    /// The slope.
+    alpha: f64,
+    /// The value at zero.
+    beta: f64,
+}
+
+impl Default for HardSigmoid {
+    fn default() -> Self {
+        Self { alpha: 0.2, beta: 0.5 }
+    }
+}
+
+impl Op for HardSigmoid {
+    const NAME: &str = "popops.hard_sigmoid";
+    const INPUTS: &[&str] = &["x"];
+    const TAKES_VIEWS: bool = true;
+    const SHARES_PLANS: bool = true;
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let parameters = [as_float("alpha", self.alpha)?, as_float("beta", self.beta)?];
+        plan_parametric(graph, "hard_sigmoid", inputs[0].dense()?, parameters)
+    }
+}
+
+/// Converts a dense tensor or a sparse matrix to another type. A value outside an integer type's range is an error.
+/// Fractions are cut toward zero, as in NumPy.
 #[derive(Deserialize, JsonSchema)]
 struct Cast {
     /// The result's type.
     dtype: DType,
+    /// What becomes of a finite float that is too large for half. NumPy and ONNX make it an infinity.
+    #[serde(default)]
+    overflow: Overflow,
+}
+
+#[derive(Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Overflow {
+    #[default]
+    Error,
+    Infinity,
 }
 
 impl Op for Cast {
     const NAME: &str = "popops.cast";
     const INPUTS: &[&str] = &["x"];
+    const TAKES_VIEWS: bool = true;
+    const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let vertex = format!("popops::Convert<{},{}>", inputs[0].dtype().c_name(), self.dtype.c_name());
-        let map = Map { name: "cast", vertex, fields: Self::INPUTS, scale: None, result: self.dtype, flops_each: 0 };
+        let (from, to) = (inputs[0].dtype(), self.dtype);
+        let (family, fields) = match (from, to, self.overflow) {
+            (DType::Float, DType::Half, Overflow::Infinity) => ("Cast", &["from", "to"]),
+            _ => ("Convert", &["x", "out"]),
+        };
+        let vertex = format!("popops::{family}<{},{}>", from.c_name(), to.c_name());
+        let map = Map { flops_each: 0, ..Map::new("cast", vertex, fields, to) };
         Ok(vec![match inputs[0] {
             Operand::Sparse(x) => map.plan_sparse(graph, &[x])?.into(),
             x => map.plan(graph, &[x.dense()?])?.into(),

@@ -1,10 +1,11 @@
-//! Reduces each piece on one tile, where it lies if that suits. Where pieces cut the axis, a second stage combines
-//! their results.
+//! Reduces each piece on one tile, where it lies if that suits. Where pieces cut the axis, a second compute set combines
+//! their results. Axes that cannot be viewed as one are reduced one after another.
 
-use super::{check_float, describe};
+use super::common::{ARITHMETIC, check_dtype, describe, place, repeats, with_size};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeSet;
+use tilerun_kernels::shapes::{self, resolve_axis};
 use tilerun_sdk::{DType, Graph, Op, Operand, Piece, Result, Tensor, ensure};
 
 tilerun_sdk::register!(ops: Reduce);
@@ -12,14 +13,25 @@ tilerun_sdk::register!(ops: Reduce);
 /// The axis is not cut shorter than this, so that the partials are far fewer than the elements.
 const LEAST_DEPTH: usize = 64;
 
-/// Combines the entries of one axis, which the result lacks. Sums are kept in float and rounded once.
+/// Combines the entries of some axes of a float, half or int tensor. Sums of floating-point numbers are kept in float
+/// and rounded once. A mean of ints is cut toward zero.
 #[derive(Deserialize, JsonSchema)]
 struct Reduce {
-    /// The axis; -1 is the last. Without it, all elements are combined into one.
-    axis: Option<i64>,
+    /// An axis or a list of them; -1 is the last. Without it, all elements are combined into one.
+    axis: Option<Axes>,
     /// How entries are combined.
     #[serde(default)]
     with: With,
+    /// Whether the axes stay in the result, each with one entry.
+    #[serde(default)]
+    keepdims: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a whole number or a list of them")]
+enum Axes {
+    One(i64),
+    Several(Vec<i64>),
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, serde::Serialize, JsonSchema)]
@@ -29,6 +41,7 @@ enum With {
     Sum,
     Max,
     Min,
+    Mean,
 }
 
 impl With {
@@ -38,6 +51,7 @@ impl With {
             Self::Sum => ("sum", "Reduce"),
             Self::Max => ("max", "ReduceMax"),
             Self::Min => ("min", "ReduceMin"),
+            Self::Mean => ("mean", "ReduceMean"),
         }
     }
 }
@@ -45,48 +59,120 @@ impl With {
 impl Op for Reduce {
     const NAME: &str = "popops.reduce";
     const INPUTS: &[&str] = &["x"];
+    const TAKES_VIEWS: bool = true;
+    const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let (x, name) = (inputs[0].dense()?, self.with.names().0);
-        check_float("x", x.dtype())?;
-        let (x, axis) = match self.axis {
-            Some(axis) => (x, resolve(axis, x.shape())?),
-            None => (x.flatten(), 0),
-        };
-        let shape = x.shape();
-        ensure!(shape[axis] > 0 || self.with == With::Sum, "axis {axis} of {shape:?} is empty, so it has no {name}");
-        let out = graph.variable(name, x.dtype(), &[&shape[..axis], &shape[axis + 1..]].concat());
-
-        let pieces =
-            placed_pieces(graph, &x, axis).unwrap_or_else(|| cut(graph, shape, axis, shape[axis] / LEAST_DEPTH));
-        pieces.iter().for_each(|piece| graph.map(&x.window(&piece.ranges), piece.tile));
-        let stage = |graph: &mut Graph, from: &Tensor, pieces: &[Piece], to: &Tensor| {
-            let to = to.reshape(&with_size(shape, axis, slots(pieces, axis).len().max(1)));
-            add_stage(graph, self.with, from, axis, pieces, &to);
-        };
-        match slots(&pieces, axis).len() {
-            0 | 1 => stage(graph, &x, &pieces, &out),
-            depth => {
-                let dtype = if self.with == With::Sum { DType::Float } else { x.dtype() };
-                let partials = graph.variable("partials", dtype, &with_size(shape, axis, depth));
-                stage(graph, &x, &pieces, &partials);
-                let pieces = cut(graph, partials.shape(), axis, 1);
-                stage(graph, &partials, &pieces, &out);
+        check_dtype("x", x.dtype(), ARITHMETIC)?;
+        let (shape, axes) = (x.shape(), self.axes(x.shape())?);
+        let Some(&first) = axes.first() else { return Ok(vec![x.into()]) };
+        // As in NumPy, a floating-point mean of nothing is NaN.
+        if self.with != With::Sum && !(self.with == With::Mean && x.dtype().is_float()) {
+            for &axis in &axes {
+                ensure!(shape[axis] > 0, "axis {axis} of {shape:?} is empty, so it has no {name}");
             }
         }
-        describe(graph, &format!("{name} over axis {axis} of {shape:?}"), &pieces, x.len());
-        Ok(vec![out.into()])
+
+        let count = axes.iter().map(|&axis| shape[axis]).product();
+        let (mut partials, rounds) = join_axes(x, &axes);
+        let mut first_pieces = None;
+        for left in (0..rounds).rev() {
+            let whole = Reduction { with: self.with, result: x.dtype(), count };
+            let reduction = if left == 0 { whole } else { whole.partial() };
+            let (reduced, pieces) = reduction.of_axis(graph, &partials, first + left);
+            partials = reduced;
+            first_pieces.get_or_insert(pieces);
+        }
+        let over = if let [axis] = axes[..] { format!("axis {axis}") } else { format!("axes {axes:?}") };
+        describe(graph, &format!("{name} over {over} of {shape:?}"), &first_pieces.unwrap_or_default(), x.len());
+        let kept = axes.iter().fold(shape.to_vec(), |shape, &axis| with_size(&shape, axis, 1));
+        Ok(vec![if self.keepdims { partials.reshape(&kept) } else { partials }.into()])
     }
 }
 
-fn resolve(axis: i64, shape: &[usize]) -> Result<usize> {
-    let rank = shape.len() as i64;
-    ensure!((-rank..rank).contains(&axis), "axis = {axis} is outside the shape {shape:?}, which has {rank} axes");
-    Ok(axis.rem_euclid(rank) as usize)
+impl Reduce {
+    /// In ascending order.
+    fn axes(&self, shape: &[usize]) -> Result<Vec<usize>> {
+        let given = match &self.axis {
+            None => return Ok((0..shape.len()).collect()),
+            Some(Axes::One(axis)) => std::slice::from_ref(axis),
+            Some(Axes::Several(axes)) => axes,
+        };
+        let axes = given.iter().map(|&axis| resolve_axis(axis, shape)).collect::<Result<BTreeSet<_>>>()?;
+        ensure!(axes.len() == given.len(), "axis = {given:?} names an axis twice");
+        Ok(axes.into_iter().collect())
+    }
 }
 
-fn with_size(shape: &[usize], axis: usize, size: usize) -> Vec<usize> {
-    [&shape[..axis], &[size], &shape[axis + 1..]].concat()
+/// Puts `axes` side by side where the first of them is, as the fewest axes that strides allow, and says how many.
+fn join_axes(x: Tensor, axes: &[usize]) -> (Tensor, usize) {
+    let (first, end) = (axes[0], axes[0] + axes.len());
+    let reduced = shapes::memory_order(x.shape(), x.strides()).into_iter().filter(|axis| axes.contains(axis));
+    let later = (first..x.rank()).filter(|axis| !axes.contains(axis));
+    let x = x.permute(&(0..first).chain(reduced).chain(later).collect::<Vec<_>>());
+    let (shape, mut joined) = (x.shape(), shapes::joined_shape(&x.shape()[first..end], &[&x.strides()[first..end]]));
+    if joined.is_empty() || x.is_empty() {
+        joined = vec![shape[first..end].iter().product()];
+    }
+    (x.reshape(&[&shape[..first], &joined, &shape[end..]].concat()), joined.len())
+}
+
+#[derive(Clone, Copy)]
+struct Reduction {
+    with: With,
+    result: DType,
+    /// What a mean divides by.
+    count: usize,
+}
+
+impl Reduction {
+    /// The one that makes this one's partials.
+    fn partial(self) -> Self {
+        match self.with {
+            With::Max | With::Min => self,
+            _ if self.result.is_float() => Self { with: With::Sum, result: DType::Float, ..self },
+            _ => Self { with: With::Sum, ..self },
+        }
+    }
+
+    /// The result, which lacks the axis, and the pieces that `x` was read in.
+    fn of_axis(self, graph: &mut Graph, x: &Tensor, axis: usize) -> (Tensor, Vec<Piece>) {
+        let shape = x.shape();
+        let out = graph.variable(self.with.names().0, self.result, &[&shape[..axis], &shape[axis + 1..]].concat());
+        let pieces =
+            placed_pieces(graph, x, axis).unwrap_or_else(|| cut(graph, shape, axis, shape[axis] / LEAST_DEPTH));
+        place(graph, x, &pieces);
+        let one_slot = out.reshape(&with_size(shape, axis, 1));
+        match slots(&pieces, axis).len() {
+            0 | 1 => self.execute(graph, x, axis, &pieces, &one_slot),
+            depth => {
+                let partials = graph.variable("partials", self.partial().result, &with_size(shape, axis, depth));
+                self.partial().execute(graph, x, axis, &pieces, &partials);
+                let whole_depths = cut(graph, partials.shape(), axis, 1);
+                self.execute(graph, &partials, axis, &whole_depths, &one_slot);
+            }
+        }
+        (out, pieces)
+    }
+
+    /// Reduces each piece of `from` to its slot of `to`'s axis, which stays on the piece's tile.
+    fn execute(self, graph: &mut Graph, from: &Tensor, axis: usize, pieces: &[Piece], to: &Tensor) {
+        let (name, family) = self.with.names();
+        let vertex = format!("popops::{family}<{},{}>", from.dtype().c_name(), to.dtype().c_name());
+        let axis_first = shapes::axis_first(axis, from.rank());
+        let (set, slots) = (graph.compute_set(name), slots(pieces, axis));
+        for piece in pieces {
+            let mut ranges = piece.ranges.clone();
+            let slot = slots.partition_point(|&(start, _)| start < ranges[axis].start);
+            ranges[axis] = slot..slot + 1;
+            let (partials, out) = (from.window(&piece.ranges).permute(&axis_first), to.window(&ranges).at(axis, 0));
+            graph.map(&out, piece.tile);
+            let vertex = graph.vertex(set, piece.tile, &vertex).tensor("partials", &partials).tensor("out", &out);
+            if self.with == With::Mean { vertex.scalar("count", self.count) } else { vertex }.add();
+        }
+        graph.execute(set);
+    }
 }
 
 /// The distinct ranges that pieces take of the axis, in order. Each gives one partial of every result.
@@ -97,7 +183,7 @@ fn slots(pieces: &[Piece], axis: usize) -> Vec<(usize, usize)> {
 
 /// Where an earlier step left `x`, if those pieces all cut the axis at the same few places.
 fn placed_pieces(graph: &mut Graph, x: &Tensor, axis: usize) -> Option<Vec<Piece>> {
-    if graph.target().is_host() || x.is_empty() || !graph.is_mapped(x) {
+    if graph.target().is_host() || x.is_empty() || repeats(x) || !graph.is_mapped(x) {
         return None;
     }
     let pieces = graph.pieces(x);
@@ -118,21 +204,4 @@ fn cut(graph: &Graph, shape: &[usize], axis: usize, most: usize) -> Vec<Piece> {
         pieces.iter_mut().for_each(|piece| piece.ranges[axis] = 0..0);
     }
     pieces
-}
-
-/// Reduces each piece of `from` to its slot of `to`'s axis, which stays on the piece's tile.
-fn add_stage(graph: &mut Graph, with: With, from: &Tensor, axis: usize, pieces: &[Piece], to: &Tensor) {
-    let (name, family) = with.names();
-    let vertex = format!("popops::{family}<{},{}>", from.dtype().c_name(), to.dtype().c_name());
-    let axis_first: Vec<_> = [axis].into_iter().chain((0..from.rank()).filter(|&other| other != axis)).collect();
-    let (set, slots) = (graph.compute_set(name), slots(pieces, axis));
-    for piece in pieces {
-        let mut ranges = piece.ranges.clone();
-        let slot = slots.partition_point(|&(start, _)| start < ranges[axis].start);
-        ranges[axis] = slot..slot + 1;
-        let (partials, out) = (from.window(&piece.ranges).permute(&axis_first), to.window(&ranges).at(axis, 0));
-        graph.map(&out, piece.tile);
-        graph.vertex(set, piece.tile, &vertex).tensor("partials", &partials).tensor("out", &out).add();
-    }
-    graph.execute(set);
 }

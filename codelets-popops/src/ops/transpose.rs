@@ -1,6 +1,7 @@
 //! Transposes each block on the tile that holds it, and leaves it there.
 
-use super::describe;
+use super::common::{describe, place, repeats};
+use tilerun_kernels::pieces;
 use tilerun_sdk::{Graph, Op, Operand, Piece, Result, bail};
 
 tilerun_sdk::register!(ops: Transpose);
@@ -17,18 +18,20 @@ fn grain(graph: &Graph) -> usize {
 impl Op for Transpose {
     const NAME: &str = "popops.transpose";
     const INPUTS: &[&str] = &["x"];
+    const TAKES_VIEWS: bool = true;
+    const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = inputs[0].dense()?;
         let [rows, columns] = *x.shape() else { bail!("x must be a matrix, but its shape is {:?}", x.shape()) };
         let out = graph.variable("transpose", x.dtype(), &[columns, rows]);
-        let placed = graph.is_mapped(&x) && !graph.target().is_host();
+        let placed = graph.is_mapped(&x) && !graph.target().is_host() && !repeats(&x);
         let pieces = if placed { graph.pieces(&x) } else { squares(graph, [rows, columns]) };
+        place(graph, &x, &pieces);
 
         let (set, vertex) = (graph.compute_set("transpose"), format!("popops::Transpose<{}>", x.dtype().c_name()));
         for piece in &pieces {
             let (from, to) = (x.window(&piece.ranges), out.transpose().window(&piece.ranges).transpose());
-            graph.map(&from, piece.tile);
             graph.map(&to, piece.tile);
             let [from, to] = [from, to].map(|matrix| matrix.reshape(&[&[1], matrix.shape()].concat()));
             graph.vertex(set, piece.tile, &vertex).tensor("from", &from).tensor("to", &to).add();
@@ -41,7 +44,7 @@ impl Op for Transpose {
 
 /// Blocks that are as near to square as the matrix allows.
 fn squares(graph: &Graph, shape: [usize; 2]) -> Vec<Piece> {
-    let (tiles, grain) = (graph.tiles_for(shape[0] * shape[1]), grain(graph));
+    let (tiles, grain) = (pieces::count(graph.target(), shape[0] * shape[1]), grain(graph));
     let [rows, columns] = shape.map(|size| size.div_ceil(grain));
     let down = (tiles * rows / columns.max(1)).isqrt().min(tiles).min(rows).max(1);
     let mut pieces = Piece::grid(&[rows, columns], &[down, tiles / down]);

@@ -1,0 +1,325 @@
+//! The element-wise functions: each one's name, cost and value for each type that it takes.
+//!
+//! A function without parameters is also the options of its op, so its doc comment is what `describe` prints.
+
+use std::fmt::Debug;
+use tilerun_kernels::maths;
+use tilerun_sdk::{
+    DType, Element, Error, Float, Isa, Result, f16,
+    simd::{self, Kernel, Simd},
+};
+
+/// What a function's loop costs a worker, in instructions.
+pub(crate) struct Cost {
+    /// Once, beyond what every function takes.
+    pub setup: u64,
+    /// For each step, on `float` and on `half`.
+    pub step: [u64; 2],
+    /// Whether a step does a whole vector rather than one element.
+    pub vectorised: bool,
+}
+
+impl Cost {
+    /// A compiled loop with one instruction of arithmetic. An IPU has no vectors of integers.
+    pub const SCALAR_LOOP: Self = Self::element(5, 5);
+
+    const fn vector(float: u64, half: u64) -> Self {
+        Self { setup: 0, step: [float, half], vectorised: true }
+    }
+
+    const fn element(float: u64, half: u64) -> Self {
+        Self { vectorised: false, ..Self::vector(float, half) }
+    }
+
+    /// Roughly what an element costs the host, in additions.
+    pub fn host_work(&self) -> usize {
+        if self.step[0] > Self::SCALAR_LOOP.step[0] { 4 } else { 1 }
+    }
+}
+
+pub(crate) trait Function: Copy + 'static {
+    const NAME: &str;
+    /// On floating-point numbers.
+    const COST: Cost;
+
+    fn cost(dtype: DType) -> Cost {
+        if dtype.is_float() { Self::COST } else { Cost::SCALAR_LOOP }
+    }
+}
+
+/// A function of `N` slices of `T`, all as long as the result.
+pub(crate) trait SliceFunction<T: Element, const N: usize>: Function {
+    type Out: Element;
+
+    fn fill(self, isa: Isa, inputs: [&[T]; N], out: &mut [Self::Out]) -> Result<()>;
+}
+
+/// A function of `N` vectors, which serves `float` and `half`.
+pub(crate) trait VectorFunction<const N: usize>: Function {
+    fn apply<S: Simd>(self, simd: S, operands: [S::Vector; N]) -> S::Vector;
+}
+
+macro_rules! vectors_serve {
+    ($($float:ty),*) => {$(
+        impl<F: VectorFunction<N>, const N: usize> SliceFunction<$float, N> for F {
+            type Out = $float;
+
+            fn fill(self, isa: Isa, inputs: [&[$float]; N], out: &mut [$float]) -> Result<()> {
+                simd::dispatch(isa, Apply { function: self, inputs, out });
+                Ok(())
+            }
+        }
+    )*};
+}
+vectors_serve!(f32, f16);
+
+pub(crate) struct Apply<'a, F, T, const N: usize> {
+    pub function: F,
+    pub inputs: [&'a [T]; N],
+    pub out: &'a mut [T],
+}
+
+impl<F: VectorFunction<N>, T: Float, const N: usize> Kernel for Apply<'_, F, T, N> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let (mut operands, whole) = ([simd.zero(); N], self.out.len() / S::LANES * S::LANES);
+        let (vectors, rest) = self.out.split_at_mut(whole);
+        for (index, out) in vectors.chunks_exact_mut(S::LANES).enumerate() {
+            for (operand, input) in operands.iter_mut().zip(self.inputs) {
+                *operand = simd.load(&input[index * S::LANES..]);
+            }
+            simd.store(out, self.function.apply(simd, operands));
+        }
+        if !rest.is_empty() {
+            for (operand, input) in operands.iter_mut().zip(self.inputs) {
+                *operand = simd.load_partial(&input[whole..]);
+            }
+            simd.store_partial(rest, self.function.apply(simd, operands));
+        }
+    }
+}
+
+/// Sets each int of `out` to what `function` gives. `None` is an error: an int that stands for a wider integer must
+/// never wrap unseen.
+#[inline(always)]
+fn fill_with_ints<T: Element, const N: usize>(
+    name: &str,
+    inputs: [&[T]; N],
+    out: &mut [i32],
+    function: impl Fn([T; N]) -> Option<i32>,
+) -> Result<()> {
+    let inputs = inputs.map(|input| &input[..out.len()]);
+    for (index, out) in out.iter_mut().enumerate() {
+        let operands = inputs.map(|input| input[index]);
+        *out = function(operands).ok_or_else(|| no_int(name, &operands))?;
+    }
+    Ok(())
+}
+
+#[cold]
+fn no_int(name: &str, operands: &[impl Debug]) -> Error {
+    let operands: Vec<_> = operands.iter().map(|operand| format!("{operand:?}")).collect();
+    Error::new(format_args!("{name} of {} divides by zero or does not fit int", operands.join(" and ")))
+}
+
+/// Declares functions. `floats` gives a vector, `ints` an `Option<i32>`, and `test` a truth value for the listed types.
+macro_rules! functions {
+    ($arity:literal, $operands:tt: $(
+        $(#[$doc:meta])* $function:ident $name:literal, $cost:expr
+        $(, floats |$simd:ident| $floats:expr)? $(, ints $ints:expr)? $(, test [$($tested:ty),+] $test:expr)?;
+    )*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Default, serde::Deserialize, schemars::JsonSchema)]
+        pub(crate) struct $function {}
+
+        impl Function for $function {
+            const NAME: &str = $name;
+            const COST: Cost = $cost;
+        }
+
+        $(impl VectorFunction<$arity> for $function {
+            #[inline(always)]
+            fn apply<S: Simd>(self, $simd: S, $operands: [S::Vector; $arity]) -> S::Vector {
+                $floats
+            }
+        })?
+        $(functions!(@to_ints $function, $arity, $operands, [i32], $ints);)?
+        $(functions!(@to_ints $function, $arity, $operands, [$($tested),+], Some(i32::from($test)));)?
+    )*};
+    (@to_ints $function:ident, $arity:literal, $operands:tt, [$($input:ty),+], $value:expr) => {$(
+        impl SliceFunction<$input, $arity> for $function {
+            type Out = i32;
+
+            fn fill(self, _: Isa, inputs: [&[$input]; $arity], out: &mut [i32]) -> Result<()> {
+                fill_with_ints(Self::NAME, inputs, out, |$operands| $value)
+            }
+        }
+    )+};
+}
+
+functions! { 1, [x]:
+    /// -x, for float, half or int.
+    Neg "neg", Cost::vector(2, 2), floats |simd| simd.neg(x), ints x.checked_neg();
+    /// |x|, for float, half or int.
+    Abs "abs", Cost::element(5, 5), floats |simd| simd.abs(x), ints x.checked_abs();
+    /// max(x, 0), for float, half or int.
+    Relu "relu", Cost::vector(3, 3), floats |simd| maths::relu(simd, x), ints Some(x.max(0));
+    /// The square root; NaN for a negative number.
+    Sqrt "sqrt", Cost::vector(10, 23), floats |simd| simd.sqrt(x);
+    /// 1/x
+    Reciprocal "reciprocal", Cost::vector(6, 15), floats |simd| simd.div(simd.splat(1.0), x);
+    /// The greatest whole number that is not above x.
+    Floor "floor", Cost::element(5, 5), floats |simd| simd.floor(x);
+    /// The least whole number that is not below x.
+    Ceil "ceil", Cost::element(5, 5), floats |simd| simd.neg(simd.floor(simd.neg(x)));
+    /// e to the power x.
+    Exp "exp", Cost { setup: 16, ..Cost::vector(6, 4) }, floats |simd| maths::exp(simd, x);
+    /// The natural logarithm; NaN for a negative number.
+    Log "log", Cost::vector(12, 4), floats |simd| maths::log(simd, x);
+    /// The sine of x radians.
+    Sin "sin", Cost::element(2300, 25), floats |simd| maths::lane_by_lane(simd, [x], |[x]| x.sin());
+    /// The cosine of x radians.
+    Cos "cos", Sin::COST, floats |simd| maths::lane_by_lane(simd, [x], |[x]| x.cos());
+    /// The hyperbolic tangent.
+    Tanh "tanh", Cost::vector(12, 4), floats |simd| maths::tanh(simd, x);
+    /// The error function.
+    Erf "erf", Cost::element(41, 13), floats |simd| maths::erf(simd, x);
+    /// 1/(1 + exp(-x))
+    Sigmoid "sigmoid", Cost::vector(12, 6), floats |simd| maths::sigmoid(simd, x);
+    /// x·sigmoid(x), which is also called swish.
+    Silu "silu", Cost::vector(11, 5), floats |simd| maths::silu(simd, x);
+    /// x·clip(x/6 + 1/2, 0, 1)
+    HardSwish "hard_swish", Cost::vector(6, 6), floats |simd| simd.mul(x, HardSigmoid::OF_SWISH.apply(simd, [x]));
+    /// The Gaussian error linear unit in its exact form: x·(1 + erf(x/√2))/2.
+    Gelu "gelu", Cost::element(22, 16), floats |simd| maths::gelu(simd, x);
+    /// The Gaussian error linear unit in its tanh form: x·(1 + tanh(√(2/π)·(x + 0.044715·x³)))/2.
+    GeluTanh "gelu_tanh", Cost::vector(13, 8), floats |simd| maths::gelu_tanh(simd, x);
+    /// An int that is 1 where x is NaN, and 0 elsewhere.
+    IsNan "is_nan", Equal::COST, test [f32, f16] x.is_nan();
+    /// 1 where the int x is 0, and 0 elsewhere.
+    Not "not", Cost::SCALAR_LOOP, test [i32] x == 0;
+}
+
+functions! { 2, [a, b]:
+    /// a + b, for float, half or int, with NumPy's broadcasting. An int that overflows is an error.
+    Add "add", Cost::vector(3, 3), floats |simd| simd.add(a, b), ints a.checked_add(b);
+    /// a - b, for float, half or int, with NumPy's broadcasting. An int that overflows is an error.
+    Sub "sub", Cost::vector(3, 3), floats |simd| simd.sub(a, b), ints a.checked_sub(b);
+    /// a·b, for float, half or int, with NumPy's broadcasting. An int that overflows is an error.
+    Mul "mul", Cost::vector(3, 3), floats |simd| simd.mul(a, b), ints a.checked_mul(b);
+    /// a/b, for float, half or int, with NumPy's broadcasting. An int is cut toward zero, and dividing it by zero is an
+    /// error.
+    Div "div", Cost::vector(10, 21), floats |simd| simd.div(a, b), ints a.checked_div(b);
+    /// The lesser of a and b, or NaN if either is, for float, half or int, with NumPy's broadcasting.
+    Min "min", Cost::vector(3, 4), floats |simd| maths::minimum(simd, a, b), ints Some(a.min(b));
+    /// The greater of a and b, or NaN if either is, for float, half or int, with NumPy's broadcasting.
+    Max "max", Cost::vector(3, 4), floats |simd| maths::maximum(simd, a, b), ints Some(a.max(b));
+    /// a to the power b, for float, half or int, with NumPy's broadcasting. An int is cut toward zero, and one that
+    /// overflows is an error.
+    Pow "pow", POWER, floats |simd| maths::pow(simd, a, b), ints int_power(a, b);
+    /// The remainder that has the sign of a.
+    Fmod "fmod", REMAINDER,
+        floats |simd| maths::lane_by_lane(simd, [a, b], |[a, b]| a % b), ints (b != 0).then(|| a.wrapping_rem(b));
+    /// The remainder that has the sign of b.
+    Mod "mod", REMAINDER,
+        floats |simd| maths::lane_by_lane(simd, [a, b], float_modulus), ints int_modulus(a, b);
+    /// An int that is 1 where a = b and 0 elsewhere, for float, half or int, with NumPy's broadcasting.
+    Equal "equal", Cost::vector(7, 9), test [f32, f16, i32] a == b;
+    /// An int that is 1 where a < b and 0 elsewhere, for float, half or int, with NumPy's broadcasting.
+    Less "less", Equal::COST, test [f32, f16, i32] a < b;
+    /// An int that is 1 where a ≤ b and 0 elsewhere, for float, half or int, with NumPy's broadcasting.
+    LessEqual "less_equal", Equal::COST, test [f32, f16, i32] a <= b;
+    /// An int that is 1 where a > b and 0 elsewhere, for float, half or int, with NumPy's broadcasting.
+    Greater "greater", Equal::COST, test [f32, f16, i32] a > b;
+    /// An int that is 1 where a ≥ b and 0 elsewhere, for float, half or int, with NumPy's broadcasting.
+    GreaterEqual "greater_equal", Equal::COST, test [f32, f16, i32] a >= b;
+    /// 1 where neither of the ints a and b is 0, and 0 elsewhere, with NumPy's broadcasting.
+    And "and", Cost::SCALAR_LOOP, test [i32] (a != 0) & (b != 0);
+    /// 0 where both of the ints a and b are 0, and 1 elsewhere, with NumPy's broadcasting.
+    Or "or", Cost::SCALAR_LOOP, test [i32] (a | b) != 0;
+}
+
+/// A logarithm, a product and an exponential, and ten instructions for the sign and the special cases.
+const POWER: Cost = Cost::element(6 + 1 + 3 + 10, 1 + 1 + 1 + 10);
+/// A quotient, its rounding, a product and a difference, in a compiled loop.
+const REMAINDER: Cost = Cost::element(12, 12);
+
+fn int_power(base: i32, exponent: i32) -> Option<i32> {
+    match (base, u32::try_from(exponent)) {
+        (_, Ok(exponent)) => base.checked_pow(exponent),
+        (0, _) => None,
+        (-1 | 1, _) => Some(if exponent % 2 == 0 { 1 } else { base }),
+        _ => Some(0),
+    }
+}
+
+fn int_modulus(a: i32, b: i32) -> Option<i32> {
+    let rest = (b != 0).then(|| a.wrapping_rem(b))?;
+    Some(if rest != 0 && (rest < 0) != (b < 0) { rest + b } else { rest })
+}
+
+fn float_modulus([a, b]: [f32; 2]) -> f32 {
+    match a % b {
+        0.0 => 0f32.copysign(b),
+        rest if (rest < 0.0) != (b < 0.0) => rest + b,
+        rest => rest,
+    }
+}
+
+/// a + scale·b
+#[derive(Clone, Copy)]
+pub(crate) struct AddScaled(pub f32);
+
+impl Function for AddScaled {
+    const NAME: &str = "scaled_add";
+    // The IPU has one instruction for it.
+    const COST: Cost = Add::COST;
+}
+
+impl VectorFunction<2> for AddScaled {
+    #[inline(always)]
+    fn apply<S: Simd>(self, simd: S, [a, b]: [S::Vector; 2]) -> S::Vector {
+        simd.fma(simd.splat(self.0), b, a)
+    }
+}
+
+/// Declares functions of x and two parameters.
+macro_rules! parametric_functions {
+    ($($function:ident $name:literal, $cost:expr, |$simd:ident, $x:ident, $parameters:pat_param| $value:expr;)*) => {$(
+        #[derive(Clone, Copy)]
+        pub(crate) struct $function([f32; 2]);
+
+        impl From<[f32; 2]> for $function {
+            fn from(parameters: [f32; 2]) -> Self {
+                Self(parameters)
+            }
+        }
+
+        impl Function for $function {
+            const NAME: &str = $name;
+            const COST: Cost = $cost;
+        }
+
+        impl VectorFunction<1> for $function {
+            #[inline(always)]
+            fn apply<S: Simd>(self, $simd: S, [$x]: [S::Vector; 1]) -> S::Vector {
+                let $parameters = self.0;
+                $value
+            }
+        }
+    )*};
+}
+
+parametric_functions! {
+    Clip "clip", Relu::COST, |simd, x, [least, most]| maths::clip(simd, x, least, most);
+    LeakyRelu "leaky_relu", Cost::vector(5, 5),
+        |simd, x, [slope, _]| simd.select(simd.lt(x, simd.zero()), simd.mul(x, simd.splat(slope)), x);
+    HardSigmoid "hard_sigmoid", Cost::vector(5, 5),
+        |simd, x, [slope, shift]| maths::clip(simd, simd.fma(x, simd.splat(slope), simd.splat(shift)), 0.0, 1.0);
+}
+
+impl HardSigmoid {
+    const OF_SWISH: Self = Self([1.0 / 6.0, 0.5]);
+}

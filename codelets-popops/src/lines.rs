@@ -1,0 +1,231 @@
+//! Vertices that walk each line of a tensor an element at a time. A line runs along the first axis.
+
+use crate::number::Number;
+use std::marker::PhantomData;
+use tilerun_sdk::{
+    Cycles, Element, Fields, Input, Output, Result, Strided, Target, Tensor, Vertex, VertexKind, View, ViewMut, Worker,
+    ensure, f16,
+};
+
+tilerun_sdk::register!(vertices:
+    ArgMax<f32>, ArgMax<f16>, ArgMax<i32>, CumSum<f32>, CumSum<f16>, CumSum<i32>,
+    ReduceInts<IntSum>, ReduceInts<IntMax>, ReduceInts<IntMin>, MeanOfInts,
+);
+
+/// Workers share the lines, and take `each` instructions for an element.
+fn line_cycles(target: &Target, shape: &[usize], each: usize) -> Cycles {
+    const TO_ENTER: usize = 20;
+    const TO_START_A_LINE: usize = 12;
+    let (length, others) = shape.split_first().unwrap_or((&0, &[]));
+    let (lines, workers) = (others.iter().product::<usize>(), target.workers);
+    let instructions = |worker| TO_ENTER + (lines + worker) / workers * (TO_START_A_LINE + each * length);
+    Cycles::busiest((0..workers).map(|worker| (workers * instructions(worker)) as u64))
+}
+
+/// Calls `visit` with each line of `x` and what `out` has at the same place: a line, or one element.
+fn for_each_line<A: Element, B: Element>(
+    x: View<A>,
+    mut out: ViewMut<B>,
+    mut visit: impl FnMut(View<A>, ViewMut<B>) -> Result<()>,
+) -> Result<()> {
+    let (rank, out_rank) = (x.shape().len(), out.shape().len());
+    let fits = rank > 0 && (out.shape() == x.shape() || out.shape() == &x.shape()[1..]);
+    ensure!(fits, "the lines of {:?} cannot make {:?}", x.shape(), out.shape());
+    ensure!(x.selection().is_none() && out.view().selection().is_none(), "lines cannot be taken from selected rows");
+    let (others, kept) = (&x.shape()[1..], out_rank + 1 - rank);
+    let mut index = [0; Tensor::MAX_RANK];
+    for _ in 0..others.iter().product() {
+        let offset = |strides: &[usize]| strides.iter().zip(index).map(|(stride, index)| stride * index).sum::<usize>();
+        let (from, to) = (offset(&x.strides()[1..]), offset(&out.strides()[kept..]));
+        // SAFETY: the index is inside both views, so these are their own elements, and `out` is borrowed exclusively.
+        let (line, result) = unsafe {
+            let line = View::from_raw_parts(x.as_ptr().wrapping_add(from), &x.shape()[..1], &x.strides()[..1], None);
+            let first = out.as_mut_ptr().wrapping_add(to);
+            (line, ViewMut::from_raw_parts(first, &out.shape()[..kept], &out.strides()[..kept], None))
+        };
+        visit(line, result)?;
+        for (index, size) in index.iter_mut().zip(others).rev() {
+            *index = (*index + 1) % size;
+            if *index > 0 {
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn elements<T: Element>(line: View<'_, T>) -> impl Iterator<Item = T> {
+    (0..line.len()).map(move |index| line.get([index]))
+}
+
+/// Finds where each line has its greatest element. NaN counts as greater than any number.
+#[derive(Fields)]
+struct ArgMax<T: Element> {
+    /// `[length, shape..]`
+    x: Strided<Input<T>>,
+    /// `[shape..]`
+    out: Strided<Output<i32>>,
+    /// Whether the last of equal elements is taken, and not the first.
+    last: bool,
+}
+
+impl<T: Element> Vertex for ArgMax<T> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::ArgMax<{}>", T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, _: &mut Worker) -> Result<()> {
+        let is_nan = |value: T| value.partial_cmp(&value).is_none();
+        let beats = |new: T, old: T| match self.last {
+            true => new >= old || is_nan(new),
+            false => new > old || (is_nan(new) && !is_nan(old)),
+        };
+        for_each_line(self.x.view(), self.out.view_mut(), |line, mut out| {
+            let best = elements(line).zip(0..).reduce(|old, new| if beats(new.0, old.0) { new } else { old });
+            out.fill(best.map_or(0, |(_, place)| place));
+            Ok(())
+        })
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        // A load, a comparison, two conditional moves and the count.
+        line_cycles(target, self.x.shape(), 5)
+    }
+}
+
+/// Sets each element of a line to the sum of those up to it.
+#[derive(Fields)]
+struct CumSum<T: Number> {
+    /// `[length, shape..]`
+    x: Strided<Input<T>>,
+    /// The same shape.
+    out: Strided<Output<T>>,
+    /// Whether a sum leaves its own element out.
+    exclusive: bool,
+    /// Whether sums start from the line's end.
+    reverse: bool,
+}
+
+impl<T: Number> Vertex for CumSum<T> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::CumSum<{}>", T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, _: &mut Worker) -> Result<()> {
+        ensure!(self.x.shape() == self.out.shape(), "x is {:?}, but out is {:?}", self.x.shape(), self.out.shape());
+        for_each_line(self.x.view(), self.out.view_mut(), |line, mut out| {
+            let (length, mut before) = (line.len(), 0.0);
+            for place in (0..length).map(|step| if self.reverse { length - 1 - step } else { step }) {
+                let after = before + line.get([place]).to_exact();
+                let sum = if self.exclusive { before } else { after };
+                // Only a floating-point type holds the infinity to which a sum overflows.
+                let rounded = T::from_exact(sum).or_else(|| T::from_exact(sum * f64::INFINITY));
+                *out.get_mut([place]) = rounded.map_or_else(|| T::holding(sum, sum as i64), Ok)?;
+                before = after;
+            }
+            Ok(())
+        })
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        // A load, an addition and a store.
+        line_cycles(target, self.x.shape(), 3)
+    }
+}
+
+/// A way to combine any number of ints.
+trait IntFold: 'static {
+    /// What follows `Reduce` in its vertex's name.
+    const SUFFIX: &str;
+
+    fn fold(ints: impl Iterator<Item = i32>) -> i64;
+}
+
+macro_rules! int_folds {
+    ($($fold:ident $suffix:literal, |$ints:ident| $value:expr;)*) => {$(
+        struct $fold;
+
+        impl IntFold for $fold {
+            const SUFFIX: &str = $suffix;
+
+            fn fold($ints: impl Iterator<Item = i32>) -> i64 {
+                $value
+            }
+        }
+    )*};
+}
+
+int_folds! {
+    IntSum "", |ints| ints.map(i64::from).sum();
+    IntMax "Max", |ints| ints.fold(i32::MIN, i32::max).into();
+    IntMin "Min", |ints| ints.fold(i32::MAX, i32::min).into();
+}
+
+fn reduce_ints<F: IntFold>(partials: View<i32>, out: ViewMut<i32>, divisor: i64) -> Result<()> {
+    for_each_line(partials, out, |line, mut out| {
+        let total = F::fold(elements(line)) / divisor;
+        out.fill(i32::holding(total as f64, total)?);
+        Ok(())
+    })
+}
+
+/// A load and one instruction to combine it.
+const REDUCE_INSTRUCTIONS: usize = 2;
+
+/// Combines ints over their first axis. A sum that int cannot hold is an error.
+#[derive(Fields)]
+struct ReduceInts<F: IntFold> {
+    /// `[depth, shape..]`
+    partials: Strided<Input<i32>>,
+    /// `[shape..]`
+    out: Strided<Output<i32>>,
+    fold: PhantomData<F>,
+}
+
+impl<F: IntFold> Vertex for ReduceInts<F> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::Reduce{}<int,int>", F::SUFFIX)
+    }
+
+    fn compute(&mut self, _: &mut Worker) -> Result<()> {
+        reduce_ints::<F>(self.partials.view(), self.out.view_mut(), 1)
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        line_cycles(target, self.partials.shape(), REDUCE_INSTRUCTIONS)
+    }
+}
+
+/// Sums ints over their first axis, divides, and cuts toward zero.
+#[derive(Fields)]
+struct MeanOfInts {
+    /// `[depth, shape..]`
+    partials: Strided<Input<i32>>,
+    /// `[shape..]`
+    out: Strided<Output<i32>>,
+    /// How many elements went into each sum.
+    count: i64,
+}
+
+impl Vertex for MeanOfInts {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        "popops::ReduceMean<int,int>".into()
+    }
+
+    fn compute(&mut self, _: &mut Worker) -> Result<()> {
+        ensure!(self.count > 0, "count must be at least 1, not {}", self.count);
+        reduce_ints::<IntSum>(self.partials.view(), self.out.view_mut(), self.count)
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        line_cycles(target, self.partials.shape(), REDUCE_INSTRUCTIONS)
+    }
+}
