@@ -1,6 +1,7 @@
-//! Gathers along a tensor's last dimension, and that gather's gradient, for tilerun.
+//! Gathers and scatters for tilerun: along a tensor's last dimension, and of a table's rows.
 #![forbid(unsafe_code)]
 
+mod costs;
 mod ops;
 mod vertices;
 

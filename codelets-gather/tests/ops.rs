@@ -28,7 +28,7 @@ fn check<T: Float>() {
         (0..30).map(|_| ((0..rng.usize(..4)).map(|_| rng.usize(1..7)).collect(), rng.usize(1..99), rng.usize(1..400)));
     for (leading, size, count) in random.chain(fixed).collect::<Vec<_>>() {
         let (rows, shape) = (leading.iter().product::<usize>(), |last| [&leading[..], &[last]].concat());
-        let data: Vec<_> = (0..rows * size).map(|_| T::from_f32(rng.f32())).collect();
+        let data: Vec<_> = (0..rows * size).map(|_| T::from_f32(rng.i8(-4..4).into())).collect();
         let indices: Vec<_> = (0..rows * count).map(|_| rng.i32(0..size as i32)).collect();
 
         let places = indices.iter().enumerate().map(|(at, &index)| at / count * size + index as usize);

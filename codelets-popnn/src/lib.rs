@@ -1,4 +1,9 @@
 //! Softmax, norms, pooling and attention for tilerun.
-#![forbid(unsafe_code)]
+//!
+//! Each is one fused vertex type, whose loops are in [`tilerun_kernels::rows`].
+
+mod costs;
+mod ops;
+mod vertices;
 
 tilerun_sdk::plugin!("popnn");

@@ -1,5 +1,6 @@
-//! The gather and its gradient, each a worker vertex over some rows. Every index is checked.
+//! The gather and its gradient along the last dimension: worker vertices over whole rows. Every index is checked.
 
+use super::positions::Index;
 use std::fmt::Display;
 use tilerun_sdk::{
     Cycles, Element, Error, Fields, Float, Input, Output, Result, Strided, Target, Vertex, Worker, ensure, f16,
@@ -14,23 +15,12 @@ macro_rules! register_for {
     };
 }
 register_for!(i32, i16, u32);
+// Integers are gathered by their positions, which spares a vertex type for each pair of types.
+tilerun_sdk::register!(vertices: FastGather<i32, u32>, FastGather<i16, u32>, FastGather<u32, u32>, FastGather<u16, u32>);
 
 /// Instructions to start a row.
 const ROW_INSTRUCTIONS: usize = 10;
 const CACHE_LINE: usize = 64;
-
-/// A type of index.
-trait Index: Element + Display + Into<i64> {
-    /// A negative index comes out beyond any row, so that one comparison checks both ends.
-    #[inline(always)]
-    fn position(self) -> usize {
-        usize::try_from(self.into() as u64).unwrap_or(usize::MAX)
-    }
-}
-
-impl Index for i32 {}
-impl Index for i16 {}
-impl Index for u32 {}
 
 #[cold]
 fn out_of_range(index: impl Display, size: usize) -> Error {
@@ -51,7 +41,7 @@ fn row_cycles(target: &Target, indices: &[usize], each: usize) -> Cycles {
 
 /// Sets `result[i][j]` to `data[i][indices[i][j]]`.
 #[derive(Fields)]
-struct FastGather<T: Float, I: Index> {
+struct FastGather<T: Element, I: Index> {
     /// `[rows, size]`, each row contiguous.
     data: Strided<Input<T>>,
     /// `[rows, count]`, each row contiguous.
@@ -60,7 +50,7 @@ struct FastGather<T: Float, I: Index> {
     result: Strided<Output<T>>,
 }
 
-impl<T: Float, I: Index> Vertex for FastGather<T, I> {
+impl<T: Element, I: Index> Vertex for FastGather<T, I> {
     fn name() -> String {
         format!("gather::FastGatherVertex<{},{}>", T::DTYPE.c_name(), I::DTYPE.c_name())
     }
@@ -80,7 +70,7 @@ impl<T: Float, I: Index> Vertex for FastGather<T, I> {
 }
 
 /// Scattered reads defeat the CPU's prefetcher, so this asks for the `next` row, a little with each batch of indices.
-fn gather_row<T: Float, I: Index>(data: &[T], next: &[T], indices: &[I], result: &mut [T]) -> Result<()> {
+fn gather_row<T: Element, I: Index>(data: &[T], next: &[T], indices: &[I], result: &mut [T]) -> Result<()> {
     const BATCH: usize = 16;
     let ((batches, rest), (results, last)) = (indices.as_chunks::<BATCH>(), result.as_chunks_mut::<BATCH>());
     let mut lines = next.chunks(CACHE_LINE / size_of::<T>());
@@ -94,7 +84,7 @@ fn gather_row<T: Float, I: Index>(data: &[T], next: &[T], indices: &[I], result:
 }
 
 #[inline(always)]
-fn pick<T: Float, I: Index>(data: &[T], indices: &[I], result: &mut [T]) -> Result<()> {
+fn pick<T: Element, I: Index>(data: &[T], indices: &[I], result: &mut [T]) -> Result<()> {
     for (&index, result) in indices.iter().zip(result) {
         *result = *data.get(index.position()).ok_or_else(|| out_of_range(index, data.len()))?;
     }

@@ -1,0 +1,163 @@
+//! Plans lookups in a batch of tables, each of which may be spread over many tiles. A table's rows are one such batch,
+//! and a tensor's last dimension is another, whose tables have one column.
+
+use super::split::{Dimensions, Part, Pass, Split};
+use tilerun_kernels::pieces;
+use tilerun_sdk::{DType, Graph, Tensor};
+
+pub(super) struct Lookups {
+    /// `[tables, rows, columns]`
+    pub tables: Tensor,
+    /// `[tables, lookups]`
+    pub positions: Tensor,
+    /// `[tables, lookups, columns]`
+    pub picked: Tensor,
+}
+
+impl Part {
+    fn block(&self, tables: Tensor) -> Tensor {
+        tables.window(&[self.tables.clone(), self.rows.clone(), self.columns.clone()])
+    }
+
+    fn positions(&self, positions: Tensor) -> Tensor {
+        positions.window(&[self.tables.clone(), self.lookups.clone()])
+    }
+
+    fn picked(&self, picked: Tensor) -> Tensor {
+        self.positions(picked).slice(2, self.columns.clone())
+    }
+}
+
+/// One of `parts` shares of a tensor's second axis.
+fn share(tensor: Tensor, part: usize, parts: usize) -> Tensor {
+    tensor.slice(1, pieces::part(tensor.shape()[1], 1, part, parts))
+}
+
+/// The variable of `count` tensors of one shape.
+fn stack(graph: &mut Graph, name: &str, dtype: DType, count: usize, each: &Tensor) -> Tensor {
+    graph.variable(name, dtype, &[&[count], each.shape()].concat())
+}
+
+/// The same window of each tensor of a stack.
+fn each_of(stack: Tensor, window: impl Fn(Tensor) -> Tensor) -> Tensor {
+    window(stack.permute(&[1, 2, 3, 0])).permute(&[3, 0, 1, 2])
+}
+
+impl Lookups {
+    /// Sets `picked` to the rows of the tables at the positions.
+    pub fn gather(&self, graph: &mut Graph) {
+        if self.picked.is_empty() {
+            return;
+        }
+        let (split, dtype) = (self.split(graph, Pass::Gather), self.tables.dtype());
+        let blocks = split.parts.rows;
+        let candidates = (blocks > 1).then(|| stack(graph, "candidates", dtype, blocks, &self.picked));
+        let is_placed = graph.is_mapped(&self.tables);
+
+        let (set, vertex) = (graph.compute_set("slice"), format!("gather::MultiSlice<{}>", dtype.c_name()));
+        for part in split.all_parts() {
+            let block = part.block(self.tables);
+            let result = part.picked(candidates.map_or(self.picked, |stack| stack.at(0, part.row_part)));
+            if !is_placed {
+                graph.map(&share(block, part.lookup_part, split.parts.lookups), part.tile);
+            }
+            graph.map(&result, part.tile);
+            (graph.vertex(set, part.tile, &vertex).tensor("block", &block).tensor("result", &result))
+                .tensor("positions", &part.positions(self.positions))
+                .scalar("first_row", part.rows.start)
+                .scalar("all_rows", self.tables.shape()[1])
+                .add();
+        }
+        graph.execute(set);
+
+        let Some(candidates) = candidates else { return };
+        let (set, vertex) = (graph.compute_set("choose"), format!("gather::Choose<{}>", dtype.c_name()));
+        for part in split.all_parts() {
+            let own = |picked| share(part.picked(picked), part.row_part, blocks);
+            let (result, positions) = (own(self.picked), share(part.positions(self.positions), part.row_part, blocks));
+            if !result.is_empty() {
+                graph.map(&result, part.tile);
+                (graph.vertex(set, part.tile, &vertex).tensor("candidates", &each_of(candidates, own)))
+                    .tensor("positions", &positions)
+                    .tensor("result", &result)
+                    .scalar("rows_each", split.rows_each())
+                    .add();
+            }
+        }
+        graph.execute(set);
+    }
+
+    /// Sets each row of the tables to the sum of the rows of `picked` that have its position.
+    pub fn gradient(&self, graph: &mut Graph) {
+        if self.tables.is_empty() {
+            return;
+        }
+        let (split, dtype) = (self.split(graph, Pass::Gradient), self.tables.dtype().c_name());
+        let depth = split.parts.lookups;
+        let partials = (depth > 1).then(|| stack(graph, "partials", DType::Float, depth, &self.tables));
+
+        let sums = partials.unwrap_or(self.tables).dtype().c_name();
+        let (set, vertex) = (graph.compute_set("add rows"), format!("gather::MultiUpdateAdd<{dtype},{sums}>"));
+        for part in split.all_parts() {
+            let block = part.block(partials.map_or(self.tables, |stack| stack.at(0, part.lookup_part)));
+            graph.map(&block, part.tile);
+            (graph.vertex(set, part.tile, &vertex).tensor("grad", &part.picked(self.picked)).tensor("block", &block))
+                .tensor("positions", &part.positions(self.positions))
+                .scalar("first_row", part.rows.start)
+                .scalar("all_rows", self.tables.shape()[1])
+                .add();
+        }
+        graph.execute(set);
+
+        let Some(partials) = partials else { return };
+        let (set, vertex) = (graph.compute_set("sum"), format!("gather::SumPartials<{dtype}>"));
+        for part in split.all_parts() {
+            let own = |tables| share(part.block(tables), part.lookup_part, depth);
+            let (block, partials) = (own(self.tables), each_of(partials, own));
+            if !block.is_empty() {
+                graph.map(&block, part.tile);
+                graph.vertex(set, part.tile, &vertex).tensor("partials", &partials).tensor("block", &block).add();
+            }
+        }
+        graph.execute(set);
+    }
+
+    /// Sets `result` to the tables, updated by `picked` as the vertex's field `with` says.
+    pub fn scatter(&self, graph: &mut Graph, with: u32, result: Tensor) {
+        if result.is_empty() {
+            return;
+        }
+        let (split, is_placed) = (self.split(graph, Pass::Scatter), graph.is_mapped(&self.tables));
+        let (set, vertex) = (graph.compute_set("scatter"), format!("gather::Scatter<{}>", result.dtype().c_name()));
+        for part in split.all_parts() {
+            let (block, result) = (part.block(self.tables), part.block(result));
+            if !is_placed {
+                graph.map(&block, part.tile);
+            }
+            graph.map(&result, part.tile);
+            (graph.vertex(set, part.tile, &vertex).tensor("block", &block).tensor("result", &result))
+                .tensor("positions", &part.positions(self.positions))
+                .tensor("updates", &part.picked(self.picked))
+                .scalar("first_row", part.rows.start)
+                .scalar("all_rows", self.tables.shape()[1])
+                .scalar("with", with)
+                .add();
+        }
+        graph.execute(set);
+    }
+
+    /// Chooses the split, and describes it.
+    fn split(&self, graph: &mut Graph, pass: Pass) -> Split {
+        let ([tables, rows, columns], lookups) =
+            ([0, 1, 2].map(|axis| self.tables.shape()[axis]), self.picked.shape()[1]);
+        let sizes = Dimensions { tables, rows, columns, lookups };
+        let split = Split::choose(graph.target(), pass, self.tables.dtype(), sizes, graph.is_mapped(&self.tables));
+        let parts = split.parts;
+        let plan = format!(
+            "{lookups} lookups in {tables}×{rows}×{columns}, cut {}×{}×{}, and the lookups {} ways",
+            parts.tables, parts.rows, parts.columns, parts.lookups
+        );
+        graph.describe_plan(&plan, if pass == Pass::Gradient { self.picked.len() as f64 } else { 0.0 });
+        split
+    }
+}

@@ -1,0 +1,188 @@
+//! How lookups in a batch of tables are shared among tiles.
+
+use crate::costs::{self, BlockSizes};
+use std::ops::Range;
+use tilerun_kernels::pieces;
+use tilerun_sdk::{DType, Target, cycles};
+
+/// The share of a tile's memory that its block and temporaries should stay within.
+const MEMORY_SHARE: f64 = 0.5;
+/// On the host, the most elements of a block that is summed in scratch memory.
+const MOST_HOST_SUMS: usize = 1 << 16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pass {
+    /// Copies rows out. Where tiles share a table's rows, a second compute set chooses among what each found.
+    Gather,
+    /// Adds rows up. Where tiles share the lookups, a second compute set adds up their sums.
+    Gradient,
+    /// Updates rows in order, so tiles cannot share the lookups.
+    Scatter,
+}
+
+/// A number for each dimension of the work: its size, or how many parts it is cut into.
+#[derive(Clone, Copy)]
+pub(super) struct Dimensions {
+    pub tables: usize,
+    pub rows: usize,
+    pub columns: usize,
+    /// In each table.
+    pub lookups: usize,
+}
+
+/// One tile's work.
+pub(super) struct Part {
+    pub tile: usize,
+    pub tables: Range<usize>,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    pub lookups: Range<usize>,
+    /// Which of the parts of the rows, and of the lookups, it has.
+    pub row_part: usize,
+    pub lookup_part: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Split {
+    sizes: Dimensions,
+    dtype: DType,
+    pub parts: Dimensions,
+}
+
+impl Split {
+    /// `is_placed` says whether the tables are on a chip's tiles already.
+    pub fn choose(target: &Target, pass: Pass, dtype: DType, sizes: Dimensions, is_placed: bool) -> Self {
+        let whole = Self { sizes, dtype, parts: Dimensions { tables: 1, rows: 1, columns: 1, lookups: 1 } };
+        if target.is_host() { whole.for_threads(target, pass) } else { whole.for_tiles(target, pass, is_placed) }
+    }
+
+    /// Only the result is cut, so no sum depends on the threads.
+    fn for_threads(mut self, target: &Target, pass: Pass) -> Self {
+        let Dimensions { tables, rows, columns, lookups } = self.sizes;
+        let moved = (tables * columns).saturating_mul(lookups);
+        let count = if pass == Pass::Gather {
+            pieces::count(target, moved)
+        } else {
+            let elements = (tables * columns).saturating_mul(rows);
+            pieces::count(target, moved.max(elements)).max(elements / MOST_HOST_SUMS).min(target.tiles)
+        };
+        self.parts.tables = even_parts(tables, count);
+        let left = count / self.parts.tables;
+        match pass {
+            Pass::Gather => self.parts.lookups = even_parts(lookups, left),
+            _ => self.parts.rows = even_parts(rows, left),
+        }
+        self.parts.columns = even_parts(self.column_grains(), target.threads.min(count / self.tiles()));
+        self
+    }
+
+    /// The quickest split that stays within its share of memory, or else the smallest.
+    fn for_tiles(self, target: &Target, pass: Pass, is_placed: bool) -> Self {
+        let tables = even_parts(self.sizes.tables, target.tiles);
+        let mut candidates = Vec::new();
+        for columns in part_counts(self.column_grains(), target.tiles / tables) {
+            for rows in part_counts(self.sizes.rows, target.tiles / (tables * columns)) {
+                let left = if pass == Pass::Scatter { 1 } else { target.tiles / (tables * columns * rows) };
+                let split = |lookups| Self { parts: Dimensions { tables, rows, columns, lookups }, ..self };
+                candidates.extend(part_counts(self.sizes.lookups, left).map(split));
+            }
+        }
+        let badness = |split: &Self| {
+            let (cycles, bytes) = split.cost(target, pass, is_placed);
+            (bytes.max((MEMORY_SHARE * target.tile_bytes as f64) as usize), cycles, split.tiles())
+        };
+        candidates.into_iter().min_by_key(badness).unwrap_or(self)
+    }
+
+    /// The cycles and the bytes of the busiest tile.
+    fn cost(&self, target: &Target, pass: Pass, is_placed: bool) -> (u64, usize) {
+        let (block, parts, size) = (self.largest_block(), self.parts, self.dtype.size());
+        let elements = |rows: usize| (block.tables * block.columns).saturating_mul(rows);
+        let (table, picked) = (elements(block.rows) * size, elements(block.lookups) * size);
+        let positions = block.tables * block.lookups * size_of::<u32>();
+        let transfer = |bytes: usize| bytes as u64 / target.exchange_bytes_per_cycle;
+        let second_set = |bytes: usize, senders: usize| {
+            let starting = target.sync_cycles + target.exchange_latency_cycles + target.launch_cycles;
+            starting + transfer(bytes) + senders as u64 * target.message_cycles
+        };
+
+        if pass == Pass::Gather {
+            let (kept, received) = (table / parts.lookups, if is_placed || parts.lookups > 1 { table } else { 0 });
+            // What a tile keeps is charged as if it moved, so that a large table is spread over the whole chip.
+            let cycles = transfer(kept + received + positions) + costs::slice(target, self.dtype, block);
+            let bytes = kept + received + positions + picked;
+            if parts.rows == 1 {
+                return (cycles, bytes);
+            }
+            let chosen = BlockSizes { lookups: block.lookups.div_ceil(parts.rows), all_rows: block.rows, ..block };
+            return (
+                cycles + second_set(picked, parts.rows) + costs::slice(target, self.dtype, chosen),
+                bytes + picked,
+            );
+        }
+        let (receiving, bytes) = (transfer(positions + picked), positions + picked + table);
+        if parts.lookups == 1 {
+            return (receiving + costs::update(target, self.dtype, block), bytes);
+        }
+        let share = elements(block.rows.div_ceil(parts.lookups));
+        let gathered = share * parts.lookups * size_of::<f32>();
+        let adding = cycles::reduce(target, DType::Float, self.dtype, parts.lookups, share);
+        let cycles =
+            receiving + costs::update(target, DType::Float, block) + second_set(gathered, parts.lookups) + adding;
+        (cycles, bytes + 2 * gathered)
+    }
+
+    fn largest_block(&self) -> BlockSizes {
+        let (sizes, parts) = (self.sizes, self.parts);
+        BlockSizes {
+            tables: sizes.tables.div_ceil(parts.tables),
+            rows: self.rows_each(),
+            columns: sizes.columns.min(self.column_grains().div_ceil(parts.columns) * Target::vector_width(self.dtype)),
+            lookups: sizes.lookups.div_ceil(parts.lookups),
+            all_rows: sizes.rows,
+        }
+    }
+
+    /// Columns are cut between 64-bit vectors.
+    fn column_grains(&self) -> usize {
+        self.sizes.columns.div_ceil(Target::vector_width(self.dtype))
+    }
+
+    /// The rows of every part but the last, so that a division tells which part has a row.
+    pub fn rows_each(&self) -> usize {
+        self.sizes.rows.div_ceil(self.parts.rows)
+    }
+
+    pub fn tiles(&self) -> usize {
+        self.parts.tables * self.parts.columns * self.parts.rows * self.parts.lookups
+    }
+
+    pub fn all_parts(self) -> impl Iterator<Item = Part> {
+        let (sizes, parts, rows_each) = (self.sizes, self.parts, self.rows_each());
+        (0..self.tiles()).map(move |tile| {
+            let (lookup_part, rest) = (tile % parts.lookups, tile / parts.lookups);
+            let (row_part, rest) = (rest % parts.rows, rest / parts.rows);
+            let (column_part, table_part) = (rest % parts.columns, rest / parts.columns);
+            Part {
+                tile,
+                tables: pieces::part(sizes.tables, 1, table_part, parts.tables),
+                rows: row_part * rows_each..sizes.rows.min((row_part + 1) * rows_each),
+                columns: pieces::part(sizes.columns, Target::vector_width(self.dtype), column_part, parts.columns),
+                lookups: pieces::part(sizes.lookups, 1, lookup_part, parts.lookups),
+                row_part,
+                lookup_part,
+            }
+        })
+    }
+}
+
+/// The fewest parts of `size` that are as short as `most` parts would be. There is always one.
+fn even_parts(size: usize, most: usize) -> usize {
+    size.div_ceil(size.div_ceil(most.max(1)).max(1)).max(1)
+}
+
+/// Numbers of parts worth trying: the most that are of use, and then about a fifth fewer each time.
+fn part_counts(size: usize, most: usize) -> impl Iterator<Item = usize> {
+    let fewer = move |&parts: &usize| (parts > 1).then(|| even_parts(size, parts * 4 / 5));
+    std::iter::successors(Some(even_parts(size, most)), fewer)
+}

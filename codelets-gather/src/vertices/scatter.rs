@@ -1,0 +1,101 @@
+//! Updates of single elements of a block.
+
+use super::blocks::{block_rows, block_sizes};
+use crate::costs::{self, BlockSizes};
+use tilerun_sdk::{
+    Cycles, Element, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, bail, ensure,
+    f16,
+};
+
+tilerun_sdk::register!(vertices: Scatter<f32>, Scatter<f16>, Scatter<i32>, Scatter<i16>, Scatter<u32>, Scatter<u16>);
+
+/// An element type with arithmetic. `None` means that an integer overflows.
+trait Arithmetic: Element {
+    fn plus(self, other: Self) -> Option<Self>;
+    fn times(self, other: Self) -> Option<Self>;
+}
+
+macro_rules! arithmetic {
+    ($($element:ty),+: |$a:ident, $b:ident| $plus:expr, $times:expr) => {$(
+        impl Arithmetic for $element {
+            fn plus(self, $b: Self) -> Option<Self> {
+                let $a = self;
+                $plus
+            }
+
+            fn times(self, $b: Self) -> Option<Self> {
+                let $a = self;
+                $times
+            }
+        }
+    )+};
+}
+arithmetic!(i32, i16, u32, u16: |a, b| a.checked_add(b), a.checked_mul(b));
+arithmetic!(f32, f16: |a, b| Some(Float::from_f32(a.to_f32() + b.to_f32())), Some(Float::from_f32(a.to_f32() * b.to_f32())));
+
+/// Copies a block, and combines each update, in order, with the element at its position.
+#[derive(Fields)]
+struct Scatter<T: Arithmetic> {
+    /// `[tables, rows, 1]`
+    block: Strided<Input<T>>,
+    /// `[tables, lookups]`
+    positions: Strided<Input<u32>>,
+    /// `[tables, lookups, 1]`
+    updates: Strided<Input<T>>,
+    /// The block's shape, each table contiguous.
+    result: Strided<Output<T>>,
+    /// The position of the block's first row.
+    first_row: u32,
+    /// The rows of a whole table.
+    all_rows: u32,
+    /// 0 to replace, 1 to add, 2 to multiply, 3 for the greater and 4 for the lesser.
+    with: u32,
+}
+
+impl<T: Arithmetic> Scatter<T> {
+    fn sizes(&self) -> Result<BlockSizes> {
+        block_sizes(self.block.shape(), self.positions.shape(), self.updates.shape(), self.all_rows)
+    }
+}
+
+impl<T: Arithmetic> Vertex for Scatter<T> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("gather::Scatter<{}>", T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, _: &mut Worker) -> Result<()> {
+        fn is_nan<T: Element>(value: T) -> bool {
+            value.partial_cmp(&value).is_none()
+        }
+        let combine: fn(T, T) -> Option<T> = match self.with {
+            0 => |_, new| Some(new),
+            1 => T::plus,
+            2 => T::times,
+            3 => |old, new| Some(if new > old || is_nan(new) { new } else { old }),
+            4 => |old, new| Some(if new < old || is_nan(new) { new } else { old }),
+            other => bail!("with must be 0 to 4, not {other}"),
+        };
+        let (sizes, mut results) = (self.sizes()?, self.result.view_mut());
+        let (from, to) = (self.block.shape(), results.shape());
+        ensure!(sizes.columns == 1 && from == to, "cannot update the single elements of {from:?} to make {to:?}");
+        for table in 0..sizes.tables {
+            let (result, updates) = (results.row(table), self.updates.view().at(table));
+            self.block.view().at(table).copy_to(result);
+            for (lookup, row) in block_rows(self.positions.view().at(table), self.first_row, sizes.rows) {
+                let Some(row) = row else { continue };
+                let (old, update) = (result[row], updates.get([lookup, 0]));
+                let Some(new) = combine(old, update) else {
+                    bail!("{old:?} updated by {update:?} overflows {}", T::DTYPE)
+                };
+                result[row] = new;
+            }
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        Cycles::new(self.sizes().map_or(0, |sizes| costs::update(target, T::DTYPE, sizes)))
+    }
+}

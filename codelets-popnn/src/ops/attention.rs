@@ -1,0 +1,191 @@
+//! Attention. A tile takes some heads, or some queries of one. On a chip it may also take only some of the keys, which
+//! spares exchange and memory but needs a second compute set to merge the results.
+
+use super::common::{describe, float_tensors, ordered_like};
+use crate::costs::{self, HeadSizes};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::ops::Range;
+use tilerun_kernels::{
+    pieces,
+    rows::attention::{QUERY_BLOCK, STATISTICS},
+    shapes,
+};
+use tilerun_sdk::{Context, DType, Graph, Op, Operand, Result, Target, Tensor, bail, ensure};
+
+tilerun_sdk::register!(ops: Attention);
+
+/// The share of a tile's memory that its operands and partial results should stay within.
+const MEMORY_SHARE: f64 = 0.3;
+/// Keys are cut at multiples of this, which is as many halves as an AMP unit holds.
+const KEY_GRAIN: usize = 16;
+/// The multiplications of a product that take the host as long as one addition of elements from memory.
+const PRODUCTS_IN_AN_ADDITION: usize = 8;
+
+/// softmax(`scale`·q·kᵀ + mask)·v, where q is [..., S, D], k is [..., T, D] and v is [..., T, E]. The mask may be left
+/// out, and is broadcast to [..., S, T], as the leading axes are to one another. The scores are computed in float, a
+/// block at a time, so memory grows with S and T but not with their product. A query whose scores are all -∞ gives NaN.
+#[derive(Deserialize, JsonSchema)]
+struct Attention {
+    /// What q·kᵀ is multiplied by: 1/√D by default.
+    scale: Option<f64>,
+}
+
+impl Op for Attention {
+    const NAME: &str = "popnn.attention";
+    const INPUTS: &[&str] = &["q", "k", "v", "mask"];
+    const OPTIONAL_INPUTS: usize = 1;
+    const TAKES_VIEWS: bool = true;
+    const SHARES_PLANS: bool = true;
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let heads = Heads::new(&float_tensors(Self::INPUTS, inputs)?)?;
+        let HeadSizes { queries, keys, depth, width } = heads.sizes;
+        let scale = self.scale.unwrap_or(1.0 / (depth.max(1) as f64).sqrt());
+        ensure!((scale as f32).is_finite(), "scale = {scale:e} is too large for float");
+
+        let out = ordered_like(graph, "attention", &heads.operands[0], &[&heads.batch[..], &[queries, width]].concat());
+        let count: usize = heads.batch.iter().product();
+        let products = (count * queries).saturating_mul(keys).saturating_mul(depth + width);
+        let split = match graph.target() {
+            _ if out.is_empty() => Split { queries: Vec::new(), key_parts: 1 },
+            target if target.is_host() => heads.split_for_threads(target, products),
+            target => heads.split_for_tiles(target),
+        };
+        heads.attend(graph, &split, scale as f32, &out);
+        let parts = if split.key_parts > 1 { format!(" in {} parts", split.key_parts) } else { String::new() };
+        let work = format!("{count} heads of {queries} queries and {keys} keys{parts}");
+        describe(graph, &work, split.queries.len() * split.key_parts, products.saturating_mul(2));
+        Ok(vec![out.into()])
+    }
+}
+
+/// The operands, checked and broadcast to one batch shape.
+struct Heads {
+    batch: Vec<usize>,
+    sizes: HeadSizes,
+    /// q, k, v and perhaps the mask.
+    operands: Vec<Tensor>,
+}
+
+/// Each box of `[batch.., S]` goes to `key_parts` neighbouring tiles.
+struct Split {
+    queries: Vec<Vec<Range<usize>>>,
+    key_parts: usize,
+}
+
+impl Heads {
+    fn new(given: &[Tensor]) -> Result<Self> {
+        let [q, k, v] = [0, 1, 2].map(|index| given[index].shape());
+        let sizes = match (q, k, v) {
+            (&[.., queries, depth], &[.., keys, key_depth], &[.., values, width])
+                if depth == key_depth && keys == values =>
+            {
+                HeadSizes { queries, keys, depth, width }
+            }
+            _ => bail!("q, k and v must be [..., S, D], [..., T, D] and [..., T, E], not {q:?}, {k:?} and {v:?}"),
+        };
+        let HeadSizes { queries, keys, depth, width } = sizes;
+        let mut batch = Vec::new();
+        for shape in given.iter().map(Tensor::shape) {
+            batch =
+                shapes::broadcast(&batch, &shape[..shape.len().saturating_sub(2)]).context(|| "the leading axes")?;
+        }
+        let matrices = [[queries, depth], [keys, depth], [keys, width], [queries, keys]];
+        let wanted = matrices.map(|matrix| [&batch[..], &matrix].concat());
+        if let Some(mask) = given.get(3).map(Tensor::shape) {
+            let fits = shapes::broadcast(mask, &wanted[3]).is_ok_and(|shape| shape == wanted[3]);
+            ensure!(fits, "the mask is {mask:?}, which does not broadcast to the scores' {:?}", wanted[3]);
+        }
+        let operands = given.iter().zip(&wanted).map(|(operand, shape)| operand.broadcast(shape)).collect();
+        Ok(Self { batch, sizes, operands })
+    }
+
+    fn split_for_threads(&self, target: &Target, products: usize) -> Split {
+        let shape = [&self.batch[..], &[self.sizes.queries]].concat();
+        let grain = |axis| if axis == self.batch.len() { QUERY_BLOCK } else { 1 };
+        let count = pieces::count(target, products / PRODUCTS_IN_AN_ADDITION);
+        Split { queries: pieces::cut(&shape, count, grain), key_parts: 1 }
+    }
+
+    /// The quickest split that stays within its share of memory, or else the smallest.
+    fn split_for_tiles(&self, target: &Target) -> Split {
+        let groups = pieces::cut(&self.batch, target.tiles, |_| 1);
+        let heads = groups.iter().map(|ranges| ranges.iter().map(Range::len).product()).max().unwrap_or(1);
+        let (tiles, queries) = (target.tiles / groups.len(), self.sizes.queries);
+        // Partial results have an axis more than the operands.
+        let most = if self.batch.len() + 2 < Tensor::MAX_RANK { tiles.min(self.sizes.keys / KEY_GRAIN) } else { 1 };
+        let query_parts = |key_parts: usize| queries.div_ceil(queries.div_ceil(tiles / key_parts));
+        let badness = |&key_parts: &usize| {
+            let (cycles, bytes) = self.cost(target, heads, query_parts(key_parts), key_parts);
+            (bytes.max((MEMORY_SHARE * target.tile_bytes as f64) as usize), cycles)
+        };
+        let key_parts = (1..=most).min_by_key(badness).unwrap_or(1);
+
+        let parts = query_parts(key_parts);
+        let mut boxes = Vec::new();
+        for group in &groups {
+            boxes.extend((0..parts).map(|part| [&group[..], &[pieces::part(queries, 1, part, parts)]].concat()));
+        }
+        Split { queries: boxes, key_parts }
+    }
+
+    /// The cycles and the temporary bytes of the busiest tile, which has `heads` heads.
+    fn cost(&self, target: &Target, heads: usize, query_parts: usize, key_parts: usize) -> (u64, usize) {
+        let (dtype, HeadSizes { depth, width, .. }) = (self.operands[0].dtype(), self.sizes);
+        let queries = self.sizes.queries.div_ceil(query_parts);
+        let keys = self.sizes.keys.min(self.sizes.keys.div_ceil(KEY_GRAIN * key_parts) * KEY_GRAIN);
+        let mask = self.operands.get(3).map_or(0, |_| queries * keys);
+        let received = heads * (queries * depth + keys * (depth + width) + mask) * dtype.size();
+        let exchange = |bytes: usize| target.exchange_latency_cycles + bytes as u64 / target.exchange_bytes_per_cycle;
+        let attention = heads as u64 * costs::attention(target, dtype, HeadSizes { queries, keys, depth, width });
+        if key_parts == 1 {
+            return (exchange(received) + attention, received);
+        }
+        let (row_bytes, merged) = ((STATISTICS + width) * size_of::<f32>(), heads * queries.div_ceil(key_parts));
+        let gathered = merged * key_parts * row_bytes;
+        let merge = target.sync_cycles
+            + target.launch_cycles
+            + exchange(gathered)
+            + costs::merge(target, merged, key_parts, width);
+        (exchange(received) + attention + merge, received.max(gathered) + heads * queries * row_bytes)
+    }
+
+    fn attend(&self, graph: &mut Graph, split: &Split, scale: f32, out: &Tensor) {
+        let (rank, parts, dtype) = (self.batch.len(), split.key_parts, out.dtype().c_name());
+        let partials = (parts > 1).then(|| {
+            let shape = [&self.batch[..], &[self.sizes.queries, parts, STATISTICS + self.sizes.width]].concat();
+            graph.variable("partial attention", DType::Float, &shape)
+        });
+        let tiles = || (0..split.queries.len() * parts).map(|tile| (tile, &split.queries[tile / parts], tile % parts));
+
+        let family = if parts > 1 { "PartialAttention" } else { "Attention" };
+        let (set, vertex) = (graph.compute_set("attention"), format!("popnn::{family}<{dtype}>"));
+        for (tile, ranges, part) in tiles() {
+            let keys = pieces::part(self.sizes.keys, KEY_GRAIN, part, parts);
+            let operands = self.operands.iter().enumerate().map(|(index, operand)| match index {
+                0 => operand.window(ranges),
+                1 | 2 => operand.window(&ranges[..rank]).slice(rank, keys.clone()),
+                _ => operand.window(ranges).slice(rank + 1, keys.clone()),
+            });
+            let result = partials.map_or(*out, |partials| partials.at(rank + 1, part)).window(ranges);
+            graph.map(&result, tile);
+            let vertex = graph.vertex(set, tile, &vertex).list("operands", operands);
+            vertex.tensor("out", &result).scalar("scale", scale).add();
+        }
+        graph.execute(set);
+
+        let Some(partials) = partials else { return };
+        let out = out.reshape(&[&self.batch[..], &[self.sizes.queries, 1, self.sizes.width]].concat());
+        let (set, vertex) = (graph.compute_set("merge"), format!("popnn::MergeAttention<{dtype}>"));
+        for (tile, ranges, part) in tiles() {
+            let share = pieces::part(ranges[rank].len(), 1, part, parts);
+            let [partials, out] = [partials, out].map(|tensor| tensor.window(ranges).slice(rank, share.clone()));
+            if !share.is_empty() {
+                graph.map(&out, tile);
+                graph.vertex(set, tile, &vertex).tensor("partials", &partials).tensor("out", &out).add();
+            }
+        }
+        graph.execute(set);
+    }
+}

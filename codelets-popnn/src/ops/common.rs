@@ -1,0 +1,27 @@
+//! What the planners share.
+
+use tilerun_kernels::shapes;
+use tilerun_sdk::{Graph, Operand, Result, Tensor, ensure};
+
+/// The inputs, which must be dense and of one floating-point type.
+pub(super) fn float_tensors(names: &[&str], inputs: &[Operand]) -> Result<Vec<Tensor>> {
+    let dtype = inputs[0].dtype();
+    ensure!(dtype.is_float(), "{} must be float or half, not {dtype}; popops.cast converts it", names[0]);
+    for (name, other) in names.iter().zip(inputs.iter().map(Operand::dtype)) {
+        ensure!(other == dtype, "{} is {dtype} but {name} is {other}; popops.cast converts one", names[0]);
+    }
+    inputs.iter().map(Operand::dense).collect()
+}
+
+/// A new tensor whose axes are in memory in the order that those of `model` are. So a layer that is given a transposed
+/// view hands one on, and nothing is transposed.
+pub(super) fn ordered_like(graph: &mut Graph, name: &str, model: &Tensor, shape: &[usize]) -> Tensor {
+    let order = shapes::memory_order(model.shape(), model.strides());
+    let in_memory: Vec<_> = order.iter().map(|&axis| shape[axis]).collect();
+    graph.variable(name, model.dtype(), &in_memory).permute(&shapes::inverse_order(&order))
+}
+
+pub(super) fn describe(graph: &mut Graph, work: &str, tiles: usize, flops: usize) {
+    let unit = if graph.target().is_host() { "pieces" } else { "tiles" };
+    graph.describe_plan(&format!("{work}, {unit}: {tiles}"), flops as f64);
+}

@@ -1,0 +1,126 @@
+//! Pooling. A tile takes some planes, or a band of their rows with the inputs that its windows reach.
+
+use super::common::{describe, float_tensors};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+use tilerun_kernels::{pieces, rows::pool::Slide};
+use tilerun_sdk::{Graph, Op, Operand, Result, Target, bail, ensure};
+
+tilerun_sdk::register!(ops: Pool);
+
+/// The most of any option. It keeps every position within an `i32`, and a window's count of taps within the estimator's
+/// range.
+const LIMIT: u32 = 1 << 24;
+
+/// The greatest or the mean of each window of N×C×H×W images, as PyTorch's `max_pool2d` and `avg_pool2d`.
+#[derive(Deserialize, JsonSchema)]
+struct Pool {
+    /// What is made of a window. The greatest is NaN if any input is.
+    #[serde(default)]
+    with: With,
+    /// The window, as `[height, width]`.
+    kernel: [u32; 2],
+    /// The inputs between two windows, as `[height, width]`.
+    #[serde(default = "ones")]
+    stride: [u32; 2],
+    /// The inputs between two of a window's, as `[height, width]`.
+    #[serde(default = "ones")]
+    dilation: [u32; 2],
+    /// How far windows may reach past the image, as `[top, left, bottom, right]`.
+    #[serde(default)]
+    padding: [u32; 4],
+    /// Whether a last window that overhangs the padding is kept, if it starts before the image ends.
+    #[serde(default)]
+    ceil: bool,
+    /// Whether a mean counts the padding as zeros.
+    #[serde(default)]
+    count_padding: bool,
+}
+
+fn ones() -> [u32; 2] {
+    [1; 2]
+}
+
+#[derive(Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum With {
+    #[default]
+    Max,
+    Mean,
+}
+
+impl Op for Pool {
+    const NAME: &str = "popnn.pool";
+    const INPUTS: &[&str] = &["images, N×C×H×W"];
+    const SHARES_PLANS: bool = true;
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let x = float_tensors(&["the images"], inputs)?[0];
+        let &[batch, channels, height, width] = x.shape() else {
+            bail!("the images must be N×C×H×W, but their shape is {:?}", x.shape());
+        };
+        let ((down, rows), (across, columns)) = (self.slide(0, height)?, self.slide(1, width)?);
+        let out = graph.variable("pool", x.dtype(), &[batch, channels, rows, columns]);
+
+        let (target, flops) = (graph.target(), out.len().saturating_mul(down.kernel * across.kernel));
+        let channel_grain = if target.is_host() { 1 } else { Target::vector_width(x.dtype()) };
+        let boxes = pieces::cut(out.shape(), pieces::count(target, flops), |axis| [1, channel_grain, 1, columns][axis]);
+        let (set, vertex) = (graph.compute_set("pool"), format!("popnn::Pool<{}>", x.dtype().c_name()));
+        for (tile, ranges) in boxes.iter().enumerate() {
+            let (band, pad_top) = reached(&down, &ranges[2], height);
+            let (x, out) = (x.window(&ranges[..2]).slice(2, band.clone()), out.window(ranges));
+            graph.map(&out, tile);
+            (graph.vertex(set, tile, &vertex).tensor("x", &x).tensor("out", &out))
+                .scalar("mean", self.with == With::Mean)
+                .scalar("count_padding", self.count_padding)
+                .scalar("kernel_height", down.kernel)
+                .scalar("kernel_width", across.kernel)
+                .scalar("row_stride", down.stride)
+                .scalar("column_stride", across.stride)
+                .scalar("row_dilation", down.dilation)
+                .scalar("column_dilation", across.dilation)
+                .scalar("pad_top", pad_top)
+                .scalar("pad_left", across.before as i64)
+                .scalar("pad_bottom", down.after)
+                .scalar("pad_right", across.after)
+                .add();
+        }
+        graph.execute(set);
+        describe(graph, &format!("{}×{} windows of {:?}", down.kernel, across.kernel, x.shape()), boxes.len(), flops);
+        Ok(vec![out.into()])
+    }
+}
+
+impl Pool {
+    /// How the window slides down (0) or across (1) this many inputs, and how many outputs that makes.
+    fn slide(&self, index: usize, inputs: usize) -> Result<(Slide, usize)> {
+        let checked = |option: &str, value: u32, least: u32| {
+            ensure!((least..=LIMIT).contains(&value), "{option} must be {least} to {LIMIT}, not {value}");
+            Ok(value as usize)
+        };
+        let before = checked("padding", self.padding[index], 0)?;
+        let slide = Slide {
+            kernel: checked("kernel", self.kernel[index], 1)?,
+            stride: checked("stride", self.stride[index], 1)?,
+            dilation: checked("dilation", self.dilation[index], 1)?,
+            before: before as isize,
+            after: checked("padding", self.padding[2 + index], 0)?,
+        };
+        let (padded, overhang) = (before + inputs + slide.after, if self.ceil { slide.stride - 1 } else { 0 });
+        let Some(room) = (padded + overhang).checked_sub(slide.span(1)) else {
+            let name = ["height", "width"][index];
+            bail!("the window's {name} is {}, but the padded image's is only {padded}", slide.span(1));
+        };
+        let last = room / slide.stride;
+        let starts_past_the_image = self.ceil && last * slide.stride >= before + inputs;
+        Ok((slide, last + 1 - usize::from(starts_past_the_image)))
+    }
+}
+
+/// The inputs that the windows of some outputs reach, and how far before those the first window starts.
+fn reached(slide: &Slide, outputs: &Range<usize>, inputs: usize) -> (Range<usize>, i64) {
+    let first = (outputs.start * slide.stride) as i64 - slide.before as i64;
+    let [start, end] = [first, first + slide.span(outputs.len()) as i64].map(|place| place.clamp(0, inputs as i64));
+    (start as usize..end as usize, start - first)
+}

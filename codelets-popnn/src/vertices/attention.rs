@@ -1,0 +1,167 @@
+//! Attention over all of a head's keys, or over some of them with a later merge.
+
+use super::matrices::{matrix, matrix_mut, sizes};
+use crate::costs::{self, HeadSizes};
+use tilerun_kernels::rows::attention::{self, Head, STATISTICS};
+use tilerun_sdk::{
+    Cycles, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, VertexKind, Worker, bail, ensure, f16,
+};
+
+tilerun_sdk::register!(vertices:
+    Attention<f32>, Attention<f16>, PartialAttention<f32>, PartialAttention<f16>,
+    MergeAttention<f32>, MergeAttention<f16>,
+);
+
+/// The queries, the keys, the values and perhaps the mask.
+struct Operands<'a, T: Float>(&'a List<Strided<Input<T>>>);
+
+impl<'a, T: Float> Operands<'a, T> {
+    /// How many heads there are, and their sizes.
+    fn sizes(&self) -> (usize, HeadSizes) {
+        let of = |index: usize| sizes(if index < self.0.len() { self.0.shape(index) } else { &[] });
+        let ((heads, [queries, depth]), (_, [keys, width])) = (of(0), of(2));
+        (heads, HeadSizes { queries, keys, depth, width })
+    }
+
+    /// Checks the shapes against a result that has `more_columns` than the values, and gives the number of heads.
+    fn check(&self, out: &[usize], more_columns: usize) -> Result<usize> {
+        let (heads, HeadSizes { queries, keys, depth, width }) = self.sizes();
+        let (Some((batch, &result)), 3 | 4) = (out.split_last_chunk(), self.0.len()) else {
+            bail!("it takes three or four operands, and a result of at least two axes");
+        };
+        let matrices = [[queries, depth], [keys, depth], [keys, width], [queries, keys]];
+        for (index, matrix) in matrices.iter().enumerate().take(self.0.len()) {
+            let shape = self.0.shape(index);
+            ensure!(shape.split_last_chunk() == Some((batch, matrix)), "operand {index} cannot be {shape:?}");
+        }
+        ensure!(result == [queries, width + more_columns], "the result cannot be {out:?}");
+        Ok(heads)
+    }
+
+    fn head(&self, number: usize, scale: f32) -> Head<'a, T> {
+        let operand = |index| matrix(self.0.get(index), number);
+        let mask = (self.0.len() > 3).then(|| operand(3));
+        Head { queries: operand(0), keys: operand(1), values: operand(2), mask, scale }
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        let (heads, head) = self.sizes();
+        Cycles::new(heads as u64 * costs::attention(target, T::DTYPE, head))
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        let HeadSizes { keys, depth, width, .. } = self.sizes().1;
+        attention::scratch_len(keys, depth, width) * size_of::<f32>()
+    }
+}
+
+/// Sets out to softmax(scale·q·kᵀ + mask)·v, holding the scores of only a block of queries and keys at a time.
+#[derive(Fields)]
+struct Attention<T: Float> {
+    /// q `[..., S, D]`, k `[..., T, D]`, v `[..., T, E]` and perhaps a mask `[..., S, T]`.
+    operands: List<Strided<Input<T>>>,
+    /// `[..., S, E]`
+    out: Strided<Output<T>>,
+    /// What q·kᵀ is multiplied by.
+    scale: f32,
+}
+
+impl<T: Float> Vertex for Attention<T> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popnn::Attention<{}>", T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let (operands, mut out) = (Operands(&self.operands), self.out.view_mut());
+        for number in 0..operands.check(out.shape(), 0)? {
+            operands.head(number, self.scale).attend(worker.isa(), matrix_mut(&mut out, number), worker.scratch());
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        Operands(&self.operands).cycles(target)
+    }
+
+    fn scratch_bytes(&self, _: &Target) -> usize {
+        Operands(&self.operands).scratch_bytes()
+    }
+}
+
+/// Attention over some of the keys. `MergeAttention` combines the results for all of them.
+#[derive(Fields)]
+struct PartialAttention<T: Float> {
+    /// q `[..., S, D]`, k `[..., T, D]`, v `[..., T, E]` and perhaps a mask `[..., S, T]`.
+    operands: List<Strided<Input<T>>>,
+    /// `[..., S, 2 + E]`: the greatest score, the sum of exp(score - greatest), and the values weighted by those.
+    out: Strided<Output<f32>>,
+    /// What q·kᵀ is multiplied by.
+    scale: f32,
+}
+
+impl<T: Float> Vertex for PartialAttention<T> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popnn::PartialAttention<{}>", T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let (operands, mut out) = (Operands(&self.operands), self.out.view_mut());
+        for number in 0..operands.check(out.shape(), STATISTICS)? {
+            let head = operands.head(number, self.scale);
+            head.attend_partly(worker.isa(), matrix_mut(&mut out, number), worker.scratch());
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        Operands(&self.operands).cycles(target)
+    }
+
+    fn scratch_bytes(&self, _: &Target) -> usize {
+        Operands(&self.operands).scratch_bytes()
+    }
+}
+
+/// Combines each query's results of `PartialAttention`.
+#[derive(Fields)]
+struct MergeAttention<T: Float> {
+    /// `[..., parts, 2 + E]`
+    partials: Strided<Input<f32>>,
+    /// `[..., 1, E]`
+    out: Strided<Output<T>>,
+}
+
+impl<T: Float> Vertex for MergeAttention<T> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popnn::MergeAttention<{}>", T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let (partials, mut out) = (self.partials.view(), self.out.view_mut());
+        let ((queries, [_, columns]), (results, [rows, width])) = (sizes(partials.shape()), sizes(out.shape()));
+        let fits = queries == results && rows == 1 && columns == STATISTICS + width;
+        ensure!(fits, "cannot merge {:?} to {:?}", partials.shape(), out.shape());
+        for query in 0..queries {
+            let mut result = matrix_mut(&mut out, query);
+            for (column, value) in attention::merge(matrix(partials, query), worker.scratch()).enumerate() {
+                result.set(0, column, T::from_f32(value));
+            }
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        let (queries, [parts, columns]) = sizes(self.partials.shape());
+        Cycles::new(costs::merge(target, queries, parts, columns.saturating_sub(STATISTICS)))
+    }
+
+    fn scratch_bytes(&self, _: &Target) -> usize {
+        sizes(self.partials.shape()).1[0] * size_of::<f32>()
+    }
+}
