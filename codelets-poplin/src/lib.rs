@@ -1,6 +1,8 @@
-//! Dense matmul and convolution for tilerun: the ops `poplin.matmul` and `poplin.conv2d`, and the [`strides`] with
-//! which an IPU's matrix (AMP) kernels walk their operands.
+//! Dense matmul and convolution for tilerun: the ops `poplin.matmul`, `poplin.conv2d` and `poplin.conv1d`, and the
+//! [`strides`] with which an IPU's matrix (AMP) kernels walk their operands.
 
+mod cuts;
+mod finish;
 mod host;
 mod ipu;
 mod ops;

@@ -1,72 +1,11 @@
-//! A checked convolution, which is also how a matmul is planned.
+//! What the ops ask of the planners: checked convolutions and batches of products.
 
-use std::ops::Range;
-use tilerun_sdk::{Result, Tensor, divide_work, ensure};
+use tilerun_kernels::dense::Axis;
+use tilerun_sdk::{Graph, Tensor};
 
-/// How a kernel slides along one axis of an image.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Axis {
-    pub size: usize,
-    pub kernel: usize,
-    pub stride: usize,
-    pub padding: usize,
-    pub dilation: usize,
-    pub flip: bool,
-}
-
-impl Axis {
-    /// An axis on which each output reads the input at its own place.
-    pub fn pointwise(size: usize) -> Self {
-        Self { size, kernel: 1, stride: 1, padding: 0, dilation: 1, flip: false }
-    }
-
-    pub fn is_pointwise(&self) -> bool {
-        (self.kernel, self.stride, self.padding) == (1, 1, 0)
-    }
-
-    /// Checks that the axis has outputs; `name` is `height` or `width`.
-    pub fn check(&self, name: &str) -> Result<()> {
-        let Self { size, kernel, stride, padding, dilation, .. } = *self;
-        for (what, value) in [("stride", stride), ("dilation", dilation), ("kernel", kernel)] {
-            ensure!(value > 0, "the {what} must be at least 1, but its {name} is 0");
-        }
-        let (reach, padded) = (self.reach(kernel), size + 2 * padding);
-        ensure!(
-            reach <= padded,
-            "the kernel's {name} of {kernel} with dilation {dilation} spans {reach}, \
-             but the image's {name} of {size} with padding {padding} is only {padded}"
-        );
-        Ok(())
-    }
-
-    /// How many inputs lie from the first to the last of `taps` neighbouring kernel positions.
-    pub fn reach(&self, taps: usize) -> usize {
-        (taps - 1) * self.dilation + 1
-    }
-
-    pub fn outputs(&self) -> usize {
-        (self.size + 2 * self.padding - self.reach(self.kernel)) / self.stride + 1
-    }
-
-    /// How far into the kernel's reach the weight at `tap` reads.
-    pub fn offset(&self, tap: usize) -> usize {
-        self.dilation * if self.flip { self.kernel - 1 - tap } else { tap }
-    }
-
-    /// The input that an output reads with the weight at `tap`, unless that is padding.
-    #[inline(always)]
-    pub fn source(&self, output: usize, tap: usize) -> Option<usize> {
-        (output * self.stride + self.offset(tap)).checked_sub(self.padding).filter(|&index| index < self.size)
-    }
-
-    /// Of the `count` places `start + i * step` on the padded axis, those `i` that are in the image, and the image's
-    /// index for the first of them.
-    pub fn clip(&self, start: usize, step: usize, count: usize) -> (Range<usize>, usize) {
-        let before = |edge: usize| edge.saturating_sub(start).div_ceil(step).min(count);
-        let inside = before(self.padding)..before(self.padding + self.size);
-        let first = if inside.is_empty() { 0 } else { start + inside.start * step - self.padding };
-        (inside, first)
-    }
+/// Whether a view is broadcast along an axis.
+pub(crate) fn repeats_along(view: &Tensor, axis: usize) -> bool {
+    view.shape()[axis] > 1 && view.strides()[axis] == 0
 }
 
 /// A grouped convolution with no empty dimension.
@@ -83,20 +22,27 @@ pub(crate) struct Conv {
 }
 
 impl Conv {
-    /// `out = weights · input` as a 1×1 convolution whose positions are the columns.
-    pub fn product(weights: Tensor, input: Tensor, out: Tensor) -> Self {
-        let image = |matrix: Tensor| matrix.reshape(&[1, 1, matrix.shape()[0], 1, matrix.shape()[1]]);
+    /// `out = weights · input` as a 1×1 convolution whose positions are the columns. Each tensor has one batch axis,
+    /// which makes the images if the weights repeat along it, and otherwise the groups.
+    pub fn of_products(weights: Tensor, input: Tensor, out: Tensor) -> Self {
+        let (count, positions) = (out.shape()[0], out.shape()[2]);
+        let [batch, groups] = if repeats_along(&weights, 0) { [count, 1] } else { [1, count] };
+        let image = |matrices: Tensor| matrices.reshape(&[batch, groups, matrices.shape()[1], 1, positions]);
         Self {
             input: image(input),
-            weights: weights.reshape(&[1, weights.shape()[0], weights.shape()[1], 1, 1]),
+            weights: weights.slice(0, 0..groups).reshape(&[groups, weights.shape()[1], weights.shape()[2], 1, 1]),
             out: image(out),
-            axes: [1, input.shape()[1]].map(Axis::pointwise),
+            axes: [1, positions].map(Axis::pointwise),
         }
+    }
+
+    pub fn is_pointwise(&self) -> bool {
+        self.axes.iter().all(Axis::is_pointwise)
     }
 
     /// The same sums, with a pointwise convolution's image as a single row.
     pub fn simplified(self) -> Self {
-        if !self.axes.iter().all(Axis::is_pointwise) {
+        if !self.is_pointwise() {
             return self;
         }
         let positions = self.positions();
@@ -137,16 +83,90 @@ impl Conv {
     }
 }
 
-/// Part `index` of `range`, cut into `parts` that differ by at most one `grain`. Earlier parts are the larger.
-pub(crate) fn cut(range: Range<usize>, grain: usize, parts: usize, index: usize) -> Range<usize> {
-    let grains = divide_work(range.len().div_ceil(grain), 1, index, parts);
-    let edge = |grains: usize| range.end.min(range.start + grains * grain);
-    edge(grains.start)..edge(grains.end)
+/// `out = a · b` for each entry of a batch, with no empty dimension. Every tensor is a view that has all the batch
+/// axes, and then the two of its matrices.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Products {
+    pub a: Tensor,
+    pub b: Tensor,
+    /// Shaped as `out`, if the planner is to add it.
+    pub bias: Option<Tensor>,
+    pub out: Tensor,
 }
 
-/// The numbers of parts, up to `most`, worth cutting `grains` into: the fewest that give each size of part.
-pub(crate) fn part_counts(grains: usize, most: usize) -> impl Iterator<Item = usize> {
-    let next = move |&parts: &usize| Some(grains.div_ceil(parts) - 1).filter(|&size| size > 0);
-    std::iter::successors(Some(1), move |parts| next(parts).map(|size| grains.div_ceil(size)))
-        .take_while(move |&parts| parts <= most)
+impl Products {
+    /// The rows, the depth and the columns of one product.
+    pub fn sizes(&self) -> [usize; 3] {
+        let rank = self.out.rank();
+        [self.out.shape()[rank - 2], self.a.shape()[rank - 1], self.out.shape()[rank - 1]]
+    }
+
+    pub fn batch(&self) -> &[usize] {
+        &self.out.shape()[..self.out.rank() - 2]
+    }
+
+    /// `outᵀ = bᵀ · aᵀ`
+    pub fn transposed(self) -> Self {
+        let mut axes: Vec<_> = (0..self.out.rank()).collect();
+        axes[self.batch().len()..].reverse();
+        let flip = |matrices: Tensor| matrices.permute(&axes);
+        Self { a: flip(self.b), b: flip(self.a), bias: self.bias.map(flip), out: flip(self.out) }
+    }
+
+    /// The same sums with exactly `rank` batch axes. An operand is copied only if its strides leave no other way.
+    pub fn with_batch_rank(self, graph: &mut Graph, rank: usize) -> Self {
+        let mut products = self.joined();
+        if products.batch().len() > rank {
+            products = products.copied_where_needed(graph).joined();
+        }
+        let batch = [&vec![1; rank - products.batch().len()], products.batch()].concat();
+        products.rebatched(&batch).expect("axes of size 1 can always be added")
+    }
+
+    /// The same views with as few batch axes as their strides allow.
+    fn joined(mut self) -> Self {
+        let longer: Vec<_> = self.batch().iter().copied().filter(|&size| size > 1).collect();
+        self = self.rebatched(&longer).expect("axes of size 1 can always be dropped");
+        while let Some(taller) = self.with_last_batch_axis_as_rows() {
+            self = taller;
+        }
+        for axis in (1..self.batch().len()).rev() {
+            let mut batch = self.batch().to_vec();
+            batch[axis - 1] *= batch.remove(axis);
+            self = self.rebatched(&batch).unwrap_or(self);
+        }
+        self
+    }
+
+    /// Products that share their `b`, as the entries of a batch share a layer's weights, are one taller product.
+    fn with_last_batch_axis_as_rows(&self) -> Option<Self> {
+        let (&count, outer) = self.batch().split_last().filter(|(_, outer)| repeats_along(&self.b, outer.len()))?;
+        let [rows, depth, columns] = self.sizes();
+        let stacked = |matrices: Tensor, width: usize| matrices.try_reshape(&[outer, &[count * rows, width]].concat());
+        let bias = self.bias.map_or(Some(None), |bias| stacked(bias, columns).map(Some))?;
+        Some(Self { a: stacked(self.a, depth)?, b: self.b.at(outer.len(), 0), bias, out: stacked(self.out, columns)? })
+    }
+
+    fn rebatched(&self, batch: &[usize]) -> Option<Self> {
+        let view = |matrices: Tensor| rebatched(matrices, batch);
+        let bias = self.bias.map_or(Some(None), |bias| view(bias).map(Some))?;
+        Some(Self { a: view(self.a)?, b: view(self.b)?, bias, out: view(self.out)? })
+    }
+
+    /// Adds a superstep that lays out each operand whose batch axes cannot be joined into one.
+    fn copied_where_needed(mut self, graph: &mut Graph) -> Self {
+        let (count, mut copies) = (self.batch().iter().product(), Vec::new());
+        for operand in [Some(&mut self.a), Some(&mut self.b), self.bias.as_mut()].into_iter().flatten() {
+            if rebatched(*operand, &[count]).is_none() {
+                let copy = graph.variable("batch", operand.dtype(), operand.shape());
+                copies.push((std::mem::replace(operand, copy), copy));
+            }
+        }
+        graph.copy("lay out the batch", &copies);
+        self
+    }
+}
+
+fn rebatched(matrices: Tensor, batch: &[usize]) -> Option<Tensor> {
+    matrices.try_reshape(&[batch, &matrices.shape()[matrices.rank() - 2..]].concat())
 }

@@ -1,9 +1,13 @@
-//! The three ways in which a tile can convolve, and what each costs.
+//! The ways in which a tile can convolve, and what each costs.
 
 use tilerun_sdk::{Cycles, DType, Target, cycles, divide_work};
 
 /// The bytes of weights that one AMP unit holds.
 const UNIT_BYTES: usize = 32;
+/// The groups that the depthwise methods take at once: a *bundle*.
+const BUNDLE: usize = 4;
+/// The kernel columns that SLIC takes at once.
+pub(super) const SLIC_WINDOW: usize = 4;
 
 /// The dimensions of a convolution, each of which can be split over tiles. Tiles are numbered with the last fastest,
 /// so that neighbours read the same input.
@@ -29,6 +33,17 @@ pub(super) enum Method {
     /// Takes 1, 2 or 4 kernel rows at once.
     AmpNx1(usize),
     HorizontalMac,
+    /// Depthwise, on halves: slides a 1×4 window along the columns, with this stride of 1 or 2.
+    Slic(usize),
+    /// Depthwise, on halves: one multiply-add for each group of a bundle at once.
+    VerticalMac,
+}
+
+impl Method {
+    /// Whether its vertex is told its strides in one word.
+    pub fn has_packed_strides(self) -> bool {
+        matches!(self, Self::Amp1x1 | Self::AmpNx1(_))
+    }
 }
 
 /// A method, with the types and the hardware that it runs on.
@@ -46,6 +61,8 @@ impl Unit<'_> {
             Method::Amp1x1 => "1x1",
             Method::AmpNx1(_) => "nx1",
             Method::HorizontalMac => "HorizontalMac",
+            Method::Slic(_) => "1x4SLIC",
+            Method::VerticalMac => "VerticalMac",
         };
         format!("poplin::ConvPartial{family}<{},{}>", input.c_name(), partials.c_name())
     }
@@ -63,10 +80,15 @@ impl Unit<'_> {
     /// The grain to which each dimension is padded.
     pub fn grains(&self) -> Dims {
         let mut grains = [1; COUNT];
-        [grains[KERNEL_ROW], grains[IN], grains[OUT]] = match self.method {
-            Method::HorizontalMac => [1, self.load(), 4 / self.partials.size()],
-            _ => [self.height(), UNIT_BYTES / self.input.size() / self.height(), self.amp_units()],
-        };
+        match self.method {
+            Method::HorizontalMac => [grains[IN], grains[OUT]] = [self.load(), 4 / self.partials.size()],
+            Method::Slic(_) => [grains[GROUP], grains[KERNEL_COLUMN]] = [BUNDLE, SLIC_WINDOW],
+            Method::VerticalMac => grains[GROUP] = BUNDLE,
+            Method::Amp1x1 | Method::AmpNx1(_) => {
+                grains[KERNEL_ROW] = self.height();
+                [grains[IN], grains[OUT]] = [UNIT_BYTES / self.input.size() / self.height(), self.amp_units()];
+            }
+        }
         grains
     }
 
@@ -78,7 +100,20 @@ impl Unit<'_> {
     pub fn peak(&self) -> f64 {
         match self.method {
             Method::HorizontalMac => (self.load() * self.grains()[OUT]) as f64,
-            _ => self.amp_units() as f64 * self.by_input(1.0, 4.0),
+            Method::Slic(_) => (BUNDLE * SLIC_WINDOW) as f64 / self.slic_phases() as f64,
+            Method::VerticalMac => BUNDLE as f64 / 2.0,
+            Method::Amp1x1 | Method::AmpNx1(_) => self.amp_units() as f64 * self.by_input(1.0, 4.0),
+        }
+    }
+
+    /// What a vertex needs besides its operands: SLIC holds a bundle's partials twice, and vertical MAC has them once
+    /// for each worker.
+    pub fn working_bytes(&self, block: &Dims) -> usize {
+        let image = BUNDLE * block[ROW] * block[COLUMN] * self.partials.size();
+        match self.method {
+            Method::Slic(_) => block[BATCH] * image,
+            Method::VerticalMac => self.target.workers * block[BATCH] * image,
+            _ => 0,
         }
     }
 
@@ -94,6 +129,8 @@ impl Unit<'_> {
             Method::Amp1x1 => self.amp_1x1(&counts, runs),
             Method::AmpNx1(height) => self.amp_nx1(height, &counts, runs),
             Method::HorizontalMac => self.horizontal_mac(&counts, runs),
+            Method::Slic(stride) => self.slic(stride, &counts, runs),
+            Method::VerticalMac => self.vertical_mac(&counts, runs),
         }
     }
 
@@ -152,6 +189,52 @@ impl Unit<'_> {
             .map(|cost| 16 + kernel_rows * kernel_columns * (self.by_input(16, 10) + cost));
         let zero = cycles::zero(self.target, (groups * outs) as usize * runs.positions * 4);
         Cycles::new(setup + zero + groups * (38 + 10 * outs)) + self.launches(groups * outs, 0, workers)
+    }
+
+    /// Each pass takes one window of one bundle, whose weights it loads first.
+    fn slic(&self, stride: usize, counts: &[u64; COUNT], runs: Runs) -> Cycles {
+        const WEIGHT_LOAD: u64 = 97;
+        let [bundles, _, _, _, kernel_rows, windows, ins, outs] = *counts;
+        let (sums, passes) = (bundles * outs, ins * kernel_rows * windows);
+        let float_partials = u64::from(self.partials == DType::Float);
+        // Half partials on a chip with 8 units have a loop of their own.
+        let narrow = u64::from(self.partials == DType::Half && self.amp_units() <= 8);
+        // `i` is 1 on the first pass, which also zeroes the partials.
+        let launches = |count: u64, i: u64| {
+            let slide = |p: u64| match (stride, p) {
+                (_, 1) => 13,
+                (1, _) if p < 5 + narrow => 17 + p - 4 * i,
+                (1, _) => 10 + p + 3 * narrow * (1 - i),
+                (_, 2) => 15,
+                _ => 9 + 2 * p,
+            };
+            let run = |p: u64| 10 - narrow + i + 3 * float_partials + self.slic_phases() * (slide(p) - float_partials);
+            self.launches(count, 0, runs.costs(run).map(|cost| 17 + 2 * narrow + cost))
+        };
+        let supervisor = match narrow {
+            0 => 18 + sums * (21 + passes * (WEIGHT_LOAD + 26)),
+            _ => 15 + sums * (20 + 2 * runs.positions as u64 + passes * (WEIGHT_LOAD + 22)),
+        };
+        Cycles::new(supervisor) + launches(sums, 1) + launches(sums * (passes - 1), 0)
+    }
+
+    /// How often SLIC slides over a run: once if the partials are halves and there are 16 units, else twice.
+    fn slic_phases(&self) -> u64 {
+        if self.partials == DType::Half && self.amp_units() > 8 { 1 } else { 2 }
+    }
+
+    /// Workers share the kernel rows of all positions. Each has its own partials, which are added up at the end.
+    fn vertical_mac(&self, counts: &[u64; COUNT], runs: Runs) -> Cycles {
+        let [bundles, _, _, _, kernel_rows, kernel_columns, ins, outs] = *counts;
+        let (sums, float_partials) = (bundles * outs, u64::from(self.partials == DType::Float));
+        let (positions, workers) = (runs.positions as u64, runs.workers as u64);
+        let own_rows = |worker: u64| (positions * kernel_rows + worker) / workers;
+        let instructions =
+            |worker| 18 + float_partials + own_rows(worker) * (11 + 2 * float_partials + 2 * kernel_columns);
+        let zero = positions.div_ceil(4 - 2 * float_partials);
+        let add_up = (12 + 7 * float_partials) * positions.div_ceil(workers) / BUNDLE as u64;
+        let supervisor = 100 + float_partials + sums * (46 - float_partials + 24 * ins + zero + add_up);
+        Cycles::new(supervisor) + self.launches(sums * ins, 0, (0..workers).map(instructions))
     }
 
     /// `count` launches of workers with so many instructions each. The supervisor goes on once the busiest is done,

@@ -1,7 +1,7 @@
 //! Convolution on an IPU. In each serial step the tiles receive input and weights, compute partial sums, and add up
 //! those of the tiles that split the input channels or the kernel.
 
-mod engine;
+mod arithmetic;
 mod method;
 mod partition;
 mod plan;
@@ -9,16 +9,19 @@ mod search;
 mod vertices;
 mod walk;
 
-use crate::problem::{Conv, cut};
+use crate::{
+    cuts::cut,
+    problem::{Conv, repeats_along},
+};
 use method::{Method, Unit, dim::*};
 use partition::{Part, Share, place};
-use plan::{Plan, SHARE_INPUT, SHARE_OUT, SHARE_WEIGHTS, stage_depths};
+use plan::{Plan, SHARE_INPUT, SHARE_OUT, SHARE_WEIGHTS, round_depths};
 use tilerun_sdk::{ComputeSet, Graph, Precision, Result, Target, Tensor};
 
 pub(crate) fn plan(graph: &mut Graph, conv: &Conv, precision: &Precision) -> Result<()> {
     let partials = precision.partials(conv.input.dtype())?;
-    let placed = [conv.input, conv.weights].map(|operand| graph.is_mapped(&operand));
-    let plan = search::search(conv, placed, partials, precision.available_memory()?, graph.target())?;
+    let placed = [conv.input, conv.weights].map(|operand| is_placed(graph, &operand));
+    let plan = search::best_plan(graph, conv, placed, partials, precision.available_memory()?)?;
     graph.describe_plan(&plan.to_string(), conv.flops());
 
     let steps: Vec<_> = (0..plan.steps).map(|step| Part::all(&plan, step)).collect();
@@ -28,7 +31,7 @@ pub(crate) fn plan(graph: &mut Graph, conv: &Conv, precision: &Precision) -> Res
         }
     }
     // Asked again, since the input may be the weights' own variable.
-    if !graph.is_mapped(&conv.input) {
+    if !is_placed(graph, &conv.input) {
         for part in steps.iter().take(if plan.serial == IN { plan.steps } else { 1 }).flatten() {
             place(graph, &plan, part, part.home_input(&plan), SHARE_INPUT);
         }
@@ -51,6 +54,11 @@ pub(crate) fn plan(graph: &mut Graph, conv: &Conv, precision: &Precision) -> Res
     Ok(())
 }
 
+/// Whether the plan has no say in where an operand lies. One that repeats elements is left to the runtime to spread.
+fn is_placed(graph: &Graph, operand: &Tensor) -> bool {
+    graph.is_mapped(operand) || (0..operand.rank()).any(|axis| repeats_along(operand, axis))
+}
+
 /// Computes the outputs of `parts` into `result`.
 fn step(graph: &mut Graph, plan: &Plan, parts: &[Part], result: Tensor) -> Result<()> {
     let depth = plan.sharers(SHARE_OUT);
@@ -63,7 +71,7 @@ fn step(graph: &mut Graph, plan: &Plan, parts: &[Part], result: Tensor) -> Resul
         convolve(graph, set, plan, part, &out)?;
     }
     graph.execute(set);
-    for left in stage_depths(depth).filter(|_| !direct) {
+    for left in round_depths(depth).filter(|_| !direct) {
         let sums = if left == 1 { as_stack(result) } else { stack(graph, plan, "partial sums", left, &result) };
         reduce(graph, plan, parts, partials, sums);
         partials = sums;
@@ -80,7 +88,7 @@ fn convolve(graph: &mut Graph, set: ComputeSet, plan: &Plan, part: &Part, out: &
         .tensor("out", out)
         .scalar("pad_top", top)
         .scalar("pad_left", left);
-    if unit.method == Method::HorizontalMac {
+    if !unit.method.has_packed_strides() {
         vertex = vertex.scalar("column_stride", walk.stride[1]);
     } else {
         let packed = walk.pack(unit, &block)?;

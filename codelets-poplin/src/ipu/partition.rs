@@ -4,8 +4,9 @@ use super::{
     method::{Dims, dim::*},
     plan::{Plan, decimation, sizes},
 };
-use crate::problem::{Axis, cut};
+use crate::cuts::cut;
 use std::ops::Range;
+use tilerun_kernels::dense::Axis;
 use tilerun_sdk::{Graph, Tensor};
 
 /// One tile's work in one serial step.
@@ -76,7 +77,9 @@ impl Part {
             let edge = |output: usize| match output {
                 0 => 0,
                 _ if output == axis.outputs() => axis.size,
-                _ => (output * axis.stride + axis.reach(axis.kernel) / 2).saturating_sub(axis.padding).min(axis.size),
+                _ => {
+                    (output * axis.stride + axis.reach(axis.kernel) / 2).saturating_sub(axis.padding[0]).min(axis.size)
+                }
             };
             edge(outputs.start)..edge(outputs.end)
         };

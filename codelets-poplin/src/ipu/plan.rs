@@ -4,8 +4,9 @@ use super::{
     method::{Dims, Method, Unit, dim::*},
     walk::Walk,
 };
-use crate::problem::{Axis, Conv};
+use crate::problem::Conv;
 use std::fmt;
+use tilerun_kernels::dense::Axis;
 use tilerun_sdk::{DType, cycles};
 
 /// The dimensions along which tiles read the same input, read the same weights, and add to the same outputs.
@@ -38,12 +39,12 @@ pub(super) fn sizes(conv: &Conv) -> Dims {
     [conv.groups(), conv.batch(), out[3], out[4], rows.kernel, columns.kernel, conv.in_channels(), conv.out_channels()]
 }
 
-/// How many rows of partials are left after each stage of adding `depth` of them. Deep sums take several stages, so
+/// How many rows of partials are left after each round of adding `depth` of them. Deep sums take several rounds, so
 /// that no tile hears from very many others.
-pub(super) fn stage_depths(depth: usize) -> impl Iterator<Item = usize> {
-    let stages = 1 + u32::from(depth >= 16) + u32::from(depth >= 125);
-    let factor = (1usize..).find(|factor| factor.pow(stages) >= depth).unwrap_or(depth);
-    (1..stages).map(move |stage| depth.div_ceil(factor.pow(stage))).chain([1])
+pub(super) fn round_depths(depth: usize) -> impl Iterator<Item = usize> {
+    let rounds = 1 + u32::from(depth >= 16) + u32::from(depth >= 125);
+    let factor = (1usize..).find(|factor| factor.pow(rounds) >= depth).unwrap_or(depth);
+    (1..rounds).map(move |round| depth.div_ceil(factor.pow(round))).chain([1])
 }
 
 /// The inputs between those that a tile is sent, and the stride that is left for its vertex. A kernel of one row skips
@@ -90,7 +91,7 @@ impl Plan<'_> {
 
     /// How the vertex of a block walks, but for its padding.
     pub fn walk(&self, block: &Dims) -> Walk {
-        let mut walk = Walk { flip_kernel: self.conv.axes[0].flip, ..Walk::POINTWISE };
+        let mut walk = Walk { flip_kernel: self.conv.axes[1].flip, ..Walk::POINTWISE };
         for (index, axis) in self.conv.axes.iter().enumerate() {
             let taps = block[KERNEL_ROW + index];
             walk.stride[index] = decimation(index, axis, block[ROW + index], taps).1;
@@ -102,7 +103,7 @@ impl Plan<'_> {
     /// Whether the vertex can be told its strides.
     pub fn is_encodable(&self) -> bool {
         let block = self.block();
-        self.unit.method == Method::HorizontalMac || self.walk(&block).pack(&self.unit, &block).is_ok()
+        !self.unit.method.has_packed_strides() || self.walk(&block).pack(&self.unit, &block).is_ok()
     }
 
     /// The bytes of input and of weights that a block receives. What no other tile uses is put there to begin with.
@@ -112,7 +113,7 @@ impl Plan<'_> {
         let input =
             [block[BATCH], walk.rows(block), walk.pitch(block)].into_iter().fold(channels, usize::saturating_mul);
         let weights = channels * block[OUT] * block[KERNEL_ROW] * block[KERNEL_COLUMN];
-        let overlaps = |axis: &Axis, parts: usize| !axis.is_pointwise() && (parts > 1 || axis.padding > 0);
+        let overlaps = |axis: &Axis, parts: usize| !axis.is_pointwise() && (parts > 1 || axis.padding != [0; 2]);
         let input_moves =
             self.sharers(SHARE_INPUT) > 1 || overlaps(rows, self.split[ROW]) || overlaps(columns, self.split[COLUMN]);
         let moves = [input_moves, self.sharers(SHARE_WEIGHTS) > 1];
@@ -128,8 +129,10 @@ impl Plan<'_> {
         // The sum so far and the step's result, and the same pair for the next step.
         let running = if self.accumulates() { 4 * out.len().div_ceil(tiles) * self.unit.partials.size() } else { 0 };
         let [received_input, received_weights] = self.received(&block);
-        let temporary =
-            received_input.saturating_add(received_weights).max(gathered).saturating_add(partials + running);
+        let temporary = received_input
+            .saturating_add(received_weights)
+            .max(gathered)
+            .saturating_add(partials + running + self.unit.working_bytes(&block));
 
         // A tile's share grows with its block, which may be larger than the mean.
         let (sizes, elements) = (sizes(self.conv), [input.len(), weights.len(), out.len()]);
@@ -167,7 +170,7 @@ impl Plan<'_> {
         let (tiles, outputs) = (self.sharers(SHARE_OUT), outputs(&block));
         if tiles > 1 {
             let mut depth = tiles;
-            for left in stage_depths(tiles) {
+            for left in round_depths(tiles) {
                 let (rows, share) = (depth.div_ceil(left), outputs.div_ceil(tiles / left));
                 let out = if left == 1 { self.step_dtype() } else { partials };
                 step += latency(exchange(rows * share * partials.size(), single, rows))
@@ -195,6 +198,8 @@ impl fmt::Display for Plan<'_> {
             Method::Amp1x1 => write!(f, "AMP 1×1")?,
             Method::AmpNx1(height) => write!(f, "AMP n×1 (n = {height})")?,
             Method::HorizontalMac => write!(f, "horizontal MAC")?,
+            Method::Slic(_) => write!(f, "SLIC")?,
+            Method::VerticalMac => write!(f, "vertical MAC")?,
         }
         let splits: Vec<_> = (0..COUNT)
             .filter(|&dim| self.split[dim] > 1)

@@ -4,30 +4,60 @@ use super::{
     method::{Dims, Method, Unit, dim::*},
     plan::{Plan, sizes},
 };
-use crate::problem::{Conv, part_counts};
-use tilerun_sdk::{DType, Result, Target, bail};
+use crate::{cuts::part_counts, problem::Conv};
+use tilerun_sdk::{DType, Error, ErrorKind, Graph, Result, Target};
 
 /// Serial steps are unrolled, so their number is bounded by the size of the graph.
 const MOST_VERTICES: usize = 1 << 17;
 
+/// Searches once for all the steps of a program that have these sizes, wherever their operands lie.
+pub(super) fn best_plan<'a, 'g: 'a>(
+    graph: &mut Graph<'g>,
+    conv: &'a Conv,
+    placed: [bool; 2],
+    partials: DType,
+    available: f64,
+) -> Result<Plan<'a>> {
+    let (target, input) = (graph.target(), conv.input.dtype());
+    let key = format!("plan of {:?}", (sizes(conv), conv.axes, input, partials, placed, available));
+    let (method, split, serial, steps) = graph.memo(&key, |_| {
+        let found = search(conv, placed, partials, available, target)?;
+        Ok((found.unit.method, found.split, found.serial, found.steps))
+    })?;
+    Ok(Plan { conv, unit: Unit { method, input, partials, target }, placed, split, serial, steps })
+}
+
+/// The methods that can compute a convolution. The likeliest come first, so that their cycles bound the search.
+fn methods(conv: &Conv) -> Vec<Method> {
+    let mut methods = Vec::new();
+    if conv.groups() > 1 && conv.in_channels() == 1 && conv.input.dtype() == DType::Half {
+        let is_plain = conv.axes.iter().all(|axis| axis.kernel == 1 || axis.dilation == 1 && !axis.flip);
+        let stride = conv.axes[1].stride;
+        methods.extend((is_plain && stride <= 2).then_some(Method::Slic(stride)));
+        methods.push(Method::VerticalMac);
+    }
+    match conv.axes.map(|axis| axis.kernel) {
+        [1, 1] => methods.push(Method::Amp1x1),
+        [1, _] => methods.push(Method::AmpNx1(1)),
+        _ => methods.extend([1, 2, 4].map(Method::AmpNx1)),
+    }
+    methods.push(Method::HorizontalMac);
+    methods
+}
+
 /// Keeps temporaries within the share `available` of a tile, doubling that for as long as nothing fits.
-pub(super) fn search<'a>(
+fn search<'a>(
     conv: &'a Conv,
     placed: [bool; 2],
     partials: DType,
     available: f64,
     target: &'a Target,
 ) -> Result<Plan<'a>> {
-    let methods: &[Method] = match conv.axes.map(|axis| axis.kernel) {
-        [1, 1] => &[Method::Amp1x1, Method::HorizontalMac],
-        [1, _] => &[Method::AmpNx1(1), Method::HorizontalMac],
-        _ => &[Method::AmpNx1(1), Method::AmpNx1(2), Method::AmpNx1(4), Method::HorizontalMac],
-    };
     let limit = ((available * target.tile_bytes as f64) as usize).max(1);
     let mut search =
         Search { limit, best: None, cycles: u64::MAX, least_temporary: usize::MAX, least_bytes: usize::MAX };
     loop {
-        for &method in methods {
+        for method in methods(conv) {
             let unit = Unit { method, input: conv.input.dtype(), partials, target };
             let (sizes, grain) = (sizes(conv), unit.grains());
             let grains = std::array::from_fn(|dim| sizes[dim].div_ceil(grain[dim]));
@@ -38,11 +68,9 @@ pub(super) fn search<'a>(
             return Ok(plan);
         }
         if search.least_temporary == usize::MAX {
-            bail!(
-                "no plan fits: at best the fullest tile needs {} bytes, but a tile has {}",
-                search.least_bytes,
-                target.tile_bytes
-            );
+            let (needed, room) = (search.least_bytes, target.tile_bytes);
+            let message = format!("no plan fits: at best the fullest tile needs {needed} bytes, but a tile has {room}");
+            return Err(Error::new(message).with_kind(ErrorKind::DoesNotFit));
         }
         while search.limit < search.least_temporary {
             search.limit *= 2;

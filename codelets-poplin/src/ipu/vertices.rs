@@ -1,7 +1,7 @@
 //! The vertices that compute a block of a convolution's partial sums.
 
 use super::{
-    engine::Engine,
+    arithmetic::Arithmetic,
     method::{Dims, Method, Unit},
     walk::{Packed, Walk},
 };
@@ -10,7 +10,15 @@ use tilerun_sdk::{
     Cycles, Fields, Float, Input, Output, Result, Target, Vertex, VertexKind, Worker, bail, ensure, f16,
 };
 
-/// Declares a vertex with the fields that all three have, and registers it for each pair of types.
+tilerun_sdk::register!(vertices:
+    ConvPartial1x1<f32, f32>, ConvPartial1x1<f16, f32>, ConvPartial1x1<f16, f16>,
+    ConvPartialNx1<f32, f32>, ConvPartialNx1<f16, f32>, ConvPartialNx1<f16, f16>,
+    ConvPartialHorizontalMac<f32, f32>, ConvPartialHorizontalMac<f16, f32>, ConvPartialHorizontalMac<f16, f16>,
+    ConvPartialSlic<f16, f32>, ConvPartialSlic<f16, f16>,
+    ConvPartialVerticalMac<f16, f32>, ConvPartialVerticalMac<f16, f16>,
+);
+
+/// Declares a vertex with the fields that all of them have.
 macro_rules! conv_partial {
     ($(#[$doc:meta])* $name:ident, $method:expr, { $($(#[$field_doc:meta])* $field:ident: $kind:ty,)* }) => {
         $(#[$doc])*
@@ -29,8 +37,6 @@ macro_rules! conv_partial {
             $($(#[$field_doc])* $field: $kind,)*
         }
 
-        tilerun_sdk::register!(vertices: $name<f32, f32>, $name<f16, f32>, $name<f16, f16>);
-
         impl<T: Float, P: Float> $name<T, P> {
             fn block(&self) -> Result<Dims> {
                 block(self.input.shape(), self.weights.shape(), self.out.shape())
@@ -40,11 +46,11 @@ macro_rules! conv_partial {
                 Ok(Unit { method: self.method()?, input: T::DTYPE, partials: P::DTYPE, target })
             }
 
-            fn engine(&self, target: &Target) -> Result<Engine> {
+            fn arithmetic(&self, target: &Target) -> Result<Arithmetic> {
                 let (unit, block) = (self.unit(target)?, self.block()?);
                 let (mut walk, row_step) = self.walk(&unit)?;
                 walk.lead = [self.pad_top as usize, self.pad_left as usize];
-                Engine::new(&unit, block, [self.input.shape()[3], self.input.shape()[4]], walk, row_step)
+                Arithmetic::new(&unit, block, [self.input.shape()[3], self.input.shape()[4]], walk, row_step)
             }
         }
 
@@ -56,8 +62,8 @@ macro_rules! conv_partial {
             }
 
             fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-                let engine = self.engine(worker.target())?;
-                engine.run(worker.isa(), &self.input, &self.weights, &mut self.out, worker.scratch());
+                let arithmetic = self.arithmetic(worker.target())?;
+                arithmetic.run(worker.isa(), &self.input, &self.weights, &mut self.out, worker.scratch());
                 Ok(())
             }
 
@@ -66,7 +72,7 @@ macro_rules! conv_partial {
             }
 
             fn scratch_bytes(&self, target: &Target) -> usize {
-                self.engine(target).map_or(0, |engine| engine.scratch_bytes())
+                self.arithmetic(target).map_or(0, |arithmetic| arithmetic.scratch_bytes())
             }
         }
     };
@@ -102,20 +108,47 @@ conv_partial! {
     }
 }
 
-conv_partial! {
+/// Declares a vertex that is told each stride in a field of its own.
+macro_rules! unpacked_conv_partial {
+    ($(#[$doc:meta])* $name:ident, $method:expr) => {
+        conv_partial! {
+            $(#[$doc])*
+            $name, $method, {
+                /// The input columns between two output columns.
+                column_stride: u32,
+                /// The input rows between two output rows.
+                row_stride: u32,
+                /// The input rows between two kernel rows.
+                row_dilation: u32,
+                /// The input columns between two kernel columns.
+                column_dilation: u32,
+                /// Whether the kernel is reversed on both axes.
+                flip_kernel: bool,
+            }
+        }
+
+        impl<T: Float, P: Float> $name<T, P> {
+            fn walk(&self, _: &Unit) -> Result<(Walk, isize)> {
+                let dilation = [self.row_dilation, self.column_dilation];
+                Ok((sliding([self.row_stride, self.column_stride], dilation, self.flip_kernel)?, 0))
+            }
+        }
+    };
+}
+
+unpacked_conv_partial! {
     /// Convolves without the AMP, one output channel at a time (two with half partials). It suits few channels.
-    ConvPartialHorizontalMac, Method::HorizontalMac, {
-        /// The input columns between two output columns.
-        column_stride: u32,
-        /// The input rows between two output rows.
-        row_stride: u32,
-        /// The input rows between two kernel rows.
-        row_dilation: u32,
-        /// The input columns between two kernel columns.
-        column_dilation: u32,
-        /// Whether the kernel is reversed on both axes.
-        flip_kernel: bool,
-    }
+    ConvPartialHorizontalMac, Method::HorizontalMac
+}
+
+unpacked_conv_partial! {
+    /// Convolves depthwise, sliding a 1×4 window of four groups at once. The column stride is 1 or 2.
+    ConvPartialSlic, Method::Slic(1)
+}
+
+unpacked_conv_partial! {
+    /// Convolves depthwise without the AMP, four groups at once. It takes any stride and dilation.
+    ConvPartialVerticalMac, Method::VerticalMac
 }
 
 impl<T: Float, P: Float> ConvPartial1x1<T, P> {
@@ -147,10 +180,20 @@ impl<T: Float, P: Float> ConvPartialHorizontalMac<T, P> {
     fn method(&self) -> Result<Method> {
         Ok(Method::HorizontalMac)
     }
+}
 
-    fn walk(&self, _: &Unit) -> Result<(Walk, isize)> {
-        let dilation = [self.row_dilation, self.column_dilation];
-        Ok((sliding([self.row_stride, self.column_stride], dilation, self.flip_kernel)?, 0))
+impl<T: Float, P: Float> ConvPartialSlic<T, P> {
+    fn method(&self) -> Result<Method> {
+        let (stride, dilation) = (self.column_stride, [self.row_dilation, self.column_dilation]);
+        ensure!(matches!(stride, 1 | 2), "column_stride must be 1 or 2, not {stride}");
+        ensure!(dilation == [1, 1], "the dilations must be 1, not {dilation:?}");
+        Ok(Method::Slic(stride as usize))
+    }
+}
+
+impl<T: Float, P: Float> ConvPartialVerticalMac<T, P> {
+    fn method(&self) -> Result<Method> {
+        Ok(Method::VerticalMac)
     }
 }
 
@@ -235,6 +278,20 @@ mod tests {
             sliding(vertex).scalar("column_stride", 1).cycles(),
             Ok(112 + 2 * (23 + 15 + 10 + 6 * worker) + zero)
         );
+    }
+
+    #[test]
+    fn depthwise_estimates_are_those_worked_by_hand() {
+        // Two bundles, three passes, and one run of seven positions for each worker.
+        let block = [8, 1, 6, 7, 3, 3, 1, 1];
+        let cycles = |vertex| sliding(vertex).scalar("column_stride", 1).cycles();
+        let total = |later: u64| 18 + 2 * (21 + 3 * (97 + 26) + 6 * (later + 1 + 2 * later));
+        assert_eq!(cycles(harness::<ConvPartialSlic<f16, f16>, f16, f16>(block)), Ok(total(17 + 10 + 17)));
+        assert_eq!(cycles(harness::<ConvPartialSlic<f16, f32>, f16, f32>(block)), Ok(total(17 + 13 + 2 * 16)));
+
+        let worker = 18 + 21 * (11 + 2 * 3);
+        let expected = 100 + 2 * (46 + 24 + 6 * worker + 11 + 12 * 7 / 4);
+        assert_eq!(cycles(harness::<ConvPartialVerticalMac<f16, f16>, f16, f16>(block)), Ok(expected));
     }
 
     /// Doubles the inputs 1 to 6 at three positions.

@@ -1,10 +1,10 @@
-//! The arithmetic of the three convolution vertices.
+//! The arithmetic of the convolution vertices.
 //!
-//! A *pass* multiplies one group of input channels by the weights of one kernel column and the kernel rows that are
+//! A *pass* multiplies one group of input channels by the weights of the kernel rows and columns that are
 //! taken at once. The chip stores its partials after each pass, so half partials are rounded there.
 
 use super::{
-    method::{Dims, Method, Unit, dim::*},
+    method::{Dims, Method, SLIC_WINDOW, Unit, dim::*},
     walk::Walk,
 };
 use tilerun_sdk::{
@@ -16,7 +16,7 @@ use tilerun_sdk::{
 const POSITIONS: usize = 8;
 
 /// One vertex's work, with its strides unpacked.
-pub(super) struct Engine {
+pub(super) struct Arithmetic {
     block: Dims,
     walk: Walk,
     /// The rows and columns of input that are not padding.
@@ -26,10 +26,12 @@ pub(super) struct Engine {
     /// The kernel rows in a pass, and the positions between them.
     height: usize,
     row_step: isize,
+    /// The kernel columns in a pass.
+    pass_columns: usize,
     half_partials: bool,
 }
 
-impl Engine {
+impl Arithmetic {
     pub fn new(unit: &Unit, block: Dims, window: [usize; 2], walk: Walk, row_step: isize) -> Result<Self> {
         let laid = [walk.rows(&block), walk.pitch(&block)];
         ensure!(
@@ -40,7 +42,13 @@ impl Engine {
         let (height, expected) = (unit.height(), walk.kernel_row_step(&block));
         ensure!(height == 1 || row_step == expected, "the packed row stride is {row_step}, but must be {expected}");
         let channels = if unit.method == Method::HorizontalMac { block[IN] } else { unit.grains()[IN] };
-        Ok(Self { block, walk, window, channels, height, row_step, half_partials: unit.partials == DType::Half })
+        let pass_columns = match unit.method {
+            Method::Slic(_) => SLIC_WINDOW,
+            Method::VerticalMac => block[KERNEL_COLUMN],
+            _ => 1,
+        };
+        let half_partials = unit.partials == DType::Half;
+        Ok(Self { block, walk, window, channels, height, row_step, pass_columns, half_partials })
     }
 
     pub fn scratch_bytes(&self) -> usize {
@@ -68,7 +76,7 @@ impl Engine {
             self.lay_input(isa, group, input, laid_input);
             let from = &weights[group * outs * depth..];
             dispatch(isa, Transpose { shape: [outs, depth], from, to: laid_weights, strides: [depth, width] });
-            dispatch(isa, Passes { engine: self, input: laid_input, weights: laid_weights, partials });
+            dispatch(isa, Passes { arithmetic: self, input: laid_input, weights: laid_weights, partials });
             for (image, from) in partials.chunks(positions * width).enumerate() {
                 let to = &mut out[(image * self.block[GROUP] + group) * outs * positions..];
                 dispatch(isa, Transpose { shape: [positions, outs], from, to, strides: [width, positions] });
@@ -135,7 +143,7 @@ impl<A: Float, B: Float> Kernel for Transpose<'_, A, B> {
 
 /// Every pass of one convolution group.
 struct Passes<'a> {
-    engine: &'a Engine,
+    arithmetic: &'a Arithmetic,
     input: &'a [f32],
     /// `[input channels][kernel rows][kernel columns][width]`
     weights: &'a [f32],
@@ -148,15 +156,15 @@ impl Kernel for Passes<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let (engine, width) = (self.engine, self.engine.width());
+        let (arithmetic, width) = (self.arithmetic, self.arithmetic.width());
         let positions = self.partials.len() / width;
-        let mut pointers = engine.pointers();
+        let mut pointers = arithmetic.pointers();
         for first in (0..positions).step_by(POSITIONS) {
             let starts = std::array::from_fn(|_| pointers.next().unwrap_or(0));
-            for channel in (0..engine.block[OUT]).step_by(S::LANES) {
+            for channel in (0..arithmetic.block[OUT]).step_by(S::LANES) {
                 let sums = self.sums(simd, starts, channel);
                 for (position, sum) in (first..positions).zip(sums) {
-                    let position = if engine.walk.flip_out { positions - 1 - position } else { position };
+                    let position = if arithmetic.walk.flip_out { positions - 1 - position } else { position };
                     simd.store(&mut self.partials[position * width + channel..], sum);
                 }
             }
@@ -168,8 +176,8 @@ impl Passes<'_> {
     /// One vector of output channels at each of the positions whose inputs are at `starts`.
     #[inline(always)]
     fn sums<S: Simd>(&self, simd: S, starts: [usize; POSITIONS], out_channel: usize) -> [S::Vector; POSITIONS] {
-        let Engine { block, walk, channels, height, row_step, half_partials, .. } = *self.engine;
-        let (rows, columns, width) = (block[KERNEL_ROW], block[KERNEL_COLUMN], self.engine.width());
+        let Arithmetic { block, walk, channels, height, row_step, pass_columns, half_partials, .. } = *self.arithmetic;
+        let (rows, columns, width) = (block[KERNEL_ROW], block[KERNEL_COLUMN], self.arithmetic.width());
         let pitch = walk.pitch(&block);
         let offset = |tap: usize, taps: usize| if walk.flip_kernel { taps - 1 - tap } else { tap };
         let mut sums = [simd.zero(); POSITIONS];
@@ -187,7 +195,8 @@ impl Passes<'_> {
                         multiply(simd, &mut sums, input, starts, live, weights, rows * columns * width);
                         position = position.wrapping_add_signed(row_step);
                     }
-                    if half_partials {
+                    if half_partials && (pass_columns == 1 || (column + 1) % pass_columns == 0 || column + 1 == columns)
+                    {
                         for sum in &mut sums {
                             let mut stored = [f16::ZERO; MAX_LANES];
                             simd.store(&mut stored, *sum);

@@ -1,0 +1,70 @@
+//! Plans a convolution.
+
+use super::{constants::LeftOperand, matmul::plan_products, tiling::Tiling, vertices};
+use crate::problem::{Conv, Products};
+use tilerun_kernels::{
+    dense::{Strategy, planes},
+    epilogue::Activation,
+};
+use tilerun_sdk::{Graph, Result, Tensor};
+
+/// `bias` has a number for each filter of each group.
+pub(crate) fn plan_conv(graph: &mut Graph, conv: &Conv, bias: Option<Tensor>, activation: Activation) -> Result<()> {
+    let sizes @ [batch, groups, filters, positions] =
+        [conv.batch(), conv.groups(), conv.out_channels(), conv.positions()];
+    let (target, depth) = (graph.target(), conv.depth());
+    let suits_dots = Strategy::Dots.beats_panels(target, [filters, depth, positions]);
+    if !suits_dots && planes::suits(&conv.axes, filters) {
+        return plan_planes(graph, conv, bias, activation);
+    }
+
+    let (weights, out) = (conv.weights.reshape(&[groups, filters, depth]), conv.out.reshape(&sizes));
+    let bias = bias.map(|bias| bias.reshape(&[groups, filters, 1]).broadcast(&sizes));
+    if conv.is_pointwise() {
+        let a = weights.broadcast(&[batch, groups, filters, depth]);
+        let b = conv.input.reshape(&[batch, groups, depth, positions]);
+        return plan_products(graph, Products { a, b, bias, out }, activation);
+    }
+
+    let (weights, strategy) =
+        (LeftOperand::new(graph, weights), if suits_dots { Strategy::Dots } else { Strategy::Panels });
+    let (set, name) = (graph.compute_set("convolve"), vertices::name("HostConvPatches", out.dtype()));
+    for (tile, ranges) in Tiling::of_products(target, strategy, out.dtype(), sizes, depth).tiles(graph, strategy)? {
+        vertices::connect_axes(graph.vertex(set, tile, &name), &conv.axes)
+            .tensor("input", &conv.input.window(&ranges[..2]))
+            .tensor("weights", &weights.window(&ranges[1..2], ranges[2].clone()))
+            .scalar("block_depth", weights.block_depth)
+            .list("bias", bias.map(|bias| bias.window(&ranges)))
+            .scalar("activation", activation.code())
+            .tensor("out", &out.window(&ranges))
+            .scalar("first", ranges[3].start)
+            .scalar("strategy", vertices::strategy_code(strategy))
+            .add();
+    }
+    graph.execute(set);
+    Ok(())
+}
+
+/// A tile takes whole output rows of all the filters of some groups.
+fn plan_planes(graph: &mut Graph, conv: &Conv, bias: Option<Tensor>, activation: Activation) -> Result<()> {
+    let sizes @ [batch, groups, filters, positions] =
+        [conv.batch(), conv.groups(), conv.out_channels(), conv.positions()];
+    let (width, most_rows) =
+        (conv.axes[1].outputs(), planes::most_rows(graph.target(), &conv.axes, conv.in_channels()));
+    let tiling = Tiling { sizes, depth: conv.depth(), grains: [filters, width], largest: [filters, most_rows * width] };
+    let out = conv.out.reshape(&[batch, groups * filters, positions]);
+    let (set, name) = (graph.compute_set("convolve"), vertices::name("HostConvDepthwise", out.dtype()));
+    for (tile, [images, groups, _, positions]) in tiling.tiles(graph, "shifted planes")? {
+        let own_filters = groups.start * filters..groups.end * filters;
+        vertices::connect_axes(graph.vertex(set, tile, &name), &conv.axes)
+            .tensor("input", &conv.input.window(&[images.clone(), groups.clone()]))
+            .tensor("weights", &conv.weights.slice(0, groups))
+            .list("bias", bias.map(|bias| bias.slice(0, own_filters.clone())))
+            .scalar("activation", activation.code())
+            .scalar("top", positions.start / width)
+            .tensor("out", &out.window(&[images, own_filters, positions]))
+            .add();
+    }
+    graph.execute(set);
+    Ok(())
+}

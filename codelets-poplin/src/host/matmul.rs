@@ -1,0 +1,62 @@
+//! Plans a batch of products.
+
+use super::{
+    constants::{LeftOperand, can_be_packed, has_contiguous_rows, right_panels},
+    tiling::Tiling,
+    vertices,
+};
+use crate::problem::Products;
+use tilerun_kernels::{dense::Strategy, epilogue::Activation};
+use tilerun_sdk::{Graph, Result, Tensor};
+
+/// The products have two batch axes.
+pub(crate) fn plan_products(graph: &mut Graph, products: Products, activation: Activation) -> Result<()> {
+    let products = along_memory(graph, products);
+    let (Products { a, b, bias, out }, sizes @ [rows, depth, columns]) = (products, products.sizes());
+    let (target, left) = (graph.target(), LeftOperand::new(graph, a));
+    let panels = (can_be_packed(graph, &b) && columns > Strategy::DOT_COLUMNS).then(|| right_panels(graph, b));
+    let strategy = if left.has_contiguous_rows() && Strategy::Dots.beats_panels(target, sizes) {
+        Strategy::Dots
+    } else if panels.is_none() && has_contiguous_rows(&b) && Strategy::Streams.beats_panels(target, sizes) {
+        Strategy::Streams
+    } else {
+        Strategy::Panels
+    };
+    let result = [products.batch()[0], products.batch()[1], rows, columns];
+    let mut tiling = Tiling::of_products(target, strategy, out.dtype(), result, depth);
+    if let Some((_, width)) = panels {
+        tiling.grains[1] = width;
+    }
+
+    let (set, name) = (graph.compute_set("multiply"), vertices::name("HostMatmul", out.dtype()));
+    for (tile, ranges) in tiling.tiles(graph, strategy)? {
+        let [ref batch @ .., rows, columns] = ranges.clone();
+        let own_panels = |(all, width): (Tensor, usize)| {
+            all.window(batch).slice(2, columns.start / width..columns.end.div_ceil(width))
+        };
+        (graph.vertex(set, tile, &name))
+            .tensor("a", &left.window(batch, rows))
+            .scalar("block_depth", left.block_depth)
+            .list("b", panels.is_none().then(|| b.window(batch).slice(3, columns.clone())))
+            .list("panels", panels.map(own_panels))
+            .scalar("depth", depth)
+            .list("bias", bias.map(|bias| bias.window(&ranges)))
+            .scalar("activation", activation.code())
+            .tensor("out", &out.window(&ranges))
+            .scalar("strategy", vertices::strategy_code(strategy))
+            .add();
+    }
+    graph.execute(set);
+    Ok(())
+}
+
+/// A vector's product with a transposed matrix is turned round, so that its kernel reads the matrix as it is stored.
+fn along_memory(graph: &Graph, products: Products) -> Products {
+    let [rows, _, columns] = products.sizes();
+    let is_read_across = |operand: &Tensor| !has_contiguous_rows(operand) && !can_be_packed(graph, operand);
+    if rows == 1 && is_read_across(&products.b) || columns == 1 && is_read_across(&products.a) {
+        products.transposed()
+    } else {
+        products
+    }
+}

@@ -1,0 +1,102 @@
+//! Cuts a result into tiles for the threads.
+
+use crate::cuts::{cut, part_counts};
+use std::{fmt::Display, ops::Range};
+use tilerun_kernels::dense::Strategy;
+use tilerun_sdk::{DType, Graph, Result, Target};
+
+/// Multiply-adds that take about as long as handing a tile to a thread.
+const TILE_COST: f64 = 30_000.0;
+/// Multiply-adds that take about as long as fetching an element from beyond the L2 cache and laying it out.
+const FETCH_COST: f64 = 6.0;
+/// Elements that could be fetched in the wait for the start of a row.
+const ROW_START: f64 = 16.0;
+/// Columns that take about as long as a tile loses on the last vector of an odd number.
+const UNPAIRED_COST: f64 = 2.0;
+
+/// A number for each axis of a result: the batch, the groups, the rows and the columns.
+pub(super) type Sizes = [usize; 4];
+
+/// A result to cut, and what its kernel allows.
+#[derive(Debug)]
+pub(super) struct Tiling {
+    pub sizes: Sizes,
+    /// The products that make one element.
+    pub depth: usize,
+    /// The multiples of rows and of columns at which to cut.
+    pub grains: [usize; 2],
+    /// The most rows and columns of a tile.
+    pub largest: [usize; 2],
+}
+
+impl Tiling {
+    pub fn of_products(target: &Target, strategy: Strategy, dtype: DType, sizes: Sizes, depth: usize) -> Self {
+        let product = [sizes[2], depth, sizes[3]];
+        let (grains, largest) = (strategy.grains(target, product), strategy.largest(target, dtype, product));
+        Self { sizes, depth, grains, largest }
+    }
+
+    /// Returns each tile's number and its part of the result, and describes the plan.
+    pub fn tiles(&self, graph: &mut Graph, kernel: impl Display) -> Result<Vec<(usize, [Range<usize>; 4])>> {
+        let target = graph.target();
+        let parts @ [batch, groups, rows, columns] = graph.memo(&format!("{self:?}"), |_| Ok(self.search(target)))?;
+        let count: usize = parts.iter().product();
+        graph.describe_plan(
+            &format!("{kernel} on {count} tiles: batch {batch} × groups {groups} × rows {rows} × columns {columns}"),
+            2.0 * self.sizes.iter().product::<usize>() as f64 * self.depth as f64,
+        );
+        let range = |tile: usize, axis: usize| {
+            let index = tile / parts[axis + 1..].iter().product::<usize>() % parts[axis];
+            cut(0..self.sizes[axis], self.grain(axis), parts[axis], index)
+        };
+        Ok((0..count).map(|tile| (tile % target.tiles, std::array::from_fn(|axis| range(tile, axis)))).collect())
+    }
+
+    fn grain(&self, axis: usize) -> usize {
+        [1, 1, self.grains[0], self.grains[1]][axis]
+    }
+
+    /// The parts of each axis that finish soonest.
+    fn search(&self, target: &Target) -> Sizes {
+        let [batches, groups, rows, columns] = [0, 1, 2, 3].map(|axis| self.candidates(axis, target.threads));
+        let mut best = ([1; 4], f64::INFINITY);
+        for &batch in &batches {
+            for &groups in groups.iter().filter(|&groups| batch * groups <= 8 * target.threads) {
+                for &rows in &rows {
+                    for &columns in &columns {
+                        let parts = [batch, groups, rows, columns];
+                        let time = self.time(parts, target.threads);
+                        if time < best.1 {
+                            best = (parts, time);
+                        }
+                    }
+                }
+            }
+        }
+        best.0
+    }
+
+    /// The numbers of parts worth trying for an axis: just above the fewest that are small enough, and its multiples.
+    fn candidates(&self, axis: usize, threads: usize) -> Vec<usize> {
+        let largest = [self.sizes[0], self.sizes[1], self.largest[0], self.largest[1]][axis];
+        let grains = self.sizes[axis].div_ceil(self.grain(axis));
+        let least = grains.div_ceil(largest.div_ceil(self.grain(axis)).max(1));
+        let near = (least..least + threads).filter(|&parts| parts <= grains);
+        let multiples = part_counts(grains.div_ceil(least), 8 * threads).map(|factor| grains.min(least * factor));
+        near.chain(multiples).collect()
+    }
+
+    /// In multiply-adds.
+    fn time(&self, parts: Sizes, threads: usize) -> f64 {
+        let largest_part = |axis: usize| self.sizes[axis].div_ceil(self.grain(axis) * parts[axis]) * self.grain(axis);
+        let [batch, groups, rows, mut columns] = [0, 1, 2, 3].map(|axis| largest_part(axis) as f64);
+        if !self.sizes[3].div_ceil(self.grains[1]).is_multiple_of(2 * parts[3]) {
+            columns += UNPAIRED_COST;
+        }
+        let each_term = rows * columns + FETCH_COST * (columns + ROW_START + rows / 4.0);
+        let tile = batch * groups * self.depth as f64 * each_term + TILE_COST;
+        let rounds = parts.iter().product::<usize>().div_ceil(threads) as f64;
+        // Threads never keep step, so some wait for the end of the last tile.
+        tile * (rounds + if threads > 1 { 0.05 } else { 0.0 })
+    }
+}

@@ -1,0 +1,83 @@
+//! The vertex for products.
+
+use super::scalars::{name, scalar_cycles, strategy_from_code};
+use crate::host::views;
+use tilerun_kernels::{
+    dense::{Product, Right},
+    epilogue::{Activation, Epilogue},
+};
+use tilerun_sdk::{Cycles, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, Worker, bail, f16};
+
+tilerun_sdk::register!(vertices: HostMatmul<f32>, HostMatmul<f16>);
+
+/// Computes a batch of products with this CPU's vector instructions. Every tensor starts with two batch axes.
+#[derive(Fields)]
+struct HostMatmul<T: Float> {
+    /// `[.., rows, depth]`, or if it is packed, `[.., blocks, rows × block_depth]`.
+    a: Strided<Input<T>>,
+    /// 0 unless `a` is packed.
+    block_depth: usize,
+    /// One tensor, `[.., depth, columns]`, or none if it is packed.
+    b: List<Strided<Input<T>>>,
+    /// If `b` is packed, one tensor, `[.., panels, depth × a panel's width]`.
+    panels: List<Strided<Input<f32>>>,
+    /// The products that make one output.
+    depth: usize,
+    /// None, or one tensor shaped as `out`.
+    bias: List<Strided<Input<T>>>,
+    /// 0 for none, 1 for relu, 2 for gelu.
+    activation: u32,
+    /// `[.., rows, columns]`, with the columns contiguous.
+    out: Strided<Output<T>>,
+    /// The kernel to use: 0 for packed panels, 1 for dot products, 2 for streamed rows.
+    strategy: u32,
+}
+
+impl<T: Float> HostMatmul<T> {
+    /// The rows, the depth and the columns of one product.
+    fn sizes(&self) -> Result<[usize; 3]> {
+        match (self.out.shape(), self.b.len() + self.panels.len()) {
+            (&[_, _, rows, columns], 1) if !self.out.is_empty() && self.depth > 0 => Ok([rows, self.depth, columns]),
+            (out, count) => bail!("cannot make {out:?} from {count} right operands of depth {}", self.depth),
+        }
+    }
+}
+
+impl<T: Float> Vertex for HostMatmul<T> {
+    fn name() -> String {
+        name("HostMatmul", T::DTYPE)
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let (strategy, activation) = (strategy_from_code(self.strategy)?, Activation::from_code(self.activation)?);
+        let [_, depth, _] = self.sizes()?;
+        let mut out = self.out.view_mut();
+        for outer in 0..out.shape()[0] {
+            let mut out = out.at(outer);
+            for inner in 0..out.shape()[0] {
+                let right = match self.b.iter().next() {
+                    Some(b) => Right::Plain(views::matrix(b.at(outer).at(inner))),
+                    None => Right::Packed { panels: views::matrix(self.panels.get(0).at(outer).at(inner)), depth },
+                };
+                let bias = self.bias.iter().next().map(|bias| views::bias(bias.at(outer).at(inner)));
+                let product = Product {
+                    left: views::left(self.a.view().at(outer).at(inner), self.block_depth),
+                    right,
+                    epilogue: Epilogue::new(bias, activation),
+                    out: views::matrix_mut(out.at(inner)),
+                };
+                strategy.multiply(worker.target(), product, worker.scratch());
+            }
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        scalar_cycles(target, self.out.len(), self.depth)
+    }
+
+    fn scratch_bytes(&self, target: &Target) -> usize {
+        let (Ok(strategy), Ok(sizes)) = (strategy_from_code(self.strategy), self.sizes()) else { return 0 };
+        strategy.scratch_len(target, T::DTYPE, sizes).saturating_mul(size_of::<f32>())
+    }
+}

@@ -1,0 +1,5 @@
+//! The ops: they check their operands and hand the problem to the target's planner.
+
+mod conv;
+mod matmul;
+mod operands;
