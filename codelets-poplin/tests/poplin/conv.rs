@@ -1,42 +1,33 @@
 //! The numbers that the ops give.
 
-use crate::reference::{Case, TYPES, array, check_matmul, matmul, numbers, plugins, run, target};
+use crate::reference::{Case, TYPES, array, check_matmul, matmul, numbers, plugins, run, run_steps, target, targets};
 use proptest::{prelude::*, sample::select};
-use tilerun::{DType, Isa, Program, Step, Target};
-
-fn targets() -> impl Strategy<Value = Target> {
-    let machines = [("host", 64), ("host", 64), ("host", 64), ("mk2", 1), ("mk2", 5), ("mk1", 32), ("bow", 300)];
-    (select(machines.to_vec()), select(Isa::available().collect::<Vec<_>>()), 1usize..5, any::<bool>()).prop_map(
-        |((preset, tiles), simd, threads, small_caches)| {
-            let mut target = target(preset, tiles);
-            (target.simd, target.threads) = (simd, threads);
-            if small_caches {
-                (target.l1_bytes, target.l2_bytes, target.l3_bytes) = (1024, 4096, 65536);
-            }
-            target
-        },
-    )
-}
+use tilerun::{DType, Program, Step};
 
 fn cases() -> impl Strategy<Value = Case> {
     let mostly = |usual: usize, most: usize| prop_oneof![Just(usual), usual..=most];
     // The kernel, stride, padding and dilation, and how much larger than the kernel the padded image is.
-    let axis = || (mostly(1, 5), mostly(1, 3), mostly(0, 3), mostly(1, 3), prop_oneof![0usize..2, 0usize..20]);
+    let padding = move || prop_oneof![Just([0, 0]), [0usize..4, 0usize..4]];
+    let axis = || (mostly(1, 5), mostly(1, 3), padding(), mostly(1, 3), prop_oneof![0usize..2, 0usize..20]);
     let channels = || prop_oneof![1usize..4, 1usize..24];
-    (1usize..3, mostly(1, 3), channels(), channels(), [axis(), axis()], any::<bool>(), select(&[0.6, 0.001])).prop_map(
-        |(batch, groups, ins, outs, axes, flip, memory)| {
-            let [height, width] = axes.map(|(kernel, _, padding, dilation, extra)| {
-                ((kernel - 1) * dilation + 1 + extra).saturating_sub(2 * padding).max(1)
+    let grouping = prop_oneof![3 => (mostly(1, 3), channels(), channels()), 1 => (2usize..20, Just(1), mostly(1, 2))];
+    (1usize..3, grouping, [axis(), axis()], any::<[bool; 4]>(), select(&[0.6, 0.001])).prop_map(
+        |(batch, (groups, ins, outs), axes, [flip, bias, relu, constant], memory)| {
+            let [height, width] = axes.map(|(kernel, _, [before, after], dilation, extra)| {
+                ((kernel - 1) * dilation + 1 + extra).saturating_sub(before + after).max(1)
             });
             Case {
                 images: [batch, groups * ins, height, width],
                 weights: [groups * outs, ins, axes[0].0, axes[1].0],
                 stride: axes.map(|axis| axis.1),
-                padding: axes.map(|axis| axis.2),
+                padding: [axes[0].2[0], axes[1].2[0], axes[0].2[1], axes[1].2[1]],
                 dilation: axes.map(|axis| axis.3),
                 groups,
                 flip,
                 memory,
+                bias,
+                relu,
+                constant,
             }
         },
     )
@@ -48,6 +39,26 @@ proptest! {
     #[test]
     fn conv2d_is_the_plain_convolution(case in cases(), target in targets(), types in select(&TYPES)) {
         case.check(&target, types);
+    }
+
+    #[test]
+    fn conv1d_is_the_plain_convolution_of_one_row(case in cases(), target in targets(), types in select(&TYPES)) {
+        let ([batch, channels, _, length], [filters, ins, _, kernel]) = (case.images, case.weights);
+        let (images, weights) = ([batch, channels, 1, length], [filters, ins, 1, kernel]);
+        let [_, left, _, right] = case.padding;
+        let case = Case { images, weights, padding: [0, left, 0, right], ..case };
+        let (signals, weights) = (numbers(&images, 1, 1), numbers(&weights, 2, 1));
+        let ([.., outputs], expected) = case.convolve(&signals, &weights);
+        let step = (Step::new("poplin.conv1d", ["a", "b"], ["y"]).option("partials", types.1))
+            .option("stride", case.stride[1])
+            .option("padding", vec![left, right])
+            .option("dilation", case.dilation[1])
+            .option("groups", case.groups)
+            .option("flip_kernel", case.flip);
+        let a = array(types.0, &[batch, channels, length], &signals);
+        let b = array(types.0, &[filters, ins, kernel], &weights);
+        let (out, _) = run_steps(&target, vec![step], &[("a", &a, false), ("b", &b, case.constant)]);
+        prop_assert_eq!(out, array(types.0, &[batch, filters, outputs], &expected));
     }
 
     #[test]
@@ -63,7 +74,7 @@ proptest! {
 #[test]
 fn serial_steps_give_the_same_numbers() {
     let wide = Case { memory: 0.02, ..Case::plain([1, 40, 1, 160], [200, 40, 1, 1]) };
-    let deep = Case { memory: 0.02, padding: [1, 1], ..Case::plain([1, 400, 6, 6], [8, 400, 3, 3]) };
+    let deep = Case { memory: 0.02, padding: [1; 4], ..Case::plain([1, 400, 6, 6], [8, 400, 3, 3]) };
     for types in TYPES {
         for (case, tiles, serial) in [(&wide, 4, "; out channels in"), (&deep, 2, "; in channels in")] {
             let plan = &case.check(&target("mk2", tiles), types).steps[0].plan;
@@ -73,7 +84,7 @@ fn serial_steps_give_the_same_numbers() {
 }
 
 #[test]
-fn sums_in_two_and_three_stages_give_the_same_numbers() {
+fn sums_in_two_and_three_rounds_give_the_same_numbers() {
     for (sizes, tiles, depths) in [([8, 3000, 8], 40, 16..125), ([2, 40_000, 2], 1472, 125..1473)] {
         let plan = &check_matmul(&target("mk2", tiles), sizes, TYPES[0]).steps[0].plan;
         let depth = plan.rsplit_once("in channels ").and_then(|(_, depth)| depth.split(' ').next()?.parse().ok());
@@ -120,7 +131,9 @@ fn an_empty_operand_gives_zeros_or_nothing() {
         for (images, weights) in
             [([0, 2, 3, 3], [2, 2, 1, 1]), ([1, 0, 3, 3], [2, 0, 2, 2]), ([1, 2, 0, 3], [2, 2, 1, 1])]
         {
-            Case { padding: [1, 1], ..Case::plain(images, weights) }.check(&target, TYPES[0]);
+            for bias in [false, true] {
+                Case { padding: [1; 4], bias, relu: bias, ..Case::plain(images, weights) }.check(&target, TYPES[0]);
+            }
         }
     }
 }
@@ -128,7 +141,7 @@ fn an_empty_operand_gives_zeros_or_nothing() {
 #[test]
 fn an_infinity_reaches_only_the_outputs_that_read_it() {
     for (filters, target) in [2, 16].into_iter().flat_map(|n| [(n, target("host", 8)), (n, target("mk2", 1))]) {
-        let case = Case { padding: [1, 1], ..Case::plain([1, 3, 9, 9], [filters, 3, 3, 3]) };
+        let case = Case { padding: [1; 4], ..Case::plain([1, 3, 9, 9], [filters, 3, 3, 3]) };
         let (mut images, weights) = (numbers(&case.images, 1, 1), vec![1.0; filters * 27]);
         images[81 + 4 * 9] = f32::INFINITY;
         let (shape, expected) = case.convolve(&images, &weights);
@@ -150,8 +163,8 @@ fn only_half_partials_are_rounded_on_the_way() {
 
 #[test]
 fn host_results_do_not_depend_on_the_threads() {
-    let depthwise = Case { groups: 6, padding: [1, 1], ..Case::plain([1, 6, 50, 50], [6, 1, 3, 3]) };
-    let ordinary = Case { padding: [1, 1], ..Case::plain([1, 60, 13, 13], [27, 60, 3, 3]) };
+    let depthwise = Case { groups: 6, padding: [1; 4], ..Case::plain([1, 6, 50, 50], [6, 1, 3, 3]) };
+    let ordinary = Case { padding: [1; 4], ..Case::plain([1, 60, 13, 13], [27, 60, 3, 3]) };
     let products = [[75, 700, 70], [13, 900, 40], [203, 1000, 3], [3, 501, 1003]];
     let steps = (products.into_iter().map(|[m, k, n]| (matmul("float"), vec![m, k], vec![k, n])))
         .chain([depthwise, ordinary].map(|case| (case.step("float"), case.images.to_vec(), case.weights.to_vec())));
@@ -163,5 +176,19 @@ fn host_results_do_not_depend_on_the_threads() {
             run(&host, step.clone(), &a, &b).0
         });
         assert!(one == two && one == seven, "{:?}", a.outline());
+    }
+}
+
+#[test]
+fn a_depthwise_convolution_has_its_own_vertices() {
+    let plain = Case { groups: 40, padding: [1; 4], bias: true, ..Case::plain([1, 40, 14, 14], [40, 1, 3, 3]) };
+    let (strided, dilated) = (Case { stride: [2, 2], ..plain.clone() }, Case { dilation: [2, 2], ..plain.clone() });
+    for (case, on_a_chip) in [(plain, "1x4SLIC"), (strided, "1x4SLIC"), (dilated, "VerticalMac")] {
+        for (preset, family) in [("host", "HostConvDepthwise"), ("mk1", on_a_chip), ("bow", on_a_chip)] {
+            for types in &TYPES[1..] {
+                let vertices = case.check(&target(preset, 4), *types).vertices;
+                assert!(vertices.iter().any(|vertex| vertex.name.contains(family)), "{family}: {vertices:?}");
+            }
+        }
     }
 }

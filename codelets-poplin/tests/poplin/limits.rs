@@ -1,7 +1,7 @@
 //! What the ops refuse, and how their plans keep to a tile's memory.
 
-use crate::reference::{Case, TYPES, check_matmul, compile, matmul, target};
-use tilerun::{DType, Result};
+use crate::reference::{Case, TYPES, check_matmul, compile, matmul, plugins, target};
+use tilerun::{DType, ErrorKind, Outline, Program, Result, Step};
 
 #[track_caller]
 fn assert_refused<T>(outcome: Result<T>, cause: &str) {
@@ -20,8 +20,11 @@ fn a_bad_convolution_is_refused_with_its_numbers() {
         (Case { groups: 4, ..good() }, "groups = 4 does not divide the 6 input channels"),
         (Case { groups: 3, ..good() }, "groups = 3 does not divide the 4 output channels"),
         (Case { groups: 2, ..good() }, "take 6 input channels, but 6 channels with groups = 2 give 3"),
-        (Case { dilation: [1, 5], padding: [0, 1], ..good() }, "spans 11, but the image's width of 8 with padding 1"),
-        (Case { padding: [u32::MAX as usize; 2], ..good() }, "above the limit"),
+        (
+            Case { dilation: [1, 5], padding: [0, 1, 0, 1], ..good() },
+            "spans 11, but the image's width of 8 with padding 1 and 1",
+        ),
+        (Case { padding: [u32::MAX as usize; 4], ..good() }, "above the limit"),
     ] {
         for preset in ["host", "mk2"] {
             let outcome = compile(&target(preset, 4), case.step("float"), DType::Float, [&case.images, &case.weights]);
@@ -41,8 +44,36 @@ fn a_bad_matmul_is_refused_with_its_numbers() {
 }
 
 #[test]
+fn a_bad_batch_bias_or_padding_is_refused_with_its_numbers() {
+    let attempt = |step: Step, shapes: [&[usize]; 3], bias_type| {
+        let outline = |dtype, shape| Outline::dense(dtype, shape).unwrap();
+        (Program::builder(target("host", 4)).input("a", &outline(DType::Float, shapes[0])))
+            .input("b", &outline(DType::Float, shapes[1]))
+            .input("bias", &outline(bias_type, shapes[2]))
+            .step(step)
+            .compile(&plugins())
+    };
+    let op = |name: &str| Step::new(name, ["a", "b", "bias"], ["y"]);
+    let (matmul, conv1d, conv2d) = (op("poplin.matmul"), op("poplin.conv1d"), op("poplin.conv2d"));
+    let cases: [(Step, [&[usize]; 3], &str); 7] = [
+        (matmul.clone(), [&[2, 3, 4], &[3, 4, 5], &[]], "the batches [2] and [3]"),
+        (matmul.clone(), [&[3, 4], &[4, 5], &[3]], "[3] does not broadcast to the result's [3, 5]"),
+        (matmul.clone(), [&[3, 4], &[4, 5], &[2, 3, 5]], "[2, 3, 5] does not broadcast"),
+        (conv1d.clone(), [&[1, 2, 3], &[4, 2, 5], &[4]], "the kernel's length of 5"),
+        (conv1d.clone(), [&[2, 3], &[4, 2, 1], &[4]], "must be N×C×L"),
+        (conv1d, [&[1, 2, 3], &[4, 2, 1], &[2]], "the bias must be [4], but its shape is [2]"),
+        (conv2d.option("padding", vec![1, 1, 1]), [&[1, 2, 3, 3], &[4, 2, 1, 1], &[4]], "it has 3 numbers"),
+    ];
+    for (step, shapes, cause) in cases {
+        assert_refused(attempt(step, shapes, DType::Float), cause);
+    }
+    assert_refused(attempt(matmul, [&[3, 4], &[4, 5], &[5]], DType::Half), "the bias must be float");
+}
+
+#[test]
 fn a_product_too_large_for_the_chip_says_what_a_tile_needs() {
     let outcome = compile(&target("mk2", 4), matmul("float"), DType::Float, [&[1024, 1024], &[1024, 1024]]);
+    assert_eq!(outcome.as_ref().err().map(|error| error.kind()), Some(ErrorKind::DoesNotFit));
     assert_refused(outcome, "the fullest tile needs");
 }
 

@@ -1,5 +1,6 @@
 //! The stride functions, and the ops against plain references.
 
+mod batches;
 mod conv;
 mod limits;
 mod reference;

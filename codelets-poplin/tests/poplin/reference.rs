@@ -1,6 +1,7 @@
 //! Convolutions written out plainly, and programs that run the ops on the same operands.
 
-use tilerun::{Array, DType, Plugins, Program, Report, Result, Step, Target, f16};
+use proptest::{prelude::*, sample::select};
+use tilerun::{Array, Constant, DType, Isa, Plugins, Program, Report, Result, Step, Target, f16};
 
 /// The input type and the `partials` option.
 pub type Types = (DType, &'static str);
@@ -10,6 +11,21 @@ pub fn target(preset: &str, tiles: usize) -> Target {
     let mut target = Target::preset(preset).unwrap();
     (target.tiles, target.threads) = (tiles, 2);
     target
+}
+
+/// Hosts with every instruction set and with caches that cut every product, and chips of several sizes.
+pub fn targets() -> impl Strategy<Value = Target> {
+    let machines = [("host", 64), ("host", 64), ("host", 64), ("mk2", 1), ("mk2", 5), ("mk1", 32), ("bow", 300)];
+    (select(machines.to_vec()), select(Isa::available().collect::<Vec<_>>()), 1usize..5, any::<bool>()).prop_map(
+        |((preset, tiles), simd, threads, small_caches)| {
+            let mut target = target(preset, tiles);
+            (target.simd, target.threads) = (simd, threads);
+            if small_caches {
+                (target.l1_bytes, target.l2_bytes, target.l3_bytes) = (1024, 4096, 65536);
+            }
+            target
+        },
+    )
 }
 
 pub fn plugins() -> Plugins {
@@ -39,8 +55,21 @@ pub fn array(dtype: DType, shape: &[usize], numbers: &[f32]) -> Array {
 }
 
 pub fn run(target: &Target, step: Step, a: &Array, b: &Array) -> (Array, Report) {
-    let program = compile(target, step, a.outline().dtype(), [a.outline().shape(), b.outline().shape()]).unwrap();
-    let mut session = program.session([("a", a), ("b", b)]).unwrap();
+    run_steps(target, vec![step], &[("a", a, false), ("b", b, false)])
+}
+
+/// Runs steps that make `y` from named arrays, each with whether it is a constant.
+pub fn run_steps(target: &Target, steps: Vec<Step>, arrays: &[(&str, &Array, bool)]) -> (Array, Report) {
+    let mut program = Program::builder(target.clone());
+    for &(name, array, is_constant) in arrays {
+        program = match is_constant {
+            true => program.constant(name, &Constant::new(array.clone())),
+            false => program.input(name, array.outline()),
+        };
+    }
+    let program = steps.into_iter().fold(program, |program, step| program.step(step)).output("y");
+    let inputs = arrays.iter().filter(|(.., is_constant)| !is_constant).map(|&(name, array, _)| (name, array));
+    let mut session = program.compile(&plugins()).unwrap().session(inputs).unwrap();
     // The second run meets what the first left in memory.
     session.run().and_then(|_| session.run()).unwrap();
     (session.output("y").unwrap(), session.report())
@@ -55,26 +84,43 @@ pub struct Case {
     pub images: [usize; 4],
     pub weights: [usize; 4],
     pub stride: [usize; 2],
-    pub padding: [usize; 2],
+    /// Top, left, bottom, right.
+    pub padding: [usize; 4],
     pub dilation: [usize; 2],
     pub groups: usize,
     pub flip: bool,
     /// The `available_memory` option.
     pub memory: f64,
+    pub bias: bool,
+    pub relu: bool,
+    /// Whether the weights are a constant.
+    pub constant: bool,
 }
 
 impl Case {
     pub fn plain(images: [usize; 4], weights: [usize; 4]) -> Self {
-        Self { images, weights, stride: [1; 2], padding: [0; 2], dilation: [1; 2], groups: 1, flip: false, memory: 0.6 }
+        Self {
+            images,
+            weights,
+            stride: [1; 2],
+            padding: [0; 4],
+            dilation: [1; 2],
+            groups: 1,
+            flip: false,
+            memory: 0.6,
+            bias: false,
+            relu: false,
+            constant: false,
+        }
     }
 
     pub fn step(&self, partials: &str) -> Step {
-        let pair = |pair: [usize; 2]| pair.map(|number| number as i64).to_vec();
-        Step::new("poplin.conv2d", ["a", "b"], ["y"])
+        Step::new("poplin.conv2d", ["a", "b"].into_iter().chain(self.bias.then_some("bias")), ["y"])
+            .option("activation", if self.relu { "relu" } else { "none" })
             .option("partials", partials)
-            .option("stride", pair(self.stride))
-            .option("padding", pair(self.padding))
-            .option("dilation", pair(self.dilation))
+            .option("stride", self.stride.to_vec())
+            .option("padding", self.padding.to_vec())
+            .option("dilation", self.dilation.to_vec())
             .option("groups", self.groups as i64)
             .option("flip_kernel", self.flip)
             .option("available_memory", self.memory)
@@ -85,7 +131,7 @@ impl Case {
             (self.images, self.weights);
         let outputs = |axis: usize| {
             let reach = (self.weights[2 + axis] - 1) * self.dilation[axis] + 1;
-            (self.images[2 + axis] + 2 * self.padding[axis] - reach) / self.stride[axis] + 1
+            (self.images[2 + axis] + self.padding[axis] + self.padding[2 + axis] - reach) / self.stride[axis] + 1
         };
         let source = |axis: usize, output: usize, tap: usize| {
             let tap = if self.flip { self.weights[2 + axis] - 1 - tap } else { tap };
@@ -110,9 +156,16 @@ impl Case {
     /// Runs the convolution on whole numbers and compares every output.
     pub fn check(&self, target: &Target, (dtype, partials): Types) -> Report {
         let (images, weights) = (numbers(&self.images, 1, 1), numbers(&self.weights, 2, 1));
-        let (shape, expected) = self.convolve(&images, &weights);
+        let (shape, mut expected) = self.convolve(&images, &weights);
+        let biases = numbers(&[shape[1]], 3, 1);
+        for (sum, [_, filter, _, _]) in expected.iter_mut().zip(indices(shape)) {
+            *sum += if self.bias { biases[filter] } else { 0.0 };
+            *sum = if self.relu { sum.max(0.0) } else { *sum };
+        }
         let (a, b) = (array(dtype, &self.images, &images), array(dtype, &self.weights, &weights));
-        let (out, report) = run(target, self.step(partials), &a, &b);
+        let bias = array(dtype, &[shape[1]], &biases);
+        let arrays = [("a", &a, false), ("b", &b, self.constant), ("bias", &bias, self.constant)];
+        let (out, report) = run_steps(target, vec![self.step(partials)], &arrays[..2 + usize::from(self.bias)]);
         assert!(out == array(dtype, &shape, &expected), "{self:?} by {} on {}", report.steps[0].plan, target.simd);
         report
     }
@@ -130,7 +183,7 @@ pub fn check_matmul(target: &Target, [m, k, n]: [usize; 3], (dtype, partials): T
 }
 
 /// Every index of a shape, in row-major order.
-fn indices<const N: usize>(shape: [usize; N]) -> impl Iterator<Item = [usize; N]> {
+pub fn indices<const N: usize>(shape: [usize; N]) -> impl Iterator<Item = [usize; N]> {
     (0..shape.iter().product()).map(move |mut flat: usize| {
         let mut index = [0; N];
         for axis in (0..N).rev() {
