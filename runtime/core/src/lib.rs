@@ -36,6 +36,7 @@ mod config;
 mod constant;
 mod engine;
 mod graph;
+mod importer;
 mod plugins;
 mod program;
 mod report;
@@ -46,13 +47,14 @@ pub use cache::SessionCache;
 pub use config::{Config, Job};
 pub use constant::Constant;
 pub use engine::{Engine, checkpoint, interruptible};
+pub use importer::{Importer, ModelStep};
 pub use plugins::Plugins;
 pub use program::{Program, ProgramBuilder};
 pub use report::{
     Cycles, HostReport, MemoryReport, PartitionProfile, PluginReport, Profile, Report, Span, StepReport,
     SuperstepProfile, TileProfile, VertexReport,
 };
-pub use session::{Binding, Session};
+pub use session::{Binding, RunRecord, Session};
 pub use step::Step;
 pub use tilerun_model::{
     Array, DType, Element, Error, ErrorKind, FieldInfo, FieldType, Isa, Manifest, OpInfo, Outline, Pattern, PatternRef,

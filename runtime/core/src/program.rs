@@ -1,15 +1,17 @@
 //! Describing a program, and compiling it.
 
 use crate::{
-    Array, Constant, Context, Engine, Outline, Plugins, Profile, Report, Result, Session, Step, Target, checkpoint,
+    Array, Constant, Context, Engine, ModelStep, Outline, Plugins, Profile, Report, Result, Session, Step, Target,
+    checkpoint,
     compile::{Compiled, compile},
     config::{Key, Origin},
     engine::DefaultFloatMode,
     graph::{Builder, ProgramOperand, check_planning_memory},
+    step::{ModelKeys, Tensors},
 };
 use std::{
     borrow::Borrow,
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -64,15 +66,7 @@ impl Program {
     }
 
     fn outlines<'a>(&'a self, operands: &'a [(String, ProgramOperand)]) -> impl Iterator<Item = (&'a str, Outline)> {
-        operands.iter().map(|(name, ProgramOperand { pattern, values })| {
-            let outline = match pattern {
-                Some(pattern) => {
-                    Outline::sparse(values.dtype(), self.compiled.graph.patterns[*pattern].pattern.clone())
-                }
-                None => Outline::dense(values.dtype(), values.shape()).expect("the builder checked every shape"),
-            };
-            (name.as_str(), outline)
-        })
+        operands.iter().map(|(name, operand)| (name.as_str(), self.compiled.graph.outline(operand)))
     }
 
     /// Starts a session with these inputs, by name. A dense one may be left out, and be set or bound later.
@@ -139,27 +133,74 @@ impl ProgramBuilder {
     }
 
     fn plan(&self, engine: &Engine) -> Result<Compiled> {
-        let given = self.inputs.iter().map(|(name, _)| name).chain(self.constants.iter().map(|(name, _)| name));
-        self.check(engine.plugins(), given.map(String::as_str))?;
+        self.check_given(engine.plugins())?;
         let mut builder = Builder::new(self.target.clone(), engine);
-        let mut tensors = HashMap::new();
-        for (name, outline) in &self.inputs {
-            tensors.insert(name.clone(), builder.add_input(name, outline)?);
-        }
-        for (name, constant) in &self.constants {
-            tensors.insert(name.clone(), builder.add_constant(name, constant)?);
-        }
-        for (number, step) in self.steps.iter().enumerate() {
-            let label = self.label(number, &[]);
-            checkpoint()?;
-            check_planning_memory(PLANNER_BYTES).context(|| &label)?;
-            step.plan(engine.plugins(), &mut builder, &label, &mut tensors).context(|| &label)?;
-        }
+        let inputs =
+            self.inputs.iter().map(|(name, outline)| builder.add_input(name, outline)).collect::<Result<_>>()?;
+        let tensors = self.plan_steps(engine, &mut builder, inputs, "")?;
         for name in &self.outputs {
             let output = builder.whole_for_caller(tensors[name]).context(|| format!("output `{name}`"))?;
             builder.graph.outputs.push((name.clone(), output));
         }
         compile(builder.graph, builder.geometry)
+    }
+
+    /// Adds the constants and the steps to a graph that has the `inputs`. Errors about a step start with `place`.
+    fn plan_steps(
+        &self,
+        engine: &Engine,
+        builder: &mut Builder,
+        inputs: Vec<ProgramOperand>,
+        place: &str,
+    ) -> Result<Tensors> {
+        let mut tensors: Tensors = self.inputs.iter().map(|(name, _)| name.clone()).zip(inputs).collect();
+        for (name, constant) in &self.constants {
+            tensors.insert(name.clone(), builder.add_constant(name, constant)?);
+        }
+        for (number, step) in self.steps.iter().enumerate() {
+            let label = format!("{place}{}", self.label(number, &[]));
+            checkpoint()?;
+            check_planning_memory(PLANNER_BYTES).context(|| &label)?;
+            match step.as_model() {
+                Some(model) => self.plan_model(&model, engine, builder, &label, &mut tensors)?,
+                None => step.plan(engine.plugins(), builder, &label, &mut tensors).context(|| &label)?,
+            }
+        }
+        Ok(tensors)
+    }
+
+    /// Plans in a model step's place the programs that the importer makes of it.
+    fn plan_model(
+        &self,
+        model: &ModelKeys,
+        engine: &Engine,
+        builder: &mut Builder,
+        label: &str,
+        tensors: &mut Tensors,
+    ) -> Result<()> {
+        let mut operands: Vec<_> = model.inputs.iter().map(|name| tensors[name]).collect();
+        let inputs: Vec<_> = operands.iter().map(|operand| builder.graph.outline(operand)).collect();
+        let ModelKeys { path, options, outputs, .. } = *model;
+        let step = ModelStep { path, options, inputs: &inputs, outputs: outputs.len(), target: &self.target, engine };
+        for part in engine.plugins().importer()?.import(&step).context(|| label)? {
+            part.check_given(engine.plugins()).context(|| label)?;
+            ensure!(part.inputs.len() == operands.len(), "{label}: the importer's programs do not join up");
+            let inner = part.plan_steps(engine, builder, operands, &format!("{label}: {}: ", path.display()))?;
+            operands = part.outputs.iter().map(|name| inner[name]).collect();
+        }
+        ensure!(
+            operands.len() == outputs.len(),
+            "{label}: `outputs` must name {}, not {}",
+            operands.len(),
+            outputs.len()
+        );
+        tensors.extend(outputs.iter().cloned().zip(operands));
+        Ok(())
+    }
+
+    fn check_given(&self, plugins: &Plugins) -> Result<()> {
+        let given = self.inputs.iter().map(|(name, _)| name).chain(self.constants.iter().map(|(name, _)| name));
+        self.check(plugins, given.map(String::as_str))
     }
 
     /// Checks all that needs no data: the target, and every name.

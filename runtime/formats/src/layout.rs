@@ -61,7 +61,7 @@ pub(crate) fn accumulate(counts: &mut [u32]) {
 }
 
 /// Regroups an element-wise sparse matrix into blocks. A block with any entry is kept whole.
-pub(crate) fn to_blocks(pattern: PatternRef<'_>, values: &Values, block: usize) -> Result<Array> {
+pub fn to_blocks(pattern: PatternRef<'_>, values: &Values, block: usize) -> Result<Array> {
     Pattern::check_block(pattern.shape(), block)?;
     let rows = pattern.shape()[0];
     let (mut offsets, mut columns, mut found) = (memory::zeroed(rows / block + 1)?, Vec::new(), Vec::new());

@@ -29,7 +29,7 @@ mod threads;
 
 pub use format::{check_writable, write};
 pub use inspect::inspect;
-pub use layout::to_dense;
+pub use layout::{to_blocks, to_dense};
 pub use memory::{Reservation, check_memory};
 pub use random::{Random, random};
 pub use source::TensorSource;

@@ -173,9 +173,11 @@ impl Config {
         self.file.plugins.paths.iter().map(|path| self.folder.join(path)).collect()
     }
 
-    /// The files that `[tensors]` reads.
+    /// The files that `[tensors]` reads, and the models that steps name.
     pub fn input_files(&self) -> impl Iterator<Item = PathBuf> {
-        self.file.tensors.values().filter_map(|source| Some(self.folder.join(source.file.as_ref()?)))
+        let tensors = self.file.tensors.values().filter_map(|source| source.file.as_deref());
+        let models = self.file.steps.iter().filter_map(|step| Some(step.as_model()?.path));
+        tensors.chain(models).map(|path| self.folder.join(path))
     }
 
     /// Each tensor of `[outputs]`, and its file.
@@ -238,8 +240,12 @@ impl Config {
         Ok(Job { program: engine.compile(&builder)?, inputs })
     }
 
+    fn steps(&self) -> impl Iterator<Item = Step> {
+        self.file.steps.iter().map(|step| step.in_folder(&self.folder))
+    }
+
     fn builder(&self) -> ProgramBuilder {
-        let builder = self.file.steps.iter().cloned().fold(Program::builder(self.target.clone()), ProgramBuilder::step);
+        let builder = self.steps().fold(Program::builder(self.target.clone()), ProgramBuilder::step);
         let mut builder = self.file.outputs.keys().fold(builder, ProgramBuilder::output);
         builder.origin = Some(self.origin.clone());
         builder

@@ -20,7 +20,7 @@ pub(crate) use sharing::Planner;
 pub(crate) use vertices::Value;
 
 use crate::{
-    Constant, DType, FieldInfo, FieldType, Pattern, Target, TensorType, Values, VertexInfo,
+    Constant, DType, FieldInfo, FieldType, Outline, Pattern, Target, TensorType, Values, VertexInfo,
     constant::{Notes, Pack},
     engine::Threads,
     plugins::{Item, LoadedPlugin},
@@ -231,6 +231,14 @@ impl ProgramOperand {
 }
 
 impl ProgramGraph {
+    /// An operand's type and shape, and the pattern that it is planned with.
+    pub fn outline(&self, ProgramOperand { pattern, values }: &ProgramOperand) -> Outline {
+        match pattern {
+            Some(pattern) => Outline::sparse(values.dtype(), self.patterns[*pattern].pattern.clone()),
+            None => Outline::dense(values.dtype(), values.shape()).expect("the builder checked every shape"),
+        }
+    }
+
     pub fn variable(&self, region: &Region) -> &Variable {
         &self.variables[region.variable as usize]
     }

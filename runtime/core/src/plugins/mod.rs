@@ -6,7 +6,7 @@ mod loaded;
 
 pub(crate) use loaded::LoadedPlugin;
 
-use crate::{Error, Manifest, OpInfo, Plugin, PluginReport, Result, VertexInfo};
+use crate::{Error, Importer, Manifest, OpInfo, Plugin, PluginReport, Result, VertexInfo};
 use std::{collections::HashMap, path::Path, sync::Arc};
 use tilerun_model::{Context, ensure, unknown_name};
 
@@ -17,6 +17,7 @@ pub struct Plugins {
     // Shared, so that an engine is cheap to make and to clone.
     vertices: Arc<HashMap<String, Item>>,
     ops: Arc<HashMap<String, Item>>,
+    importer: Option<Arc<dyn Importer>>,
 }
 
 /// A vertex type or an op: its plugin's place in the registry, and its own in that plugin's manifest.
@@ -50,6 +51,15 @@ impl Plugins {
         let name = plugin.manifest.name.clone();
         self.add(plugin);
         Ok(name)
+    }
+
+    /// Lets steps name a `model`, whose file `importer` reads. `tilerun_onnx::importer()` gives the one for ONNX.
+    pub fn set_importer(&mut self, importer: Arc<dyn Importer>) {
+        self.importer = Some(importer);
+    }
+
+    pub(crate) fn importer(&self) -> Result<&dyn Importer> {
+        self.importer.as_deref().ok_or_else(|| Error::new("a `model` needs an importer: call `Plugins::set_importer`"))
     }
 
     fn add(&mut self, plugin: LoadedPlugin) {

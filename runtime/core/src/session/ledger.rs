@@ -7,6 +7,7 @@ use tilerun_abi::VertexCycles;
 /// The timeline lists this many supersteps one by one. The rest of each step is summed into one entry.
 const LONGEST_TIMELINE: usize = 100_000;
 
+#[derive(Clone)]
 pub(super) struct Ledger {
     pub timeline: Vec<Span>,
     /// For each superstep.

@@ -13,6 +13,7 @@ mod reporting;
 mod scheduler;
 
 pub use binding::Binding;
+pub use reporting::RunRecord;
 
 use crate::{
     Array, Pattern, Program, Result, Values,

@@ -1,20 +1,58 @@
 //! Turns a session's ledger into a report and a profile.
 
-use super::Session;
+use super::{Session, ledger::Ledger};
 use crate::{
-    Cycles, HostReport, MemoryReport, Profile, Report, StepReport, SuperstepProfile, TileProfile, VertexReport,
+    Cycles, HostReport, MemoryReport, Pattern, Profile, Report, StepReport, SuperstepProfile, TileProfile,
+    VertexReport,
+    compile::Compiled,
     graph::Work,
     plugins::Item,
     report::{PartitionProfile, SCHEMA},
 };
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tilerun_abi::VertexCycles;
+
+/// What a session noted of one run, from which its report can be had after the session has moved on.
+#[derive(Clone)]
+pub struct RunRecord {
+    compiled: Arc<Compiled>,
+    ledger: Ledger,
+    patterns: Vec<Arc<Pattern>>,
+    numbers: bool,
+    tensor_bytes: usize,
+    compile_time: Duration,
+    run_time: Option<Duration>,
+}
 
 impl Session {
     /// What the last run cost.
     pub fn report(&self) -> Report {
-        let (graph, chip, ledger) = (&self.compiled.graph, self.compiled.chip.as_ref(), &self.controller.ledger);
-        let machine = &self.controller.machine;
+        self.record().report()
+    }
+
+    /// The last run in detail.
+    pub fn profile(&self) -> Profile {
+        self.record().profile()
+    }
+
+    /// Keeps what those two are made from, which costs far less than making them.
+    pub fn record(&self) -> RunRecord {
+        RunRecord {
+            compiled: self.compiled.clone(),
+            ledger: self.controller.ledger.clone(),
+            patterns: self.patterns.clone(),
+            numbers: self.controller.machine.numbers,
+            tensor_bytes: self.arena_bytes(),
+            compile_time: self.compile_time,
+            run_time: self.last_run,
+        }
+    }
+}
+
+impl RunRecord {
+    /// What the run cost.
+    pub fn report(&self) -> Report {
+        let (graph, chip, ledger) = (&self.compiled.graph, self.compiled.chip.as_ref(), &self.ledger);
         let mut steps: Vec<_> = (graph.steps.iter().enumerate())
             .map(|(step, planned)| StepReport {
                 op: planned.op.clone(),
@@ -27,7 +65,7 @@ impl Session {
                 cycles: chip.map(|_| Cycles::default()),
                 max_tile_bytes: chip.map(|chip| chip.memory.steps[step].1),
                 fullest_tile: chip.map(|chip| chip.memory.steps[step].0),
-                host_seconds: machine.numbers.then_some(0.0),
+                host_seconds: self.numbers.then_some(0.0),
             })
             .collect();
         for span in &ledger.timeline {
@@ -72,17 +110,17 @@ impl Session {
             plugins: graph.plugins.iter().map(|plugin| plugin.report()).collect(),
             host: HostReport {
                 compile_seconds: self.compile_time.as_secs_f64(),
-                run_seconds: self.last_run.iter().filter(|_| machine.numbers).map(|run| run.as_secs_f64()).collect(),
+                run_seconds: self.run_time.iter().filter(|_| self.numbers).map(|run| run.as_secs_f64()).collect(),
                 threads: graph.target.threads,
                 simd: graph.target.simd,
-                tensor_bytes: machine.variables.bytes as u64,
+                tensor_bytes: self.tensor_bytes as u64,
             },
         }
     }
 
-    /// The last run in detail.
+    /// The run in detail.
     pub fn profile(&self) -> Profile {
-        let (graph, ledger) = (&self.compiled.graph, &self.controller.ledger);
+        let (graph, ledger) = (&self.compiled.graph, &self.ledger);
         let supersteps = graph.supersteps.iter().map(|superstep| {
             let mut types: Vec<_> = match &superstep.work {
                 Work::Compute(set) => set.vertices.iter().map(|vertex| vertex.ty).collect(),

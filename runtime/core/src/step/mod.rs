@@ -1,7 +1,10 @@
 //! One step of a program.
 
+mod model;
 mod op;
 mod vertex;
+
+pub(crate) use model::ModelKeys;
 
 use crate::{
     Error, Plugins, Result,
@@ -9,9 +12,9 @@ use crate::{
     graph::{Builder, PlannedStep, ProgramOperand},
 };
 use serde_json::{Map, Value};
-use std::collections::HashMap;
+use std::{collections::HashMap, path::PathBuf};
 
-/// An op applied to named tensors, or one type of vertex spread over tiles.
+/// An op or a model applied to named tensors, or one type of vertex spread over tiles.
 #[derive(Debug, Clone, Default, PartialEq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Step {
@@ -25,6 +28,9 @@ pub struct Step {
     outputs: Vec<String>,
     /// The op's options, as `tilerun describe` lists them.
     options: Map<String, Value>,
+    /// Instead of an op: a model's file, such as `bert.onnx`. `inputs` are in the order of the model's, and `outputs`
+    /// name its first ones.
+    model: Option<PathBuf>,
     /// Instead of an op: a vertex's name, as `tilerun vertices` lists it.
     vertex: Option<String>,
     /// A value for each of the vertex's fields: a scalar, a tensor's name, or `{ tensor, axis, whole, shape, from }`.
@@ -90,7 +96,7 @@ impl Step {
 
     /// The name of its op or its vertex.
     fn op_name(&self) -> &str {
-        self.op.as_deref().or(self.vertex.as_deref()).unwrap_or("no op")
+        self.op.as_deref().or(self.vertex.as_deref()).unwrap_or(if self.model.is_some() { "model" } else { "no op" })
     }
 
     /// Checks every name in the step, and returns those of its results.
@@ -99,13 +105,17 @@ impl Step {
         let for_vertices = !self.fields.is_empty() || self.tiles.is_some() || self.per_tile.is_some();
         let refuse = |message| Err((Vec::new(), Error::new(message)));
         match (&self.op, &self.vertex) {
+            (None, None) if self.model.is_some() && !for_vertices => self.check_model(plugins, exists),
+            _ if self.model.is_some() => {
+                refuse("a `model` has `inputs`, `outputs` and `options`, and no `op` or `vertex`")
+            }
             (Some(_), None) if for_vertices => refuse("`fields`, `tiles` and `per_tile` go with `vertex`, not `op`"),
             (None, Some(_)) if for_ops => {
                 refuse("`inputs`, `outputs` and `options` go with `op`; a `vertex` has `fields`")
             }
             (Some(_), None) => self.check_op(plugins, exists),
             (None, Some(_)) => self.check_vertex(plugins, exists),
-            _ => refuse("a step needs either `op` or `vertex`"),
+            _ => refuse("a step needs either `op` or `vertex`, or else a `model`"),
         }
     }
 
