@@ -1,1 +1,45 @@
-//! Turns an ONNX model into steps of a tilerun program.
+//! Runs an ONNX model on any of tilerun's targets, with its pruned weights multiplied as sparse matrices.
+//!
+//! ```
+//! use tilerun::{Array, Target};
+//! use tilerun_onnx::{Model, Options};
+//!
+//! let engine = tilerun_stock::engine()?;
+//! let model = Model::open(&engine, "../../config/data/encoder.onnx", Target::preset("host")?, &Options::default())?;
+//!
+//! let ids = Array::dense(&[1, 4], vec![5, 17, 3, 0])?;
+//! let mask = Array::dense(&[1, 4], vec![1, 1, 1, 0])?;
+//! let run = model.run(&[("ids", &ids), ("mask", &mask)])?;
+//! assert_eq!(run.outputs[0].outline().shape(), [1, 4, 64]);
+//! println!("{} steps", run.report().steps.len());
+//! # Ok::<(), tilerun::Error>(())
+//! ```
+//!
+//! Data goes one way. `file` parses the protobuf, and `network` holds its nodes and weights for any shapes. For each set
+//! of input shapes, `operators` expands the nodes into a `graph` of ops, `passes` improve it, and `lower` turns it into
+//! a program's steps.
+
+mod evaluator;
+mod file;
+mod graph;
+mod importer;
+mod inspect;
+pub mod limits;
+mod lower;
+mod memo;
+mod model;
+mod network;
+mod operators;
+mod options;
+mod passes;
+mod planner;
+mod port;
+mod support;
+mod text;
+
+pub use importer::importer;
+pub use inspect::{Inspection, WeightSummary, inspect, inspect_with};
+pub use model::{Model, Run};
+pub use operators::operator_table;
+pub use options::{Options, Precision, Weights};
+pub use port::{Dim, Element, Port};

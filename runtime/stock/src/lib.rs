@@ -36,7 +36,7 @@ pub fn plugins() -> Vec<Plugin> {
     ]
 }
 
-/// The engine that has those [`plugins`], on the process's default pool of threads. It is made once.
+/// The engine that has those [`plugins`] and the importer of ONNX files, on the process's default pool of threads. It is made once.
 pub fn engine() -> Result<Engine> {
     static ENGINE: OnceLock<Engine> = OnceLock::new();
     if let Some(engine) = ENGINE.get() {
@@ -47,6 +47,7 @@ pub fn engine() -> Result<Engine> {
     for plugin in plugins() {
         registered.register(plugin)?;
     }
+    registered.set_importer(tilerun_onnx::importer());
     let engine = Engine::shared(registered);
     Ok(ENGINE.get_or_init(|| engine).clone())
 }

@@ -1,0 +1,109 @@
+//! Identities that are applied as each node is added, so that passes meet one spelling of each thing.
+
+use super::{Binary, Combine, Graph, Op, Unary, Value};
+use crate::Element;
+use tilerun_model::Result;
+
+impl Graph {
+    /// A simpler way to a result of this type and shape, which is not empty.
+    pub(super) fn simplify(
+        &mut self,
+        op: &Op,
+        inputs: &[Value],
+        element: Element,
+        shape: &[usize],
+    ) -> Result<Option<Value>> {
+        let x = inputs[0];
+        let keeps_shape = self[x].shape == shape;
+        let simpler = match (op, &self[x].op) {
+            (Op::Reshape(_) | Op::Broadcast(_) | Op::Pad { .. } | Op::Concat { .. }, _) if keeps_shape => x,
+            (Op::Slice(cuts), _) if keeps_shape && cuts.iter().all(|cut| cut.step == 1) => x,
+            (Op::Permute(axes), _) if axes.is_sorted() => x,
+            (Op::Cast(_), _) if self[x].element == element => x,
+
+            (Op::Reshape(_), Op::Reshape(_)) | (Op::Broadcast(_), Op::Broadcast(_)) => {
+                self.add(op.clone(), [self[x].inputs[0]])?
+            }
+            (Op::Permute(second), Op::Permute(first)) => {
+                self.add(Op::Permute(second.iter().map(|&axis| first[axis]).collect()), [self[x].inputs[0]])?
+            }
+            (Op::Reshape(_), Op::Permute(_)) if let Some(matrices) = self.transposed_flat(x, shape) => {
+                self.transpose(matrices)?
+            }
+
+            (Op::Concat { .. }, _) if inputs.iter().any(|&part| self[part].len() == 0) => {
+                let parts: Vec<_> = inputs.iter().copied().filter(|&part| self[part].len() > 0).collect();
+                self.add(op.clone(), parts)?
+            }
+            (Op::MatMul { activation: None }, _) if self[x].len() == 0 && inputs.len() == 2 => {
+                self.filled(element, shape, 0.0)?
+            }
+            (Op::Reduce { with, .. }, _) if self[x].len() == 0 => self.filled(element, shape, of_nothing(*with))?,
+
+            _ if op.is_elementwise() => return self.simplify_elementwise(op, inputs, shape),
+            _ => return Ok(None),
+        };
+        Ok(Some(simpler))
+    }
+
+    /// The matrices that `permuted` transposes, if it only flattens their batch first, and `shape` restores it.
+    fn transposed_flat(&self, permuted: Value, shape: &[usize]) -> Option<Value> {
+        let flat = &self[self[permuted].inputs[0]];
+        let (Op::Permute(axes), Op::Reshape(flat_shape)) = (&self[permuted].op, &flat.op) else { return None };
+        let matrices = flat.inputs[0];
+        let [batch @ .., rows, columns] = &self[matrices].shape[..] else { return None };
+        let is_same =
+            axes == &[0, 2, 1] && flat_shape[1..] == [*rows, *columns] && shape == [batch, &[*columns, *rows]].concat();
+        is_same.then_some(matrices)
+    }
+
+    fn simplify_elementwise(&mut self, op: &Op, inputs: &[Value], shape: &[usize]) -> Result<Option<Value>> {
+        // Broadcasting comes last, so that a mask for every query is worked out for one.
+        let unstretched = |&input: &Value| match self[input].op {
+            Op::Broadcast(_) => self[input].inputs[0],
+            _ => input,
+        };
+        let smaller: Vec<_> = inputs.iter().map(unstretched).collect();
+        let result = match (op, inputs) {
+            _ if smaller != inputs => self.add(op.clone(), smaller)?,
+            (Op::Binary(function), &[a, b]) if self.is_neutral(*function, b) => a,
+            (Op::Binary(function @ (Binary::Mul | Binary::Min | Binary::Max)), &[a, b])
+                if self.is_neutral(*function, a) =>
+            {
+                b
+            }
+            (Op::Binary(Binary::Div), &[a, b]) if self[a].element.is_float() && self.scalar(a) == Some(1.0) => {
+                self.unary(Unary::Reciprocal, b)?
+            }
+            (Op::Binary(Binary::Pow), &[a, b]) if let Some(exponent @ (2.0 | 3.0)) = self.scalar(b) => {
+                let square = self.binary(Binary::Mul, a, a)?;
+                if exponent == 2.0 { square } else { self.binary(Binary::Mul, square, a)? }
+            }
+            _ => return Ok(None),
+        };
+        self.broadcast(result, shape).map(Some)
+    }
+
+    /// Whether `function` with `operand` on its right changes nothing. Exporters write the extremes of int64 for no bound.
+    fn is_neutral(&self, function: Binary, operand: Value) -> bool {
+        let Some(number) = self.scalar(operand) else { return false };
+        let beyond = if self[operand].element.is_float() { f64::INFINITY } else { i64::MAX as f64 };
+        match function {
+            Binary::Mul | Binary::Div | Binary::Pow => number == 1.0,
+            Binary::Min => number == beyond,
+            Binary::Max => number == -beyond,
+            _ => false,
+        }
+    }
+}
+
+/// What no elements combine to.
+fn of_nothing(with: Combine) -> f64 {
+    match with {
+        Combine::Max => f64::NEG_INFINITY,
+        Combine::Min => f64::INFINITY,
+        Combine::Mean => f64::NAN,
+        Combine::Mul => 1.0,
+        Combine::Sum | Combine::Replace => 0.0,
+    }
+}

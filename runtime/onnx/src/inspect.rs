@@ -1,0 +1,98 @@
+//! What a model's file holds, whether or not it can be run.
+
+use crate::{
+    Element, Port,
+    file::{ModelFile, Stored},
+    graph::Known,
+    support::Survey,
+    text::{printable, quoted},
+};
+use std::{collections::BTreeMap, path::Path};
+use tilerun::Plugins;
+use tilerun_model::{Context, Result};
+
+/// What [`inspect`] finds. Only what the model's outputs need is counted.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The version of ONNX's own operators that it uses.
+    pub opset: Option<i64>,
+    /// The inputs whose types are supported.
+    pub inputs: Vec<Port>,
+    /// The outputs whose types are supported.
+    pub outputs: Vec<Port>,
+    /// Each operator's name, and how many nodes have it.
+    pub operators: BTreeMap<String, usize>,
+    /// The floating-point constants of two or more dimensions, in the file's order.
+    pub weights: Vec<WeightSummary>,
+    /// Each thing that is not supported, and where it is. The model loads only if there is none.
+    pub unsupported: Vec<String>,
+}
+
+/// One weight of an [`Inspection`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WeightSummary {
+    /// Its name, with any control characters escaped.
+    pub name: String,
+    /// Its type.
+    pub element: Element,
+    /// Its dimensions.
+    pub shape: Vec<usize>,
+    /// How many of its elements are not zero.
+    pub nonzeros: usize,
+}
+
+impl WeightSummary {
+    /// How many elements it has.
+    pub fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The share of its elements that are zero.
+    pub fn sparsity(&self) -> f64 {
+        (self.elements() - self.nonzeros) as f64 / self.elements().max(1) as f64
+    }
+}
+
+/// Describes a model's file. A node whose domain is a plugin's name counts as unsupported: see [`inspect_with`].
+pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
+    inspect_with(path, &Plugins::new())
+}
+
+/// Like [`inspect`], for an engine that has these plugins.
+pub fn inspect_with(path: impl AsRef<Path>, plugins: &Plugins) -> Result<Inspection> {
+    let path = path.as_ref();
+    ModelFile::open(path).and_then(|file| describe(&file, plugins)).context(|| path.display())
+}
+
+fn describe(file: &ModelFile, plugins: &Plugins) -> Result<Inspection> {
+    let Survey { inputs, outputs, nodes, initializers, unsupported } = Survey::new(file, plugins)?;
+    let mut tensors: Vec<_> = initializers.into_iter().map(|tensor| (tensor.name(), tensor)).collect();
+    let mut operators = BTreeMap::new();
+    for (node, action) in &nodes {
+        *operators.entry(printable(action.as_ref().map_or(&node.op_type, |action| action.name()))).or_default() += 1;
+        tensors.extend(node.attribute.iter().filter_map(|attribute| Some((node.label(), attribute.stored()?))));
+    }
+    let mut weights = Vec::new();
+    for (name, tensor) in tensors {
+        weights.extend(summarise(file, name, tensor).context(|| format!("weight {}", quoted(name)))?);
+    }
+    Ok(Inspection { opset: file.opset, inputs, outputs, operators, weights, unsupported })
+}
+
+fn summarise(file: &ModelFile, name: &str, tensor: Stored) -> Result<Option<WeightSummary>> {
+    let Ok(element) = tensor.element() else { return Ok(None) };
+    let (shape, nonzeros) = match tensor.read(&file.storage, false)? {
+        Known::Weight(weight) => (weight.shape().to_vec(), weight.nonzeros()),
+        Known::Literal(literal) => {
+            (literal.shape.clone(), literal.to_numbers().iter().filter(|&&number| number != 0.0).count())
+        }
+    };
+    Ok((element.is_float() && shape.len() >= 2).then(|| WeightSummary {
+        name: printable(name),
+        element,
+        shape,
+        nonzeros,
+    }))
+}

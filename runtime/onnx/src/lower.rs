@@ -1,0 +1,184 @@
+//! Turns an op graph into the steps of a program. This is the only place that names the stock plugins' ops.
+
+use crate::{
+    Precision,
+    graph::{Binary, Combine, Cut, Form, Graph, Node, Op, Slide, Unary, Window},
+};
+use serde::Serialize;
+use serde_json::{Value as Json, json};
+use tilerun::{Constant, Program, ProgramBuilder, Step};
+use tilerun_formats::check_memory;
+use tilerun_model::{Context, Outline, Result, Target};
+
+#[derive(Clone, Copy)]
+pub struct Lowering<'a> {
+    pub target: &'a Target,
+    /// What the graph's inputs are called and hold, by number.
+    pub inputs: &'a [(String, Outline)],
+    pub partials: Option<Precision>,
+    /// Whether the program runs just once, so that the forms of its weights are not worth keeping.
+    pub is_passing: bool,
+}
+
+impl Lowering<'_> {
+    pub fn program(&self, graph: &Graph) -> Result<ProgramBuilder> {
+        // A shape that a file only claims is refused before a planner starts to cut it up.
+        if let Some(largest) = graph.nodes.iter().filter(|node| !node.op.is_leaf()).max_by_key(|node| node.len()) {
+            let bytes = largest.len() * largest.element.dtype().size();
+            check_memory(bytes as u64, &format!("node `{}`, of shape {:?},", largest.layer, largest.shape))?;
+        }
+        let mut program = Program::builder(self.target.clone());
+        for (name, outline) in self.inputs {
+            program = program.input(name, outline);
+        }
+        let mut names: Vec<String> = Vec::with_capacity(graph.nodes.len());
+        for (number, node) in graph.nodes.iter().enumerate() {
+            let input = |at: usize| names[node.inputs[at].0].clone();
+            let mut name = self.unused(format!("{}#{number}", node.layer));
+            match &node.op {
+                Op::Input { number, .. } => name = self.inputs[*number].0.clone(),
+                Op::Cast(to) if to.dtype() == graph[node.inputs[0]].element.dtype() => name = input(0),
+                Op::PluginResult(result) => name = self.result_name(&input(0), *result),
+                _ if let Some(constant) = self.constant(node).context(|| format!("node `{}`", node.layer))? => {
+                    program = program.constant(&name, &constant);
+                }
+                op => {
+                    let outputs = match op {
+                        Op::Plugin(call) => (0..call.results).map(|result| self.result_name(&name, result)).collect(),
+                        _ => vec![name.clone()],
+                    };
+                    program =
+                        program.step(self.step(op, (0..node.inputs.len()).map(input), outputs).named(&*node.layer));
+                }
+            }
+            names.push(name);
+        }
+        Ok(graph.outputs.iter().fold(program, |program, output| program.output(&names[output.0])))
+    }
+
+    fn unused(&self, mut name: String) -> String {
+        while self.inputs.iter().any(|(input, _)| *input == name) {
+            name.push('\'');
+        }
+        name
+    }
+
+    fn result_name(&self, step: &str, result: usize) -> String {
+        self.unused(format!("{step}.{result}"))
+    }
+
+    fn constant(&self, node: &Node) -> Result<Option<Constant>> {
+        let dtype = node.element.dtype();
+        Ok(Some(match &node.op {
+            Op::Literal(literal) => Constant::new(literal.to_array()?),
+            Op::Weight(weight) if self.is_passing => Constant::new(weight.dense()?),
+            Op::Weight(weight) => weight.constant(Form { dtype, block: None })?,
+            Op::SparseWeight { weight, block } => weight.constant(Form { dtype, block: Some(*block) })?,
+            _ => return Ok(None),
+        }))
+    }
+
+    pub fn step(&self, op: &Op, inputs: impl IntoIterator<Item = String>, outputs: Vec<String>) -> Step {
+        let (name, mut options) = spelling(op);
+        if matches!(op, Op::MatMul { .. } | Op::Conv { .. } | Op::SparseMatMul { .. } | Op::SparseConv { .. }) {
+            options["partials"] = json!(self.partials);
+        }
+        let Json::Object(options) = options else { unreachable!("options are a table") };
+        let given = options.into_iter().filter(|(_, value)| !value.is_null());
+        given.fold(Step::new(name, inputs, outputs), |step, (name, value)| step.option(name, value))
+    }
+}
+
+fn popops(function: impl Serialize) -> (String, Json) {
+    (format!("popops.{}", json!(function).as_str().unwrap_or_default()), json!({}))
+}
+
+/// An op's name and options, of which the null ones are left at their defaults.
+fn spelling(op: &Op) -> (String, Json) {
+    let (name, options) = match op {
+        Op::Binary(Binary::Fmod) => ("popops.mod", json!({ "fmod": true })),
+        Op::Binary(function) => return popops(function),
+        Op::Unary(function) => return popops(function),
+        Op::Select => ("popops.select", json!({})),
+        Op::Cast(to) => ("popops.cast", json!({ "dtype": to.dtype() })),
+        Op::Clip { min, max } => ("popops.clip", json!({ "min": min, "max": max })),
+        Op::LeakyRelu { alpha } => ("popops.leaky_relu", json!({ "alpha": alpha })),
+        Op::HardSigmoid { alpha, beta } => ("popops.hard_sigmoid", json!({ "alpha": alpha, "beta": beta })),
+
+        Op::Reshape(shape) => ("popops.reshape", json!({ "shape": shape })),
+        Op::Permute(axes) => ("popops.permute", json!({ "axes": axes })),
+        Op::Broadcast(shape) => ("popops.broadcast", json!({ "shape": shape })),
+        Op::Slice(cuts) => {
+            let each = |part: fn(&Cut) -> i64| cuts.iter().map(part).collect::<Vec<_>>();
+            let (starts, sizes) = (each(|cut| cut.start as i64), each(|cut| cut.size as i64));
+            ("popops.slice", json!({ "starts": starts, "sizes": sizes, "steps": each(|cut| cut.step) }))
+        }
+        Op::Concat { axis } => ("popops.concat", json!({ "axis": axis })),
+        Op::Pad { before, after, value } => ("popops.pad", json!({ "before": before, "after": after, "value": value })),
+
+        Op::Rows => ("gather.rows", json!({ "wrap_negative": true })),
+        Op::LastDim => ("gather.last_dim", json!({ "wrap_negative": true })),
+        Op::Scatter(with) => {
+            let with = if *with == Combine::Sum { json!("add") } else { json!(with) };
+            ("gather.scatter_last_dim", json!({ "with": with, "wrap_negative": true }))
+        }
+
+        Op::Reduce { axes, with } => ("popops.reduce", json!({ "axis": axes, "with": with, "keepdims": true })),
+        Op::ArgMax { axis, last } => ("popops.arg_max", json!({ "axis": axis, "last": last, "keepdims": true })),
+        Op::CumSum { axis, exclusive, reverse } => {
+            ("popops.cumsum", json!({ "axis": axis, "exclusive": exclusive, "reverse": reverse }))
+        }
+        Op::Softmax { axis, log } => ("popnn.softmax", json!({ "axis": axis, "log": log })),
+        Op::Norm { centred, axis, epsilon } => {
+            (if *centred { "popnn.layer_norm" } else { "popnn.rms_norm" }, json!({ "axis": axis, "epsilon": epsilon }))
+        }
+        Op::Pool { with, window, ceil, count_padding } => {
+            let more = json!({ "with": with, "kernel": kernel(window), "ceil": ceil, "count_padding": count_padding });
+            ("popnn.pool", with_window(more, window))
+        }
+        Op::Attention { scale } => ("popnn.attention", json!({ "scale": scale })),
+
+        Op::MatMul { activation } => ("poplin.matmul", activated(*activation)),
+        Op::SparseMatMul { transposed, activation } => {
+            let mut options = activated(*activation);
+            options["transpose_sparse"] = json!(transposed.map(|_| true));
+            ("popsparse.static_matmul", options)
+        }
+        Op::Conv { window, groups, activation } => {
+            let mut options = with_window(activated(*activation), window);
+            options["groups"] = json!(groups);
+            (if window.len() == 1 { "poplin.conv1d" } else { "poplin.conv2d" }, options)
+        }
+        Op::SparseConv { window, activation } => {
+            let mut options = with_window(activated(*activation), window);
+            options["kernel"] = kernel(window);
+            ("popsparse.conv2d", options)
+        }
+
+        Op::Plugin(call) => (call.op.as_str(), Json::Object(call.options.clone())),
+        Op::Input { .. } | Op::Literal(_) | Op::Weight(_) | Op::SparseWeight { .. } | Op::PluginResult(_) => {
+            unreachable!("it is a tensor, not a step")
+        }
+    };
+    (name.into(), options)
+}
+
+fn activated(activation: Option<Unary>) -> Json {
+    json!({ "activation": activation })
+}
+
+fn kernel(window: &Window) -> Json {
+    window.iter().map(|slide| slide.kernel).collect()
+}
+
+fn with_window(mut options: Json, window: &Window) -> Json {
+    let each = |part: fn(&Slide) -> usize| match &window[..] {
+        [only] => part(only).into(),
+        _ => window.iter().map(part).collect::<Json>(),
+    };
+    options["stride"] = each(|slide| slide.stride);
+    options["dilation"] = each(|slide| slide.dilation);
+    options["padding"] =
+        window.iter().map(|slide| slide.before).chain(window.iter().map(|slide| slide.after)).collect();
+    options
+}

@@ -1,0 +1,171 @@
+//! A model as its file has it, for any input shapes, with its weights in memory.
+
+use crate::{
+    Options, Port, Weights,
+    evaluator::Evaluator,
+    file::{ModelFile, Stored, proto::NodeProto},
+    graph::{Graph, Known, Op, Value},
+    operators::{Action, Attribute, Attributes, Call},
+    support::Survey,
+    text::{printable, quoted},
+};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, OnceLock},
+};
+use tilerun::checkpoint;
+use tilerun_model::{Context, Error, ErrorKind, Outline, Result, bail, ensure};
+
+/// A tensor's number among all that the file names.
+type Slot = usize;
+
+pub struct Network {
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    /// Each with its name. Their slots follow those of the inputs.
+    pub initializers: Vec<(Arc<str>, Known)>,
+    layers: Vec<Layer>,
+    output_slots: Vec<Slot>,
+    slots: usize,
+    opset: i64,
+}
+
+/// One of the file's nodes.
+struct Layer {
+    name: Arc<str>,
+    action: Action,
+    attributes: Attributes,
+    inputs: Vec<Option<Slot>>,
+    outputs: Vec<Option<Slot>>,
+}
+
+impl Network {
+    pub fn load(file: &ModelFile, evaluator: &Evaluator, options: &Options) -> Result<Self> {
+        let survey = Survey::new(file, evaluator.engine.plugins())?;
+        if !survey.unsupported.is_empty() {
+            let message = format!("it needs what is not supported: {}", survey.unsupported.join("; "));
+            return Err(Error::new(message).with_kind(ErrorKind::Unsupported));
+        }
+        let initializers = read_initializers(file, &survey, evaluator, options)?;
+
+        let names = survey.inputs.iter().map(|port| port.name.as_str());
+        let names = names.chain(survey.initializers.iter().map(|tensor| tensor.name()));
+        let names = names.chain(survey.nodes.iter().flat_map(|(node, _)| &node.output).map(String::as_str));
+        let (mut slots, mut count) = (HashMap::new(), 0);
+        for name in names {
+            slots.entry(name).or_insert(count);
+            count += 1;
+        }
+        let output_slots = survey.outputs.iter().map(|port| slots[port.name.as_str()]).collect();
+        let find = |names: &[String]| names.iter().map(|name| (!name.is_empty()).then(|| slots[&**name])).collect();
+        let mut layers = Vec::with_capacity(survey.nodes.len());
+        for (node, action) in survey.nodes {
+            layers.push(Layer {
+                name: printable(node.label()).into(),
+                action: action.expect("all is supported"),
+                attributes: read_attributes(file, node).context(|| format!("node {}", quoted(node.label())))?,
+                inputs: find(&node.input),
+                outputs: find(&node.output),
+            });
+        }
+        let (inputs, outputs, opset) = (survey.inputs, survey.outputs, file.opset.unwrap_or_default());
+        Ok(Self { inputs, outputs, initializers, layers, output_slots, slots: count, opset })
+    }
+
+    /// The op graph for these inputs, in which all that depends only on their shapes is already worked out.
+    pub fn expand(&self, inputs: &[Outline], evaluator: &Evaluator) -> Result<Graph> {
+        let mut graph = Graph::default();
+        let mut values = Vec::with_capacity(self.slots);
+        for (number, (port, outline)) in self.inputs.iter().zip(inputs).enumerate() {
+            graph.layer = printable(&port.name).into();
+            let op = Op::Input { number, is_sparse: outline.pattern().is_some() };
+            values.push(Some(graph.push(op, Vec::new(), port.element, outline.shape().to_vec())));
+        }
+        for (name, known) in &self.initializers {
+            graph.layer = name.clone();
+            values.push(Some(graph.known(known)));
+        }
+        values.resize(self.slots, None);
+        for layer in &self.layers {
+            checkpoint()?;
+            let place = || format!("node {} ({})", quoted(&layer.name), layer.action.name());
+            self.expand_layer(layer, &mut graph, &mut values, evaluator).context(place)?;
+        }
+        for (port, &slot) in self.outputs.iter().zip(&self.output_slots) {
+            let value = values[slot].expect("the graph was checked to give each output");
+            let (name, element) = (quoted(&port.name), graph[value].element);
+            ensure!(!graph.is_sparse_input(value), "input {name} must be dense, since it is an output too");
+            // A plugin cannot say which of ONNX's integers it gives.
+            let is_plugins = matches!(graph[value].op, Op::PluginResult(_)) && element.dtype() == port.dtype();
+            ensure!(
+                element == port.element || is_plugins,
+                "output {name} is declared {}, but is {element}",
+                port.element
+            );
+            graph.outputs.push(value);
+        }
+        Ok(graph)
+    }
+
+    fn expand_layer(
+        &self,
+        layer: &Layer,
+        graph: &mut Graph,
+        values: &mut [Option<Value>],
+        evaluator: &Evaluator,
+    ) -> Result<()> {
+        let inputs: Vec<_> = layer.inputs.iter().map(|&slot| values[slot?]).collect();
+        if let Some(&sparse) = inputs.iter().flatten().find(|&&input| graph.is_sparse_input(input)) {
+            let name = quoted(&graph[sparse].layer);
+            ensure!(
+                matches!(layer.action.name(), "MatMul" | "Shape"),
+                "input {name} is sparse, which only MatMul takes"
+            );
+        }
+        graph.layer = layer.name.clone();
+        let (attributes, results) = (&layer.attributes, layer.outputs.len());
+        let results =
+            layer.action.expand(graph, &Call { attributes, inputs, results, opset: self.opset, evaluator })?;
+        for (number, slot) in layer.outputs.iter().enumerate() {
+            match (slot, results.get(number)) {
+                (Some(slot), Some(&result)) => values[*slot] = Some(result),
+                (Some(_), None) => bail!("it has only {} outputs", results.len()),
+                (None, _) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_initializers(
+    file: &ModelFile,
+    survey: &Survey,
+    evaluator: &Evaluator,
+    options: &Options,
+) -> Result<Vec<(Arc<str>, Known)>> {
+    let multiplies = |node: &NodeProto| matches!(&*node.op_type, "MatMul" | "Gemm" | "Conv" | "Transpose");
+    let others = survey.nodes.iter().filter(|(node, _)| !multiplies(node));
+    let needed_dense: HashSet<_> = others.flat_map(|(node, _)| &node.input).map(String::as_str).collect();
+    let read = |tensor: Stored| {
+        let may_compress = options.weights != Weights::Dense && !needed_dense.contains(tensor.name());
+        let known = tensor.read(&file.storage, may_compress).context(|| format!("weight {}", quoted(tensor.name())))?;
+        Ok((printable(tensor.name()).into(), known))
+    };
+    // Each outcome is kept, so that of two bad weights it is always the first that is reported.
+    let outcomes = vec![OnceLock::new(); survey.initializers.len()];
+    evaluator.engine.in_parallel(evaluator.target.threads, outcomes.len(), |number| {
+        outcomes[number].get_or_init(|| read(survey.initializers[number]));
+        Ok(())
+    })?;
+    outcomes.into_iter().filter_map(OnceLock::into_inner).collect()
+}
+
+fn read_attributes(file: &ModelFile, node: &NodeProto) -> Result<Attributes> {
+    let mut attributes = Attributes::new(&node.attribute);
+    for ((_, value), attribute) in attributes.0.iter_mut().zip(&node.attribute) {
+        if let Some(tensor) = attribute.stored() {
+            *value = Attribute::Tensor(tensor.read(&file.storage, false)?);
+        }
+    }
+    Ok(attributes)
+}

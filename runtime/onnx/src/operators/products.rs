@@ -1,0 +1,44 @@
+//! Matrix products.
+
+use super::{call::Call, rearrange::without_axes};
+use crate::graph::{Binary, Graph, Op, Value, stretches};
+use tilerun_model::{Result, ensure};
+
+/// As NumPy's `matmul`: a vector stands for one row on the left, and for one column on the right.
+fn multiply(graph: &mut Graph, mut a: Value, mut b: Value) -> Result<Value> {
+    let (is_row, is_column) = (graph.rank(a) == 1, graph.rank(b) == 1);
+    if is_row {
+        a = graph.reshape(a, &[1, graph[a].len()])?;
+    }
+    if is_column {
+        b = graph.along(b, 0, 2)?;
+    }
+    let product = graph.add(Op::MatMul { activation: None }, [a, b])?;
+    let rank = graph.rank(product);
+    let added: Vec<_> = [is_row.then_some(rank - 2), is_column.then_some(rank - 1)].into_iter().flatten().collect();
+    without_axes(graph, product, &added)
+}
+
+pub fn mat_mul(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let [a, b] = call.first()?;
+    multiply(graph, a, b)
+}
+
+pub fn gemm(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let [mut a, mut b] = call.first()?;
+    ensure!(graph.rank(b) == 2, "its second input must be a matrix, not of shape {:?}", graph[b].shape);
+    if call.flag("transA", false)? && graph.rank(a) >= 2 {
+        a = graph.transpose(a)?;
+    }
+    if call.flag("transB", false)? {
+        b = graph.transpose(b)?;
+    }
+    let (alpha, beta) = (call.float("alpha", 1.0)?, call.float("beta", 1.0)?);
+    let product = multiply(graph, a, b)?;
+    let product = graph.with_number(Binary::Mul, product, alpha)?;
+    let Some(c) = call.optional(2).filter(|_| beta != 0.0) else { return Ok(product) };
+    let (given, needed) = (&graph[c].shape, &graph[product].shape);
+    ensure!(stretches(given, needed), "a bias of shape {given:?} does not fit a product of shape {needed:?}");
+    let bias = graph.with_number(Binary::Mul, c, beta)?;
+    graph.binary(Binary::Add, product, bias)
+}

@@ -1,0 +1,86 @@
+//! Operators that slide a window over images.
+
+use super::call::Call;
+use crate::graph::{Combine, Graph, Op, Slide, Value, Window, size};
+use tilerun_model::{Result, bail, ensure};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Padding {
+    Listed,
+    None,
+    /// As much as leaves one window for each stride. Any odd one goes last.
+    SameUpper,
+    SameLower,
+}
+
+const PADDINGS: [(&str, Padding); 4] = [
+    ("NOTSET", Padding::Listed),
+    ("VALID", Padding::None),
+    ("SAME_UPPER", Padding::SameUpper),
+    ("SAME_LOWER", Padding::SameLower),
+];
+
+fn window(call: &Call, images: &[usize], kernel: &[usize]) -> Result<Window> {
+    let axes = kernel.len();
+    ensure!(axes > 0 && images.len() == axes + 2, "a window of {kernel:?} does not fit images of shape {images:?}");
+    let list = |name, count, default| match call.ints(name)? {
+        None => Ok(vec![default; count]),
+        Some(ints) if ints.len() == count => ints.iter().map(|&int| size(int)).collect(),
+        Some(ints) => bail!("`{name}` needs {count} entries, not {}", ints.len()),
+    };
+    let (strides, dilations, pads) =
+        (list("strides", axes, 1)?, list("dilations", axes, 1)?, list("pads", 2 * axes, 0)?);
+    ensure!(![kernel, &strides, &dilations].concat().contains(&0), "no kernel size, stride or dilation can be zero");
+    let padding = call.choice("auto_pad", &PADDINGS)?;
+    let slide = |axis: usize| {
+        let bare = Slide { kernel: kernel[axis], stride: strides[axis], dilation: dilations[axis], ..Slide::STILL };
+        let size = images[2 + axis];
+        let last_start = size.div_ceil(bare.stride).saturating_sub(1) * bare.stride;
+        let lacking = (last_start + bare.extent()).saturating_sub(size);
+        let (before, after) = match padding {
+            Padding::Listed => (pads[axis], pads[axes + axis]),
+            Padding::None => (0, 0),
+            Padding::SameUpper => (lacking / 2, lacking.div_ceil(2)),
+            Padding::SameLower => (lacking.div_ceil(2), lacking / 2),
+        };
+        Slide { before, after, ..bare }
+    };
+    Ok((0..axes).map(slide).collect())
+}
+
+pub fn conv(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let [x, w] = call.first()?;
+    ensure!(matches!(graph.rank(w), 3 | 4), "it takes 1-D or 2-D kernels, not weights of shape {:?}", graph[w].shape);
+    let kernel = &graph[w].shape[2..];
+    let is_kernel = |listed: &[i64]| listed.iter().copied().eq(kernel.iter().map(|&size| size as i64));
+    ensure!(call.ints("kernel_shape")?.is_none_or(is_kernel), "`kernel_shape` is not that of the weights, {kernel:?}");
+    let (window, groups) = (window(call, &graph[x].shape, kernel)?, size(call.int("group", 1)?)?);
+    let inputs: Vec<_> = [x, w].into_iter().chain(call.optional(2)).collect();
+    graph.add(Op::Conv { window, groups, activation: None }, inputs)
+}
+
+pub fn pool(graph: &mut Graph, call: &Call, with: Combine) -> Result<Value> {
+    let mut x = call.input(0)?;
+    let Some(kernel) = call.ints("kernel_shape")? else { bail!("attribute `kernel_shape` is missing") };
+    let kernel = kernel.iter().map(|&int| size(int)).collect::<Result<Vec<_>>>()?;
+    let window = window(call, &graph[x].shape, &kernel)?;
+    let (ceil, count_padding) = (call.flag("ceil_mode", false)?, call.flag("count_include_pad", false)?);
+    let op = |window| Op::Pool { with, window, ceil, count_padding };
+    if window.len() == 2 {
+        return graph.add(op(window), [x]);
+    }
+    // The greatest or the mean of a box is that of its rows' own, so any other number of axes is pooled one by one.
+    for (axis, &slide) in (2..).zip(&window) {
+        let mut shape = graph[x].shape.clone();
+        let (outer, inner) = (shape[1..axis].iter().product(), shape[axis + 1..].iter().product());
+        let (plane, window) = match inner {
+            1 => ([1, shape[axis]], vec![Slide::STILL, slide]),
+            _ => ([shape[axis], inner], vec![slide, Slide::STILL]),
+        };
+        let planes = graph.reshape(x, &[shape[0], outer, plane[0], plane[1]])?;
+        let pooled = graph.add(op(window), [planes])?;
+        shape[axis] = graph[pooled].shape[if inner == 1 { 3 } else { 2 }];
+        x = graph.reshape(pooled, &shape)?;
+    }
+    Ok(x)
+}

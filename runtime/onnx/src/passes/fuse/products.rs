@@ -1,0 +1,61 @@
+//! What products and convolutions can do to their results as they store them.
+
+use crate::graph::{Binary, Graph, Op, Unary, Value};
+use tilerun_model::Result;
+
+/// The axis of features, if `value` is a product or a convolution that is read once and has no activation yet.
+fn features(graph: &Graph, value: Value) -> Option<usize> {
+    match graph[graph.private(value)?].op {
+        Op::MatMul { activation: None } => Some(graph.rank(value) - 1),
+        Op::Conv { activation: None, .. } => Some(1),
+        _ => None,
+    }
+}
+
+/// The product and the vector of `function(product, vector)`, where the vector has a constant for each feature.
+fn with_vector(graph: &Graph, function: Binary, value: Value) -> Option<(Value, Value)> {
+    graph.either(function, value, |product, vector| {
+        let fits = graph[vector].is_constant && graph.lies_along(vector, product, features(graph, product)?);
+        fits.then_some((product, vector))
+    })
+}
+
+/// `conv(x, w, bias)·gain` is `conv(x, w·gain, bias·gain)`. With the next rule, this takes in a batch norm.
+pub fn gain(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
+    let (conv, gain) = with_vector(graph, Binary::Mul, value)?;
+    let mut node = graph[conv].clone();
+    if !matches!(node.op, Op::Conv { .. }) || !node.inputs[1..].iter().all(|&input| graph[input].is_constant) {
+        return None;
+    }
+    graph.extend_layer(conv);
+    let scale = |input: &mut Value| {
+        let gain = graph.along(gain, 0, graph.rank(*input))?;
+        graph.binary(Binary::Mul, *input, gain).map(|scaled| *input = scaled)
+    };
+    Some(node.inputs[1..].iter_mut().try_for_each(scale).and_then(|()| graph.add(node.op, node.inputs)))
+}
+
+/// `product + bias`
+pub fn bias(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
+    let (product, bias) = with_vector(graph, Binary::Add, value)?;
+    let node = graph[product].clone();
+    graph.extend_layer(product);
+    let sum = graph.flatten(bias).and_then(|bias| match node.inputs.get(2) {
+        Some(&earlier) => graph.binary(Binary::Add, earlier, bias),
+        None => Ok(bias),
+    });
+    Some(sum.and_then(|bias| graph.add(node.op, [node.inputs[0], node.inputs[1], bias])))
+}
+
+/// `relu(product)` or `gelu(product)`
+pub fn activation(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
+    let Op::Unary(function @ (Unary::Relu | Unary::Gelu)) = graph[value].op else { return None };
+    let product = graph[value].inputs[0];
+    features(graph, product)?;
+    let mut node = graph[product].clone();
+    if let Op::MatMul { activation } | Op::Conv { activation, .. } = &mut node.op {
+        *activation = Some(function);
+    }
+    graph.extend_layer(product);
+    Some(graph.add(node.op, node.inputs))
+}

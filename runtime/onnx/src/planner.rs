@@ -1,0 +1,59 @@
+//! The way from a file to a program for one set of input shapes.
+
+use crate::{
+    Options, Port,
+    evaluator::Evaluator,
+    file::ModelFile,
+    graph::Graph,
+    lower::Lowering,
+    network::Network,
+    passes::{self, Chooser},
+};
+use tilerun::{Engine, ProgramBuilder};
+use tilerun_model::{Outline, Result, Target};
+
+/// A loaded model, and all that its plans share.
+pub struct Planner {
+    pub network: Network,
+    pub evaluator: Evaluator,
+    pub options: Options,
+    chooser: Chooser,
+}
+
+impl Planner {
+    pub fn new(file: &ModelFile, engine: &Engine, target: Target, options: &Options) -> Result<Self> {
+        let evaluator = Evaluator::new(engine, target)?;
+        let network = Network::load(file, &evaluator, options)?;
+        let chooser = Chooser::new(options.weights, network.inputs.iter().all(Port::has_fixed_shape));
+        Ok(Self { network, evaluator, options: options.clone(), chooser })
+    }
+
+    /// The program for inputs that fit the model's, in their order. It has every one of them, under its own name.
+    pub fn program(&self, inputs: &[Outline]) -> Result<ProgramBuilder> {
+        let named = self.named(inputs);
+        let lowering = self.lowering(&named);
+        let graph = self.optimise(self.network.expand(inputs, &self.evaluator)?, lowering)?;
+        self.evaluator.finish_plan();
+        self.chooser.finish_plan();
+        lowering.program(&graph)
+    }
+
+    pub fn named(&self, inputs: &[Outline]) -> Vec<(String, Outline)> {
+        self.network.inputs.iter().map(|port| port.name.clone()).zip(inputs.iter().cloned()).collect()
+    }
+
+    pub fn lowering<'a>(&'a self, inputs: &'a [(String, Outline)]) -> Lowering<'a> {
+        Lowering { target: &self.evaluator.target, inputs, partials: self.options.partials, is_passing: false }
+    }
+
+    pub fn optimise(&self, graph: Graph, lowering: Lowering) -> Result<Graph> {
+        let graph = graph.without_dead_nodes().without_repeats();
+        let graph = passes::fuse_layers(graph)?;
+        let graph = passes::fuse_products(graph)?.without_repeats();
+        let mut graph = passes::fold_constants(graph, &self.evaluator)?;
+        if let Some(precision) = self.options.precision {
+            graph = passes::set_precision(graph, precision)?;
+        }
+        Ok(passes::choose_sparsity(graph, &self.chooser, &self.evaluator, lowering)?.without_repeats())
+    }
+}
