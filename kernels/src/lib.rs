@@ -6,3 +6,4 @@ pub mod maths;
 pub mod pieces;
 pub mod rows;
 pub mod shapes;
+pub mod sparse;

@@ -1,0 +1,246 @@
+//! Multiplies one tile.
+
+use super::{
+    layout::{BLOCK_LINE, Banding, Group, OFFSET_UNIT},
+    pack::Index,
+};
+use crate::sparse::{
+    lookahead::{Lookahead, prefetch_span},
+    operands::{Factor, Sink, Window},
+};
+use tilerun_model::Float;
+use tilerun_simd::Simd;
+
+/// Sorting scatters the rows, so their sums are prefetched this many groups ahead.
+const GROUPS_AHEAD: usize = 2;
+
+/// Sets `y` to `chunks`, each an index and its values, times the columns of `x` from `left` on. Call `finish_streams`
+/// afterwards.
+///
+/// # Safety
+/// The chunks must have been packed with `banding`, and `x` must have a row for each column of their matrix.
+#[inline(always)]
+pub unsafe fn multiply<'a, S: Simd, T: Float>(
+    simd: S,
+    banding: Banding,
+    chunks: impl ExactSizeIterator<Item = (&'a Index, &'a [f32])> + Clone,
+    (x, left): (Factor<T>, usize),
+    y: &mut Window<T>,
+    scratch: &mut [f32],
+) {
+    let ([rows, all_width], depth, pitch) = (y.shape(), x.shape()[0], banding.strip);
+    assert!(chunks.clone().map(|(index, _)| index.rows).sum::<usize>() == rows && pitch.is_multiple_of(S::LANES));
+    let scratch = &mut scratch[..banding.scratch_len(rows, chunks.len())];
+    let (panel, all_sums) = scratch.split_at_mut((banding.band + 1) * pitch);
+    panel[banding.band * pitch..].fill(0.0);
+
+    // The strips are of even width, since a narrow one does least for each entry that it loads.
+    let (bands, strips) = (banding.bands(depth), all_width.div_ceil(pitch));
+    let strip_start = |strip: usize| (all_width.div_ceil(S::LANES) * strip).div_ceil(strips) * S::LANES;
+    let block_of_x = |strip: usize, band: usize| {
+        let (top, start) = (band * banding.band, strip_start(strip).min(all_width));
+        ([top, left + start], [banding.band.min(depth - top), strip_start(strip + 1).min(all_width) - start])
+    };
+    let groups_in = |band: usize| {
+        chunks.clone().map(|(index, _)| index.headers(band).len()).sum::<usize>() / (1 + banding.group.lines())
+    };
+    for strip in 0..strips {
+        let (start, width) = (strip_start(strip), block_of_x(strip, 0).1[1]);
+        let stores_directly = width.is_multiple_of(S::LANES) && y.sink([0, start]).is_some();
+        let groups = (0..bands).map(groups_in).sum();
+        let mut lookaheads = [Lookahead::default(), y.lookahead(start, width, groups)];
+        for band in 0..bands {
+            let groups = groups_in(band);
+            if groups == 0 {
+                continue;
+            }
+            let (corner, size) = block_of_x(strip, band);
+            x.pack(simd, corner, size, panel, pitch);
+            let is_last = band + 1 == bands;
+            let (corner, size) = if is_last { block_of_x(strip + 1, 0) } else { block_of_x(strip, band + 1) };
+            if size[1] > 0 {
+                lookaheads[0] = x.lookahead(corner, size, groups);
+            }
+
+            let (mut top, mut later_sums) = (0, &mut *all_sums);
+            for (index, values) in chunks.clone() {
+                assert!(values.len() >= index.offsets.len() * banding.group.height());
+                let sums;
+                (sums, later_sums) = later_sums.split_at_mut((index.rows + BLOCK_LINE) * pitch);
+                let entry = index.starts[band].entry;
+                let pass = Pass {
+                    headers: index.headers(band),
+                    offsets: index.offsets[entry..].as_ptr(),
+                    values: values[entry * banding.group.height()..].as_ptr(),
+                    panel: panel.as_ptr(),
+                    sums: sums.as_mut_ptr(),
+                    pitch,
+                    rows: index.rows,
+                    fresh: band == 0,
+                    sink: y.sink([top, start]).filter(|_| is_last && stores_directly),
+                };
+                // SAFETY: `Index` keeps its offsets within the panel and its lines within `sums`, whose sizes the
+                // slicing above checked. The sink has the chunk's rows, of whole vectors.
+                unsafe { pass.run(simd, banding.group, width.div_ceil(S::LANES), &mut lookaheads) };
+                if is_last && !stores_directly {
+                    y.store(simd, [top, start], [index.rows, width], sums, pitch);
+                }
+                top += index.rows;
+            }
+        }
+    }
+}
+
+/// One band of one strip of one chunk.
+#[derive(Clone, Copy)]
+struct Pass<'a> {
+    headers: &'a [u16],
+    offsets: *const u16,
+    values: *const f32,
+    panel: *const f32,
+    sums: *mut f32,
+    pitch: usize,
+    rows: usize,
+    /// Whether the sums start from zero.
+    fresh: bool,
+    /// Where the sums go, if not back to `sums`.
+    sink: Option<Sink>,
+}
+
+impl Pass<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, group: Group, vectors: usize, lookaheads: &mut [Lookahead; 2]) {
+        macro_rules! shapes {
+            ($($group:ident, $lines:literal x $height:tt: $($vectors:literal)*;)*) => {
+                match (group, vectors) {
+                    $($((Group::$group, $vectors) if const { $vectors <= Group::$group.max_vectors(S::REGISTERS) } => {
+                        // SAFETY: the caller's promise.
+                        unsafe { self.groups::<S, $lines, $height, $vectors>(simd, lookaheads) }
+                    })*)*
+                    _ => panic!("no kernel sums {vectors} vectors for the group {group:?}"),
+                }
+            };
+        }
+        shapes! {
+            Two, 2 x 1: 1 2 3 4 5 6 7 8;
+            Four, 4 x 1: 1 2 3 4;
+            Block, 1 x BLOCK_LINE: 1 2 3 4;
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn groups<S: Simd, const LINES: usize, const HEIGHT: usize, const V: usize>(
+        &self,
+        simd: S,
+        lookaheads: &mut [Lookahead; 2],
+    ) {
+        simd.outlined(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            || unsafe { self.sum_groups::<S, LINES, HEIGHT, V>(simd, lookaheads) },
+        );
+    }
+
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "constant bounds unroll, which keeps the sums in registers")]
+    unsafe fn sum_groups<S: Simd, const LINES: usize, const HEIGHT: usize, const V: usize>(
+        self,
+        simd: S,
+        lookaheads: &mut [Lookahead; 2],
+    ) {
+        let Self { headers, mut offsets, mut values, panel, sums, pitch, rows, fresh, sink } = self;
+        let (mut later, last) = (headers.chunks_exact(1 + LINES), (V - 1) * S::LANES);
+        later.nth(GROUPS_AHEAD - 1);
+        // SAFETY: the caller's promise covers every row and entry that the headers name.
+        unsafe {
+            for header in headers.chunks_exact(1 + LINES) {
+                lookaheads[0].advance();
+                lookaheads[1].advance();
+                if let Some(later) = later.next() {
+                    for line in 0..LINES {
+                        for inner in 0..HEIGHT {
+                            let row = later[1 + line] as usize * HEIGHT + inner;
+                            if !fresh || sink.is_none() {
+                                prefetch_span(sums.wrapping_add(row * pitch), V * S::LANES);
+                            }
+                            if let Some(sink) = sink {
+                                sink.prefetch(row, V * S::LANES);
+                            }
+                        }
+                    }
+                }
+                let mut totals = [[[simd.zero(); V]; HEIGHT]; LINES];
+                if !fresh {
+                    for line in 0..LINES {
+                        for inner in 0..HEIGHT {
+                            let from = sums.add((header[1 + line] as usize * HEIGHT + inner) * pitch);
+                            for vector in 0..V {
+                                totals[line][inner][vector] = simd.read(from.add(vector * S::LANES));
+                            }
+                        }
+                    }
+                }
+                let mut entries = header[0] as usize * LINES;
+                // Loads limit single rows, so four entries share one for their offsets and one for their values.
+                while HEIGHT == 1 && entries >= 4 {
+                    let (four_offsets, four_values) =
+                        (u64::from_le(offsets.cast::<u64>().read_unaligned()), &*values.cast());
+                    for entry in 0..4 {
+                        let from = in_one_register::<V>(
+                            panel.add((four_offsets >> (16 * entry)) as u16 as usize * OFFSET_UNIT),
+                        );
+                        let value = simd.splat_of_four(four_values, entry);
+                        for (vector, total) in totals[entry % LINES][0].iter_mut().enumerate() {
+                            *total = simd.fma(value, simd.read(from.add(vector * S::LANES)), *total);
+                        }
+                    }
+                    (offsets, values, entries) = (offsets.add(4), values.add(4), entries - 4);
+                }
+                while LINES < 4 && entries > 0 {
+                    for line in 0..LINES {
+                        let from =
+                            in_one_register::<V>(panel.add(u16::from_le(*offsets.add(line)) as usize * OFFSET_UNIT));
+                        let mut x = [simd.zero(); V];
+                        for vector in 0..V {
+                            x[vector] = simd.read(from.add(vector * S::LANES));
+                        }
+                        for inner in 0..HEIGHT {
+                            let value = simd.splat(*values.add(line * HEIGHT + inner));
+                            for vector in 0..V {
+                                totals[line][inner][vector] = simd.fma(value, x[vector], totals[line][inner][vector]);
+                            }
+                        }
+                    }
+                    (offsets, values, entries) = (offsets.add(LINES), values.add(LINES * HEIGHT), entries - LINES);
+                }
+                for line in 0..LINES {
+                    for inner in 0..HEIGHT {
+                        let row = header[1 + line] as usize * HEIGHT + inner;
+                        match sink {
+                            None => Sink::floats(sums, pitch).put(simd, [row, 0], last, totals[line][inner]),
+                            Some(sink) if row < rows => sink.put(simd, [row, 0], last, totals[line][inner]),
+                            Some(_) => {}
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The same address, which `LOADS` loads are about to use. Left to itself, the compiler gives each a base and an index,
+/// and an Intel core then splits every FMA in two.
+#[inline(always)]
+fn in_one_register<const LOADS: usize>(address: *const f32) -> *const f32 {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    if LOADS > 1 {
+        let mut address = address;
+        #[expect(clippy::pointers_in_nomem_asm_block, reason = "nothing is read through it")]
+        // SAFETY: there is no instruction.
+        unsafe {
+            std::arch::asm!("/* {} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
+        }
+        return address;
+    }
+    address
+}

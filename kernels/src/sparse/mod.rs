@@ -1,0 +1,34 @@
+//! Products `Y = W·X` with sparse `W`.
+//!
+//! A [`Survey`] of the pattern lets a [`Problem`] of any width be planned without reading the pattern again. The
+//! [`Plan`] names a [`Form`] to pack `W` in, and cuts the product into [`Tile`]s. A form never depends on the width,
+//! beyond which of these kernels takes it, so one matrix has at most four:
+//!
+//! | kernel | for |
+//! | --- | --- |
+//! | banded | pruned weights and blocks, whose columns are used many times |
+//! | direct | graphs |
+//! | sliced | a few columns of `X`; and in a form of its own, one column |
+//!
+//! A form cuts the rows into *chunks*, which are packed in parallel. A tile is some chunks by some columns of `Y`.
+
+mod banded;
+mod cost;
+mod direct;
+mod lookahead;
+mod operands;
+mod packed;
+mod plan;
+mod sampled;
+mod sliced;
+mod source;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+pub use operands::{Factor, Window};
+pub use packed::{Form, Multiply, MultiplyNarrow, Packed};
+pub use plan::{Plan, Problem, Tile, seconds, tiles_worth_making};
+pub use sampled::{Positions, Sample};
+pub use source::{Source, Values};
+pub use survey::Survey;

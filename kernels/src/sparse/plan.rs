@@ -1,0 +1,280 @@
+//! Chooses a product's kernel and form, and cuts it into tiles.
+//!
+//! The banded and the direct kernel add a sum's terms in the same order, so the choice between them, and their chunks,
+//! may depend on the threads. Nothing that changes that order may: not the choice of the sliced kernel, nor its chunks.
+
+use super::{
+    banded::{BLOCK_LINE, Banding, Group},
+    cost::Costs,
+    packed::{Form, Method},
+    sliced::{self, Slicing},
+    source::Source,
+    survey::{ROW_GRAIN, Survey},
+};
+use std::{fmt, ops::Range};
+use tilerun_model::{DType, PatternRef, Target};
+use tilerun_simd::Registers;
+
+/// Cycles to hand work to other threads and wait for them.
+const FORK_CYCLES: f64 = 3000.0;
+/// Where tiles cost nothing extra, each thread gets this many, so that one that falls behind can be relieved.
+const TILES_PER_THREAD: usize = 4;
+/// A banded form serves every width, and is chosen to suit this one.
+const TYPICAL_WIDTH: usize = 256;
+/// A chunk of the sliced kernel has about this many values, unless its rows limit it.
+const CHUNK_VALUES: usize = 1 << 12;
+/// A tile's sums may be this many times what stays in the level 2 cache, if that saves copying the dense operand.
+const MOST_SPILL: usize = 4;
+/// Storing a row costs about as much as this many of its values.
+const ROW_WORK: usize = 2;
+/// A typical clock, which puts cycles on the scale of seconds.
+const CLOCK_HZ: f64 = 3e9;
+
+/// A product to plan. Start from [`Problem::new`] and change any field.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Problem<'a> {
+    /// The sparse operand.
+    pub survey: &'a Survey,
+    /// How many values to plan for, if later patterns may have more than the surveyed one.
+    pub values: usize,
+    /// Whether the values come only after packing, so that [`Form::max_words`] is needed.
+    pub computed_values: bool,
+    /// The dense operand's columns.
+    pub width: usize,
+    /// The type of the dense operand and of the result.
+    pub dtype: DType,
+    /// Whether those two are stored transposed.
+    pub batch_major: bool,
+    /// The caches and the threads.
+    pub target: &'a Target,
+    /// Those of the token that will multiply.
+    pub registers: Registers,
+}
+
+/// How a product is computed.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Plan {
+    /// How to pack the sparse operand.
+    pub form: Form,
+    /// The pieces of the result, row after row.
+    pub tiles: Vec<Tile>,
+    /// If the kernel is [`MultiplyNarrow`](super::MultiplyNarrow), how long it needs the dense operand's rows to be.
+    pub narrow_pitch: Option<usize>,
+    /// Whether the rows of the dense operand are likely to miss the caches.
+    pub prefetch: bool,
+    /// An estimate of the time, on the target's threads.
+    pub(super) cycles: f64,
+}
+
+/// One thread's piece of a product.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tile {
+    /// Its chunks of the sparse operand.
+    pub chunks: Range<usize>,
+    /// Their rows.
+    pub rows: Range<usize>,
+    /// Its columns of the result.
+    pub columns: Range<usize>,
+}
+
+/// A rough estimate of the time that one thread takes to multiply a float matrix of this pattern by `width` columns.
+///
+/// # Panics
+/// Unless the pattern's block divides 16.
+pub fn seconds(target: &Target, pattern: PatternRef, width: usize) -> f64 {
+    let (survey, mut one_thread) = (Survey::new(Source::new(pattern, false)), target.clone());
+    one_thread.threads = 1;
+    Problem::new(&survey, width, &one_thread).plan().cycles / CLOCK_HZ
+}
+
+/// How many tiles to cut work of about this many cycles into, if it loses nothing by being cut.
+pub fn tiles_worth_making(cycles: f64, target: &Target) -> usize {
+    let (worthwhile, threads) = ((cycles / FORK_CYCLES) as usize, target.threads);
+    match worthwhile {
+        _ if threads == 1 => 1,
+        _ if worthwhile <= threads => worthwhile.max(1),
+        _ => threads * (worthwhile / threads / TILES_PER_THREAD / TILES_PER_THREAD).clamp(1, TILES_PER_THREAD),
+    }
+}
+
+impl<'a> Problem<'a> {
+    /// A product with `width` row-major columns of floats, in the target's instruction set.
+    pub fn new(survey: &'a Survey, width: usize, target: &'a Target) -> Self {
+        let (values, registers) = (survey.value_count(), Registers::of(target.simd));
+        Self {
+            survey,
+            values,
+            computed_values: false,
+            width,
+            dtype: DType::Float,
+            batch_major: false,
+            target,
+            registers,
+        }
+    }
+
+    /// The quickest plan.
+    pub fn plan(&self) -> Plan {
+        let Self { survey, values, batch_major, target, registers, .. } = *self;
+        let (width, element_bytes) = (self.width.max(1), self.dtype.size());
+        let costs = Costs { survey, values, width, element_bytes, batch_major, target, registers };
+        if width == 1 {
+            return self.sliced(costs, 1);
+        }
+        // A form for a few columns is not worth its memory where the banded one, which is nearly as quick, is needed too.
+        let typical = Costs { width: TYPICAL_WIDTH, batch_major: false, ..costs };
+        let banding = best_banding(typical);
+        let suits_bands = banding.is_some_and(|(_, cycles)| cycles < typical.direct().0);
+        if width <= sliced::MAX_PITCH.min(registers.lanes) && !suits_bands {
+            return self.sliced(costs, width.next_power_of_two());
+        }
+        let direct = self.direct(costs);
+        let banded = banding.map(|(banding, _)| self.banded(costs, banding));
+        banded.filter(|banded| banded.cycles < direct.cycles).unwrap_or(direct)
+    }
+
+    fn cuts(&self, chunks: usize, max_rows: usize) -> Vec<usize> {
+        // Values still to come may fall anywhere.
+        let to_come = self.values.saturating_sub(self.survey.value_count());
+        self.survey.cuts(chunks.max(1), max_rows, ROW_WORK + to_come / self.survey.shape[0].max(1))
+    }
+
+    fn work(&self) -> usize {
+        self.values + ROW_WORK * self.survey.shape[0]
+    }
+
+    fn sliced(&self, costs: Costs, pitch: usize) -> Plan {
+        /// Sorting fewer slices than this leaves much padding.
+        const LEAST_SLICES: usize = 4;
+        let (rows, lanes) = (self.survey.shape[0], self.registers.lanes);
+        let has_long_blocks = self.survey.block.is_multiple_of(sliced::NEIGHBOURS) && self.values >= 32 * rows;
+        let in_blocks = pitch == 1 && has_long_blocks;
+        let window_cost = costs.window_percent().filter(|_| pitch == 1 && !in_blocks && !self.computed_values);
+        let by_work = (self.work() / CHUNK_VALUES).min(rows.div_ceil(LEAST_SLICES * lanes).max(2));
+        let chunks = by_work.max(rows.div_ceil(sliced::MAX_CHUNK));
+        // A power of two shares out evenly among most numbers of threads.
+        let chunks = if chunks < 64 { chunks.next_power_of_two() } else { chunks };
+        let method = Method::Sliced(Slicing { lanes, in_blocks, window_cost });
+        let form = Form { method, cuts: self.cuts(chunks, sliced::MAX_CHUNK) };
+        Plan { narrow_pitch: Some(pitch), ..self.split_by_rows(form, costs.sliced(pitch)) }
+    }
+
+    fn direct(&self, costs: Costs) -> Plan {
+        let (cycles, prefetch) = costs.direct();
+        let threads = self.target.threads;
+        let chunks = if threads == 1 { 1 } else { threads * TILES_PER_THREAD };
+        let form = Form { method: Method::Direct, cuts: self.cuts(chunks, usize::MAX) };
+        Plan { prefetch, ..self.split_by_rows(form, cycles) }
+    }
+
+    /// The plan for a kernel whose chunks share nothing.
+    fn split_by_rows(&self, form: Form, cycles: f64) -> Plan {
+        let parts = tiles_worth_making(cycles, self.target).min(form.cuts.len() - 1);
+        let cycles = if parts <= 1 { cycles } else { cycles / parts.min(self.target.threads) as f64 + FORK_CYCLES };
+        Plan { tiles: tiles(&form, parts, self.width, self.width), form, narrow_pitch: None, prefetch: false, cycles }
+    }
+
+    fn banded(&self, costs: Costs, banding: Banding) -> Plan {
+        let (rows, threads) = (self.survey.shape[0], self.target.threads);
+        let longest = rows_in_l2(banding, self.target);
+        let chunks = rows.div_ceil(longest).next_multiple_of(threads);
+        let form =
+            Form { method: Method::Banded(banding), cuts: self.cuts(chunks, (2 * longest).min(Banding::MAX_CHUNK)) };
+
+        // More parts of the rows copy the dense operand more often; more parts of the columns may narrow the strips.
+        let (chunks, vectors) = ((form.cuts.len() - 1).max(1), costs.width.div_ceil(self.registers.lanes));
+        let strips = costs.width.div_ceil(banding.strip);
+        let mut best = (f64::INFINITY, 1, costs.width);
+        let fewest_parts = rows.div_ceil(MOST_SPILL * longest).clamp(1, chunks);
+        let chunks_per_part = (1..=chunks.div_ceil(fewest_parts)).rev();
+        let mut row_parts: Vec<usize> = chunks_per_part.map(|count| chunks.div_ceil(count)).collect();
+        row_parts.dedup();
+        for down in row_parts {
+            let filling = [TILES_PER_THREAD, 2, 1].map(|rounds| (rounds * threads).div_ceil(down));
+            for across in filling.into_iter().chain([strips.min(filling[0]), 1]) {
+                let across = if threads == 1 { 1 } else { across.min(vectors) };
+                let width = (vectors.div_ceil(across) * self.registers.lanes).min(costs.width);
+                let tiles = down * costs.width.div_ceil(width);
+                let largest = (chunks.div_ceil(down) * down) as f64 / chunks as f64;
+                let busiest = tiles.div_ceil(threads) as f64 * largest * costs.banded(banding, down, width);
+                let cycles = busiest + if threads > 1 && tiles > 1 { FORK_CYCLES } else { 0.0 };
+                // Rounding must not upset the order of preference among equals.
+                if cycles < best.0 * (1.0 - 1e-6) {
+                    best = (cycles, down, width);
+                }
+            }
+        }
+        let (cycles, down, width) = best;
+        Plan { tiles: tiles(&form, down, self.width, width), form, narrow_pitch: None, prefetch: false, cycles }
+    }
+}
+
+/// Cuts the chunks into `parts`, and `all_width` columns into runs of `width`.
+pub(super) fn tiles(form: &Form, parts: usize, all_width: usize, width: usize) -> Vec<Tile> {
+    let (count, mut tiles) = (form.cuts.len() - 1, Vec::new());
+    let parts = parts.min(count);
+    for part in 0..parts {
+        let chunks = count * part / parts..count * (part + 1) / parts;
+        let rows = form.cuts[chunks.start]..form.cuts[chunks.end];
+        for left in (0..all_width).step_by(width.max(1)) {
+            tiles.push(Tile { chunks: chunks.clone(), rows: rows.clone(), columns: left..all_width.min(left + width) });
+        }
+    }
+    tiles
+}
+
+/// The rows whose sums stay in the level 2 cache.
+fn rows_in_l2(banding: Banding, target: &Target) -> usize {
+    (target.l2_bytes / 2 / size_of::<f32>() / banding.strip).clamp(ROW_GRAIN, Banding::MAX_CHUNK)
+}
+
+/// The quickest of every group and strip, with panels that fill L1 or L2, and its cycles on one thread.
+fn best_banding(costs: Costs) -> Option<(Banding, f64)> {
+    let ([rows, columns], target, registers) = (costs.survey.shape, costs.target, costs.registers);
+    let in_blocks = costs.survey.block.is_multiple_of(BLOCK_LINE);
+    let groups: &[Group] = if in_blocks { &[Group::Block] } else { &[Group::Four, Group::Two] };
+    let mut best: Option<(Banding, f64)> = None;
+    for &group in groups {
+        let widest = group.max_vectors(registers.count);
+        for strip in [widest, widest / 2].map(|vectors| vectors * registers.lanes) {
+            for panel_bytes in [target.l1_bytes, target.l2_bytes / 2] {
+                let longest = (panel_bytes / size_of::<f32>() / strip).clamp(2, Banding::max_band(strip));
+                let banding = Banding { group, strip, band: columns.div_ceil(columns.div_ceil(longest).max(1)).max(2) };
+                // Packing keeps a cursor for each line of each band.
+                if banding.bands(columns) * rows > costs.values + rows {
+                    continue;
+                }
+                for sums_rows in [1, MOST_SPILL].map(|spill| spill * rows_in_l2(banding, target)) {
+                    let parts = rows.div_ceil(sums_rows).max(1);
+                    let cycles = parts as f64 * costs.banded(banding, parts, costs.width);
+                    best = best.filter(|best| best.1 <= cycles).or(Some((banding, cycles)));
+                }
+            }
+        }
+    }
+    best
+}
+
+impl Plan {
+    /// Whether the kernel needs a dense operand that is stored transposed to be made row-major first.
+    pub fn needs_rows(&self) -> bool {
+        !matches!(self.form.method, Method::Banded(_))
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let tiles = self.tiles.len();
+        match self.form.method {
+            Method::Banded(Banding { group, strip, band }) => {
+                let rows = group.lines() * group.height();
+                write!(f, "banded: {rows}x{strip} sums in registers, bands of {band}, {tiles} tiles")
+            }
+            Method::Direct => write!(f, "direct: {tiles} tiles"),
+            Method::Sliced(_) => write!(f, "sliced: {tiles} tiles"),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What planning needs to know of a pattern.
+
+use super::source::Source;
+
+/// Chunks start on a multiple of this many rows: whole blocks, and whole cache lines of a transposed result.
+pub const ROW_GRAIN: usize = 16;
+/// Reuse is measured on at most this many entries, which is several times what any cache remembers.
+const SAMPLED_ENTRIES: usize = 1 << 18;
+
+/// The figures of a pattern from which a product of any width is planned. Only making one reads the pattern.
+#[derive(Debug, Clone)]
+pub struct Survey {
+    pub(super) shape: [usize; 2],
+    pub(super) block: usize,
+    /// How many values lie before each grain of rows, and in all.
+    values_before: Vec<usize>,
+    /// Entry `i` is the share of the blocks whose column was used by one of the last 2^i.
+    reuse: [f32; 33],
+}
+
+impl Survey {
+    /// Reads the pattern once.
+    pub fn new(source: Source) -> Self {
+        let (pattern, block) = (source.pattern, source.pattern.block());
+        assert!(ROW_GRAIN.is_multiple_of(block), "no kernel takes blocks of {block}");
+        let (grains, grain_shift) = (source.shape()[0].div_ceil(ROW_GRAIN), (ROW_GRAIN / block).ilog2());
+        let mut values_before = vec![0; grains + 1];
+        if source.transposed {
+            pattern.columns().iter().for_each(|&column| values_before[1 + (column >> grain_shift) as usize] += 1);
+        } else {
+            (0..pattern.grid()[0]).for_each(|row| values_before[1 + (row >> grain_shift)] += pattern.row(row).len());
+        }
+        for grain in 1..=grains {
+            values_before[grain] = values_before[grain - 1] + values_before[grain] * block * block;
+        }
+        Self { shape: source.shape(), block, values_before, reuse: reuse(source) }
+    }
+
+    pub(super) fn value_count(&self) -> usize {
+        self.values_before[self.values_before.len() - 1]
+    }
+
+    /// The share of the entries whose column was used by one of the last `entries`.
+    pub(super) fn reused_within(&self, entries: usize) -> f64 {
+        let power = ((entries / self.block).max(1) as f64).log2().min(31.0);
+        let [below, above] = [0, 1].map(|next| f64::from(self.reuse[power as usize + next]));
+        below + (above - below) * power.fract()
+    }
+
+    /// Cuts the rows into about `chunks` runs of equal work, none longer than `max_rows`. A row costs `row_work` values
+    /// more than it has. Returns the first row of each, and the end of the last.
+    pub(super) fn cuts(&self, chunks: usize, max_rows: usize, row_work: usize) -> Vec<usize> {
+        let (grains, max_grains) = (self.values_before.len() - 1, (max_rows / ROW_GRAIN).max(1));
+        let work_before = |grain: usize| (self.values_before[grain] + grain * ROW_GRAIN * row_work) as f64;
+        let (mut cuts, mut start) = (vec![0], 0);
+        for chunk in 1..=chunks {
+            let goal = work_before(grains) * chunk as f64 / chunks as f64;
+            // Finds the first grain whose middle is past the goal.
+            let (mut end, mut past) = (start, grains);
+            while end < past {
+                let grain = end.midpoint(past);
+                let is_before = work_before(grain).midpoint(work_before(grain + 1)) <= goal;
+                (end, past) = if is_before { (grain + 1, past) } else { (end, grain) };
+            }
+            let end = if chunk == chunks { grains } else { end };
+            let pieces = (end - start).div_ceil(max_grains);
+            let piece_end = |piece: usize| ((start + (end - start) * piece / pieces) * ROW_GRAIN).min(self.shape[0]);
+            cuts.extend((1..=pieces).map(piece_end));
+            start = end;
+        }
+        cuts
+    }
+}
+
+/// The pattern stands in for its transpose.
+fn reuse(source: Source) -> [f32; 33] {
+    let all = source.pattern.columns();
+    let count = all.len().min(SAMPLED_ENTRIES);
+    let (mut last_use, mut tally) = (vec![0u32; source.pattern.grid()[1]], [0u32; 33]);
+    for (now, &column) in (1..).zip(&all[(all.len() - count) / 2..][..count]) {
+        let last = std::mem::replace(&mut last_use[column as usize], now);
+        tally[(u32::BITS - (now - last - 1).leading_zeros()) as usize] += u32::from(last != 0);
+    }
+    let mut total = 0;
+    tally.map(|found| {
+        total += found;
+        total as f32 / count.max(1) as f32
+    })
+}
