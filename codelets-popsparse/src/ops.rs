@@ -1,12 +1,15 @@
 //! The matmul and layer ops: they check their operands and hand the problem to the target's planner.
 
 use crate::{
-    dynamic_sparsity, host,
+    dynamic_sparsity,
+    epilogue::Finish,
+    host,
     problem::{Headroom, Product, WeightGradient, check_sparse},
     static_sparsity,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tilerun_kernels::epilogue::Activation;
 use tilerun_sdk::{Graph, Op, Operand, Precision, Result, Sparse, Tensor, bail, ensure};
 
 tilerun_sdk::register!(ops: StaticMatmul, DynamicMatmul, Forward, GradInput, GradWeights);
@@ -19,6 +22,9 @@ struct StaticMatmul {
     /// Whether it is the sparse operand's transpose that multiplies. Nothing is copied for it.
     #[serde(default)]
     transpose_sparse: bool,
+    /// What is applied to the result, after the bias: `none`, `relu` or `gelu`.
+    #[serde(default)]
+    activation: Activation,
 }
 
 /// Multiplies a sparse matrix by a dense one, in either order. The pattern may change between runs.
@@ -85,22 +91,27 @@ fn default_shared() -> bool {
 
 impl Op for StaticMatmul {
     const NAME: &str = "popsparse.static_matmul";
-    const INPUTS: &[&str] = MATMUL_INPUTS;
+    const INPUTS: &[&str] = &[MATMUL_INPUTS[0], MATMUL_INPUTS[1], "bias: broadcast to m×n"];
+    const OPTIONAL_INPUTS: usize = 1;
+    const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let (product, result) = matmul(graph, inputs, self.transpose_sparse, &self.precision)?;
+        let finish = Finish::new(inputs.get(2), self.activation, &result)?;
         if graph.target().is_host() {
-            host::plan_product(graph, &product, None)?;
-        } else {
-            static_sparsity::plan_product(graph, &product)?;
+            let dense_first = matches!(inputs[0], Operand::Dense(_));
+            host::plan_product(graph, &product, None, if dense_first { finish.transposed() } else { finish })?;
+            return Ok(vec![result.into()]);
         }
-        Ok(vec![result.into()])
+        static_sparsity::plan_product(graph, &product)?;
+        Ok(vec![finish.plan_supersteps(graph, result)?.into()])
     }
 }
 
 impl Op for DynamicMatmul {
     const NAME: &str = "popsparse.dynamic_matmul";
     const INPUTS: &[&str] = MATMUL_INPUTS;
+    const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let (product, result) = matmul(graph, inputs, false, &self.options.precision)?;
@@ -112,6 +123,7 @@ impl Op for DynamicMatmul {
 impl Op for Forward {
     const NAME: &str = "popsparse.fc_forward";
     const INPUTS: &[&str] = &["w: sparse out×in", "x: batch×in"];
+    const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         self.options.plan_pass(graph, inputs, false)
@@ -121,6 +133,7 @@ impl Op for Forward {
 impl Op for GradInput {
     const NAME: &str = "popsparse.fc_grad_input";
     const INPUTS: &[&str] = &["w: sparse out×in", "dy: batch×out"];
+    const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         self.options.plan_pass(graph, inputs, true)
@@ -130,6 +143,7 @@ impl Op for GradInput {
 impl Op for GradWeights {
     const NAME: &str = "popsparse.fc_grad_weights";
     const INPUTS: &[&str] = &["w: sparse out×in", "x: batch×in", "dy: batch×out"];
+    const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let LayerOptions { dynamic, shared_buckets } = self.options;
@@ -170,7 +184,7 @@ impl DynamicOptions {
     fn plan_product(&self, graph: &mut Graph, product: &Product, layer: Option<bool>) -> Result<()> {
         let headroom = self.room.headroom(graph, &product.sparse, layer)?;
         if graph.target().is_host() {
-            host::plan_product(graph, product, Some(&headroom))
+            host::plan_product(graph, product, Some(&headroom), Finish::default())
         } else {
             dynamic_sparsity::plan_product(graph, product, &headroom)
         }

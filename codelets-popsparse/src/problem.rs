@@ -1,6 +1,7 @@
 //! What the ops ask of the planners, with operand order and options settled.
 
-use tilerun_sdk::{DType, Graph, Result, Sparse, Tensor, ensure};
+use std::fmt::Display;
+use tilerun_sdk::{DType, Error, ErrorKind, Graph, PatternRef, Result, Sparse, Tensor, ensure};
 
 /// The block sides that there are kernels for.
 pub(crate) const BLOCKS: [usize; 4] = [1, 4, 8, 16];
@@ -66,6 +67,24 @@ pub(crate) fn check_capacity(grid: [usize; 2], blocks: usize, max_density: f64) 
         blocks as f64 / (grid[0] * grid[1]) as f64
     );
     Ok(())
+}
+
+/// The most blocks that an operand may come to have, or an error if `pattern` has more. A static one has no `max_density`.
+pub(crate) fn allowed_blocks(pattern: PatternRef, max_density: Option<f64>) -> Result<usize> {
+    let Some(max_density) = max_density else { return Ok(pattern.block_count()) };
+    check_capacity(pattern.grid(), pattern.block_count(), max_density)?;
+    Ok(block_capacity(pattern.grid(), max_density))
+}
+
+/// The error of a planner that finds no room on the tiles.
+pub(crate) fn misfit(message: impl Display) -> Error {
+    Error::new(message).with_kind(ErrorKind::DoesNotFit)
+}
+
+/// Whether a step on an IPU should take `cycles` with an operand that is already on the tiles, rather than `best` with a
+/// second copy of it. Memory is scarcer there than time.
+pub(crate) fn is_worth_sharing(cycles: u64, best: u64) -> bool {
+    cycles <= best.saturating_add(best / 2)
 }
 
 /// Refuses a block, types or a share of memory that a partitioner cannot plan for.

@@ -2,6 +2,7 @@
 
 use super::{
     Params, Usage,
+    cost::{self, Cost},
     encode::{Contents, EMPTY, overflow_words},
     layout::Tiled,
     plan::{Plan, X, Y},
@@ -9,9 +10,10 @@ use super::{
     ring::{CONTROL_TILE, OverflowInfo},
 };
 use crate::problem::{Headroom, block_capacity, check_capacity};
+use std::sync::{Arc, Mutex, PoisonError};
 use tilerun_sdk::{DType, Element, Encoding, Graph, Result, Sparse, Tensor, f16};
 
-/// The variables that the host encodes an operand into. Steps with the same operand and plan share them.
+/// The variables that the host encodes an operand into. Steps with the same operand and cut share them.
 #[derive(Clone, Copy)]
 pub(crate) struct Buckets {
     pub plan: Plan,
@@ -47,15 +49,41 @@ impl Buckets {
     /// Those of the best plan for a product or a layer.
     pub(super) fn planned(graph: &mut Graph, sparse: &Sparse, params: &Params) -> Result<Self> {
         let plan = graph.memo(&format!("plan {params:?}"), |graph| planner::search(params, graph.target()))?;
-        Self::new(graph, sparse, &plan)
+        let target = graph.target();
+        Self::shared(graph, sparse, "product", plan, |plan| {
+            planner::fills_tiles(plan).then(|| cost::passes(plan, target))
+        })
     }
 
-    pub fn new(graph: &mut Graph, sparse: &Sparse, plan: &Plan) -> Result<Self> {
-        let pattern = graph.pattern(sparse);
-        check_capacity(pattern.grid(), pattern.block_count(), plan.params.max_density)?;
-        let [rows, columns] = if plan.params.usage == Usage::DenseSparse { [Y, X] } else { [X, Y] };
-        graph.describe_partition(sparse, &plan.cuts(rows), &plan.cuts(columns));
-        graph.memo(&format!("buckets {sparse:?} {plan:?}"), |graph| Ok(Self::encoded(graph, *sparse, *plan)))
+    /// Buckets for the plan `best`, unless an earlier step of this `kind` has some that serve nearly as well. `assess`
+    /// gives a plan's cost, if it can be used.
+    pub fn shared(
+        graph: &mut Graph,
+        sparse: &Sparse,
+        kind: &str,
+        best: Plan,
+        assess: impl Fn(&mut Plan) -> Option<Cost>,
+    ) -> Result<Self> {
+        let (pattern, params) = (graph.pattern(sparse), best.params);
+        check_capacity(pattern.grid(), pattern.block_count(), params.max_density)?;
+        let buckets = graph.memo(&format!("{kind} {} for {params:?}", sparse.key()), |graph| {
+            // The operand and these decide what the buckets of a cut hold.
+            let contents = (params.usage, params.max_density, params.meta_info_oversize);
+            let key = format!("{kind} {} in {contents:?}", sparse.key());
+            let known: Arc<Mutex<Vec<Self>>> = graph.memo(&key, |_| Ok(Arc::default()))?;
+            let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+            let cuts = known.iter().map(|buckets| buckets.plan.parts);
+            let plan = planner::reuse(best, graph.target(), cuts, assess);
+            if let Some(buckets) = known.iter().find(|buckets| buckets.plan.parts == plan.parts) {
+                return Ok(Self { plan, ..*buckets });
+            }
+            let buckets = Self::encoded(graph, *sparse, plan);
+            known.push(buckets);
+            Ok(buckets)
+        })?;
+        let [rows, columns] = if params.usage == Usage::DenseSparse { [Y, X] } else { [X, Y] };
+        graph.describe_partition(sparse, &buckets.plan.cuts(rows), &buckets.plan.cuts(columns));
+        Ok(buckets)
     }
 
     fn encoded(graph: &mut Graph, sparse: Sparse, plan: Plan) -> Self {
@@ -106,7 +134,7 @@ impl Buckets {
         let plan = &self.plan;
         match self.values {
             Values::Encoded(values) => Ok(values),
-            Values::Computed { rows, sources } => graph.memo(&format!("values {:?} {plan:?}", self.sparse), |graph| {
+            Values::Computed { rows, sources } => graph.memo(&format!("values by {sources:?}"), |graph| {
                 let values = new_values(graph, plan, "bucket values");
                 graph.copy_rows("fill buckets", &rows, &sources, &self.as_rows(values));
                 let transposed = plan.params.usage == Usage::DenseSparse;

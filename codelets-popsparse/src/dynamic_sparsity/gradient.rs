@@ -22,7 +22,7 @@ pub(crate) fn plan_weight_gradient(graph: &mut Graph, problem: &WeightGradient, 
         format!(", {} travel{}", if buckets_travel { "buckets" } else { "operands" }, if amp { ", AMP" } else { "" });
     buckets.describe(graph, &how, buckets.product_flops(graph));
 
-    let [gradient, dense] = stage(graph, plan, [gradient, dense]);
+    let [gradient, dense] = distribute(graph, plan, [gradient, dense]);
     let ids = Tiled::numbers(graph, plan, "sub-group ids", |place| plan.id(place));
     let sums = Tiled::new(graph, plan, "partials", plan.params.sums(), &[plan.bucket_values()]);
     zero(graph, "zero partials", plan.places().map(|place| (plan.tile(place), sums.at(place))));
@@ -72,18 +72,18 @@ fn if_spilled(graph: &mut Graph, buckets: &Buckets, body: impl FnOnce(&mut Graph
 }
 
 /// Gives each tile its parts of the two dense operands, in the vertex's layout and padded to one shape on all tiles.
-fn stage(graph: &mut Graph, plan: &Plan, operands: [Tensor; 2]) -> [Tiled; 2] {
+fn distribute(graph: &mut Graph, plan: &Plan, operands: [Tensor; 2]) -> [Tiled; 2] {
     let (Params { dtype, block, .. }, batch) = (plan.params, plan.part[Z]);
     let (group, amp) = (rearrange::amp_group(dtype), plan.gradient.amp);
     let (set, vertex) = (graph.compute_set("rearrange"), rearrange::vertex(dtype));
     let (mut copies, mut padding) = (Vec::new(), Vec::new());
-    let staged = [X, Y].map(|axis| {
+    let parts = [X, Y].map(|axis| {
         let features = plan.part[axis];
         let shape: &[usize] = if amp { &[features / block, batch / group, block, group] } else { &[features, batch] };
-        let staged = Tiled::new(graph, plan, "dense operand", dtype, shape);
+        let parts = Tiled::new(graph, plan, "dense operand", dtype, shape);
         spread(graph, plan, operands[axis], axis);
         for place in plan.places() {
-            let (tile, from, to) = (plan.tile(place), part(plan, operands[axis], axis, place), staged.at(place));
+            let (tile, from, to) = (plan.tile(place), part(plan, operands[axis], axis, place), parts.at(place));
             let (rows, columns) = (from.shape()[0], from.shape()[1]);
             if amp {
                 let to = to.slice(0, 0..rows / block);
@@ -93,7 +93,7 @@ fn stage(graph: &mut Graph, plan: &Plan, operands: [Tensor; 2]) -> [Tiled; 2] {
                 padding.push((tile, to.slice(1, columns..batch)));
             }
         }
-        staged
+        parts
     });
     if amp {
         graph.execute(set);
@@ -101,5 +101,5 @@ fn stage(graph: &mut Graph, plan: &Plan, operands: [Tensor; 2]) -> [Tiled; 2] {
         graph.copy("broadcast", &copies);
         zero(graph, "pad the batch", padding.into_iter());
     }
-    staged
+    parts
 }

@@ -6,7 +6,8 @@ use super::{
     plan::{Plan, X, Y, Z},
     vertices::element_wise::is_far,
 };
-use tilerun_sdk::{Result, Target, bail};
+use crate::problem::{is_worth_sharing, misfit};
+use tilerun_sdk::{Result, Target};
 
 /// The plan for a product or a layer.
 pub(crate) fn search(params: &Params, target: &Target) -> Result<Plan> {
@@ -22,6 +23,31 @@ pub(crate) fn search(params: &Params, target: &Target) -> Result<Plan> {
 /// The numbers of parts, up to `most`, into which `grains` grains can be cut with no part empty.
 pub(crate) fn part_counts(grains: usize, most: usize) -> impl Iterator<Item = usize> {
     (1..=grains.min(most)).filter(move |&parts| grains.div_ceil(grains.div_ceil(parts)) == parts)
+}
+
+/// Whether every part of the batch has some of it.
+pub(crate) fn fills_tiles(plan: &Plan) -> bool {
+    (plan.parts[Z] - 1) * plan.part[Z] < plan.params.batch.max(1)
+}
+
+/// The quickest plan with one of these `cuts`, whose buckets are already on the tiles, if it is not much worse than
+/// `best`; or else `best`. `assess` gives a plan's cost, if it can be used.
+pub(crate) fn reuse(
+    mut best: Plan,
+    target: &Target,
+    cuts: impl Iterator<Item = [usize; 3]>,
+    assess: impl Fn(&mut Plan) -> Option<Cost>,
+) -> Plan {
+    let Some(best_cost) = assess(&mut best) else { return best };
+    let available = (best.params.available_memory * target.tile_bytes as f64) as usize;
+    let suits = |(cost, _): &(Cost, Plan)| {
+        cost.temporary_bytes <= available.max(best_cost.temporary_bytes)
+            && cost.resident_bytes + cost.temporary_bytes <= target.tile_bytes
+            && is_worth_sharing(cost.cycles, best_cost.cycles)
+    };
+    let plans = cuts.map(|parts| Plan::new(&best.params, target, parts));
+    let assessed = plans.filter_map(|mut plan| Some((assess(&mut plan)?, plan)));
+    assessed.filter(suits).min_by_key(|(cost, _)| cost.cycles).map_or(best, |(_, plan)| plan)
 }
 
 /// Whether the IPU's own library could make this plan.
@@ -50,7 +76,7 @@ pub(crate) fn cheapest(
     let plans = parts.map(|parts| Plan::new(params, target, parts)).filter(Plan::is_encodable);
     match plans.map(|mut plan| (assess(&mut plan), plan)).min_by_key(rank) {
         Some((_, plan)) => Ok(plan),
-        None => bail!(
+        None => Err(misfit(format_args!(
             "a {}x{} matrix with max_density = {} needs more than {} tiles: a tile's rows, columns and non-zero blocks \
              are each limited to {}",
             params.shape[0],
@@ -58,6 +84,6 @@ pub(crate) fn cheapest(
             params.max_density,
             target.tiles,
             u16::MAX
-        ),
+        ))),
     }
 }

@@ -4,8 +4,9 @@ use super::{
     meta::ROW_WORDS,
     plan::{Plan, X, Y, Z},
 };
+use crate::problem::misfit;
 use std::cmp::Reverse;
-use tilerun_sdk::{PatternRef, Result, ensure};
+use tilerun_sdk::{PatternRef, Result};
 
 /// Consecutive entries of one row, all in one partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,8 +50,8 @@ pub(super) fn fill_buckets(plan: &Plan, pattern: PatternRef) -> Result<Vec<Vec<G
     let mut spills: Vec<Group> = partitions(plan, pattern).into_iter().map(|group| buckets.deal(group)).collect();
 
     // A bucket's distance is how far it must shift to reach the partition: first none, then along y, then along x.
-    let stages = [0..1, 1..plan.parts[Y], plan.parts[Y]..plan.partitions()];
-    for (distances, whole_rows) in stages.iter().flat_map(|stage| [(stage, true), (stage, false)]) {
+    let reaches = [0..1, 1..plan.parts[Y], plan.parts[Y]..plan.partitions()];
+    for (distances, whole_rows) in reaches.iter().flat_map(|reach| [(reach, true), (reach, false)]) {
         spills.retain(|spill| spill.entries > 0);
         spills.sort_by_key(|spill| Reverse(spill.entries));
         for spill in &mut spills {
@@ -67,14 +68,15 @@ pub(super) fn fill_buckets(plan: &Plan, pattern: PatternRef) -> Result<Vec<Vec<G
         }
     }
     let left: usize = spills.iter().map(|spill| spill.entries).sum();
-    ensure!(
-        left == 0,
-        "the pattern is so uneven that no bucket has room for {left} of its {} non-zero blocks; raise \
-         meta_info_oversize above {} or max_density above {}",
-        pattern.block_count(),
-        plan.params.meta_info_oversize,
-        plan.params.max_density
-    );
+    if left > 0 {
+        return Err(misfit(format_args!(
+            "the pattern is so uneven that no bucket has room for {left} of its {} non-zero blocks; raise \
+             meta_info_oversize above {} or max_density above {}",
+            pattern.block_count(),
+            plan.params.meta_info_oversize,
+            plan.params.max_density
+        )));
+    }
     buckets.groups.iter_mut().flatten().for_each(|group| group.runs.sort_unstable());
     Ok(buckets.groups)
 }

@@ -1,6 +1,6 @@
 //! Embeddings on `host`, straight from the table's CSR form.
 
-use super::Lookup;
+use super::lookup::Lookup;
 use crate::{
     dynamic_sparsity::vertices::convert,
     problem::{block_capacity, check_capacity},

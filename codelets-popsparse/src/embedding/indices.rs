@@ -1,6 +1,6 @@
 //! Checks an embedding's indices and makes them 32-bit.
 
-use super::Lookup;
+use super::lookup::Lookup;
 use tilerun_sdk::{
     ComputeSet, Cycles, Element, Fields, Graph, Input, Output, Result, Target, Tensor, Vertex, VertexKind, Worker,
     ensure,

@@ -1,6 +1,6 @@
 //! Embeddings on an IPU. The columns are cut by y, and the indices over the ring of tiles that share a y.
 
-use super::{Lookup, vertices::Access};
+use super::{lookup::Lookup, vertices::Access};
 use crate::dynamic_sparsity::{
     Params, Usage,
     buckets::Buckets,
@@ -53,8 +53,8 @@ pub(super) fn plan_update(graph: &mut Graph, lookup: &Lookup, updates: Tensor, s
         plan.places().for_each(|place| graph.map(&window(plan, updates, place), plan.tile(place)));
     }
     let ys = Tiled::numbers(graph, plan, "column partitions", |place| place[Y]);
-    let staged = Tiled::new(graph, plan, "first buffer", updates.dtype(), &[indices_per_tile(plan), plan.part[Y]]);
-    let first = [staged, local_indices(graph, plan, lookup), ys.like(graph, plan, "first buffer")];
+    let travelling = Tiled::new(graph, plan, "first buffer", updates.dtype(), &[indices_per_tile(plan), plan.part[Y]]);
+    let first = [travelling, local_indices(graph, plan, lookup), ys.like(graph, plan, "first buffer")];
 
     let vertex = Access::widest(plan.params.block)[1].vertex(plan.params.dtype);
     let ring =
@@ -70,11 +70,11 @@ pub(super) fn plan_update(graph: &mut Graph, lookup: &Lookup, updates: Tensor, s
                 .scalar("block", plan.params.block)
                 .add();
         });
-    let stage = |place| {
+    let to_buffer = |place| {
         let from = window(plan, updates, place);
-        (from, staged.at(place).window(&[0..from.shape()[0], 0..from.shape()[1]]))
+        (from, travelling.at(place).window(&[0..from.shape()[0], 0..from.shape()[1]]))
     };
-    ring.start_and_work(graph, &plan.places().map(stage).chain([(ys.0, first[2].0)]).collect::<Vec<_>>());
+    ring.start_and_work(graph, &plan.places().map(to_buffer).chain([(ys.0, first[2].0)]).collect::<Vec<_>>());
     tour(graph, &ring, &buckets)?;
     Ok(buckets.result(graph, "updated table", sums))
 }
@@ -128,13 +128,19 @@ fn local_indices(graph: &mut Graph, plan: &Plan, lookup: &Lookup) -> Tiled {
 
 /// Slicing and updating share a plan, so that they can share a table's buckets.
 fn buckets(graph: &mut Graph, lookup: &Lookup) -> Result<Buckets> {
-    let (params, target) =
-        (Params::of(graph, &lookup.table, Usage::SparseDense, lookup.indices.len(), &lookup.headroom), graph.target());
-    let [rows, columns, _] = Plan::grain_counts(&params);
+    let params = Params::of(graph, &lookup.table, Usage::SparseDense, lookup.indices.len(), &lookup.headroom);
+    let plan = graph.memo(&format!("embedding {params:?}"), |graph| search(&params, graph.target()))?;
+    // The indices are shared out over any number of tiles, so any cut of the table serves.
+    let target = graph.target();
+    Buckets::shared(graph, &lookup.table, "embedding", plan, |plan| Some(cost(plan, target)))
+}
+
+fn search(params: &Params, target: &Target) -> Result<Plan> {
+    let [rows, columns, _] = Plan::grain_counts(params);
     // Buckets along z take equal shares of any pattern, so the rows are cut only as their 16-bit indices demand.
     let x = rows.div_ceil(u16::MAX.into());
     let parts = part_counts(columns, target.tiles / x).flat_map(|y| (1..=target.tiles / x / y).map(move |z| [x, y, z]));
-    Buckets::new(graph, &lookup.table, &cheapest(&params, target, parts, |plan| (cost(plan, target), true))?)
+    cheapest(params, target, parts, |plan| (cost(plan, target), true))
 }
 
 /// Of a slice and an update, for a uniform pattern and uniform indices.

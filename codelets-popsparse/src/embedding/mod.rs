@@ -3,15 +3,14 @@
 mod host;
 mod indices;
 mod ipu;
+mod lookup;
 mod vertices;
 
-use crate::{
-    ops::Room,
-    problem::{Headroom, check_sparse},
-};
+use crate::ops::Room;
+use lookup::Lookup;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tilerun_sdk::{DType, Graph, Op, Operand, Result, Sparse, Tensor, ensure};
+use tilerun_sdk::{Graph, Op, Operand, Result, ensure};
 
 tilerun_sdk::register!(ops: Slice, UpdateAdd);
 
@@ -36,41 +35,10 @@ fn default_scale() -> f32 {
     1.0
 }
 
-/// What the two ops have in common.
-struct Lookup {
-    table: Sparse,
-    indices: Tensor,
-    headroom: Headroom,
-}
-
-impl Lookup {
-    fn new(graph: &mut Graph, inputs: &[Operand], room: &Room) -> Result<Self> {
-        let (table, indices) = (inputs[0].sparse()?, inputs[1].dense()?);
-        check_sparse(graph, &table)?;
-        let dtype = indices.dtype();
-        ensure!(
-            matches!(dtype, DType::Int | DType::Short | DType::Uint),
-            "indices must be int, short or uint, not {dtype}"
-        );
-        ensure!(indices.rank() == 1, "indices must be a vector, but their shape is {:?}", indices.shape());
-        Ok(Self { table, indices, headroom: room.headroom(graph, &table, None)? })
-    }
-
-    /// That of the looked-up rows, and of the updates.
-    fn shape(&self, graph: &Graph) -> [usize; 2] {
-        [self.indices.len(), graph.pattern(&self.table).shape()[1]]
-    }
-
-    /// An update's multiplication and addition for each value of an average row.
-    fn update_flops(&self, graph: &Graph) -> f64 {
-        let [count, columns] = self.shape(graph);
-        2.0 * count as f64 * columns as f64 * graph.pattern(&self.table).density()
-    }
-}
-
 impl Op for Slice {
     const NAME: &str = "popsparse.embedding_slice";
     const INPUTS: &[&str] = &["table: sparse rows×cols", "indices: n"];
+    const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let lookup = Lookup::new(graph, inputs, &self.room)?;
@@ -84,6 +52,7 @@ impl Op for Slice {
 impl Op for UpdateAdd {
     const NAME: &str = "popsparse.embedding_update_add";
     const INPUTS: &[&str] = &["table: sparse rows×cols", "indices: n", "updates: n×cols"];
+    const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let (lookup, updates) = (Lookup::new(graph, inputs, &self.room)?, inputs[2].dense()?);

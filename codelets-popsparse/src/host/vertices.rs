@@ -1,22 +1,18 @@
 //! The vertices that `host` plans are made of. They exist for no IPU, so they cost no cycles.
 
-use super::{
-    banded,
-    cost::Method,
-    dense::{Operand, Window},
-    direct,
-    encoding::Weights,
-    sampled::{Positions, Sample},
-    source::{PADDING, word_of},
-    vector,
+use tilerun_kernels::{
+    epilogue::{Activation, Bias, Epilogue},
+    sparse::{Factor, Multiply, MultiplyNarrow, Packed, Positions, Sample, Window},
 };
 use tilerun_sdk::{
-    Cycles, DType, Fields, Float, Input, List, Output, Prepared, Result, Strided, Target, Vertex, Worker, ensure, f16,
+    Cycles, DType, Fields, Float, Input, List, Output, Prepared, Result, Strided, Target, Vertex, Worker, bail, ensure,
+    f16,
     simd::{self, Kernel, Simd, dispatch},
 };
 
 tilerun_sdk::register!(vertices:
-    HostMatMul<f32>, HostMatMul<f16>, HostArrange<f32>, HostArrange<f16>,
+    HostMatMul<f32>, HostMatMul<f16>, HostNarrowMatMul<f32>, HostNarrowMatMul<f16>,
+    HostArrange<f32>, HostArrange<f16>, HostPadRows<f32>, HostPadRows<f16>,
     HostTranspose<f32>, HostTranspose<f16>, HostSample<f32>, HostSample<f16>,
 );
 
@@ -28,21 +24,28 @@ pub fn name(vertex: &str, dtype: DType) -> String {
 /// Computes one tile of a sparse-dense product on the host.
 #[derive(Fields)]
 struct HostMatMul<T: Float> {
-    w: Prepared<Weights>,
+    w: Prepared<Packed>,
     /// The values in the kernel's order if a step computes them; else no tensor.
     values: List<Input<f32>>,
+    /// The tile's first chunk of rows, and the one after its last.
+    first_chunk: usize,
+    end_chunk: usize,
     /// The whole dense operand, as it is stored.
     x: Input<T>,
     x_transposed: bool,
+    /// The tile's first column.
+    left: usize,
+    /// Whether the rows of x are likely to miss the caches.
+    prefetch: bool,
+    /// The tile's part of the bias, never transposed; or no tensor.
+    bias: List<Strided<Input<T>>>,
+    /// The code of the activation.
+    activation: u32,
     /// The tile's part of the result, as it is stored.
     y: Strided<Output<T>>,
     y_transposed: bool,
     /// Whether to store past the caches.
     streamed: bool,
-    /// The number of the tile's chunk of rows, and its first row and column.
-    chunk: usize,
-    top: usize,
-    left: usize,
 }
 
 impl<T: Float> Vertex for HostMatMul<T> {
@@ -51,32 +54,18 @@ impl<T: Float> Vertex for HostMatMul<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let Self { chunk, top, left, .. } = *self;
-        let (isa, w) = (worker.isa(), &*self.w);
-        let values = if self.values.is_empty() { bytemuck::cast_slice(w.words()) } else { self.values.get(0) };
-        let mut y = self.y.view_mut();
-        let (&[x_rows, x_columns], &[rows, columns], &[stride, step]) = (self.x.shape(), y.shape(), y.strides()) else {
-            tilerun_sdk::bail!("x and y must be matrices");
+        let (isa, y) = (worker.isa(), window(&mut self.y, self.y_transposed, &self.bias, self.activation)?);
+        let multiply = Multiply {
+            w: &self.w,
+            arranged: self.values.iter().next(),
+            chunks: self.first_chunk..self.end_chunk,
+            x: factor(&self.x, self.x_transposed)?,
+            left: self.left,
+            prefetch: self.prefetch,
+            y: y.streamed(self.streamed),
+            scratch: worker.scratch(),
         };
-        ensure!((step == 1 || columns == 1) && y.view().selection().is_none(), "the rows of y must be contiguous");
-        let x_shape = if self.x_transposed { [x_columns, x_rows] } else { [x_rows, x_columns] };
-        let x = Operand::new(&self.x, x_shape, self.x_transposed);
-        // SAFETY: these are exactly the view's elements, which are this vertex's alone.
-        let mut window = unsafe { Window::new(y.as_mut_ptr(), [rows, columns], stride, self.y_transposed) };
-        window.streamed = self.streamed;
-        let scratch = worker.scratch();
-        match w.method() {
-            Method::Banded(_) => {
-                dispatch(isa, banded::Multiply { w: &w.banded, values, chunk, x, left, y: window, scratch });
-            }
-            Method::Direct { prefetch } => {
-                dispatch(isa, direct::Multiply { w: &w.direct, values, top, x, prefetch, y: window, scratch });
-            }
-            Method::Vector(_) => {
-                let y = y.into_slice().ok_or_else(|| tilerun_sdk::Error::new("y must be contiguous"))?;
-                dispatch(isa, vector::Multiply { w: &w.sliced, values, chunk, x: &self.x, y });
-            }
-        }
+        dispatch(isa, multiply);
         Ok(())
     }
 
@@ -85,19 +74,121 @@ impl<T: Float> Vertex for HostMatMul<T> {
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {
-        let floats = match self.w.method() {
-            Method::Banded(layout) => layout.scratch_len(self.y.shape()[usize::from(self.y_transposed)]),
-            Method::Direct { .. } => direct::SCRATCH_LEN,
-            Method::Vector(_) => 0,
+        self.w.scratch_len(self.first_chunk..self.end_chunk) * size_of::<f32>()
+    }
+}
+
+/// Computes some rows of a sparse-dense product with a few columns on the host.
+#[derive(Fields)]
+struct HostNarrowMatMul<T: Float> {
+    w: Prepared<Packed>,
+    /// The values in the kernel's order if a step computes them; else no tensor.
+    values: List<Input<f32>>,
+    /// The tile's first chunk of rows, and the one after its last.
+    first_chunk: usize,
+    end_chunk: usize,
+    /// The whole dense operand, its rows padded to a power of two.
+    x: Input<f32>,
+    /// The tile's part of the bias, never transposed; or no tensor.
+    bias: List<Strided<Input<T>>>,
+    /// The code of the activation.
+    activation: u32,
+    /// The tile's part of the result, as it is stored.
+    y: Strided<Output<T>>,
+    y_transposed: bool,
+}
+
+impl<T: Float> Vertex for HostNarrowMatMul<T> {
+    fn name() -> String {
+        name("NarrowMatMul", T::DTYPE)
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let (isa, &[_, pitch]) = (worker.isa(), self.x.shape()) else { bail!("x must be a matrix") };
+        let multiply = MultiplyNarrow {
+            w: &self.w,
+            arranged: self.values.iter().next(),
+            chunks: self.first_chunk..self.end_chunk,
+            x: &self.x,
+            pitch,
+            y: window(&mut self.y, self.y_transposed, &self.bias, self.activation)?,
+            scratch: worker.scratch(),
         };
-        floats * size_of::<f32>()
+        dispatch(isa, multiply);
+        Ok(())
+    }
+
+    fn cycles(&self, _: &Target) -> Cycles {
+        Cycles::default()
+    }
+
+    fn scratch_bytes(&self, _: &Target) -> usize {
+        self.w.scratch_len(self.first_chunk..self.end_chunk) * size_of::<f32>()
+    }
+}
+
+/// A whole matrix, or its transpose.
+fn factor<T: Float>(x: &Input<T>, transposed: bool) -> Result<Factor<'_, T>> {
+    let &[rows, columns] = x.shape() else { bail!("the dense operand must be a matrix") };
+    Ok(Factor::new(x, if transposed { [columns, rows] } else { [rows, columns] }, transposed))
+}
+
+/// A tile's part of the result, with its epilogue.
+fn window<'a, T: Float>(
+    y: &'a mut Strided<Output<T>>,
+    transposed: bool,
+    bias: &'a List<Strided<Input<T>>>,
+    activation: u32,
+) -> Result<Window<'a, T>> {
+    let mut y = y.view_mut();
+    let (&[rows, columns], &[stride, step]) = (y.shape(), y.strides()) else { bail!("y must be a matrix") };
+    ensure!((step == 1 || columns == 1) && y.view().selection().is_none(), "the rows of y must be contiguous");
+    let bias = match bias.iter().next().map(|bias| (bias.as_ptr(), bias.shape(), bias.strides(), bias.selection())) {
+        None => None,
+        // SAFETY: these are exactly the view's elements, which nothing writes while the field is borrowed.
+        Some((first, &[rows, columns], &[down, across], None)) => unsafe {
+            Some(Bias::from_raw_parts(first, [rows, columns], [down, across]))
+        },
+        Some(_) => bail!("the bias must be a matrix, and select no rows"),
+    };
+    // SAFETY: these are exactly the view's elements, which are this vertex's alone.
+    let window = unsafe { Window::new(y.as_mut_ptr(), [rows, columns], stride, transposed) };
+    Ok(window.with_epilogue(Epilogue::new(bias, Activation::from_code(activation)?)))
+}
+
+/// Copies rows of a matrix with a few columns to floats for a host kernel, padding them with zeros.
+#[derive(Fields)]
+struct HostPadRows<T: Float> {
+    /// The whole matrix, as it is stored.
+    from: Input<T>,
+    transposed: bool,
+    /// Its rows from number `first` on.
+    to: Output<f32>,
+    first: usize,
+}
+
+impl<T: Float> Vertex for HostPadRows<T> {
+    fn name() -> String {
+        name("PadRows", T::DTYPE)
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let (x, &[_, pitch]) = (factor(&self.from, self.transposed)?, self.to.shape()) else {
+            bail!("`to` must be a matrix");
+        };
+        x.copy_rows(worker.isa(), self.first, &mut self.to, pitch);
+        Ok(())
+    }
+
+    fn cycles(&self, _: &Target) -> Cycles {
+        Cycles::default()
     }
 }
 
 /// Puts the values that an earlier step computed in the order that a host kernel reads them.
 #[derive(Fields)]
 struct HostArrange<T: Float> {
-    w: Prepared<Weights>,
+    w: Prepared<Packed>,
     /// All the values, in the pattern's order.
     from: Input<T>,
     /// The kernel's values from number `first` on.
@@ -111,10 +202,7 @@ impl<T: Float> Vertex for HostArrange<T> {
     }
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
-        let (from, places) = (&*self.from, self.w.words().get(self.first..).unwrap_or_default());
-        for (to, &place) in self.to.iter_mut().zip(places) {
-            *to = f32::from_bits(if place == PADDING { PADDING } else { word_of(from[place as usize].to_f32()) });
-        }
+        self.w.arrange(&self.from, self.first, &mut self.to);
         Ok(())
     }
 

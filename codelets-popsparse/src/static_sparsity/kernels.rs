@@ -3,10 +3,8 @@
 //! S is first packed into a panel of `f32` rows, each a whole number of vectors, so that the inner loops are the same
 //! for every type and layout.
 
-use std::{
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    ops::Range,
-};
+use crate::held_panel;
+use std::ops::Range;
 use tilerun_sdk::{
     DType, Float, View,
     simd::{Kernel, MAX_LANES, Simd, convert, prefetch},
@@ -37,7 +35,7 @@ pub(super) struct Rows<'a, T, P> {
 
 /// The floats of scratch memory for this many values and an S of `rows` rows, padded to `width`.
 pub(super) fn scratch_len(rows: usize, width: usize, values: usize) -> usize {
-    rows * width.next_multiple_of(MAX_LANES) + MAX_LANES + values
+    held_panel::LABEL_LEN + rows * width.next_multiple_of(MAX_LANES) + MAX_LANES + values
 }
 
 impl<T: Float, P: Float> Kernel for Rows<'_, T, P> {
@@ -45,12 +43,12 @@ impl<T: Float, P: Float> Kernel for Rows<'_, T, P> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { block, lengths, columns, values, dense, out, width, z, scratch: (scratch, held) } = self;
+        let Self { block, lengths, columns, values, dense, out, width, z, scratch } = self;
         let (depth, stride) = (dense.shape()[0], width.next_multiple_of(S::LANES));
+        let (scratch, is_held) = held_panel::claim(scratch, dense, stride);
         // A strip that starts between vectors reads up to one vector past the last row.
         let (panel, rest) = scratch.split_at_mut(depth * block * stride + MAX_LANES);
-        let wanted = panel_tag(dense, stride);
-        if std::mem::replace(held, wanted) != wanted {
+        if !is_held {
             pack(simd, dense, panel, stride);
         }
         let floats = &mut rest[..values.len()];
@@ -81,12 +79,6 @@ impl<T: Float, P: Float> Kernel for Rows<'_, T, P> {
     }
 }
 
-/// Names a panel. Within a superstep nothing writes to S, so where it lies says what it holds.
-fn panel_tag<T: Float>(dense: View<T>, stride: usize) -> u64 {
-    let place = (dense.as_ptr(), dense.selection().map(<[u32]>::as_ptr), dense.shape(), dense.strides(), stride);
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(place) | 1
-}
-
 /// Copies S to rows `stride` apart, padding them with zeros.
 #[inline(always)]
 fn pack<S: Simd, T: Float>(simd: S, dense: View<T>, panel: &mut [f32], stride: usize) {
@@ -110,12 +102,12 @@ fn pack<S: Simd, T: Float>(simd: S, dense: View<T>, panel: &mut [f32], stride: u
                 continue;
             }
             for (start, to) in (0..).step_by(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
-                let mut staged = [T::default(); MAX_LANES];
-                for (lane, column) in staged[..S::LANES].iter_mut().zip(start..len) {
+                let mut lanes = [T::default(); MAX_LANES];
+                for (lane, column) in lanes[..S::LANES].iter_mut().zip(start..len) {
                     // SAFETY: the row has `len` elements, `step` apart.
                     *lane = unsafe { *from.add(column * step) };
                 }
-                simd.store(to, simd.load(&staged));
+                simd.store(to, simd.load(&lanes));
             }
         }
     }

@@ -10,13 +10,14 @@ mod multiply;
 mod partition;
 mod partitioner;
 mod reduce;
+mod resident;
 mod search;
 mod vertices;
 
 pub use partitioner::{MatMul, Partitioner};
 
 use crate::problem::Product;
-use std::sync::Arc;
+use resident::Resident;
 use tilerun_sdk::{Graph, Result};
 
 pub(crate) fn plan_product(graph: &mut Graph, product: &Product) -> Result<()> {
@@ -26,13 +27,13 @@ pub(crate) fn plan_product(graph: &mut Graph, product: &Product) -> Result<()> {
     }
     let (pattern, batch) = (graph.pattern(&sparse), dense.shape()[1]);
     let matmul = MatMul { dtype: sparse.dtype(), batch, dense_first: transposed, partials, available_memory };
-    let partition = Arc::new(matmul.partition(pattern, graph.target())?);
-    let partials = multiply::multiply(graph, product, &partition);
-    reduce::reduce(graph, &partition, &partials, &result);
+    let resident = Resident::for_product(graph, sparse, matmul)?;
+    let (partition, partials) = (&resident.partition, multiply::multiply(graph, product, &resident));
+    reduce::reduce(graph, partition, &resident.terms, &partials, &result);
 
-    let (slices, bands, tiles) = (partition.slices, partition.bands.len(), partition.runs.len());
-    let plan =
-        format!("static: {slices} slices of {} columns, each in {bands} bands on {tiles} tiles", partition.width);
+    let (slices, width) = (partials.len(), partition.width(batch));
+    let (bands, tiles) = (partition.bands.len(), partition.runs.len());
+    let plan = format!("static: {slices} slices of {width} columns, each in {bands} bands on {tiles} tiles");
     graph.describe_plan(&plan, 2.0 * pattern.value_count() as f64 * batch as f64);
     let cuts: Vec<usize> = partition.bands[1..].iter().map(|band| band.columns.start * pattern.block()).collect();
     let (rows, columns) = if transposed { (&cuts[..], &[][..]) } else { (&[][..], &cuts[..]) };

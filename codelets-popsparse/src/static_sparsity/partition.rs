@@ -1,9 +1,6 @@
 //! Deals a pattern's non-zeros to tiles.
 
-use super::{
-    census::{Census, tiles_of_bands},
-    search::Load,
-};
+use super::census::{Census, tiles_of_bands};
 use std::ops::Range;
 use tilerun_sdk::PatternRef;
 
@@ -16,8 +13,8 @@ const NEARLY_ALL: f64 = 0.95;
 #[derive(Debug)]
 pub(super) struct Partition {
     pub slices: usize,
-    /// The columns of Z in a slice, padding included.
-    pub width: usize,
+    /// The columns of Z in a vector, of which a slice has a whole number.
+    grain: usize,
     pub bands: Vec<BandTiles>,
     /// One for each tile of a slice.
     pub runs: Vec<Run>,
@@ -47,9 +44,17 @@ pub(super) struct Run {
     pub columns: Vec<u32>,
 }
 
+/// What one tile has to do, in blocks.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct RunSize {
+    pub entries: usize,
+    pub rows: usize,
+    pub columns: usize,
+}
+
 impl Partition {
     /// Cuts the columns into bands and deals each band's entries in equal runs to its share of `tiles` tiles.
-    pub fn new(pattern: PatternRef, census: &Census, bands: usize, tiles: usize, slices: usize, width: usize) -> Self {
+    pub fn new(pattern: PatternRef, census: &Census, bands: usize, tiles: usize, slices: usize, grain: usize) -> Self {
         let (bands, order) = (census.bands(bands), &census.columns.order);
         let mut band_of = vec![0u8; order.len()];
         let (mut next, mut start) = (Vec::new(), 0);
@@ -69,7 +74,7 @@ impl Partition {
 
         let mut partition = Self {
             slices,
-            width,
+            grain,
             bands: Vec::new(),
             runs: Vec::new(),
             local_columns: Vec::with_capacity(sources.len()),
@@ -122,17 +127,30 @@ impl Partition {
         self.runs.push(Run { entries, partial_rows: first_row..self.partial_rows.len(), columns });
     }
 
-    pub fn loads(&self) -> impl Iterator<Item = Load> {
-        let load =
-            |run: &Run| Load { entries: run.entries.len(), rows: run.partial_rows.len(), columns: run.columns.len() };
+    pub fn loads(&self) -> impl Iterator<Item = RunSize> {
+        let load = |run: &Run| RunSize {
+            entries: run.entries.len(),
+            rows: run.partial_rows.len(),
+            columns: run.columns.len(),
+        };
         self.runs.iter().map(load)
     }
 
-    /// The columns of a Z of length `batch` that each slice has.
-    pub fn slice_ranges(&self, batch: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-        let width = self.width;
-        (0..self.slices).map(move |slice| slice * width..batch.min((slice + 1) * width))
+    /// The columns in a slice of a Z of length `batch`, padding included.
+    pub fn width(&self, batch: usize) -> usize {
+        slice_width(batch, self.slices, self.grain)
     }
+
+    /// The columns that each slice has. A batch that is shorter than the one planned for may leave the last ones out.
+    pub fn slice_ranges(&self, batch: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let width = self.width(batch);
+        (0..batch.max(1)).step_by(width.max(1)).map(move |start| start..batch.min(start + width))
+    }
+}
+
+/// The columns in each of `slices` slices of `batch`, in whole vectors of `grain`.
+pub(super) fn slice_width(batch: usize, slices: usize, grain: usize) -> usize {
+    batch.div_ceil(slices).next_multiple_of(grain)
 }
 
 /// Part `part` of `parts` nearly equal ones.

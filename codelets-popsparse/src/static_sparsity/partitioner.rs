@@ -34,16 +34,21 @@ impl MatMul {
         Self { dtype, batch, dense_first: false, partials: DType::Float, available_memory: 0.6 }
     }
 
-    /// Plans the product. The partition is that of the transposed pattern if the dense operand comes first, but its
-    /// sources always number the blocks of `pattern`.
-    pub(super) fn partition(&self, pattern: PatternRef, target: &Target) -> Result<Partition> {
+    /// Plans the product, perhaps with one of the `resident` partitions. The partition is that of the transposed pattern
+    /// if the dense operand comes first, but its sources always number the blocks of `pattern`.
+    pub(super) fn partition(
+        &self,
+        pattern: PatternRef,
+        target: &Target,
+        resident: &[Arc<Partition>],
+    ) -> Result<Arc<Partition>> {
         if !self.dense_first {
-            return best_partition(pattern, self.problem(target), target);
+            return best_partition(pattern, self.problem(target), target, resident, |_| {});
         }
         let (transposed, mirrored) = pattern.transposed();
-        let mut partition = best_partition(transposed.view(), self.problem(target), target)?;
-        partition.sources.iter_mut().for_each(|source| *source = mirrored[*source as usize]);
-        Ok(partition)
+        best_partition(transposed.view(), self.problem(target), target, resident, |partition| {
+            partition.sources.iter_mut().for_each(|source| *source = mirrored[*source as usize]);
+        })
     }
 
     fn problem(&self, target: &Target) -> Problem {
@@ -91,7 +96,7 @@ impl Partitioner {
     ) -> Result<Self> {
         let pattern: Arc<Pattern> = pattern.into();
         matmul.check(pattern.view(), target)?;
-        let search = || matmul.partition(pattern.view(), target).map(Arc::new);
+        let search = || matmul.partition(pattern.view(), target, &[]);
         let partition = match cache {
             Some(cache) => {
                 cache.plan((pattern.clone(), matmul.problem(target), matmul.dense_first, target.clone()), search)

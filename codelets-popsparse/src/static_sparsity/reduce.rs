@@ -2,24 +2,43 @@
 
 use super::partition::{Partition, even_part};
 use std::ops::Range;
-use tilerun_sdk::{Graph, Target, Tensor};
+use tilerun_sdk::{Graph, Selection, Target, Tensor};
 
 /// Block rows are cut, across and then along Z, until each tile has about this many pieces. That evens out the shares.
 const PIECES_PER_TILE: usize = 4;
 /// Starting and storing a sum costs about as much as adding this many partials to it.
 const SUM_OVERHEAD: usize = 4;
 
+/// Which pieces of partial rows add up to each piece of the result. It is the same for every batch.
+pub(super) struct Terms {
+    /// The pieces that each block row is cut into, across.
+    cuts: usize,
+    counts: Vec<u16>,
+    counts_on_tiles: Tensor,
+    pieces: Selection,
+}
+
+impl Terms {
+    pub fn new(graph: &mut Graph, partition: &Partition, block_rows: usize, block: usize) -> Self {
+        let cuts = (PIECES_PER_TILE * partition.runs.len()).div_ceil(block_rows).next_power_of_two().min(block);
+        let (counts, terms) = terms_of_pieces(&partition.partial_rows, block_rows, cuts);
+        Self {
+            cuts,
+            counts_on_tiles: graph.constant("partial counts", &counts),
+            counts,
+            pieces: graph.selection(&terms),
+        }
+    }
+}
+
 /// Maps `result`, and sets each of its rows to the sum of its partial rows, or to zeros if it has none.
-pub(super) fn reduce(graph: &mut Graph, partition: &Partition, partials: &[Tensor], result: &Tensor) {
-    let (block, tiles) = (partials[0].shape()[1], partition.runs.len());
-    let block_rows = result.shape()[0] / block;
-    let cuts = (PIECES_PER_TILE * tiles).div_ceil(block_rows).next_power_of_two().min(block);
-    let (height, vector) = (block / cuts, Target::vector_width(result.dtype()));
-    let strips = (PIECES_PER_TILE * tiles).div_ceil(block_rows * cuts).next_power_of_two();
-    let strips = strips.min(partition.width / vector).min(tiles);
-    let (counts, terms) = terms_of_pieces(&partition.partial_rows, block_rows, cuts);
-    let shares = share_out(&counts, tiles / strips);
-    let (counts, terms) = (graph.constant("partial counts", &counts), graph.selection(&terms));
+pub(super) fn reduce(graph: &mut Graph, partition: &Partition, terms: &Terms, partials: &[Tensor], result: &Tensor) {
+    let (block, width, tiles) = (partials[0].shape()[1], partition.width(result.shape()[1]), partition.runs.len());
+    let (height, vector) = (block / terms.cuts, Target::vector_width(result.dtype()));
+    let strips = (PIECES_PER_TILE * tiles).div_ceil(terms.counts.len()).next_power_of_two();
+    let strips = strips.min(width / vector).min(tiles);
+    let shares = share_out(&terms.counts, tiles / strips);
+    let Terms { cuts, counts_on_tiles: counts, pieces: terms, .. } = *terms;
 
     let set = graph.compute_set("reduce");
     let name = format!("popops::ReduceRows<{},{}>", partials[0].dtype(), result.dtype());
@@ -29,7 +48,7 @@ pub(super) fn reduce(graph: &mut Graph, partition: &Partition, partials: &[Tenso
     };
     for ((slice, z), partials) in partition.slice_ranges(result.shape()[1]).enumerate().zip(partials) {
         for strip in 0..strips {
-            let vectors = even_part(0..partition.width / vector, strip, strips);
+            let vectors = even_part(0..width / vector, strip, strips);
             let columns = z.len().min(vectors.start * vector)..z.len().min(vectors.end * vector);
             if columns.is_empty() {
                 continue;

@@ -2,10 +2,12 @@
 
 use super::{
     census::{Band, Census, tiles_of_bands},
-    partition::Partition,
+    partition::{Partition, RunSize, slice_width},
     vertices::{block_cycles, element_wise_cycles},
 };
-use tilerun_sdk::{DType, PatternRef, Result, Target, bail, cycles};
+use crate::problem::{is_worth_sharing, misfit};
+use std::sync::Arc;
+use tilerun_sdk::{DType, PatternRef, Result, Target, cycles};
 
 const MAX_SLICES: usize = 32;
 const MAX_BANDS: usize = 128;
@@ -27,14 +29,6 @@ pub(super) struct Problem {
     pub available_bytes: usize,
 }
 
-/// What one tile has to do, in blocks.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Load {
-    pub entries: usize,
-    pub rows: usize,
-    pub columns: usize,
-}
-
 struct Candidate {
     slices: usize,
     bands: usize,
@@ -51,8 +45,15 @@ struct Search<'a> {
     target: &'a Target,
 }
 
-/// The partition with the fewest estimated cycles among those that fit.
-pub(super) fn best_partition(pattern: PatternRef, problem: Problem, target: &Target) -> Result<Partition> {
+/// The partition with the fewest estimated cycles among those that fit, unless one of `resident`, which are already on
+/// the tiles, is nearly as good. `finish` is applied to a new one.
+pub(super) fn best_partition(
+    pattern: PatternRef,
+    problem: Problem,
+    target: &Target,
+    resident: &[Arc<Partition>],
+    finish: impl FnOnce(&mut Partition),
+) -> Result<Arc<Partition>> {
     let search = Search { census: Census::new(pattern), pattern, problem, target };
     let mut candidates = search.candidates();
     let least = |kind: usize| candidates.iter().map(|candidate| candidate.bytes[kind]).min().unwrap_or(0);
@@ -62,32 +63,38 @@ pub(super) fn best_partition(pattern: PatternRef, problem: Problem, target: &Tar
     // A plan beyond the offsets' reach is a last resort, for a few tiles and a large S.
     candidates.sort_by_key(|candidate| (!candidate.within_reach, candidate.cycles));
 
+    if let Some(partition) = candidates.first().and_then(|best| search.reusable(resident, best)) {
+        return Ok(partition.clone());
+    }
+
     // The estimates take the pattern to be uniform. Where it is not, try again with a plan that has more to spare.
     let mut ceiling = usize::MAX;
-    for candidate in candidates {
-        if candidate.bytes[0] >= ceiling {
+    for Candidate { slices, bands, bytes: [estimated, _], .. } in candidates {
+        if estimated >= ceiling {
             continue;
         }
-        let (width, tiles) = (search.width(candidate.slices), search.tiles(candidate.slices));
-        let partition = Partition::new(pattern, &search.census, candidate.bands, tiles, candidate.slices, width);
-        let bytes = partition.loads().map(|load| search.operand_bytes(load, candidate.slices).iter().sum()).max();
-        let bytes = bytes.unwrap_or(0);
+        let grain = Target::vector_width(problem.input);
+        let mut partition = Partition::new(pattern, &search.census, bands, search.tiles(slices), slices, grain);
+        let bytes = search.temporary_bytes(&partition);
         if bytes <= problem.available_bytes && partition.loads().all(|load| load.columns <= MAX_TILE_COLUMNS) {
-            return Ok(partition);
+            finish(&mut partition);
+            return Ok(Arc::new(partition));
         }
-        (ceiling, needed[0]) = (candidate.bytes[0] * 7 / 8, bytes);
+        (ceiling, needed[0]) = (estimated * 7 / 8, bytes);
     }
     let (tiles, [temporary, total], available) = (target.tiles, needed, problem.available_bytes);
-    if total > target.tile_bytes {
-        bail!("the fullest of {tiles} tiles needs {total} bytes, but has {}; use more tiles", target.tile_bytes);
-    }
-    if temporary > available {
-        bail!(
+    Err(misfit(if total > target.tile_bytes {
+        format!("the fullest of {tiles} tiles needs {total} bytes, but has {}; use more tiles", target.tile_bytes)
+    } else if temporary > available {
+        format!(
             "the fullest of {tiles} tiles needs {temporary} bytes of temporaries, but available_memory allows \
              {available}; raise it or use more tiles"
-        );
-    }
-    bail!("no plan for {tiles} tiles fits their memory with at most {MAX_TILE_COLUMNS} columns a tile; use more tiles")
+        )
+    } else {
+        format!(
+            "no plan for {tiles} tiles fits their memory with at most {MAX_TILE_COLUMNS} columns a tile; use more tiles"
+        )
+    }))
 }
 
 impl Search<'_> {
@@ -109,9 +116,28 @@ impl Search<'_> {
         candidates
     }
 
+    /// The quickest of `resident` that fits this problem and is not much worse than `best`.
+    fn reusable<'a>(&self, resident: &'a [Arc<Partition>], best: &Candidate) -> Option<&'a Arc<Partition>> {
+        let estimate =
+            |partition: &Partition| self.estimate(partition.slices, &self.census.bands(partition.bands.len()));
+        let suits = |(partition, candidate): &(&Arc<Partition>, Candidate)| {
+            self.temporary_bytes(partition).max(candidate.bytes[0]) <= self.problem.available_bytes
+                && candidate.bytes[1] <= self.target.tile_bytes
+                && (candidate.within_reach || !best.within_reach)
+                && is_worth_sharing(candidate.cycles, best.cycles)
+        };
+        let estimated = resident.iter().map(|partition| (partition, estimate(partition)));
+        estimated.filter(suits).min_by_key(|(_, candidate)| candidate.cycles).map(|(partition, _)| partition)
+    }
+
+    /// The most that a tile really holds while it multiplies.
+    fn temporary_bytes(&self, partition: &Partition) -> usize {
+        partition.loads().map(|load| self.operand_bytes(load, partition.slices).iter().sum()).max().unwrap_or(0)
+    }
+
     /// The columns of Z in a slice: whole vectors.
     fn width(&self, slices: usize) -> usize {
-        self.problem.batch.div_ceil(slices).next_multiple_of(Target::vector_width(self.problem.input))
+        slice_width(self.problem.batch, slices, Target::vector_width(self.problem.input))
     }
 
     /// The tiles of a slice.
@@ -120,7 +146,7 @@ impl Search<'_> {
     }
 
     /// The bytes of S, of values from other tiles and of partials that a tile holds while it multiplies.
-    fn operand_bytes(&self, load: Load, slices: usize) -> [usize; 3] {
+    fn operand_bytes(&self, load: RunSize, slices: usize) -> [usize; 3] {
         let (Problem { input, partials, .. }, block) = (self.problem, self.pattern.block());
         let values = if slices > 1 { load.entries * block * block * input.size() } else { 0 };
         let line = block * self.width(slices);
@@ -128,7 +154,7 @@ impl Search<'_> {
     }
 
     /// The load of the tile with most non-zeros if the pattern is uniform, and how many columns it spans.
-    fn busiest(&self, bands: &[Band], tiles: usize) -> (Load, usize) {
+    fn busiest(&self, bands: &[Band], tiles: usize) -> (RunSize, usize) {
         let shares = bands.iter().zip(tiles_of_bands(bands, tiles));
         let (band, tiles) = (shares.max_by_key(|(band, tiles)| band.entries.div_ceil(*tiles))).expect("a band");
         let entries = band.entries.div_ceil(tiles);
@@ -140,7 +166,7 @@ impl Search<'_> {
             let mean = lines as f64 * chance;
             ((mean + (mean * (1.0 - chance)).sqrt()).ceil() as usize).min(lines).min(entries)
         };
-        (Load { entries, rows: occupied(rows, columns), columns: occupied(columns, rows) }, columns)
+        (RunSize { entries, rows: occupied(rows, columns), columns: occupied(columns, rows) }, columns)
     }
 
     fn estimate(&self, slices: usize, bands: &[Band]) -> Candidate {

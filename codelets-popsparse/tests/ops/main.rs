@@ -2,5 +2,7 @@
 
 mod dynamic_ipu;
 mod embedding;
+mod epilogue;
 mod job;
+mod sharing;
 mod static_ipu;

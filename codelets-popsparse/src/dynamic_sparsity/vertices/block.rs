@@ -5,7 +5,7 @@ use super::{
     product::{Operands, rearranging_cycles, scratch_bytes},
     search::{Search, matching, values_per_bucket},
 };
-use crate::dynamic_sparsity::{Params, meta::Load};
+use crate::dynamic_sparsity::{meta::Load, params::Params};
 use tilerun_sdk::{
     Cycles, DType, Fields, Float, InOut, Input, Result, Strided, Target, Vertex, VertexKind, Worker, cycles, f16,
 };

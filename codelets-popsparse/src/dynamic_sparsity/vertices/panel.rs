@@ -1,6 +1,5 @@
 //! A tile's dense operands as floats in scratch memory, whatever their type and strides.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use tilerun_sdk::{
     Float, Isa, View, ViewMut,
     simd::{self, Kernel, MAX_LANES, Registers, Simd, dispatch},
@@ -79,13 +78,6 @@ struct Lines {
     step: usize,
     /// Whether a run is a column of the panel.
     across: bool,
-}
-
-/// A non-zero number that is the same for views of the same elements, to tag the scratch memory that holds them.
-pub(super) fn identity<T: Float>(view: View<T>) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (view.as_ptr(), view.shape(), view.strides(), view.selection()).hash(&mut hasher);
-    hasher.finish() | 1
 }
 
 /// Converts values into the start of `to`.

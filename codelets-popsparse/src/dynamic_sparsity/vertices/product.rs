@@ -2,10 +2,10 @@
 
 use super::{
     kernels::{Method, Multiply},
-    panel::{Panel, convert, identity},
+    panel::{Panel, convert},
     search::{buckets, matching, values_per_bucket},
 };
-use crate::dynamic_sparsity::meta::SubGroup;
+use crate::{dynamic_sparsity::meta::SubGroup, held_panel};
 use tilerun_sdk::{Float, InOut, Input, Isa, Result, Strided, Target, Worker, bail, ensure, simd::dispatch};
 
 /// A product vertex's fields.
@@ -29,7 +29,7 @@ fn panels(isa: Isa, shapes: [&[usize]; 2], batch_major: bool) -> Result<[Panel; 
 
 pub(super) fn scratch_bytes(isa: Isa, shapes: [&[usize]; 2], batch_major: bool, bucket_values: usize) -> usize {
     let panels = panels(isa, shapes, batch_major).map_or(0, |[dense, out]| dense.len() + out.len());
-    (panels + bucket_values) * size_of::<f32>()
+    (held_panel::LABEL_LEN + panels + bucket_values) * size_of::<f32>()
 }
 
 /// The tile cycles to lay out a dense operand and partials of these many elements. PopLibs' planner leaves them out, but
@@ -51,12 +51,11 @@ impl<T: Float, P: Float> Operands<'_, T, P> {
         let batch_major = matches!(method, Method::Blocks { .. });
         let [dense_panel, out_panel] = panels(isa, [self.dense.shape(), self.out.shape()], batch_major)?;
         ensure!(zero <= out_panel.rows, "cannot zero {zero} of the output's {} rows", out_panel.rows);
-        let (scratch, tag) = worker.tagged_scratch::<f32>();
+        // Neighbouring tiles have the same part of the dense operand.
+        let (scratch, is_held) = held_panel::claim(worker.tagged_scratch(), self.dense.view(), dense_panel.stride);
         let (dense, scratch) = scratch.split_at_mut(dense_panel.len());
         let (out, values) = scratch.split_at_mut(out_panel.len());
-        // Neighbouring tiles have the same part of the dense operand.
-        let wanted = identity(self.dense.view());
-        if std::mem::replace(tag, wanted) != wanted {
+        if !is_held {
             dense_panel.pack(isa, self.dense.view(), dense);
         }
         if zero < out_panel.rows {

@@ -1,0 +1,117 @@
+//! The graph of a product on the host.
+
+use super::{
+    rearrange::{arrange, pad_rows, tile_of, transpose},
+    vertices,
+};
+use crate::{
+    epilogue::Finish,
+    problem::{Headroom, Product, allowed_blocks},
+};
+use std::sync::Arc;
+use tilerun_kernels::sparse::{Form, Packed, Plan, Problem, Source, Survey, Values};
+use tilerun_sdk::{DType, Encoded, Graph, Result, Sparse, Tensor, ensure};
+
+/// `finish` is for Q, in the orientation that `product` has it.
+pub(crate) fn plan_product(
+    graph: &mut Graph,
+    product: &Product,
+    headroom: Option<&Headroom>,
+    finish: Finish,
+) -> Result<()> {
+    let Product { sparse, transposed, dense, result, .. } = *product;
+    let (pattern, dtype) = (graph.pattern(&sparse), sparse.dtype());
+    let max_density = headroom.map(|headroom| headroom.max_density);
+    let capacity = allowed_blocks(pattern, max_density)? * pattern.block().pow(2);
+    // A dynamic product must refuse a pattern that is too dense, even if it has nothing to compute.
+    if result.is_empty() && headroom.is_none() {
+        return Ok(());
+    }
+    let batch_major = !dense.is_contiguous() || !result.is_contiguous();
+    let plan = choose_plan(graph, product, capacity, batch_major);
+    let w = pack(graph, sparse, transposed, &plan.form, max_density);
+    if result.is_empty() {
+        return Ok(());
+    }
+    let mut values = None;
+    if let Some(computed) = sparse.values() {
+        let most = Values::MAX_PLACES;
+        ensure!(capacity <= most, "a computed sparse operand has at most {most} values, not {capacity}");
+        let words = plan.form.max_words(Source::new(pattern, transposed).shape(), capacity);
+        values = Some(arrange(graph, w, &computed, words));
+    }
+
+    let (stored, width) = (|tensor: Tensor| if batch_major { tensor.transpose() } else { tensor }, dense.shape()[1]);
+    let (x, x_transposed) = match plan.narrow_pitch {
+        Some(pitch) if batch_major || pitch != width || dtype != DType::Float => {
+            (pad_rows(graph, &stored(dense), batch_major, pitch), false)
+        }
+        _ if batch_major && plan.needs_rows() => (transpose(graph, &[stored(dense)], width)[0], false),
+        _ => (stored(dense), batch_major),
+    };
+    let streamed = result.len() * dtype.size() > graph.target().l3_bytes / 2;
+    let name = vertices::name(if plan.narrow_pitch.is_some() { "NarrowMatMul" } else { "MatMul" }, dtype);
+    let set = graph.compute_set("multiply");
+    for (number, tile) in plan.tiles.iter().enumerate() {
+        let window = [tile.rows.clone(), tile.columns.clone()];
+        let place = tile_of(graph, number, plan.tiles.len());
+        let mut vertex = (graph.vertex(set, place, &name).prepared("w", w).list("values", values))
+            .scalar("first_chunk", tile.chunks.start)
+            .scalar("end_chunk", tile.chunks.end)
+            .tensor("x", &x)
+            .list("bias", finish.bias.map(|bias| bias.window(&window)))
+            .scalar("activation", finish.activation.code())
+            .tensor("y", &stored(result.window(&window)))
+            .scalar("y_transposed", batch_major);
+        if plan.narrow_pitch.is_none() {
+            vertex = (vertex.scalar("x_transposed", x_transposed).scalar("left", tile.columns.start))
+                .scalar("prefetch", plan.prefetch)
+                .scalar("streamed", streamed);
+        }
+        vertex.add();
+    }
+    graph.execute(set);
+    Ok(())
+}
+
+/// Plans for patterns of up to `capacity` values, and describes the plan. Only an operand's first plan reads its pattern.
+fn choose_plan(graph: &mut Graph, product: &Product, capacity: usize, batch_major: bool) -> Plan {
+    let Product { sparse, transposed, dense, .. } = *product;
+    let key = if transposed { "survey of the transpose" } else { "survey" };
+    let survey = graph.remember(&sparse, key, |pattern| Arc::new(Survey::new(Source::new(pattern, transposed))));
+    let mut problem = Problem::new(&survey, dense.shape()[1], graph.target());
+    let flops = 2.0 * problem.values as f64 * problem.width as f64;
+    // A generous `max_density` says little about the patterns to come.
+    problem.values = capacity.min(4 * problem.values + (1 << 20));
+    problem.computed_values = sparse.values().is_some();
+    problem.dtype = sparse.dtype();
+    problem.batch_major = batch_major;
+    let plan = problem.plan();
+
+    graph.describe_plan(&plan.to_string(), flops);
+    let mut cuts: Vec<usize> = [0].into_iter().chain(plan.tiles.iter().map(|tile| tile.rows.end)).collect();
+    cuts.dedup();
+    let (rows, columns) = if transposed { (&[][..], &cuts[..]) } else { (&cuts[..], &[][..]) };
+    graph.describe_partition(&sparse, rows, columns);
+    plan
+}
+
+/// Has the host keep the operand packed in `form`, once for all the steps that ask for that.
+fn pack(graph: &mut Graph, sparse: Sparse, transposed: bool, form: &Form, max_density: Option<f64>) -> Encoded<Packed> {
+    let (layout, form) = (format!("{:?}", (form, transposed, max_density)), form.clone());
+    graph.pack(&sparse.into(), &layout, move |encoding, packed: &mut Packed| {
+        let pattern = encoding.pattern();
+        allowed_blocks(pattern, max_density)?;
+        let values = match sparse.dtype() {
+            DType::Half => encoding.values().map(Values::Half),
+            _ => encoding.values().map(Values::Float),
+        };
+        // The old form goes first, so that there are never two.
+        *packed = Packed::default();
+        *packed =
+            Packed::new(&form, Source::new(pattern, transposed), values.unwrap_or(Values::Places), |parts, work| {
+                encoding.in_parallel(0..parts, work);
+            });
+        Ok(())
+    })
+}
