@@ -167,6 +167,8 @@ fn plan_rows(graph: &mut Graph, pass: Pass, tensors: [Tensor; 3]) {
         Piece::grid(&[rows, count.max(1)], &[tiles, if pass == Pass::Gather { tiles / rows.max(1) } else { 1 }])
     });
     let shares_rows = pieces.iter().any(|piece| piece.ranges[1].start > 0);
+    // Values that several tiles read are left to be spread evenly.
+    let are_placed_here = [!shares_rows && !graph.is_mapped(&values), !graph.is_mapped(&indices), true];
 
     let set = graph.compute_set("gather");
     for piece in &pieces {
@@ -178,8 +180,9 @@ fn plan_rows(graph: &mut Graph, pass: Pass, tensors: [Tensor; 3]) {
             [values, indices.slice(1, columns.clone()), result]
         };
         let on_tile = windows(&rows, &columns);
-        // Values that several tiles read are left to be spread evenly.
-        on_tile[usize::from(shares_rows)..].iter().for_each(|window| graph.map(window, piece.tile));
+        for (window, _) in on_tile.iter().zip(are_placed_here).filter(|&(_, is_placed_here)| is_placed_here) {
+            graph.map(window, piece.tile);
+        }
 
         let by_columns = pass == Pass::Gather && rows.len() == 1;
         let (whole, stride) = if by_columns { (&columns, 1) } else { (&rows, on_tile[2].shape()[1]) };
