@@ -1,70 +1,9 @@
-//! The ops against plain loops, on seeded random shapes and on several targets.
+//! Element-wise ops, casts and transposes.
 
+use crate::support::*;
 use fastrand::Rng;
-use tilerun::{Array, Pattern, Plugins, Program, Result, Step, Target};
-use tilerun_sdk::{DType, f16};
-
-fn targets() -> [Target; 4] {
-    [("host", 65536), ("mk2", 1), ("mk1", 7), ("bow", 200)].map(|(preset, tiles)| {
-        let mut target = Target::preset(preset).unwrap();
-        (target.tiles, target.tile_bytes) = (tiles, 1 << 24);
-        target
-    })
-}
-
-fn compile(target: &Target, inputs: &[(&str, &Array)], steps: &[Step]) -> Result<Program> {
-    let mut plugins = Plugins::new();
-    plugins.register(tilerun_popops::PLUGIN)?;
-    let builder = Program::builder(target.clone());
-    let builder = inputs.iter().fold(builder, |builder, (name, array)| builder.input(*name, array.outline()));
-    steps.iter().cloned().fold(builder, |builder, step| builder.step(step)).output("y").compile(&plugins)
-}
-
-/// The output `y`, or the error, which must be the same on every target.
-#[track_caller]
-fn run(inputs: &[(&str, &Array)], steps: &[Step]) -> Result<Array> {
-    let [host, ipus @ ..] = targets().map(|target| {
-        let program = compile(&target, inputs, steps)?;
-        let mut session = program.session(inputs.iter().copied())?;
-        session.run()?;
-        assert_eq!(program.estimate(inputs.iter().copied())?.cycles, session.report().cycles);
-        session.output("y")
-    });
-    ipus.iter().for_each(|ipu| assert_eq!(ipu.as_ref().ok(), host.as_ref().ok()));
-    host
-}
-
-#[track_caller]
-fn assert_refused(inputs: &[(&str, &Array)], step: Step, cause: &str) {
-    let error = run(inputs, &[step]).unwrap_err().to_string();
-    assert!(error.contains(cause), "{error}");
-}
-
-fn array(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = f32>) -> Array {
-    let values = values.into_iter();
-    match dtype {
-        DType::Half => Array::dense(shape, values.map(f16::from_f32).collect::<Vec<_>>()),
-        DType::Short => Array::dense(shape, values.map(|value| value as i16).collect::<Vec<_>>()),
-        _ => Array::dense(shape, values.collect::<Vec<_>>()),
-    }
-    .unwrap()
-}
-
-/// Small whole numbers, whose sums are exact in any order.
-fn whole_numbers(rng: &mut Rng, shape: &[usize]) -> Vec<f32> {
-    (0..shape.iter().product()).map(|_| rng.i8(-9..10).into()).collect()
-}
-
-fn cases(mut check: impl FnMut(&mut Rng, DType, Vec<usize>)) {
-    let mut rng = Rng::with_seed(1);
-    for case in 0..60 {
-        let mut shape: Vec<_> = (0..rng.usize(..5)).map(|_| rng.choice([0, 1, 2, 3, 3, 5, 8, 13]).unwrap()).collect();
-        if let Some(size) = rng.choice(&mut shape) {
-            *size = rng.usize(..700);
-        }
-        check(&mut rng, [DType::Float, DType::Half][case % 2], shape);
-    }
-}
+use tilerun::{Array, Pattern, Step};
+use tilerun_sdk::DType;
 
 /// Where element `at` of `shape` is in a tensor of shape `within` that broadcasts to it.
 fn broadcast_offset(mut at: usize, shape: &[usize], within: &[usize]) -> usize {
@@ -96,49 +35,6 @@ fn operands_broadcast_as_in_numpy() {
         ];
         assert_eq!(run(&[("a", &a), ("b", &b)], &steps), Ok(array(dtype, &shape, expected)));
     });
-}
-
-#[test]
-fn any_axis_is_reduced_wherever_the_tensor_lies() {
-    cases(|rng, dtype, shape| {
-        let values = whole_numbers(rng, &shape);
-        let x = array(dtype, &shape, values.clone());
-        let sum = run(&[("x", &x)], &[Step::new("popops.reduce", ["x"], ["y"])]);
-        assert_eq!(sum, Ok(array(dtype, &[], [values.iter().sum()])));
-
-        for (axis, &depth) in shape.iter().enumerate() {
-            let sum: fn(f32, f32) -> f32 = |a, b| a + b;
-            let (with, combine) = rng.choice([("sum", sum), ("max", f32::max), ("min", f32::min)]).unwrap();
-            let given = axis as i64 - if rng.bool() { shape.len() as i64 } else { 0 };
-            let first = rng.usize(..2);
-            let reduce = Step::new("popops.reduce", [["placed", "x"][first]], ["y"]);
-            let steps =
-                [Step::new("popops.max", ["x", "x"], ["placed"]), reduce.option("axis", given).option("with", with)];
-            let got = run(&[("x", &x)], &steps[first..]);
-
-            let (rest, inner) =
-                ([&shape[..axis], &shape[axis + 1..]].concat(), shape[axis + 1..].iter().product::<usize>());
-            let entries = |at: usize| (0..depth).map(move |entry| (at / inner * depth + entry) * inner + at % inner);
-            let expected =
-                (0..rest.iter().product()).map(|at| entries(at).map(|at| values[at]).reduce(combine).unwrap_or(0.0));
-            assert_eq!(
-                got.ok(),
-                (depth > 0 || with == "sum").then(|| array(dtype, &rest, expected)),
-                "{with} of {shape:?}"
-            );
-        }
-    });
-}
-
-#[test]
-fn a_long_sum_stays_accurate() {
-    let x = array(DType::Float, &[1 << 21, 2], vec![0.1; 1 << 22]);
-    let step = Step::new("popops.reduce", ["x"], ["y"]).option("axis", 0);
-    let program = compile(&targets()[0], &[("x", &x)], &[step]).unwrap();
-    let mut session = program.session([("x", &x)]).unwrap();
-    session.run().unwrap();
-    let sum = session.output("y").unwrap().values().as_slice::<f32>().unwrap()[0];
-    assert!((sum / 209_715.2 - 1.0).abs() < 1e-5, "{sum}");
 }
 
 #[test]
@@ -197,6 +93,8 @@ fn mistakes_are_refused_with_their_numbers() {
         (Step::new("popops.add", ["a", "b"], ["y"]), "[2, 3] and [2] do not broadcast: 3 and 2 differ"),
         (Step::new("popops.mul", ["a", "half"], ["y"]), "a is float but b is half"),
         (Step::new("popops.exp", ["short"], ["y"]), "x must be float or half, not short"),
+        (Step::new("popops.add", ["short", "short"], ["y"]), "a must be float, half or int, not short"),
+        (Step::new("popops.select", ["a", "a", "a"], ["y"]), "condition must be int, not float"),
         (Step::new("popops.transpose", ["b"], ["y"]), "its shape is [2]"),
         (Step::new("popops.reduce", ["a"], ["y"]).option("axis", -3), "axis = -3 is outside the shape [2, 3]"),
         (Step::new("popops.cast", ["a"], ["y"]).option("dtype", "half"), "70000.0 does not fit half"),
@@ -217,4 +115,78 @@ fn a_chain_runs_where_its_data_is() {
     let (short, long) = (report(3), report(40));
     assert_eq!((long.cycles.unwrap().exchange, long.vertices[0].count), (0, 40 * 7));
     assert_eq!(long.memory.max_tile_bytes, short.memory.max_tile_bytes);
+}
+
+#[test]
+fn views_are_read_where_they_lie() {
+    views(&[DType::Float, DType::Half, DType::Int], |_, viewed| {
+        let steps = [
+            Step::new("popops.neg", ["x"], ["negated"]),
+            Step::new("popops.less", ["negated", "x"], ["positive"]),
+            Step::new("popops.mul", ["x", "negated"], ["product"]),
+            Step::new("popops.select", ["positive", "product", "x"], ["y"]),
+        ];
+        let select = |x: f32| if x > 0.0 { -x * x } else { x };
+        viewed.assert_gives(&steps, &Plain::new(&viewed.x.shape, |index| select(viewed.x.at(index))));
+    });
+}
+
+#[test]
+fn ints_and_truth_values_follow_onnx() {
+    let ints = |values: [i32; 5]| Array::dense(&[5], values.to_vec()).unwrap();
+    let (a, b) = (ints([-7, 7, -1, 0, 2]), ints([2, -2, -3, 3, 2]));
+    let binary = |name: &str| Step::new(format!("popops.{name}"), ["a", "b"], ["y"]);
+    for (step, expected) in [
+        (binary("div"), [-3, -3, 0, 0, 1]),
+        (binary("mod"), [1, -1, -1, 0, 0]),
+        (binary("mod").option("fmod", true), [-1, 1, -1, 0, 0]),
+        (binary("pow"), [49, 0, -1, 0, 4]),
+        (binary("min"), [-7, -2, -3, 0, 2]),
+        (binary("equal"), [0, 0, 0, 0, 1]),
+        (binary("less_equal"), [1, 0, 0, 1, 1]),
+        (binary("greater"), [0, 1, 1, 0, 0]),
+        (binary("greater_equal"), [0, 1, 1, 0, 1]),
+        (binary("and"), [1, 1, 1, 0, 1]),
+        (binary("or"), [1; 5]),
+        (Step::new("popops.not", ["a"], ["y"]), [0, 0, 0, 1, 0]),
+        (Step::new("popops.clip", ["a"], ["y"]).option("min", -2), [-2, 7, -1, 0, 2]),
+    ] {
+        assert_eq!(run(&[("a", &a), ("b", &b)], &[step]), Ok(ints(expected)));
+    }
+    assert_refused(&[("a", &b), ("b", &a)], binary("div"), "div of 3 and 0 divides by zero");
+    assert_refused(&[("a", &ints([i32::MAX; 5])), ("b", &b)], binary("add"), "add of 2147483647 and 2");
+}
+
+#[test]
+fn activations_follow_their_formulas() {
+    let values: Vec<_> = (-60..60).map(|step| step as f32 / 8.0).chain([f32::NAN, f32::INFINITY]).collect();
+    let (x, two) = (array(DType::Float, &[values.len()], values.clone()), array(DType::Float, &[], [-2.5]));
+    let unary = |name: &str| Step::new(format!("popops.{name}"), ["x"], ["y"]);
+    let formulas: [(_, fn(f64) -> f64); 8] = [
+        (unary("silu"), |x| x / (1.0 + (-x).exp())),
+        (unary("hard_swish"), |x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0)),
+        (unary("hard_sigmoid").option("beta", 0.6), |x| (0.2 * x + 0.6).clamp(0.0, 1.0)),
+        (unary("leaky_relu").option("alpha", 1.5), |x| if x < 0.0 { 1.5 * x } else { x }),
+        (unary("clip").option("min", -1).option("max", 2.5), |x| x.clamp(-1.0, 2.5)),
+        (unary("clip").option("max", 2.5), |x| x.clamp(f64::NEG_INFINITY, 2.5)),
+        (unary("gelu_tanh"), |x| x * (1.0 + (0.797_884_560_8 * (x + 0.044_715 * x.powi(3))).tanh()) / 2.0),
+        (Step::new("popops.mod", ["x", "b"], ["y"]), |x| x + 2.5 * (x / -2.5).floor()),
+    ];
+    for (step, formula) in formulas {
+        let y = run_on(&targets()[0], &[("x", &x), ("b", &two)], std::slice::from_ref(&step)).unwrap();
+        for (&x, &got) in values.iter().zip(y.values().as_slice::<f32>().unwrap()) {
+            let (got, exact) = (f64::from(got), formula(x.into()));
+            let right = got == exact || (got - exact).abs() < 2e-6 || (got.is_nan() && exact.is_nan());
+            assert!(right, "{step:?} of {x} is {exact}, not {got}");
+        }
+    }
+    let is_nan = values.iter().map(|x| x.is_nan().into());
+    assert_eq!(run(&[("x", &x)], &[unary("is_nan")]), Ok(array(DType::Int, &[values.len()], is_nan)));
+}
+
+#[test]
+fn a_cast_to_half_may_overflow() {
+    let (x, cast) = (array(DType::Float, &[2], [f32::MIN, 3.0]), Step::new("popops.cast", ["x"], ["y"]));
+    let y = run(&[("x", &x)], &[cast.option("dtype", "half").option("overflow", "infinity")]);
+    assert_eq!(y, Ok(array(DType::Half, &[2], [f32::NEG_INFINITY, 3.0])));
 }

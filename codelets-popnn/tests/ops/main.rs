@@ -1,0 +1,6 @@
+//! The ops against plain loops in `f64`, on seeded random shapes, on several targets and on every instruction set.
+
+mod attention;
+mod normalise;
+mod pool;
+mod support;

@@ -1,0 +1,6 @@
+//! The ops against plain loops, on seeded random shapes and on several targets.
+
+mod elementwise;
+mod reduce;
+mod shape;
+mod support;
