@@ -1,5 +1,7 @@
 //! For the tests of this and other packages: builds the libraries in `plugins/`, and runs commands.
 
+pub mod model;
+
 use std::{
     env::consts::{DLL_PREFIX, DLL_SUFFIX},
     path::{Path, PathBuf},

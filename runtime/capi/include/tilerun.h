@@ -59,6 +59,9 @@ typedef struct TilerunArray TilerunArray;
 // A program as TOML describes it.
 typedef struct TilerunConfig TilerunConfig;
 
+// An ONNX model. It takes inputs of any shapes that its file allows, at any time, on one copy of its weights.
+typedef struct TilerunModel TilerunModel;
+
 // The plugins that programs, sparse matrices and models can use. All of them compute on the process's one pool of
 // threads.
 typedef struct TilerunPlugins TilerunPlugins;
@@ -256,6 +259,52 @@ enum TilerunStatus tilerun_sparse_matrix_multiply_left(const struct TilerunSpars
 
 // Frees a sparse matrix.
 void tilerun_sparse_matrix_free(struct TilerunSparseMatrix *matrix);
+
+// Opens an ONNX file.
+//
+// `options` is TOML with the options of a model step, such as "precision = 'half'", or NULL. Only the target and the
+// threads of `config` count; NULL means this machine and all its cores.
+enum TilerunStatus tilerun_model_open(const char *path,
+                                      const char *options,
+                                      const struct TilerunConfig *config,
+                                      const struct TilerunPlugins *plugins,
+                                      struct TilerunModel **out);
+
+// Like `tilerun_model_open`, for the `count` bytes of a file in memory. They are copied.
+enum TilerunStatus tilerun_model_parse(const void *bytes,
+                                       size_t count,
+                                       const char *options,
+                                       const struct TilerunConfig *config,
+                                       const struct TilerunPlugins *plugins,
+                                       struct TilerunModel **out);
+
+// Lists a model's inputs.
+enum TilerunStatus tilerun_model_inputs(const struct TilerunModel *model,
+                                        const struct TilerunPort **ports,
+                                        size_t *count);
+
+// Lists a model's outputs.
+enum TilerunStatus tilerun_model_outputs(const struct TilerunModel *model,
+                                         const struct TilerunPort **ports,
+                                         size_t *count);
+
+// Runs a model on an array for each of its inputs, in their order, and makes one for each of its first `output_count`
+// outputs. Unless `report` is NULL, it makes the run's report too, as JSON: free that with `tilerun_string_free`.
+enum TilerunStatus tilerun_model_run(const struct TilerunModel *model,
+                                     const struct TilerunArray *const *inputs,
+                                     size_t input_count,
+                                     struct TilerunArray **outputs,
+                                     size_t output_count,
+                                     char **report);
+
+// The report that `tilerun_model_run` would give, without any floating-point work.
+enum TilerunStatus tilerun_model_estimate(const struct TilerunModel *model,
+                                          const struct TilerunArray *const *inputs,
+                                          size_t input_count,
+                                          char **out);
+
+// Frees a model.
+void tilerun_model_free(struct TilerunModel *model);
 
 // Loads `count` library files, then adds the stock plugins, which are built in. The first of each name wins.
 //

@@ -85,7 +85,7 @@ pub(crate) fn dtype(code: TilerunDType) -> Result<DType> {
 }
 
 /// Copies an array, but only once its count is known to be right.
-unsafe fn copy<T: Copy>(name: &str, start: *const T, count: usize, needed: usize) -> Result<Vec<T>> {
+pub(crate) unsafe fn copy<T: Copy>(name: &str, start: *const T, count: usize, needed: usize) -> Result<Vec<T>> {
     if count != needed {
         return Err(invalid(format_args!("{name} must have {needed} elements, not {count}")));
     }

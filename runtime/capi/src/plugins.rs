@@ -28,6 +28,7 @@ pub unsafe extern "C" fn tilerun_plugins_new(
                 plugins.load(text("a library's path", library)?)?;
             }
             tilerun_stock::plugins().into_iter().try_for_each(|plugin| plugins.register(plugin))?;
+            plugins.set_importer(tilerun_onnx::importer());
             Ok(TilerunPlugins(Engine::shared(plugins)))
         })
     }

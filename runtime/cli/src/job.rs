@@ -1,24 +1,34 @@
 //! `run` and `estimate`.
 
 use crate::{
+    model::{
+        self,
+        config::{ModelSource, dimension},
+    },
     plugins::find_plugins,
     terminal::{json, print},
     views::{page, summary, trace},
 };
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use std::{io::Write, path::PathBuf};
+use std::{io::Write, path::PathBuf, sync::OnceLock};
 use tilerun::{Config, Error, Isa, Plugins, Profile, Result, Target};
 use tilerun_formats::Staging;
-use tilerun_model::limits;
+use tilerun_model::{ensure, limits};
 
-/// A config and its overrides.
+/// A config or a model, and its overrides.
 #[derive(clap::Args)]
 pub struct Source {
-    /// The program, a TOML file
+    /// The program: a TOML file, or a model in an .onnx file
     config: PathBuf,
     /// Override a key of the config, such as target.preset=bow or steps.0.options.partials=half
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
     settings: Vec<(String, String)>,
+    /// Give a size to a dimension that a model's inputs leave open, such as batch=1
+    #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = dimension)]
+    sizes: Vec<(String, u32)>,
+    /// Read once, however many configs are made of it.
+    #[arg(skip)]
+    model: OnceLock<Result<ModelSource>>,
 }
 
 #[derive(clap::Args)]
@@ -87,7 +97,13 @@ impl Run {
 impl Source {
     /// Reads the config with its overrides, and then `more`.
     pub fn open(&self, more: impl IntoIterator<Item = (String, String)>) -> Result<Config> {
-        Config::open_with(&self.config, &self.settings.iter().cloned().chain(more).collect::<Vec<_>>())
+        let (path, settings) = (&self.config, self.settings.iter().cloned().chain(more).collect::<Vec<_>>());
+        if !model::is_model(path) {
+            ensure!(self.sizes.is_empty(), "{}: --dim is for an .onnx file; a config has its shapes", path.display());
+            return Config::open_with(path, &settings);
+        }
+        let model = self.model.get_or_init(|| ModelSource::open(path, &settings));
+        model.as_ref().map_err(Error::clone)?.config(&self.sizes, &settings)
     }
 
     /// The file's name without its folder, which does not belong in something to be passed on.

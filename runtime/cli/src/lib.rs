@@ -5,6 +5,7 @@
 mod authoring;
 mod job;
 mod listing;
+mod model;
 mod plugins;
 mod reference;
 mod schema;
@@ -25,15 +26,15 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Plan and run a config, write its outputs and print a summary
+    /// Plan and run a config or a model, write its outputs and print a summary
     Run(job::Run),
     /// Give a run's cycles and memory without doing any floating-point work
     Estimate(job::Common),
     /// Estimate each combination of some keys' values
     Sweep(sweep::Sweep),
-    /// Show the tensors in a file
+    /// Show the tensors in a file, or a model's inputs, outputs and weights
     Inspect {
-        /// A .mtx, .smtx, .npy, .npz or .safetensors file
+        /// A .mtx, .smtx, .npy, .npz, .safetensors or .onnx file
         file: PathBuf,
     },
     /// List the plugins
@@ -73,6 +74,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(run) => run.run(),
         Command::Estimate(common) => common.estimate(),
         Command::Sweep(sweep) => sweep.run(),
+        Command::Inspect { file } if model::is_model(&file) => model::inspect::run(&file),
         Command::Inspect { file } => tilerun_formats::inspect(&file).and_then(|text| terminal::print(&text)),
         Command::Plugins(listing) => listing.plugins(),
         Command::Vertices(listing) => listing.vertices(),

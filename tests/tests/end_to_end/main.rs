@@ -8,7 +8,5 @@ mod poison;
 mod released;
 
 fn stock_plugins() -> tilerun::Plugins {
-    let mut plugins = tilerun::Plugins::new();
-    tilerun_stock::plugins().into_iter().for_each(|plugin| plugins.register(plugin).unwrap());
-    plugins
+    tilerun_stock::engine().unwrap().plugins().clone()
 }

@@ -80,3 +80,11 @@ fn the_librarys_soname_is_its_file_name() {
     let soname = dynamic.lines().find(|line| line.contains("SONAME")).expect(&dynamic);
     assert!(soname.ends_with("[libtilerun_capi.so]"), "{soname}");
 }
+
+#[test]
+fn a_model_runs_any_batch() {
+    let folder = TempDir::new().unwrap();
+    let model = folder.path().join("model.onnx");
+    std::fs::write(&model, tilerun_tests::model::doubling(2, "Relu")).unwrap();
+    run("tests/capi/model.c", &[model]);
+}

@@ -3,6 +3,7 @@
 mod authoring;
 mod layer;
 mod libraries;
+mod model;
 mod reference;
 mod run;
 mod sweep;
