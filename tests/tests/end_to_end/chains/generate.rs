@@ -1,9 +1,10 @@
 //! Draws a chain of steps, each with the formula that its result must follow.
 
-use super::reference::{Convolution, Dense, sum, with_last};
+use super::reference::{Convolution, Dense, sum, with_entry, with_last};
 use fastrand::Rng;
 use serde_json::{Value, json};
-use tilerun::{Array, DType, Pattern, Step, f16};
+use std::{collections::BTreeMap, rc::Rc};
+use tilerun::{Array, Constant, DType, Pattern, Step, f16};
 
 #[derive(Clone, PartialEq)]
 pub struct Tensor {
@@ -12,19 +13,30 @@ pub struct Tensor {
     pub shape: Vec<usize>,
 }
 
-/// One element of a result, from the step's inputs.
-type Formula = Box<dyn Fn(&[Dense], &[usize]) -> f64>;
+impl Tensor {
+    fn of(name: &str, array: &Array) -> Self {
+        Self { name: name.into(), dtype: array.outline().dtype(), shape: array.outline().shape().into() }
+    }
+}
 
+/// One element of a result, from the step's inputs.
+type Formula = Rc<dyn Fn(&[Dense], &[usize]) -> f64>;
+
+#[derive(Clone)]
 pub struct Link {
     pub step: Step,
     pub inputs: Vec<String>,
     pub result: Tensor,
     pub formula: Formula,
+    op: String,
+    options: Value,
 }
 
 pub struct Chain {
     rng: Rng,
     pub inputs: Vec<(String, Array)>,
+    /// The inputs that the program has as constants, by name.
+    pub constants: BTreeMap<String, Constant>,
     pub links: Vec<Link>,
     /// The dense tensors so far, which a later step may read again.
     dense: Vec<Tensor>,
@@ -35,7 +47,7 @@ type Move = fn(&mut Chain, &Tensor) -> Option<Tensor>;
 
 impl Chain {
     pub fn random(seed: u64) -> Self {
-        const MOVES: [Move; 12] = [
+        const MOVES: [Move; 19] = [
             Chain::unary,
             Chain::binary,
             Chain::cast,
@@ -48,8 +60,21 @@ impl Chain {
             Chain::layer,
             Chain::embedding,
             Chain::convolution,
+            Chain::permute,
+            Chain::slice,
+            Chain::reshape,
+            Chain::broadcast,
+            Chain::concat,
+            Chain::softmax,
+            Chain::like_step,
         ];
-        let mut chain = Self { rng: Rng::with_seed(seed), inputs: Vec::new(), links: Vec::new(), dense: Vec::new() };
+        let mut chain = Self {
+            rng: Rng::with_seed(seed),
+            inputs: Vec::new(),
+            constants: BTreeMap::new(),
+            links: Vec::new(),
+            dense: Vec::new(),
+        };
         let shape = match chain.rng.u8(..4) {
             0 => vec![chain.rng.usize(1..3), chain.size(), chain.rng.usize(1..10), chain.rng.usize(1..10)],
             _ => vec![chain.size(), chain.size()],
@@ -73,8 +98,10 @@ impl Chain {
 
     fn input(&mut self, array: tilerun::Result<Array>) -> Tensor {
         let (name, array) = (format!("input{}", self.inputs.len()), array.unwrap());
-        let tensor =
-            Tensor { name: name.clone(), dtype: array.outline().dtype(), shape: array.outline().shape().into() };
+        let tensor = Tensor::of(&name, &array);
+        if self.rng.u8(..3) == 0 {
+            self.constants.insert(name.clone(), Constant::new(array.clone()));
+        }
         self.inputs.push((name, array));
         tensor
     }
@@ -142,7 +169,14 @@ impl Chain {
         for (name, value) in options.as_object().unwrap() {
             step = step.option(name, value.clone());
         }
-        self.links.push(Link { step, inputs, result: result.clone(), formula: Box::new(formula) });
+        self.links.push(Link {
+            step,
+            inputs,
+            result: result.clone(),
+            formula: Rc::new(formula),
+            op: op.into(),
+            options,
+        });
         result
     }
 
@@ -180,6 +214,80 @@ impl Chain {
     fn transpose(&mut self, x: &Tensor) -> Option<Tensor> {
         let [rows, columns] = x.shape[..] else { return None };
         Some(self.add("popops.transpose", &[x], json!({}), &[columns, rows], |t, i| t[0].at(&[i[1], i[0]])))
+    }
+
+    fn permute(&mut self, x: &Tensor) -> Option<Tensor> {
+        let mut axes: Vec<_> = (0..x.shape.len()).collect();
+        self.rng.shuffle(&mut axes);
+        let shape: Vec<_> = axes.iter().map(|&axis| x.shape[axis]).collect();
+        Some(self.add("popops.permute", &[x], json!({"axes": axes}), &shape, move |t, i| {
+            let mut source = i.to_vec();
+            axes.iter().zip(i).for_each(|(&axis, &index)| source[axis] = index);
+            t[0].at(&source)
+        }))
+    }
+
+    fn slice(&mut self, x: &Tensor) -> Option<Tensor> {
+        let (mut starts, mut steps, mut sizes) = (Vec::new(), Vec::new(), Vec::new());
+        for &size in &x.shape {
+            let (start, step) = self.pick(&[(0, 1isize), (0, 1), (size / 3, 1), (size / 4, 2), (size - 1, -1)]);
+            let most = if step < 0 { size } else { (size - start).div_ceil(step as usize) };
+            starts.push(start);
+            steps.push(step);
+            sizes.push(self.pick(&[most, most, most.div_ceil(2)]));
+        }
+        let options = json!({"starts": starts, "sizes": sizes, "steps": steps});
+        Some(self.add("popops.slice", &[x], options, &sizes, move |t, i| {
+            let source = |axis: usize| starts[axis].wrapping_add_signed(i[axis] as isize * steps[axis]);
+            t[0].at(&(0..i.len()).map(source).collect::<Vec<_>>())
+        }))
+    }
+
+    /// To a matrix, which most other moves need.
+    fn reshape(&mut self, x: &Tensor) -> Option<Tensor> {
+        let count: usize = x.shape.iter().product();
+        let shapes = (1..=count).filter(|rows| count.is_multiple_of(*rows)).map(|rows| [rows, count / rows]);
+        let shape =
+            self.rng.choice(shapes.filter(|shape| shape.iter().all(|&size| size <= 128)).collect::<Vec<_>>())?;
+        Some(self.add("popops.reshape", &[x], json!({"shape": shape}), &shape, move |t, i| {
+            t[0].elements[i[0] * shape[1] + i[1]]
+        }))
+    }
+
+    fn broadcast(&mut self, x: &Tensor) -> Option<Tensor> {
+        let mut shape = x.shape.clone();
+        *shape.iter_mut().find(|size| **size == 1)? = self.pick(&[2, 3, 8]);
+        Some(self.add("popops.broadcast", &[x], json!({"shape": shape}), &shape, |t, i| t[0].at(i)))
+    }
+
+    fn concat(&mut self, x: &Tensor) -> Option<Tensor> {
+        let axis = self.rng.choice(0..x.shape.len())?;
+        let (other, size, mut shape) = (self.operand(x.dtype, &x.shape), x.shape[axis], x.shape.clone());
+        shape[axis] *= 2;
+        Some(self.add("popops.concat", &[x, &other], json!({"axis": axis}), &shape, move |t, i| {
+            t[i[axis] / size].at(&with_entry(i, axis, i[axis] % size))
+        }))
+    }
+
+    fn softmax(&mut self, x: &Tensor) -> Option<Tensor> {
+        let axis = self.rng.choice(0..x.shape.len())?;
+        Some(self.add("popnn.softmax", &[x], json!({"axis": axis}), &x.shape, move |t, i| {
+            1.0 / sum(t[0].shape[axis], |entry| (t[0].at(&with_entry(i, axis, entry)) - t[0].at(i)).exp())
+        }))
+    }
+
+    /// The last step again, on other dense operands, so that the two may share a plan.
+    fn like_step(&mut self, _: &Tensor) -> Option<Tensor> {
+        let Link { op, options, inputs, result, formula, .. } = self.links.last()?.clone();
+        let mut operands = Vec::new();
+        for name in inputs {
+            let operand = match self.dense.iter().find(|tensor| tensor.name == name).cloned() {
+                Some(dense) => self.operand(dense.dtype, &dense.shape),
+                None => Tensor::of(&name, &self.inputs.iter().find(|(input, _)| *input == name)?.1),
+            };
+            operands.push(operand);
+        }
+        Some(self.add(&op, &operands.iter().collect::<Vec<_>>(), options, &result.shape, move |t, i| formula(t, i)))
     }
 
     fn reduce(&mut self, x: &Tensor) -> Option<Tensor> {

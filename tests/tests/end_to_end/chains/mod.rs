@@ -1,4 +1,4 @@
-//! Random chains of all the stock ops, on random targets, against a plain reference.
+//! Random chains of stock ops, views and constants, on random targets, against a plain reference.
 //!
 //! `TILERUN_CHAINS=5000` tries more of them, and `TILERUN_CHAINS=17..18` repeats one.
 
@@ -22,9 +22,10 @@ fn random_target(rng: &mut Rng) -> Target {
 
 /// Runs the chain twice, so that nothing may count on fresh memory, and checks the estimate.
 fn run(chain: &Chain, target: &Target, outputs: &[Link], plugins: &Plugins) -> Result<Session> {
-    let inputs = || chain.inputs.iter().map(|(name, array)| (name, array));
+    let inputs = || chain.inputs.iter().filter(|(name, _)| !chain.constants.contains_key(name)).cloned();
     let builder =
         inputs().fold(Program::builder(target.clone()), |builder, (name, array)| builder.input(name, array.outline()));
+    let builder = chain.constants.iter().fold(builder, |builder, (name, constant)| builder.constant(name, constant));
     let builder = chain.links.iter().fold(builder, |builder, link| builder.step(link.step.clone()));
     let program = outputs.iter().fold(builder, |builder, link| builder.output(&link.result.name)).compile(plugins)?;
     let mut session = program.session(inputs())?;

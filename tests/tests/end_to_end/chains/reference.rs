@@ -63,6 +63,11 @@ pub fn sum(count: usize, term: impl Fn(usize) -> f64) -> f64 {
     (0..count).map(term).sum()
 }
 
+/// `index` with another entry for one axis.
+pub fn with_entry(index: &[usize], axis: usize, entry: usize) -> Vec<usize> {
+    [&index[..axis], &[entry], &index[axis + 1..]].concat()
+}
+
 /// `index` with another last entry.
 pub fn with_last(index: &[usize], last: usize) -> Vec<usize> {
     [&index[..index.len() - 1], &[last]].concat()
