@@ -13,7 +13,8 @@ pub fn doubling(layers: usize, activation: &str) -> Vec<u8> {
 
     let features = number(1, FEATURES);
     let batch = [text(2, "batch"), features];
-    let mut graph = [port(11, "x", FLOAT, &batch), port(11, "scale", INT64, &[Vec::new()]), port(12, "y", FLOAT, &batch)].concat();
+    let mut graph =
+        [port(11, "x", FLOAT, &batch), port(11, "scale", INT64, &[Vec::new()]), port(12, "y", FLOAT, &batch)].concat();
     let diagonal = (0..FEATURES * FEATURES).map(|at| if at / FEATURES == at % FEATURES { 2f32 } else { 0.0 });
     let weights: Vec<u8> = diagonal.flat_map(f32::to_le_bytes).collect();
     let mut last = "x".to_owned();

@@ -39,8 +39,22 @@ pub fn describe_plugin(manifest: &Manifest) -> String {
 }
 
 fn describe_op(op: &OpInfo) -> String {
-    let inputs = table(["input"], op.inputs.iter().map(|input| [input.clone()]));
+    let inputs = table(["input"], inputs(op).map(|input| [input]));
     sections(&format!("op {}", op.name), op_doc(op), [inputs, table(OPTION_HEADINGS, options(op))])
+}
+
+/// What each input is, and whether it may be left out or repeated.
+fn inputs(op: &OpInfo) -> impl Iterator<Item = String> {
+    op.inputs.iter().enumerate().map(|(place, input)| {
+        let is_optional = place >= *op.input_counts().start();
+        let is_repeated = op.variadic && place + 1 == op.inputs.len();
+        match (is_optional, is_repeated) {
+            (false, false) => input.clone(),
+            (true, false) => format!("{input} (optional)"),
+            (false, true) => format!("{input} (one or more)"),
+            (true, true) => format!("{input} (any number)"),
+        }
+    })
 }
 
 fn describe_vertex(vertex: &VertexInfo) -> String {
@@ -83,7 +97,7 @@ pub fn markdown(plugins: &Plugins) -> String {
         page += &format!("\n## {}\n", manifest.name);
         for op in &manifest.ops {
             page += &format!("\n### `{}`\n\n{}\n\nInputs:\n", op.name, op_doc(op));
-            page.extend(op.inputs.iter().zip(1..).map(|(input, number)| format!("{number}. {input}\n")));
+            page.extend(inputs(op).zip(1..).map(|(input, number)| format!("{number}. {input}\n")));
             let mut options = options(op).peekable();
             if options.peek().is_some() {
                 page += &format!("\n{}{}", row(OPTION_HEADINGS.map(Into::into)), row(["---"; 4].map(Into::into)));

@@ -29,7 +29,10 @@ fn rule(op: &OpInfo) -> Value {
         }
     }
     let required = if options.get("required").is_some() { &["options"][..] } else { &[] };
-    let inputs = json!({"description": op.inputs.join("; "), "minItems": op.inputs.len(), "maxItems": op.inputs.len()});
+    let mut inputs = json!({"description": op.inputs.join("; "), "minItems": op.input_counts().start()});
+    if !op.variadic {
+        inputs["maxItems"] = op.inputs.len().into();
+    }
     json!({
         "if": {"properties": {"op": {"const": op.name}}, "required": ["op"]},
         "then": {"properties": {"inputs": inputs, "options": options}, "required": required},

@@ -48,6 +48,8 @@ fn the_schema_has_each_ops_options() {
     assert_eq!(options["additionalProperties"], false);
     assert_eq!(rule("popops.cast")["required"], json!(["options"]));
     assert_eq!(rule("popops.add")["properties"]["inputs"]["minItems"], 2);
+    let counts = |op| ["minItems", "maxItems"].map(|key| rule(op)["properties"]["inputs"][key].as_u64());
+    assert_eq!([counts("poplin.matmul"), counts("popops.concat")], [[Some(2), Some(3)], [Some(1), None]]);
 }
 
 /// `UPDATE_EXPECT=1 cargo test -p tilerun-cli reference` writes the page again.
