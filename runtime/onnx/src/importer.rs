@@ -1,10 +1,15 @@
 //! Serves a config's model steps.
 
-use crate::{Element, Options, Port, file::ModelFile, planner::Planner, text::quoted};
+use crate::{
+    Element, Options, Port,
+    file::ModelFile,
+    planner::Planner,
+    text::{in_file, quoted},
+};
 use serde_json::{Map, Value};
 use std::sync::Arc;
 use tilerun::{Constant, Importer, ModelStep, Program, ProgramBuilder, Step};
-use tilerun_model::{Array, Context, DType, Outline, Result, ensure};
+use tilerun_model::{Array, DType, Outline, Result, ensure};
 
 /// What [`Plugins::set_importer`](tilerun::Plugins::set_importer) takes, so that steps can name ONNX files.
 pub fn importer() -> Arc<dyn Importer> {
@@ -19,7 +24,7 @@ impl Importer for Onnx {
     }
 
     fn import(&self, step: &ModelStep) -> Result<Vec<ProgramBuilder>> {
-        import(step).context(|| step.path.display())
+        in_file(import(step), step.path.display())
     }
 }
 

@@ -5,7 +5,7 @@ use crate::{
     file::{ModelFile, Stored},
     graph::Known,
     support::Survey,
-    text::{printable, quoted},
+    text::{in_file, printable, quoted},
 };
 use std::{collections::BTreeMap, path::Path};
 use tilerun::Plugins;
@@ -63,7 +63,7 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
 /// Like [`inspect`], for an engine that has these plugins.
 pub fn inspect_with(path: impl AsRef<Path>, plugins: &Plugins) -> Result<Inspection> {
     let path = path.as_ref();
-    ModelFile::open(path).and_then(|file| describe(&file, plugins)).context(|| path.display())
+    in_file(ModelFile::open(path).and_then(|file| describe(&file, plugins)), path.display())
 }
 
 fn describe(file: &ModelFile, plugins: &Plugins) -> Result<Inspection> {

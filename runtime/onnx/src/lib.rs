@@ -35,6 +35,8 @@ mod passes;
 mod planner;
 mod port;
 mod support;
+#[cfg(test)]
+mod tests;
 mod text;
 
 pub use importer::importer;

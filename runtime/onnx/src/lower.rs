@@ -1,7 +1,7 @@
 //! Turns an op graph into the steps of a program. This is the only place that names the stock plugins' ops.
 
 use crate::{
-    Precision,
+    Element, Options, Precision,
     graph::{Binary, Combine, Cut, Form, Graph, Node, Op, Slide, Unary, Window},
 };
 use serde::Serialize;
@@ -15,7 +15,7 @@ pub struct Lowering<'a> {
     pub target: &'a Target,
     /// What the graph's inputs are called and hold, by number.
     pub inputs: &'a [(String, Outline)],
-    pub partials: Option<Precision>,
+    pub options: &'a Options,
     /// Whether the program runs just once, so that the forms of its weights are not worth keeping.
     pub is_passing: bool,
 }
@@ -81,7 +81,11 @@ impl Lowering<'_> {
     pub fn step(&self, op: &Op, inputs: impl IntoIterator<Item = String>, outputs: Vec<String>) -> Step {
         let (name, mut options) = spelling(op);
         if matches!(op, Op::MatMul { .. } | Op::Conv { .. } | Op::SparseMatMul { .. } | Op::SparseConv { .. }) {
-            options["partials"] = json!(self.partials);
+            options["partials"] = json!(self.options.partials);
+        }
+        // ONNX's own cast overflows to infinity. One that the caller's precision adds must not do so unseen.
+        if *op == Op::Cast(Element::Half) && self.options.precision != Some(Precision::Half) {
+            options["overflow"] = json!("infinity");
         }
         let Json::Object(options) = options else { unreachable!("options are a table") };
         let given = options.into_iter().filter(|(_, value)| !value.is_null());

@@ -1,10 +1,16 @@
 //! A model that runs inputs of any shape.
 
-use crate::{Element, Options, Port, file::ModelFile, limits, planner::Planner, text::quoted};
+use crate::{
+    Element, Options, Port,
+    file::ModelFile,
+    limits,
+    planner::Planner,
+    text::{in_file, quoted},
+};
 use std::{fmt, path::Path};
 use tilerun::{Binding, Engine, Profile, Program, Report, RunRecord, Session, SessionCache};
 use tilerun_formats::check_memory;
-use tilerun_model::{Array, Context, DType, Error, Outline, Result, Target, Values, bail, ensure, f16, unknown_name};
+use tilerun_model::{Array, DType, Error, Outline, Result, Target, Values, bail, ensure, f16, unknown_name};
 
 /// An ONNX model, loaded for one target. Any number of threads may run it at once, on inputs of any shapes.
 ///
@@ -70,7 +76,7 @@ impl Model {
         target: Target,
         options: &Options,
     ) -> Result<Self> {
-        let planner = file.and_then(|file| Planner::new(&file, engine, target, options)).context(|| &place)?;
+        let planner = in_file(file.and_then(|file| Planner::new(&file, engine, target, options)), &place)?;
         Ok(Self { planner, sessions: SessionCache::new(limits::PLANS), place })
     }
 
@@ -102,13 +108,13 @@ impl Model {
             let program = self.program_for(&shapes)?;
             self.sessions.with_session(&shapes, || Ok(program.clone()), |session| run_in(session, &program, &arrays))
         };
-        run().context(|| &self.place)
+        in_file(run(), &self.place)
     }
 
     /// The cycles and memory that a run would report, without its floating-point work.
     pub fn estimate(&self, inputs: &[(&str, &Array)]) -> Result<Profile> {
         let estimate = || self.program_for(&self.accept(inputs)?.1)?.estimate_profile(inputs.iter().copied());
-        estimate().context(|| &self.place)
+        in_file(estimate(), &self.place)
     }
 
     /// The program for inputs of these shapes, which are in the order of [`inputs`](Self::inputs). Its inputs have the
@@ -119,7 +125,7 @@ impl Model {
             self.inputs().iter().zip(inputs).try_for_each(|(port, outline)| port.check(outline))?;
             self.program_for(&Shapes(inputs.to_vec()))
         };
-        program().context(|| &self.place)
+        in_file(program(), &self.place)
     }
 
     fn program_for(&self, shapes: &Shapes) -> Result<Program> {

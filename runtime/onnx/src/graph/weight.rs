@@ -209,12 +209,24 @@ fn elements<T: Number>(bytes: &[u8]) -> impl Iterator<Item = T> {
     bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned)
 }
 
-/// Pruning by a mask leaves negative zeros, which count as zeros.
+/// Pruning by a mask leaves negative zeros, which count as zeros. The bits are tested, since a comparison of a subnormal
+/// number depends on the thread's floating-point mode.
+fn is_nonzero<T: Number>(element: T) -> bool {
+    match T::DTYPE {
+        DType::Float => bytemuck::cast::<T, u32>(element) << 1 != 0,
+        DType::Half => bytemuck::cast::<T, u16>(element) << 1 != 0,
+        _ => element != T::default(),
+    }
+}
+
 fn count_nonzeros(dtype: DType, bytes: &[u8]) -> usize {
+    fn typed<T: Number>(bytes: &[u8]) -> usize {
+        elements::<T>(bytes).filter(|&element| is_nonzero(element)).count()
+    }
     match dtype {
-        DType::Float => elements::<f32>(bytes).filter(|&float| float != 0.0).count(),
-        DType::Half => elements::<f16>(bytes).filter(|&half| half != f16::ZERO).count(),
-        _ => elements::<i32>(bytes).filter(|&int| int != 0).count(),
+        DType::Float => typed::<f32>(bytes),
+        DType::Half => typed::<f16>(bytes),
+        _ => typed::<i32>(bytes),
     }
 }
 
@@ -226,7 +238,7 @@ fn compress(dtype: DType, shape: &[usize], bytes: &[u8], nonzeros: usize) -> Res
         for row in bytes.chunks_exact(shape[1] * size_of::<T>()) {
             for (column, value) in elements::<T>(row).enumerate() {
                 (columns[end], values[end]) = (column as u32, value);
-                end += usize::from(value != T::default());
+                end += usize::from(is_nonzero(value));
             }
             offsets.push(end as u32);
         }

@@ -7,13 +7,7 @@ use crate::{
     lower::Lowering,
     memo::Memo,
 };
-use tilerun_kernels::dense;
-mod sparse {
-    pub fn seconds(target: &super::Target, pattern: tilerun_model::PatternRef, width: usize) -> f64 {
-        let [rows, columns] = pattern.shape();
-        2.0 * pattern.density() * super::dense::seconds(target, [rows, columns, width])
-    }
-}
+use tilerun_kernels::{dense, sparse};
 use tilerun_model::{Array, DType, ErrorKind, Outline, Result, Target, bail, ensure};
 
 /// The sizes that sparse ops take, besides 1. Each divides the next.

@@ -1,0 +1,10 @@
+//! Tests on small models that are written here as text.
+
+mod bad_files;
+mod fusion;
+mod models;
+mod operators;
+mod passes;
+mod random_graphs;
+mod sketch;
+mod steps;

@@ -1,0 +1,165 @@
+//! A model as its callers use it.
+
+use super::sketch::{Sketch, assert_near, chip, engine, host, literal, numbers, ops, options, random, tensor};
+use crate::{
+    Element, Model, Options,
+    file::proto::SparseTensorProto,
+    graph::{Known, Weight},
+    inspect, limits,
+};
+use serde_json::json;
+use tilerun::{Array, Outline};
+
+pub const ENCODER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../config/data/encoder.onnx");
+
+fn encode(model: &Model, batch: usize, length: usize) -> crate::Run {
+    let ids = Array::dense(&[batch, length], (0..batch * length).map(|at| (at * 7 % 100) as i32).collect::<Vec<_>>());
+    let mask = Array::dense(&[batch, length], (0..batch * length).map(|at| (at % 5 != 4).into()).collect::<Vec<i32>>());
+    model.run(&[("mask", &mask.unwrap()), ("ids", &ids.unwrap())]).unwrap()
+}
+
+#[test]
+fn the_shipped_encoder_is_fused_sparse_and_named() {
+    let model = Model::open(&engine(), ENCODER, host(), &Options::default()).unwrap();
+    assert_eq!(model.inputs()[0].to_string(), "int64 [batch, length]");
+    let report = encode(&model, 2, 9).report();
+    let layer = "static_matmul static_matmul static_matmul attention static_matmul add layer_norm \
+        static_matmul static_matmul add layer_norm";
+    assert_eq!(ops(&report), format!("rows add layer_norm cast sub mul {layer} {layer}"));
+    let up = report.steps.iter().find(|step| step.op.ends_with("matmul") && step.name.as_deref() == Some("layer1_up"));
+    assert!(up.is_some());
+}
+
+#[test]
+fn targets_forms_and_threads_agree() {
+    let run = |target, json| encode(&Model::open(&engine(), ENCODER, target, &options(json)).unwrap(), 2, 9).outputs;
+    let expected = run(host(), json!({ "weights": "dense" }));
+    assert_near(&run(host(), json!({})), &expected, 1e-5, "auto");
+    assert_near(&run(chip(), json!({ "weights": "sparse" })), &expected, 1e-5, "chip");
+    assert_near(&run(chip(), json!({ "precision": "half", "partials": "half" })), &expected, 2e-2, "half");
+    let [one, five] = [1, 5].map(|threads| {
+        let mut target = host();
+        target.threads = threads;
+        run(target, json!({}))
+    });
+    assert_eq!(one, five);
+}
+
+#[test]
+fn threads_run_any_shapes_in_any_order() {
+    let model = Model::open(&engine(), ENCODER, host(), &Options::default()).unwrap();
+    let lengths = 1..limits::PLANS + 4;
+    let expected: Vec<_> = lengths.clone().map(|length| encode(&model, 1, length).outputs).collect();
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                let again: Vec<_> = lengths.clone().map(|length| encode(&model, 1, length).outputs).collect();
+                assert_eq!(again, expected);
+            });
+        }
+    });
+    assert_eq!(encode(&model, 0, 3).outputs[0].outline().shape(), [0, 3, 64]);
+}
+
+#[test]
+fn an_estimate_has_the_cycles_of_a_run() {
+    let sketch = Sketch::new("rows = Gather(w, ids); y = MatMul(rows, w)").input("ids", &literal("[3, 1, 3]"));
+    let sketch = sketch.random_weight("w", &[32, 32], 0.1).outputs("y");
+    let model = sketch.load(chip(), &Options::default()).unwrap();
+    let cycles = model.estimate(&sketch.given()).unwrap().report.cycles;
+    assert!(cycles.is_some_and(|cycles| cycles.total > 0));
+    assert_eq!(model.run(&sketch.given()).unwrap().report().cycles, cycles);
+}
+
+#[test]
+fn all_shapes_share_one_copy_of_a_weight_and_a_sparse_one_has_no_dense_original() {
+    for (density, weights) in [(1.0, "auto"), (0.05, "auto"), (0.4, "sparse")] {
+        let sketch =
+            Sketch::new("y = MatMul(x, w)").random_input("x", &[1, 128]).random_weight("w", &[128, 128], density);
+        let planner = sketch.outputs("y").bench(host(), &options(json!({ "weights": weights }))).planner;
+        for rows in 1..40 {
+            drop(planner.program(&[Outline::dense(tilerun::DType::Float, &[rows, 128]).unwrap()]).unwrap());
+        }
+        let Known::Weight(weight) = &planner.network.initializers[0].1 else { panic!("it is large") };
+        assert_eq!(weight.held_bytes(), 4 * weight.nonzeros());
+    }
+}
+
+#[test]
+fn a_wrong_input_is_named() {
+    let model = Model::open(&engine(), ENCODER, host(), &Options::default()).unwrap();
+    let [ids, floats, flat, far] = ["[[1]]", "[[1.0]]", "[1]", "[[100]]"].map(|text| literal(text).to_array().unwrap());
+    let cases: [(&[(&str, &Array)], &str); 6] = [
+        (&[("ids", &ids)], "`mask` is missing"),
+        (&[("ids", &ids), ("masks", &ids)], "did you mean `mask`"),
+        (&[("ids", &ids), ("ids", &ids)], "twice"),
+        (&[("ids", &floats), ("mask", &ids)], "`ids` is int64 [batch, length], not float [1, 1]"),
+        (&[("ids", &ids), ("mask", &flat)], "not int [1]"),
+        (&[("ids", &far), ("mask", &ids)], "100"),
+    ];
+    for (inputs, cause) in cases {
+        let message = model.run(inputs).unwrap_err().to_string();
+        assert!(message.contains("encoder.onnx") && message.contains(cause), "{message}");
+    }
+    encode(&model, 1, 1);
+
+    let mut sketch = Sketch::new("y = Not(x)").input("x", &literal("[true]")).output("y", Element::Bool);
+    sketch.feeds[0].1 = literal("[2]").to_array().unwrap();
+    assert!(sketch.error().contains("cannot hold 2"));
+}
+
+#[test]
+fn an_output_may_be_an_input_a_weight_or_another_output() {
+    let sketch = Sketch::new("y = Neg(x); same = Identity(y)").input("x", &literal("[1.0, 2]"));
+    let run = sketch.weight("w", &literal("[3.0]")).outputs("x w y same").run(host(), &Options::default()).unwrap();
+    let outputs: Vec<_> = run.outputs.iter().map(numbers).collect();
+    assert_eq!(outputs, [vec![1.0, 2.0], vec![3.0], vec![-1.0, -2.0], vec![-1.0, -2.0]]);
+}
+
+#[test]
+fn a_sparse_input_stays_sparse() {
+    let sketch = Sketch::new("h = MatMul(a, x); r = Relu(h); t = Transpose(r); y = MatMul(t, a)");
+    let sketch = sketch.random_input("x", &[20, 6]).outputs("y");
+    for (target, json, tolerance) in [(host(), json!({}), 1e-5), (chip(), json!({ "precision": "half" }), 1e-2)] {
+        let model = sketch.clone().random_input("a", &[1]).load(target, &options(json)).unwrap();
+        for seed in [1, 2, 1] {
+            let dense = sketch.clone().input("a", &random(seed, &[20, 20], 0.1));
+            let sparse = Weight::new(Element::Float, &[20, 20], dense.feeds[1].1.clone()).compressed().unwrap();
+            let run = model.run(&[("x", &dense.feeds[0].1), ("a", &sparse)]).unwrap();
+            assert_near(&run.outputs, &dense.as_written(), tolerance, "y");
+            assert_eq!(ops(&run.report()).matches("static_matmul").count(), 2);
+        }
+    }
+    let mut sketch = Sketch::new("y = Relu(a)").random_input("a", &[4, 4]).outputs("y");
+    sketch.feeds[0].1 = Weight::new(Element::Float, &[4, 4], sketch.feeds[0].1.clone()).compressed().unwrap();
+    assert!(sketch.error().contains("input `a` is sparse"));
+}
+
+#[test]
+fn sparse_initializers() {
+    let with = |formula, values, indices| {
+        let mut sketch = Sketch::new(formula).input("x", &literal("[1.0, 10, 100]")).outputs("y");
+        let (values, indices) = (tensor("w", &literal(values)), tensor("", &literal(indices)));
+        sketch.graph.sparse_initializer.push(SparseTensorProto { values, indices, dims: vec![2, 3] });
+        sketch
+    };
+    let result = |sketch: Sketch| numbers(&sketch.run(host(), &Options::default()).unwrap().outputs[0]);
+    assert_eq!(result(with("y = MatMul(w, x)", "[1.0, 2, 3]", "[[0, 2], [1, 0], [1, 1]]")), [100.0, 32.0]);
+    assert_eq!(result(with("y = MatMul(w, x)", "[3.0, 1, 2]", "[4, 2, 3]")), [100.0, 32.0]);
+    assert_eq!(result(with("y = Cast<to=1>(w)", "[7]", "[4]")), [0.0, 0.0, 0.0, 0.0, 7.0, 0.0]);
+    assert!(with("y = MatMul(w, x)", "[1.0, 2]", "[4, 4]").error().contains("twice"));
+    assert!(with("y = MatMul(w, x)", "[1.0]", "[[0, 3]]").error().contains("outside"));
+}
+
+#[test]
+fn inspecting_gives_ports_sparsity_and_all_that_is_unsupported() {
+    let found = inspect(ENCODER).unwrap();
+    assert_eq!((found.inputs.len(), found.outputs.len(), found.operators["MatMul"]), (2, 1, 16));
+    assert_eq!(found.weights.iter().filter(|weight| (weight.sparsity() - 0.9).abs() < 0.03).count(), 12);
+    assert!(found.unsupported.is_empty());
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, Sketch::new("a = LSTM(x); y = LSTM(a)").random_input("x", &[1]).outputs("y").bytes())
+        .unwrap();
+    assert_eq!(inspect(&file).unwrap().unsupported, ["operator `LSTM` (node `a` and 1 more)"]);
+}

@@ -1,0 +1,199 @@
+//! Each operator against results that were worked out from its definition.
+
+use super::sketch::{Sketch, assert_near, chip, host, literal};
+use crate::{Options, graph::Literal, operator_table};
+
+const ROW: &str = "[-1.5, 0.0, 2.0]";
+const MATRIX: &str = "[[1.0, 2, 3], [4, 5, 6]]";
+const IMAGE: &str = "[[[[1.0, 2, 3], [4, 5, 6], [7, 8, 9]]]]";
+const INTS: &str = "[-7, 0, 7]";
+const FLAGS: &str = "[true, false]";
+
+/// What `y` is made by, `x`, and `y`.
+const CASES: &[(&str, &str, &str)] = &[
+    ("Abs(x)", INTS, "[7, 0, 7]"),
+    ("Add(x, [[10.0], [20]])", ROW, "[[8.5, 10, 12], [18.5, 20, 22]]"),
+    ("And(x, [[true], [false]])", FLAGS, "[[true, false], [false, false]]"),
+    ("ArgMax<axis=1,keepdims=0>(x)", "[[2.0, 2], [3, 9]]", "[0, 1]"),
+    ("ArgMax<axis=-1,select_last_index=1>(x)", "[[2.0, 2], [9, 3]]", "[[1], [0]]"),
+    ("AveragePool<kernel_shape=[2,2]>(x)", IMAGE, "[[[[3.0, 4], [6, 7]]]]"),
+    ("AveragePool<kernel_shape=[2],auto_pad=SAME_LOWER>(x)", "[[[2.0, 4, 8]]]", "[[[2.0, 3, 6]]]"),
+    ("AveragePool<kernel_shape=[2],pads=[0,1],count_include_pad=1>(x)", "[[[2.0, 4, 8]]]", "[[[3.0, 6, 4]]]"),
+    ("AveragePool<kernel_shape=[2,1,2]>(x)", "[[[[[1.0, 2], [3, 4]], [[5, 6], [7, 8]]]]]", "[[[[[3.5], [5.5]]]]]"),
+    ("BatchNormalization<epsilon=1.0>(x, [2.0, 4], [1.0, 0], [1.0, 2], [3.0, 15])", "[[3.0, 5]]", "[[3.0, 3]]"),
+    ("Cast<to=7>(x)", ROW, "[-1, 0, 2]"),
+    ("Cast<to=9>(x)", ROW, "[true, false, true]"),
+    ("Greater(back, 1e9); back = Cast<to=1>(h); h = Cast<to=10>(x)", "[65504.0, 1e5]", "[false, true]"),
+    ("Cast<to=1>(x)", FLAGS, "[1.0, 0]"),
+    ("Ceil(x)", ROW, "[-1.0, 0, 2]"),
+    ("Clip(x, -1.0, 1.0)", ROW, "[-1.0, 0, 1]"),
+    ("Clip(x, 3.0, 1.0)", ROW, "[1.0, 1, 1]"),
+    ("Clip(x, -1, 9223372036854775807)", INTS, "[-1, 0, 7]"),
+    ("Concat<axis=-1>(x, [[0.0], [9]], x)", MATRIX, "[[1.0, 2, 3, 0, 1, 2, 3], [4, 5, 6, 9, 4, 5, 6]]"),
+    ("Constant<value_ints=[4,5]>()", ROW, "[4, 5]"),
+    ("ConstantOfShape<value=[7]>([2, 1])", ROW, "[[7], [7]]"),
+    ("Conv<strides=[2,2],pads=[1,0,0,0]>(x, [[[[1.0, 0], [0, 2]]]], [0.5])", IMAGE, "[[[[4.5], [20.5]]]]"),
+    ("Conv<group=2,dilations=[2]>(x, [[[1.0, 1]], [[1, -1]]])", "[[[1.0, 2, 3], [4, 5, 6]]]", "[[[4.0], [-2]]]"),
+    ("Cos(x)", ROW, "[0.0707372, 1, -0.4161468]"),
+    ("CumSum<exclusive=1,reverse=1>(x, -1)", MATRIX, "[[5.0, 3, 0], [11, 6, 0]]"),
+    ("Div(x, 2)", INTS, "[-3, 0, 3]"),
+    ("Div(1.0, x)", "[2.0, -4]", "[0.5, -0.25]"),
+    ("Equal(x, 0)", INTS, "[false, true, false]"),
+    ("Erf(x)", ROW, "[-0.9661051, 0, 0.9953223]"),
+    ("Exp(x)", ROW, "[0.2231302, 1, 7.3890561]"),
+    ("Expand(x, [2, 1])", INTS, "[[-7, 0, 7], [-7, 0, 7]]"),
+    ("Flatten<axis=2>(x)", MATRIX, "[[1.0], [2], [3], [4], [5], [6]]"),
+    ("Floor(x)", ROW, "[-2.0, 0, 2]"),
+    ("Gather<axis=1>(x, [[-1, 0]])", MATRIX, "[[[3.0, 1]], [[6, 4]]]"),
+    ("Gather(x, -1)", MATRIX, "[4.0, 5, 6]"),
+    ("Gather([10.0, 20, 30], x)", "[[2], [-3]]", "[[30.0], [10]]"),
+    ("GatherElements(x, [[1, -2]])", MATRIX, "[[4.0, 2]]"),
+    ("GatherND([[1.0, 2, 3], [4, 5, 6]], x)", "[[1, -1], [0, 1]]", "[6.0, 2]"),
+    ("GatherND<batch_dims=1>(x, [[2], [0]])", MATRIX, "[3.0, 4]"),
+    ("Gelu(x)", ROW, "[-0.1002108, 0, 1.9544997]"),
+    ("Gelu<approximate=tanh>(x)", ROW, "[-0.1004284, 0, 1.9545977]"),
+    ("Gemm<transA=1,transB=1,alpha=2.0,beta=3.0>(x, [[1.0, 1]], [1.0])", MATRIX, "[[13.0], [17], [21]]"),
+    ("GlobalAveragePool(x)", IMAGE, "[[[[5.0]]]]"),
+    ("Greater(x, 0.0)", ROW, "[false, false, true]"),
+    ("GreaterOrEqual(x, 0)", INTS, "[false, true, true]"),
+    ("HardSigmoid(x)", ROW, "[0.2, 0.5, 0.9]"),
+    ("HardSwish(x)", ROW, "[-0.375, 0, 1.6666667]"),
+    ("Identity(x)", FLAGS, FLAGS),
+    ("IsNaN(root); root = Sqrt(x)", ROW, "[true, false, false]"),
+    ("LayerNormalization<epsilon=3.0>(x, [2.0, 4], [1.0, 1])", "[[1.0, 3]]", "[[0.0, 3]]"),
+    ("Add(m, i); n, m, i = LayerNormalization<axis=0,epsilon=3.0>(x, 1.0)", "[[1.0], [3]]", "[[2.5]]"),
+    ("LeakyRelu<alpha=0.5>(x)", ROW, "[-0.75, 0, 2]"),
+    ("Less(x, 0)", INTS, "[true, false, false]"),
+    ("LessOrEqual(x, 0.0)", ROW, "[true, true, false]"),
+    ("Log(x)", "[1.0, 2]", "[0.0, 0.6931472]"),
+    ("LogSoftmax(x)", "[1000.0, 1000]", "[-0.6931472, -0.6931472]"),
+    ("MatMul(x, [1.0, 0, 2])", MATRIX, "[7.0, 16]"),
+    ("MatMul([1.0, -1], x)", MATRIX, "[-3.0, -3, -3]"),
+    ("Max(x, 1, [0, 2, 0])", INTS, "[1, 2, 7]"),
+    ("MaxPool<kernel_shape=[2,2],strides=[2,2],ceil_mode=1>(x)", IMAGE, "[[[[5.0, 6], [8, 9]]]]"),
+    ("Min(x, 1.0)", ROW, "[-1.5, 0, 1]"),
+    ("Mod(x, -3)", INTS, "[-1, 0, -2]"),
+    ("Mod<fmod=1>(x, 3)", INTS, "[-1, 0, 1]"),
+    ("Mul(x, x)", INTS, "[49, 0, 49]"),
+    ("Neg(x)", ROW, "[1.5, 0, -2]"),
+    ("Not(x)", FLAGS, "[false, true]"),
+    ("Or(x, [[true], [false]])", FLAGS, "[[true, true], [true, false]]"),
+    ("Pad(x, [1, -1], 9.0)", ROW, "[9.0, -1.5, 0]"),
+    ("Pad([1.0], [1, 2], x)", "5.0", "[5.0, 1, 5, 5]"),
+    ("Pad<mode=reflect>(x, [3, 1])", INTS, "[0, 7, 0, -7, 0, 7, 0]"),
+    ("Pad<mode=edge>(x, [1, 0], , [-1])", MATRIX, "[[1.0, 1, 2, 3], [4, 4, 5, 6]]"),
+    ("Pad<mode=wrap>(x, [1, 1])", INTS, "[7, -7, 0, 7, -7]"),
+    ("Pow(x, 3)", ROW, "[-3.375, 0, 8]"),
+    ("Pow(x, 0.5)", "[4, 10]", "[2, 3]"),
+    ("RMSNormalization<epsilon=0.0>(x, [1.0, 2])", "[1.0, 7]", "[0.2, 2.8]"),
+    ("Range(5, -2, -3)", ROW, "[5, 2, -1]"),
+    ("Range(0.0, 1.0, 0.4)", ROW, "[0.0, 0.4, 0.8]"),
+    ("Reciprocal(x)", "[2.0, -4]", "[0.5, -0.25]"),
+    ("ReduceL2<keepdims=0>(x)", "[3.0, 4]", "5.0"),
+    ("ReduceMax(x, [0])", MATRIX, "[[4.0, 5, 6]]"),
+    ("ReduceMean<keepdims=0>(x, [-1, 0])", MATRIX, "3.5"),
+    ("ReduceMin(x)", FLAGS, "[false]"),
+    ("ReduceSum<noop_with_empty_axes=1>(x)", INTS, INTS),
+    ("Relu(x)", INTS, "[0, 0, 7]"),
+    ("Reshape(x, [0, -1, 1])", MATRIX, "[[[1.0], [2], [3]], [[4], [5], [6]]]"),
+    ("Resize(x, , [2.0])", "[1, 2]", "[1, 1, 2, 2]"),
+    ("Resize<mode=linear>(x, , , [4])", "[1.0, 2]", "[1.0, 1.25, 1.75, 2]"),
+    ("Resize<mode=linear,coordinate_transformation_mode=align_corners>(x, , , [3])", "[1.0, 2]", "[1.0, 1.5, 2]"),
+    ("Resize<mode=linear,antialias=1>(x, , , [2])", "[0.0, 8, 16, 24]", "[5.0, 19]"),
+    ("Resize<mode=cubic>(x, , , [4])", "[0.0, 1]", "[-0.10546875, 0.2265625, 0.7734375, 1.10546875]"),
+    (
+        "Resize<mode=linear,coordinate_transformation_mode=tf_crop_and_resize,extrapolation_value=9.0>(x, [0.5, 1.5], , [3])",
+        "[0.0, 2]",
+        "[1.0, 2, 9]",
+    ),
+    ("ScatterElements(x, [[-1, 0]], [[8.0, 9]])", MATRIX, "[[1.0, 9, 3], [8, 5, 6]]"),
+    ("ScatterElements<reduction=add>(x, [1, 1], [2, 3])", INTS, "[-7, 5, 7]"),
+    ("ScatterElements<reduction=mean>(x, [0, 2], [0, 0])", INTS, "[-4, 0, 3]"),
+    ("Shape<start=-1>(x)", MATRIX, "[3]"),
+    ("Sigmoid(x)", ROW, "[0.1824255, 0.5, 0.8807971]"),
+    ("Sin(x)", ROW, "[-0.997495, 0, 0.9092974]"),
+    ("Slice(x, [-1], [-9223372036854775808], [1], [-2])", MATRIX, "[[3.0, 1], [6, 4]]"),
+    ("Slice(x, [1], [9223372036854775807])", MATRIX, "[[4.0, 5, 6]]"),
+    ("Softmax<axis=0>(x)", "[[0.0, 5], [1.0986123, 5]]", "[[0.25, 0.5], [0.75, 0.5]]"),
+    ("Sub(a, b); a, b = Split<num_outputs=2>(x)", INTS, "[-14, -7]"),
+    ("Sqrt(x)", "[4.0, 0.25]", "[2.0, 0.5]"),
+    ("Squeeze(x)", "[[[1], [2]]]", "[1, 2]"),
+    ("Tanh(x)", ROW, "[-0.9051483, 0, 0.9640276]"),
+    ("Tile(x, [2, 2])", "[[1, 2]]", "[[1, 2, 1, 2], [1, 2, 1, 2]]"),
+    ("Transpose(x)", MATRIX, "[[1.0, 4], [2, 5], [3, 6]]"),
+    ("Trilu(x, 1)", MATRIX, "[[0.0, 2, 3], [0, 0, 6]]"),
+    ("Trilu<upper=0>(x)", MATRIX, "[[1.0, 0, 0], [4, 5, 0]]"),
+    ("Unsqueeze(x, [-1, 0])", FLAGS, "[[[true], [false]]]"),
+    ("Where(x, 1.0, [[2.0], [3]])", FLAGS, "[[1.0, 2], [1, 3]]"),
+    ("popops.reduce<axis=1,with=max,keepdims=1>(x)", MATRIX, "[[3.0], [6]]"),
+];
+
+/// Each case's model, which still lacks `x`, and then `x` and `y`.
+pub fn sketches() -> impl Iterator<Item = (Sketch, Literal, Literal)> {
+    CASES.iter().map(|(formula, x, y)| {
+        (Sketch::new(&format!("y = {formula}")).output("y", literal(y).element), literal(x), literal(y))
+    })
+}
+
+#[test]
+fn every_case_is_right_on_the_host_on_a_chip_and_when_folded() {
+    for ((formula, ..), (sketch, x, y)) in CASES.iter().zip(sketches()) {
+        let (fed, folded) = (sketch.clone().input("x", &x), sketch.weight("x", &x));
+        for (sketch, target) in [(&fed, host()), (&fed, chip()), (&folded, host())] {
+            let run = sketch.run(target, &Options::default()).unwrap_or_else(|error| panic!("{formula}: {error}"));
+            assert_near(&run.outputs, &[y.to_array().unwrap()], 2e-6, formula);
+        }
+    }
+}
+
+#[test]
+fn every_operator_has_a_case() {
+    for name in operator_table().lines().skip(2).map(|row| row.split('`').nth(1).unwrap()) {
+        let calls = |formula: &str| formula.split(|letter: char| !letter.is_alphanumeric()).any(|word| word == name);
+        assert!(CASES.iter().any(|(formula, ..)| calls(formula)), "{name}");
+    }
+}
+
+#[test]
+fn old_opsets_keep_their_meanings() {
+    let cases = [
+        ("Softmax<axis=0>(x)", "[[0.25, 0.25], [0.25, 0.25]]"),
+        ("ReduceSum<axes=[1],keepdims=0>(x)", "[2.0, 2]"),
+        ("Squeeze<axes=[0]>(b); a, b = Split<split=[1,1]>(x)", "[1.0, 1]"),
+    ];
+    for (formula, y) in cases {
+        let sketch = Sketch::new(&format!("y = {formula}")).opset(11).input("x", &literal("[[1.0, 1], [1, 1]]"));
+        let run = sketch.outputs("y").run(host(), &Options::default()).unwrap();
+        assert_near(&run.outputs, &[literal(y).to_array().unwrap()], 1e-6, formula);
+    }
+}
+
+#[test]
+fn a_mistake_names_its_node_and_its_cause() {
+    let cases = [
+        ("Add(x, [1.0, 2])", "do not broadcast"),
+        ("Add(x, 1)", "one type"),
+        ("Reshape(x, [4, -1])", "cannot become"),
+        ("Reshape(x, s); s = Cast<to=7>(x)", "not on their values"),
+        ("Transpose<perm=[0,0]>(x)", "twice"),
+        ("Gather(x, [0, 2])", "2"),
+        ("GatherND(x, [[0, 3]])", "3"),
+        ("Softmax<axis=2>(x)", "no axis 2"),
+        ("Pad<mode=mirror>(x, [0, 0, 0, 0])", "`mirror`"),
+        ("Slice(x, [0], [1], [0], [0])", "zero"),
+        ("ConstantOfShape([1048576, 1048576])", "memory"),
+        ("Range(0.0, 1e18, 1.0)", "limit"),
+    ];
+    for (formula, cause) in cases {
+        let message = Sketch::new(&format!("y = {formula}")).input("x", &literal(MATRIX)).outputs("y").error();
+        assert!(message.contains("`y`") && message.contains(cause), "{formula}: {message}");
+    }
+}
+
+#[test]
+fn the_docs_have_the_table_of_operators() {
+    const MARK: &str = "<!-- The rest is generated: UPDATE_EXPECT=1 cargo test -p tilerun-onnx -->\n\n";
+    let page = expect_test::expect_file!["../../../../docs/models.md"];
+    let text = page.data();
+    page.assert_eq(&format!("{}{MARK}{}", text.split_once(MARK).unwrap().0, operator_table()));
+}
