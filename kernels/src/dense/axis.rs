@@ -94,3 +94,57 @@ impl Axis {
         (first..first + inside.len(), narrowed)
     }
 }
+
+/// Two axes but for their sizes, in few words. Each holds the height's number in its high 32 bits and the width's in
+/// the low.
+#[derive(Debug, Clone, Copy)]
+#[allow(missing_docs, reason = "the fields are those of `Axis`")]
+pub struct Sliding {
+    pub kernel: u64,
+    pub stride: u64,
+    pub padding_before: u64,
+    pub padding_after: u64,
+    pub dilation: u64,
+    pub flip_kernel: bool,
+}
+
+impl Sliding {
+    /// Two numbers as one field. Panics unless each fits 32 bits.
+    pub fn pair(numbers: [usize; 2]) -> u64 {
+        let [height, width] = numbers.map(|number| u32::try_from(number).expect("an axis has 32-bit numbers"));
+        u64::from(height) << 32 | u64::from(width)
+    }
+
+    /// The words for a height and a width.
+    pub fn of(axes: &[Axis; 2]) -> Self {
+        let field = |number: fn(Axis) -> usize| Self::pair(axes.map(number));
+        Self {
+            kernel: field(|axis| axis.kernel),
+            stride: field(|axis| axis.stride),
+            padding_before: field(|axis| axis.padding[0]),
+            padding_after: field(|axis| axis.padding[1]),
+            dilation: field(|axis| axis.dilation),
+            flip_kernel: axes[1].flip,
+        }
+    }
+
+    /// The axes for an image of this height and width, checked to have `count` outputs from position `first` on.
+    pub fn axes(&self, image: [usize; 2], first: usize, count: usize) -> Result<[Axis; 2]> {
+        let axes = [0, 1].map(|index| {
+            let own = |pair: u64| (pair >> (32 - 32 * index)) as u32 as usize;
+            Axis {
+                size: image[index],
+                kernel: own(self.kernel),
+                stride: own(self.stride),
+                padding: [self.padding_before, self.padding_after].map(own),
+                dilation: own(self.dilation),
+                flip: self.flip_kernel,
+            }
+        });
+        axes[0].check("height").and(axes[1].check("width"))?;
+        let positions = first..first.saturating_add(count);
+        let all = axes[0].outputs().saturating_mul(axes[1].outputs());
+        ensure!(positions.end <= all, "the positions {positions:?} are not among the {all} of the output");
+        Ok(axes)
+    }
+}

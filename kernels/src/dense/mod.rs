@@ -40,7 +40,7 @@ mod streams;
 mod tests;
 pub mod unfold;
 
-pub use axis::Axis;
+pub use axis::{Axis, Sliding};
 pub use cost::seconds;
 pub use matrix::{Matrix, MatrixMut};
 pub use patches::Patches;

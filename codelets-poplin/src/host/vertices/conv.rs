@@ -1,9 +1,9 @@
 //! The vertices for convolutions.
 
-use super::scalars::{Sliding, name, scalar_cycles, strategy_from_code};
+use super::scalars::{name, scalar_cycles, strategy_from_code};
 use crate::host::views;
 use tilerun_kernels::{
-    dense::{Axis, Patches, Product, Right, planes},
+    dense::{Axis, Patches, Product, Right, Sliding, planes},
     epilogue::{Activation, Epilogue},
 };
 use tilerun_sdk::{

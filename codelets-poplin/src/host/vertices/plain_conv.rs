@@ -1,8 +1,8 @@
 //! A vertex that no stock op uses, but that configs and other plugins may name.
 
-use super::scalars::{Sliding, name, pair, scalar_cycles};
+use super::scalars::{name, scalar_cycles};
 use crate::host::views;
-use tilerun_kernels::dense::{Axis, Left, Matrix, Patches, Product, Right, Strategy};
+use tilerun_kernels::dense::{Axis, Left, Matrix, Patches, Product, Right, Sliding, Strategy};
 use tilerun_sdk::{
     Cycles, Error, Fields, Float, Input, Output, Result, Strided, Target, Vertex, Worker, bail, ensure, f16,
 };
@@ -44,7 +44,7 @@ impl<T: Float> HostConv<T> {
                     && out[..3] == [batch, groups, filters]
                     && !(self.input.is_empty() || self.out.is_empty()) =>
             {
-                let (kernel, padding_before, padding_after) = (pair([down, across]), padding, padding);
+                let (kernel, padding_before, padding_after) = (Sliding::pair([down, across]), padding, padding);
                 let sliding = Sliding { kernel, stride, padding_before, padding_after, dilation, flip_kernel };
                 Ok((sliding.axes([height, width], first, positions)?, [filters, channels * down * across, positions]))
             }
@@ -100,9 +100,9 @@ mod tests {
             .shaped("weights", &[1, 1, 1, 1, 2], &[10f32, 1.0])
             .shaped("out", &[1, 1, 1, 3], &[0f32; 3])
             .scalar("strategy", 2)
-            .scalar("stride", pair([1, 1]))
-            .scalar("padding", pair([0, 1]))
-            .scalar("dilation", pair([1, 1]))
+            .scalar("stride",  Sliding::pair([1, 1]))
+            .scalar("padding",  Sliding::pair([0, 1]))
+            .scalar("dilation",  Sliding::pair([1, 1]))
             .scalar("flip_kernel", false)
             .scalar("first", 1);
         vertex.run().unwrap();

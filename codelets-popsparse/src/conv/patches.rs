@@ -1,0 +1,97 @@
+//! Plans the superstep that writes out the patches.
+
+use super::vertex;
+use std::ops::Range;
+use tilerun_kernels::dense::{Axis, Sliding};
+use tilerun_sdk::{ComputeSet, Graph, Piece, Tensor};
+
+/// The making of a matrix with a row for each weight of a filter, and a column for each output position of each image.
+pub(super) struct Unfolding {
+    pub patches: Tensor,
+    images: Tensor,
+    axes: [Axis; 2],
+    /// `None` if the images are that matrix already.
+    set: Option<ComputeSet>,
+}
+
+impl Unfolding {
+    /// Puts the superstep in the program. It gets its vertices later, once the product has said where the patches lie.
+    pub fn begin(graph: &mut Graph, images: Tensor, axes: [Axis; 2]) -> Self {
+        let ([down, across], batch, channels) = (axes, images.shape()[0], images.shape()[1]);
+        let columns = batch.saturating_mul(down.outputs()).saturating_mul(across.outputs());
+        if batch == 1 && axes.iter().all(Axis::is_pointwise) {
+            return Self { patches: images.reshape(&[channels, columns]), images, axes, set: None };
+        }
+        let patches = graph.variable("patches", images.dtype(), &[channels * down.kernel * across.kernel, columns]);
+        let set = graph.compute_set("unfold");
+        graph.execute(set);
+        Self { patches, images, axes, set: Some(set) }
+    }
+
+    /// Has each tile make the patches that it holds.
+    pub fn add_vertices(&self, graph: &mut Graph) {
+        let Some(set) = self.set.filter(|_| !self.patches.is_empty()) else { return };
+        let pieces = if graph.target().is_host() { self.host_pieces(graph) } else { graph.pieces(&self.patches) };
+        let per_image = self.axes[0].outputs() * self.axes[1].outputs();
+        for piece in pieces {
+            let (rows, mut columns) = (&piece.ranges[0], piece.ranges[1].clone());
+            // The rest of one image, then whole images, then the start of another.
+            while !columns.is_empty() {
+                let (image, first) = (columns.start / per_image, columns.start % per_image);
+                let positions = first..per_image.min(first + columns.len());
+                let count = if first == 0 { (columns.len() / per_image).max(1) } else { 1 };
+                columns.start += count * positions.len();
+                self.add_vertex(graph, set, piece.tile, rows.clone(), image..image + count, positions);
+            }
+        }
+    }
+
+    /// Finding a vector's inputs costs the same for any number of channels, so a thread takes many at once.
+    fn host_pieces(&self, graph: &Graph) -> Vec<Piece> {
+        const LEAST_CHANNELS: usize = 32;
+        let (channels, tiles) = (self.images.shape()[1], graph.tiles_for(self.patches.len()).min(2 * graph.target().threads));
+        let down = (channels / LEAST_CHANNELS).clamp(1, tiles);
+        Piece::grid(self.patches.shape(), &[down, tiles / down])
+    }
+
+    fn add_vertex(
+        &self,
+        graph: &mut Graph,
+        set: ComputeSet,
+        tile: usize,
+        rows: Range<usize>,
+        images: Range<usize>,
+        positions: Range<usize>,
+    ) {
+        let ([down, across], depth) = (self.axes, self.patches.shape()[0]);
+        let (taps, width) = (down.kernel * across.kernel, across.outputs());
+        let by_image = self.patches.reshape(&[depth, self.images.shape()[0], down.outputs() * width]);
+        let out = by_image.window(&[rows.clone(), images.clone(), positions.clone()]).permute(&[1, 0, 2]);
+
+        let mut inputs = self.images.window(&[images, rows.start / taps..rows.end.div_ceil(taps)]);
+        let (mut axes, mut first) = (self.axes, positions.start);
+        if !graph.target().is_host() {
+            // A tile is sent only the image rows that it reads, and if it makes part of one row, only those columns.
+            let out_rows = positions.start / width..positions.end.div_ceil(width);
+            let out_columns = if out_rows.len() == 1 { first % width..first % width + positions.len() } else { 0..width };
+            first = first % width - out_columns.start;
+            for (index, outputs) in [out_rows, out_columns].into_iter().enumerate() {
+                let (read, narrowed) = axes[index].narrowed(outputs);
+                (inputs, axes[index]) = (inputs.slice(2 + index, read), narrowed);
+            }
+        }
+
+        let sliding = Sliding::of(&axes);
+        (graph.vertex(set, tile, &vertex::name(out.dtype())))
+            .list("images", (0..inputs.shape()[0]).map(|image| inputs.at(0, image)))
+            .tensor("out", &out)
+            .scalar("top", rows.start % taps)
+            .scalar("first", first)
+            .scalar("kernel", sliding.kernel)
+            .scalar("stride", sliding.stride)
+            .scalar("padding_before", sliding.padding_before)
+            .scalar("padding_after", sliding.padding_after)
+            .scalar("dilation", sliding.dilation)
+            .add();
+    }
+}
