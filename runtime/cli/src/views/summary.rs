@@ -9,7 +9,7 @@ use crate::terminal::{aligned, plain};
 use tilerun::Profile;
 
 const MOST_ROWS: usize = 8;
-/// With these limits, a model's lines do not wrap in a terminal of 120 columns.
+/// With these limits, a model's lines take about 120 columns.
 const WIDEST_LAYER: usize = 48;
 const WIDEST_METHOD: usize = 116;
 
