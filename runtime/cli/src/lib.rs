@@ -1,17 +1,18 @@
 //! The `tilerun` command. It is a library only so that the Python package can bring it: nothing here is stable.
 
 #![doc(hidden)]
+#![allow(missing_docs, reason = "what is public is so only for the Python package")]
 
 mod authoring;
 mod job;
 mod listing;
 mod model;
-mod plugins;
+pub mod plugins;
 mod reference;
 mod schema;
-mod sweep;
+pub mod sweep;
 mod terminal;
-mod views;
+pub mod views;
 
 use clap::{Parser, Subcommand};
 use std::{ffi::OsString, io::Write, path::PathBuf};
@@ -30,7 +31,7 @@ enum Command {
     Run(job::Run),
     /// Give a run's cycles and memory without doing any floating-point work
     Estimate(job::Common),
-    /// Estimate each combination of some keys' values
+    /// Estimate each combination of some keys' values, or time it on the host
     Sweep(sweep::Sweep),
     /// Show the tensors in a file, or a model's inputs, outputs and weights
     Inspect {

@@ -33,6 +33,7 @@ pub use layout::{to_blocks, to_dense};
 pub use memory::{Reservation, check_memory};
 pub use random::{Random, random};
 pub use source::TensorSource;
+pub use sparsify::to_sparse;
 pub use staging::Staging;
 
 const _: () =

@@ -6,6 +6,17 @@ use crate::{
 };
 use tilerun_model::{Array, Pattern, Result, bail, ensure, limits};
 
+/// A sparse matrix in blocks of side `block`: a dense one without its zeros, or a sparse one of single elements
+/// regrouped. A block with any entry is kept whole.
+pub fn to_sparse(array: &Array, block: usize) -> Result<Array> {
+    match array.outline().pattern().map(|pattern| pattern.view()) {
+        None => drop_zeros(array, block),
+        Some(pattern) if pattern.block() == block => Ok(array.clone()),
+        Some(pattern) if pattern.block() == 1 => layout::to_blocks(pattern, array.values(), block),
+        Some(pattern) => bail!("a matrix in blocks of {} cannot be regrouped into blocks of {block}", pattern.block()),
+    }
+}
+
 /// Keeps the blocks that hold anything but zeros.
 pub(crate) fn drop_zeros(dense: &Array, block: usize) -> Result<Array> {
     Blocks::new(dense, block)?.select(|weight| weight != 0)

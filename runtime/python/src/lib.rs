@@ -1,1 +1,42 @@
-//! The native module of the tilerun Python package.
+//! `tilerun._native`: the Rust API, as thin as it can be. The Python package above it checks and converts the
+//! arguments, and has the documentation; `tilerun/_native.pyi` has this module's types.
+
+mod array;
+mod buffer;
+mod engine;
+mod entries;
+mod error;
+mod matrix;
+mod program;
+mod work;
+
+#[pyo3::pymodule]
+mod _native {
+    use pyo3::prelude::*;
+    use std::ffi::OsString;
+
+    #[pymodule_export]
+    use crate::{
+        array::PyArray,
+        engine::{PyEngine, PyTarget},
+        entries::sum_entries,
+        matrix::PyMatrix,
+        program::{PyConfig, PyProfile, call},
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn start(_: &Bound<'_, PyModule>) -> PyResult<()> {
+        tilerun_cli::start_logging();
+        tilerun_cli::plugins::ignore_those_beside_executable();
+        Ok(())
+    }
+
+    /// Runs the `tilerun` command, and returns its exit code.
+    #[pyfunction]
+    fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| tilerun_cli::main(arguments))
+    }
+}

@@ -1,6 +1,6 @@
-//! A sweep's cycles as curves over its first key, one for each combination of the others.
+//! A sweep's costs as curves over its first key, one for each combination of the keys that are not tied to that.
 
-use super::Row;
+use super::{Figures, Row, grid::Varied};
 use crate::views::words::{clipped, three_digits};
 use std::collections::HashMap;
 
@@ -10,17 +10,37 @@ pub struct Curves {
     pub ticks: Vec<(f64, String)>,
     /// Whether the places are the values themselves.
     pub is_numeric: bool,
+    pub unit: Unit,
     pub curves: Vec<Curve>,
+}
+
+/// What the curves show: cycles, unless some row is the host's, which has none.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unit {
+    Cycles,
+    Nanoseconds,
+}
+
+impl Unit {
+    fn cost(self, figures: &Figures) -> Option<f64> {
+        match self {
+            Self::Cycles => figures.cycles.map(|cycles| cycles as f64),
+            Self::Nanoseconds => figures.seconds.map(|seconds| seconds * 1e9),
+        }
+    }
 }
 
 pub struct Curve {
     pub name: String,
     /// At each tick; `None` where the program does not fit.
-    pub cycles: Vec<Option<f64>>,
+    pub costs: Vec<Option<f64>>,
 }
 
 impl Curves {
-    pub fn new(keys: &[&str], values: &[String], rows: &[Row]) -> Self {
+    pub fn new(keys: &[&str], first: &Varied, rows: &[Row]) -> Self {
+        let is_timed = rows.iter().any(|row| row.figures.cycles.is_none() && row.figures.seconds.is_some());
+        let unit = if is_timed { Unit::Nanoseconds } else { Unit::Cycles };
+        let values: Vec<_> = first.choices.iter().map(|choice| choice[0].clone()).collect();
         let numbers: Option<Vec<f64>> =
             values.iter().map(|value| value.replace('_', "").parse().ok().filter(|n: &f64| n.abs() < 1e30)).collect();
         let place = |index: usize| numbers.as_ref().map_or(index as f64, |numbers| numbers[index]);
@@ -29,21 +49,25 @@ impl Curves {
         ticks.dedup_by(|a, b| a.1 == b.1);
         let columns: HashMap<_, _> = ticks.iter().enumerate().map(|(column, (_, value))| (value, column)).collect();
 
+        // Keys that are tied to the first name no curve, unless only they tell two choices apart.
+        let skipped = if ticks.len() == values.len() { first.keys.len() } else { 1 };
         let (mut curves, mut known) = (Vec::new(), HashMap::new());
-        for row in rows.iter().filter(|row| row.cycles.is_some()) {
-            let curve = *known.entry(&row.values[1..]).or_insert_with(|| {
-                curves.push(Curve { name: name(&keys[1..], &row.values[1..]), cycles: vec![None; ticks.len()] });
+        for row in rows {
+            let Some(cost) = unit.cost(&row.figures) else { continue };
+            let others = &row.values[skipped..];
+            let curve = *known.entry(others).or_insert_with(|| {
+                curves.push(Curve { name: name(&keys[skipped..], others), costs: vec![None; ticks.len()] });
                 curves.len() - 1
             });
-            curves[curve].cycles[columns[&row.values[0]]] = row.cycles.map(|cycles| cycles as f64);
+            curves[curve].costs[columns[&row.values[0]]] = Some(cost);
         }
-        Self { key: clipped(keys[0], 80), ticks, is_numeric: numbers.is_some(), curves }
+        Self { key: clipped(keys[0], 80), ticks, is_numeric: numbers.is_some(), unit, curves }
     }
 
     /// If there are just two curves, a sentence for each place where they cross, found by linear interpolation.
     pub fn crossings(&self) -> Vec<String> {
         let ([a, b], true) = (&self.curves[..], self.is_numeric) else { return Vec::new() };
-        let gaps = self.ticks.iter().zip(a.cycles.iter().zip(&b.cycles));
+        let gaps = self.ticks.iter().zip(a.costs.iter().zip(&b.costs));
         let gaps: Vec<_> =
             gaps.filter_map(|((x, _), (a, b))| Some((*x, (*a)? - (*b)?))).filter(|&(_, gap)| gap != 0.0).collect();
         let crossing = |&[(left, before), (right, after)]: &[(f64, f64); 2]| {
@@ -73,10 +97,11 @@ mod tests {
 
     #[test]
     fn a_crossing_is_interpolated_across_a_misfit() {
-        let row = |x: &str, kind: &str, cycles| Row { values: vec![x.into(), kind.into()], cycles, ..Row::default() };
+        let row = |x: &str, kind: &str, cycles| Row::new(&[x, x, kind], Figures { cycles, ..Figures::default() });
         let rows = [("5", Some(500)), ("1", Some(100)), ("3", None)]
             .map(|(x, cycles)| [row(x, "rising", cycles), row(x, "flat", Some(200))]);
-        let curves = Curves::new(&["x", "a.kind"], &["5", "1", "3"].map(String::from), rows.as_flattened());
+        let curves =
+            Curves::new(&["x", "tied", "a.kind"], &Varied::parse("x,tied=5,1,3").unwrap(), rows.as_flattened());
         assert_eq!(curves.crossings(), ["At x ≈ 2.00, the lead passes from “kind = rising” to “kind = flat”."]);
     }
 }

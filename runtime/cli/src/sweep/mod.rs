@@ -1,23 +1,21 @@
-//! `sweep`: one estimate for each combination of some keys' values.
+//! `sweep`: one estimate, or on the host one timing, for each combination of some keys' values.
 
 mod curves;
+mod figures;
 mod grid;
 mod plot;
 mod table;
 
-use crate::{
-    job::Source,
-    plugins::find_plugins,
-    terminal::print,
-    views::words::{self, counted},
-};
+pub use figures::{Figures, check, measure};
+
+use crate::{job::Source, plugins::find_plugins, terminal::print};
 use curves::Curves;
 use grid::Varied;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     io::Write,
-    num::NonZeroUsize,
+    num::{NonZeroU32, NonZeroUsize},
     path::PathBuf,
     sync::{
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -26,7 +24,7 @@ use std::{
     thread,
 };
 use table::Csv;
-use tilerun::{Config, Error, Plugins, Report, Result};
+use tilerun::{Config, Error, ErrorKind, Plugins, Result};
 use tilerun_formats::Staging;
 use tilerun_model::{Context, ensure};
 
@@ -37,16 +35,17 @@ const STEP: &str = "step";
 type PluginsByPaths = BTreeMap<Vec<PathBuf>, Plugins>;
 
 #[derive(clap::Args)]
-pub struct Sweep {
+pub(crate) struct Sweep {
     #[command(flatten)]
     source: Source,
-    /// A key and its values, such as target.tiles=64,256 or 'steps.0.options.stride=[1,1],[2,2]'
+    /// A key and its values, such as target.tiles=64,256 or 'steps.0.options.stride=[1,1],[2,2]'. Several keys before
+    /// the = vary together: K1,K2=256,512 gives both the same value, and 'K1,K2=(1,2),(3,4)' gives each its own
     #[arg(long = "vary", value_name = "KEY=A,B,C", required = true, value_parser = Varied::parse)]
     varied: Vec<Varied>,
     /// Write a row for each combination
     #[arg(long, value_name = "FILE")]
     csv: PathBuf,
-    /// Draw the cycles over the first key as SVG, with a curve for each combination of the others
+    /// Draw the cycles, or the time, over the first key as SVG, with a curve for each combination of the others
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
     /// Give each step a row and a curve of its own, to compare the steps of one config
@@ -55,46 +54,46 @@ pub struct Sweep {
     /// Estimate this many combinations at once [default: one for each core]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+    /// On the host, run each combination this many times and take the fastest
+    #[arg(long, value_name = "N", default_value = "5")]
+    repeat: NonZeroU32,
 }
 
 /// One line of the results.
-#[derive(Default)]
 struct Row {
-    /// One for each key.
+    /// One for each key, and then the step if each has a row.
     values: Vec<String>,
-    cycles: Option<u64>,
-    max_tile_bytes: Option<u64>,
-    error: Option<String>,
+    figures: Figures,
 }
 
 impl Sweep {
     pub fn run(&self) -> Result<()> {
         let combinations = grid::combinations(&self.varied)?;
         let (configs, plugins) = self.check(&combinations)?;
-        let keys: Vec<_> = self.varied.iter().map(|varied| &*varied.key).chain(self.by_step.then_some(STEP)).collect();
+        let keys: Vec<_> = self.keys().chain(self.by_step.then_some(STEP)).collect();
 
         let (mut rows, mut written, mut csv) = (Vec::new(), 0, None);
-        let estimate = |place: usize| {
-            let config = &configs[place];
-            let job = config.compile_for_estimate(&plugins[&config.plugin_paths()])?;
-            job.program.estimate(job.inputs)
-        };
-        let jobs = self.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-        in_order(configs.len(), jobs, estimate, |place, outcome| {
+        let work = |place: usize| measure(&configs[place], &plugins[&configs[place].plugin_paths()], self.repeat);
+        // A run that is timed must have the machine to itself.
+        let is_timed = configs.iter().any(|config| config.target.is_host());
+        let jobs =
+            self.jobs.or(thread::available_parallelism().ok()).filter(|_| !is_timed).map_or(1, NonZeroUsize::get);
+        in_order(configs.len(), jobs, work, |place, outcome| {
             // Until some combination makes sense, the config itself may be at fault, and an earlier file must survive.
-            if csv.is_none() && outcome.as_ref().err().is_none_or(is_misfit) {
+            if csv.is_none() && outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::DoesNotFit) {
                 csv = Some(Csv::create(&self.csv, &keys)?);
             }
-            rows.extend(self.rows(&combinations[place], outcome));
+            let found = Figures::of(&outcome, self.by_step);
+            rows.extend(found.into_iter().map(|figures| Row::new(&combinations[place], figures)));
             if let Some(csv) = &mut csv {
                 rows[written..].iter().try_for_each(|row| csv.write(row))?;
                 written = rows.len();
             }
             Ok(())
         })?;
-        ensure!(csv.is_some(), "{}", rows[0].error.as_deref().unwrap_or_default());
+        ensure!(csv.is_some(), "{}", rows[0].figures.error.as_deref().unwrap_or_default());
 
-        let curves = Curves::new(&keys, &self.varied[0].values, &rows);
+        let curves = Curves::new(&keys, &self.varied[0], &rows);
         if let Some(path) = &self.plot {
             let svg = plot::render(&curves, &self.source.title()).context(|| path.display())?;
             let mut files = Staging::new();
@@ -104,57 +103,33 @@ impl Sweep {
         print(&format!("{}\n\n{}", table::render(&keys, &rows), curves.crossings().join("\n")))
     }
 
+    fn keys(&self) -> impl Iterator<Item = &str> {
+        self.varied.iter().flat_map(|varied| &varied.keys).map(String::as_str)
+    }
+
     /// Finds every mistake that needs no data, before any file is touched. Returns each combination's config.
     fn check(&self, combinations: &[Vec<&str>]) -> Result<(Vec<Config>, PluginsByPaths)> {
         let (mut configs, mut plugins) = (Vec::new(), BTreeMap::new());
         for values in combinations {
-            let settings = self.varied.iter().zip(values).map(|(varied, &value)| (varied.key.clone(), value.into()));
-            let mut config = self.source.open(settings)?;
-            config.target.threads = 1;
+            let settings = self.keys().zip(values).map(|(key, &value)| (key.into(), value.into()));
+            let config = self.source.open(settings)?;
             if let Entry::Vacant(entry) = plugins.entry(config.plugin_paths()) {
                 entry.insert(find_plugins(&config.plugin_paths())?);
             }
-            config.check(&plugins[&config.plugin_paths()])?;
-            config.input_files().try_for_each(|file| file.metadata().map(drop).context(|| file.display()))?;
+            check(&config, &plugins[&config.plugin_paths()])?;
             configs.push(config);
-        }
-        let on_host = configs.iter().filter(|config| config.target.is_host()).count();
-        if on_host > 0 {
-            log::warn!(
-                "the host counts no cycles, so {} will have none; set target.preset",
-                counted(on_host, "combination")
-            );
         }
 
         let mut rehearsal = Staging::new();
         [&self.csv].into_iter().chain(&self.plot).try_for_each(|path| rehearsal.add(path, |_| Ok(())))?;
         Ok((configs, plugins))
     }
-
-    fn rows(&self, values: &[&str], outcome: Result<Report>) -> Vec<Row> {
-        let values =
-            |step: String| values.iter().map(|&value| value.into()).chain(self.by_step.then_some(step)).collect();
-        let row = |step, cycles: Option<tilerun::Cycles>, max_tile_bytes| Row {
-            values: values(step),
-            cycles: cycles.map(|cycles| cycles.total),
-            max_tile_bytes,
-            error: None,
-        };
-        match outcome {
-            Ok(report) if self.by_step => (report.steps.iter().enumerate())
-                .map(|(number, step)| {
-                    row(format!("{number}: {}", words::clipped(&step.op, 64)), step.cycles, step.max_tile_bytes)
-                })
-                .collect(),
-            Ok(report) => vec![row(String::new(), report.cycles, report.memory.max_tile_bytes)],
-            Err(error) => vec![Row { values: values(String::new()), error: Some(error.to_string()), ..Row::default() }],
-        }
-    }
 }
 
-/// Each planner words a misfit in its own way, but all speak of tiles. This matters only if every combination fails.
-fn is_misfit(error: &Error) -> bool {
-    error.to_string().contains(" tile")
+impl Row {
+    fn new(values: &[&str], figures: Figures) -> Self {
+        Self { values: values.iter().map(|&value| value.into()).chain(figures.step.clone()).collect(), figures }
+    }
 }
 
 /// Does `count` pieces of `work` on several threads, and hands over each result as soon as those before it are known.

@@ -1,6 +1,6 @@
 //! `--plot`: a sweep's curves as an SVG chart.
 
-use super::curves::Curves;
+use super::curves::{Curves, Unit};
 use crate::views::words::{Cell, clipped};
 use plotters::{
     coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter},
@@ -33,10 +33,10 @@ pub fn render(data: &Curves, title: &str) -> Result<String, Box<dyn std::error::
     page.fill(&WHITE)?;
     let (above, legend) = page.split_vertically(SIZE.1 - 10);
 
-    let cycles: Vec<_> = curves.iter().flat_map(|curve| curve.cycles.iter().flatten().copied()).collect();
-    let (x, y) = (Axis::of_values(data), Axis::of_cycles(&cycles));
+    let costs: Vec<_> = curves.iter().flat_map(|curve| curve.costs.iter().flatten().copied()).collect();
+    let (x, y) = (Axis::of_values(data), Axis::of_costs(&costs, data.unit));
     let label = |name: &str, axis: &Axis| format!("{name}{}", if axis.is_logarithmic { " (log scale)" } else { "" });
-    let (x_name, y_name) = (label(&data.key, &x), label("cycles", &y));
+    let (x_name, y_name) = (label(&data.key, &x), label(if data.unit == Unit::Cycles { "cycles" } else { "time" }, &y));
     let mut chart = ChartBuilder::on(&above)
         .caption(clipped(title, 80), (FONT.0, 22))
         .margin(14)
@@ -52,7 +52,7 @@ pub fn render(data: &Curves, title: &str) -> Result<String, Box<dyn std::error::
         // Colours repeat with larger, hollow markers.
         let (colour, round) = (COLOURS[number % COLOURS.len()], (number / COLOURS.len()) as u32);
         let (marker, radius) = (if round == 0 { colour.filled() } else { colour.stroke_width(1) }, 3 + round * 2);
-        let points: Vec<_> = data.ticks.iter().zip(&curve.cycles).map(|((x, _), y)| y.map(|y| (*x, y))).collect();
+        let points: Vec<_> = data.ticks.iter().zip(&curve.costs).map(|((x, _), y)| y.map(|y| (*x, y))).collect();
         for unbroken in points.split(Option::is_none) {
             chart.draw_series(LineSeries::new(unbroken.iter().flatten().copied(), colour.stroke_width(2)))?;
         }
@@ -105,8 +105,8 @@ impl Axis {
         axis
     }
 
-    fn of_cycles(cycles: &[f64]) -> Self {
-        let mut axis = Self::spanning(cycles.iter().copied());
+    fn of_costs(costs: &[f64], unit: Unit) -> Self {
+        let mut axis = Self::spanning(costs.iter().copied());
         let places = if axis.is_logarithmic {
             let multiples: &[f64] = if axis.range.end / axis.range.start < 1e4 { &[1.0, 2.0, 5.0] } else { &[1.0] };
             let round = (0..20).flat_map(|power| multiples.iter().map(move |multiple| multiple * 10f64.powi(power)));
@@ -115,7 +115,11 @@ impl Axis {
             axis.range.start = 0.0;
             plotters::coord::types::RangedCoordf64::from(axis.range.clone()).key_points(8)
         };
-        axis.ticks = places.into_iter().map(|place| (place, Cell::count(place.round() as u64).text)).collect();
+        let label = |place: f64| match unit {
+            Unit::Cycles => Cell::count(place.round() as u64).text,
+            Unit::Nanoseconds => Cell::time(place / 1e9).text,
+        };
+        axis.ticks = places.into_iter().map(|place| (place, label(place))).collect();
         axis
     }
 }

@@ -1,6 +1,6 @@
 //! A sweep's results as CSV and in the terminal.
 
-use super::Row;
+use super::{Figures, Row};
 use crate::{
     terminal::aligned,
     views::words::{self, Cell, clipped},
@@ -15,7 +15,8 @@ use tilerun::Result;
 use tilerun_model::Context;
 
 const MOST_PRINTED_ROWS: usize = 40;
-const FIGURES: [&str; 3] = ["cycles", "max_tile_bytes", "error"];
+/// New columns go at the end, for readers that count them.
+const FIGURES: [&str; 8] = ["cycles", "max_tile_bytes", "error", "seconds", "compute", "exchange", "sync", "plan"];
 
 /// A CSV file that is flushed row by row, so that an interrupted sweep keeps what it found.
 pub struct Csv {
@@ -32,9 +33,21 @@ impl Csv {
     }
 
     pub fn write(&mut self, row: &Row) -> Result<()> {
-        let figures = [row.cycles, row.max_tile_bytes].map(|figure| figure.map_or(String::new(), |n| n.to_string()));
-        let error = row.error.as_deref().unwrap_or_default();
-        self.record(row.values.iter().chain(&figures).map(String::as_str).chain([error]))
+        fn cell(figure: &Option<impl ToString>) -> String {
+            figure.as_ref().map_or_else(String::new, ToString::to_string)
+        }
+        let Figures { step: _, cycles, max_tile_bytes, error, seconds, compute, exchange, sync, plan } = &row.figures;
+        let figures: [_; FIGURES.len()] = [
+            cell(cycles),
+            cell(max_tile_bytes),
+            cell(error),
+            cell(seconds),
+            cell(compute),
+            cell(exchange),
+            cell(sync),
+            cell(plan),
+        ];
+        self.record(row.values.iter().chain(&figures).map(String::as_str))
     }
 
     fn record<'a>(&mut self, cells: impl Iterator<Item = &'a str>) -> Result<()> {
@@ -55,14 +68,15 @@ fn inert(cell: &str) -> Cow<'_, str> {
 }
 
 pub fn render(keys: &[&str], rows: &[Row]) -> String {
-    let heading = keys.iter().chain(&["cycles", "fullest tile", ""]).map(|key| clipped(key, 48)).collect();
+    let heading = keys.iter().chain(&["cycles", "time", "fullest tile", ""]).map(|key| clipped(key, 48)).collect();
     let cells = rows.iter().take(MOST_PRINTED_ROWS).map(|row| {
-        let figures = [row.cycles.map(Cell::count), row.max_tile_bytes.map(Cell::bytes)];
+        let Figures { cycles, seconds, max_tile_bytes, error, .. } = &row.figures;
+        let figures = [cycles.map(Cell::count), seconds.map(Cell::time), max_tile_bytes.map(Cell::bytes)];
         let figures = figures.map(|figure| figure.map_or("-".into(), |figure| figure.text));
-        let error = row.error.as_deref().map(|error| clipped(error, 240)).unwrap_or_default();
+        let error = error.as_deref().map(|error| clipped(error, 240)).unwrap_or_default();
         row.values.iter().map(|value| clipped(value, 48)).chain(figures).chain([error]).collect()
     });
-    let is_figure = |column| (keys.len()..keys.len() + 2).contains(&column);
+    let is_figure = |column| (keys.len()..keys.len() + 3).contains(&column);
     let mut lines = aligned(&[heading].into_iter().chain(cells).collect::<Vec<_>>(), is_figure);
     if rows.len() > MOST_PRINTED_ROWS {
         lines.push(format!("and {} in the CSV file", words::counted(rows.len() - MOST_PRINTED_ROWS, "more row")));

@@ -13,16 +13,45 @@ fn rows_come_in_order_and_agree_with_single_estimates() {
     let layer = Layer::new(1);
     let varied = "--vary target.tiles=8,4 --vary tensors.x.random.shape=[128,64],[128,8]";
     layer.call(&format!("sweep --set target.preset=mk1 {varied} --jobs 3 --csv new/sweep.csv"));
-    let mut expected =
-        vec![["target.tiles", "tensors.x.random.shape", "cycles", "max_tile_bytes", "error"].map(String::from)];
+    let heading = "target.tiles tensors.x.random.shape cycles max_tile_bytes error seconds compute exchange sync plan";
+    let mut expected: Vec<Vec<String>> = vec![heading.split(' ').map(String::from).collect()];
     for (tiles, shape) in [("8", "[128,64]"), ("8", "[128,8]"), ("4", "[128,64]"), ("4", "[128,8]")] {
         let settings = format!("--set target.tiles={tiles} --set tensors.x.random.shape={shape}");
         layer.call(&format!("estimate --set target.preset=mk1 {settings} --report report.json"));
         let report = layer.json("report.json");
-        let (cycles, bytes) = (report["cycles"]["total"].to_string(), report["memory"]["max_tile_bytes"].to_string());
-        expected.push([tiles.into(), shape.into(), cycles, bytes, String::new()]);
+        let cycles = |part: &str| report["cycles"][part].to_string();
+        let seconds = report["cycles"]["total"].as_f64().unwrap() / report["target"]["clock_hz"].as_f64().unwrap();
+        let plans = report["steps"].as_array().unwrap().iter().map(|step| step["plan"].as_str().unwrap());
+        expected.push(vec![
+            tiles.into(),
+            shape.into(),
+            cycles("total"),
+            report["memory"]["max_tile_bytes"].to_string(),
+            String::new(),
+            seconds.to_string(),
+            cycles("compute"),
+            cycles("exchange"),
+            cycles("sync"),
+            plans.filter(|plan| !plan.is_empty()).collect::<Vec<_>>().join(" | "),
+        ]);
     }
     assert_eq!(records(&layer, "new/sweep.csv"), expected);
+}
+
+#[test]
+fn the_host_is_timed_and_tied_keys_vary_together() {
+    let layer = Layer::new(0);
+    let varied = "--vary tensors.x.random.shape.1,target.tiles=8,(16,4) --vary target.preset=host,mk1";
+    layer.call(&format!("sweep {varied} --repeat 2 --csv sweep.csv --plot sweep.svg"));
+    let rows = records(&layer, "sweep.csv");
+    let values: Vec<_> = rows[1..].iter().map(|row| row[..3].join(" ")).collect();
+    assert_eq!(values, ["8 8 host", "8 8 mk1", "16 4 host", "16 4 mk1"]);
+    for row in &rows[1..] {
+        assert_eq!(row[3].is_empty(), row[2] == "host", "{row:?}");
+        assert!(row[6].parse::<f64>().unwrap() > 0.0, "{row:?}");
+    }
+    let svg = layer.read("sweep.svg");
+    assert!(svg.contains("time") && svg.contains("preset = host") && !svg.contains("tiles ="));
 }
 
 #[test]

@@ -142,6 +142,16 @@ impl Config {
         Ok(Self { target, file, given: BTreeMap::new(), folder, origin: Arc::new(origin) })
     }
 
+    /// The target that a `[target]` table describes.
+    pub fn target_from(table: serde_json::Map<String, Value>) -> Result<Target> {
+        // Making the schema takes longer than many a program.
+        thread_local!(static SCHEMA: Value = Config::schema());
+        let root = serde_json::json!({ "target": table });
+        let checked = SCHEMA.with(|schema| check_keys(&root, schema, "key", &mut Vec::new()));
+        let target = checked.and_then(|()| deserialize::<File>(root, &[])?.target());
+        target.map_err(|(_, error)| error)
+    }
+
     /// Gives the program an input from memory, in place of any tensor of that name in `[tensors]`.
     pub fn set_tensor(&mut self, name: &str, array: Array) {
         self.give(name, GivenTensor::Input(array));

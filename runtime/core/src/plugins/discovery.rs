@@ -18,6 +18,17 @@ impl Plugins {
     /// # Safety
     /// As for [`load`](Self::load), for every library in those places.
     pub unsafe fn discover(paths: &[PathBuf], built_in: &[Plugin]) -> Result<Self> {
+        let executable = std::env::current_exe().ok();
+        // SAFETY: the caller's promise.
+        unsafe { Self::discover_with(paths, executable.as_deref().and_then(Path::parent), built_in) }
+    }
+
+    /// Like [`discover`](Self::discover), with another folder or none in place of the executable's. It suits a library
+    /// within someone else's program, such as an interpreter.
+    ///
+    /// # Safety
+    /// As for [`discover`](Self::discover).
+    pub unsafe fn discover_with(paths: &[PathBuf], folder: Option<&Path>, built_in: &[Plugin]) -> Result<Self> {
         let mut plugins = Self::new();
         let variable = std::env::var_os("TILERUN_PLUGIN_PATH").unwrap_or_default();
         let from_variable = std::env::split_paths(&variable).filter(|path| !path.as_os_str().is_empty());
@@ -34,7 +45,7 @@ impl Plugins {
         }
 
         let chosen = plugins.loaded.len();
-        if let Some(folder) = std::env::current_exe().ok().as_deref().and_then(Path::parent) {
+        if let Some(folder) = folder {
             // SAFETY: the caller's promise.
             if let Err(error) = unsafe { plugins.load_path(folder, &format!("{DLL_PREFIX}codelets_")) } {
                 log::warn!("{error}");

@@ -1,0 +1,137 @@
+//! The memory of NumPy's arrays.
+
+use crate::error::OrRaise;
+use numpy::{
+    PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
+    npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API, npy_intp},
+};
+use pyo3::{exceptions::PyMemoryError, prelude::*};
+use std::{ffi::c_int, ops::Range, ptr};
+use tilerun::{DType, Error, ErrorKind};
+
+const TYPES: [(DType, NPY_TYPES); 6] = [
+    (DType::Float, NPY_TYPES::NPY_FLOAT),
+    (DType::Half, NPY_TYPES::NPY_HALF),
+    (DType::Int, NPY_TYPES::NPY_INT),
+    (DType::Short, NPY_TYPES::NPY_SHORT),
+    (DType::Uint, NPY_TYPES::NPY_UINT),
+    (DType::Ushort, NPY_TYPES::NPY_USHORT),
+];
+
+/// Which index of an array changes fastest in memory.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    RowMajor,
+    ColumnMajor,
+}
+
+/// A NumPy array that the runtime can use in place: of one of its types, aligned, and without gaps.
+pub struct Buffer<'py> {
+    array: Bound<'py, PyUntypedArray>,
+    pub dtype: DType,
+}
+
+impl<'py> Buffer<'py> {
+    /// `None` unless `value` is such an array. A subclass may give its elements another meaning, so it is not.
+    pub fn of(value: &Bound<'py, PyAny>) -> Option<Self> {
+        let array = value.cast_exact::<PyUntypedArray>().ok()?;
+        let element = array.dtype();
+        let &(dtype, _) = TYPES.iter().find(|&&(_, number)| number as c_int == element.num())?;
+        (element.is_native_byteorder() == Some(true) && array.is_aligned() && array.is_contiguous())
+            .then(|| Self { array: array.clone(), dtype })
+    }
+
+    /// A new array, whose elements the caller must write before Python sees it.
+    pub fn empty(py: Python<'py>, dtype: DType, shape: &[usize], order: Order) -> PyResult<Self> {
+        let found = TYPES.iter().find(|&&(known, _)| known == dtype);
+        let &(_, number) = found.ok_or_else(|| Error::new(format_args!("NumPy has no {dtype}"))).or_raise()?;
+        // SAFETY: NumPy only reads the `shape.len()` sizes, which are as wide as its own. It refuses any that are too
+        // large, and takes over the reference to the description.
+        let made = unsafe {
+            let array = PY_ARRAY_API.PyArray_NewFromDescr(
+                py,
+                npyffi::get_type_object(py, NpyTypes::PyArray_Type),
+                PY_ARRAY_API.PyArray_DescrFromType(py, number as c_int),
+                shape.len() as c_int,
+                shape.as_ptr().cast::<npy_intp>().cast_mut(),
+                ptr::null_mut(),
+                ptr::null_mut(),
+                c_int::from(order == Order::ColumnMajor),
+                ptr::null_mut(),
+            );
+            Bound::from_owned_ptr_or_err(py, array).map(|array| array.cast_into_unchecked())
+        };
+        match made {
+            Ok(array) => Ok(Self { array, dtype }),
+            Err(error) => {
+                let kind =
+                    if error.is_instance_of::<PyMemoryError>(py) { ErrorKind::OutOfMemory } else { ErrorKind::Invalid };
+                Err(Error::new(error.value(py)).at("the result").with_kind(kind)).or_raise()
+            }
+        }
+    }
+
+    /// A new row-major array of these bytes.
+    pub fn copy_of(py: Python<'py>, dtype: DType, shape: &[usize], bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+        let mut buffer = Self::empty(py, dtype, shape, Order::RowMajor)?;
+        // SAFETY: nobody else has the array yet.
+        unsafe { buffer.bytes_mut() }.copy_from_slice(bytes);
+        Ok(buffer.into_any())
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        self.array.shape()
+    }
+
+    /// A vector, or a matrix of one row or column, is in both orders.
+    pub fn is_in(&self, order: Order) -> bool {
+        match order {
+            Order::RowMajor => self.array.is_c_contiguous(),
+            Order::ColumnMajor => self.array.is_fortran_contiguous(),
+        }
+    }
+
+    pub fn is_writable(&self) -> bool {
+        // SAFETY: the pointer is to a live array.
+        unsafe { (*self.array.as_array_ptr()).fields.flags & NPY_ARRAY_WRITEABLE != 0 }
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.addresses(), other.addresses());
+        ours.start < theirs.end && theirs.start < ours.end
+    }
+
+    fn addresses(&self) -> Range<*mut u8> {
+        // SAFETY: the pointer is to a live array.
+        let start = unsafe { (*self.array.as_array_ptr()).data }.cast::<u8>();
+        start..start.wrapping_add(self.byte_count())
+    }
+
+    fn byte_count(&self) -> usize {
+        self.array.len() * self.dtype.size()
+    }
+
+    /// The elements, in the array's own order.
+    pub fn bytes(&self) -> &[u8] {
+        if self.byte_count() == 0 {
+            return &[];
+        }
+        // SAFETY: the array has no gaps, and our reference keeps NumPy from freeing or resizing it. As with NumPy's
+        // own functions, a caller who writes to it from another thread meanwhile gets meaningless numbers.
+        unsafe { std::slice::from_raw_parts(self.addresses().start, self.byte_count()) }
+    }
+
+    /// # Safety
+    /// The array must be writable, and overlap no other that is borrowed.
+    pub unsafe fn bytes_mut(&mut self) -> &mut [u8] {
+        if self.byte_count() == 0 {
+            return &mut [];
+        }
+        // SAFETY: as in `bytes`, and the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.addresses().start, self.byte_count()) }
+    }
+
+    pub fn into_any(self) -> Bound<'py, PyAny> {
+        self.array.into_any()
+    }
+}

@@ -1,0 +1,104 @@
+//! CSR arrays from a matrix's entries, in any order and with repeats.
+//!
+//! The readers of files round each entry as it arrives, to save memory. Here the caller holds the entries already, so
+//! repeats are summed as `f64` and the sum is rounded once.
+
+use crate::work::on_this_thread;
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use pyo3::prelude::*;
+use tilerun::{Result, checkpoint};
+use tilerun_formats::check_memory;
+use tilerun_model::{ensure, limits};
+
+/// Entries or rows between two checkpoints.
+const BATCH: usize = 1 << 12;
+
+type Vector<'py, T> = Bound<'py, PyArray1<T>>;
+
+/// The row offsets, the columns and the sums.
+#[pyfunction]
+pub fn sum_entries<'py>(
+    py: Python<'py>,
+    shape: [usize; 2],
+    rows: PyReadonlyArray1<'py, u32>,
+    columns: PyReadonlyArray1<'py, u32>,
+    values: PyReadonlyArray1<'py, f64>,
+) -> PyResult<(Vector<'py, u32>, Vector<'py, u32>, Vector<'py, f64>)> {
+    let (rows, columns, values) = (rows.as_slice()?, columns.as_slice()?, values.as_slice()?);
+    let csr = on_this_thread(py, || group_by_row(shape, rows, columns, values)?.sum_repeats())?;
+    Ok((csr.offsets.into_pyarray(py), csr.columns.into_pyarray(py), csr.values.into_pyarray(py)))
+}
+
+struct Csr {
+    offsets: Vec<u32>,
+    columns: Vec<u32>,
+    values: Vec<f64>,
+}
+
+/// Each row's columns and values, in the order given.
+struct Grouped {
+    /// Where each row's entries end.
+    ends: Vec<u32>,
+    entries: Vec<(u32, f64)>,
+}
+
+fn group_by_row(shape: [usize; 2], rows: &[u32], columns: &[u32], values: &[f64]) -> Result<Grouped> {
+    let count = values.len();
+    limits::check_dimensions(&shape)?;
+    ensure!(count <= limits::BLOCKS, "{count} entries are more than the limit of {}", limits::BLOCKS);
+    ensure!(
+        rows.len() == count && columns.len() == count,
+        "there are {count} values, but {} rows and {} columns for them",
+        rows.len(),
+        columns.len()
+    );
+    let (entry_bytes, row_bytes) =
+        (size_of::<(u32, f64)>() + size_of::<u32>() + size_of::<f64>(), 2 * size_of::<u32>());
+    check_memory((count * entry_bytes + shape[0] * row_bytes) as u64, "sorting the matrix")?;
+
+    let mut places = vec![0u32; shape[0]];
+    for batch in rows.chunks(BATCH) {
+        checkpoint()?;
+        for &row in batch {
+            ensure!((row as usize) < shape[0], "row {row} is outside the {} rows, which count from 0", shape[0]);
+            places[row as usize] += 1;
+        }
+    }
+    let mut start = 0;
+    for place in &mut places {
+        start += std::mem::replace(place, start);
+    }
+    let mut entries = vec![(0, 0.0); count];
+    for (number, &row) in rows.iter().enumerate() {
+        if number.is_multiple_of(BATCH) {
+            checkpoint()?;
+        }
+        let place = &mut places[row as usize];
+        entries[*place as usize] = (columns[number], values[number]);
+        *place += 1;
+    }
+    Ok(Grouped { ends: places, entries })
+}
+
+impl Grouped {
+    fn sum_repeats(mut self) -> Result<Csr> {
+        let count = self.entries.len();
+        let mut csr = Csr { offsets: vec![0], columns: Vec::with_capacity(count), values: Vec::with_capacity(count) };
+        let (mut start, mut next_checkpoint) = (0, 0);
+        for end in self.ends.iter().map(|&end| end as usize) {
+            if end >= next_checkpoint {
+                checkpoint()?;
+                next_checkpoint = end + BATCH;
+            }
+            let row = &mut self.entries[start..end];
+            row.sort_by_key(|&(column, _)| column);
+            for repeats in row.chunk_by(|a, b| a.0 == b.0) {
+                csr.columns.push(repeats[0].0);
+                csr.values.push(repeats.iter().map(|&(_, value)| value).sum());
+            }
+            csr.offsets.push(csr.columns.len() as u32);
+            start = end;
+        }
+        Ok(csr)
+    }
+}

@@ -1,0 +1,29 @@
+//! Failures as `tilerun.Error`.
+
+use pyo3::prelude::*;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use tilerun::{Error, ErrorKind, Result};
+
+mod python {
+    pyo3::import_exception!(tilerun._error, Error);
+}
+
+/// Turns the runtime's errors into Python's.
+pub trait OrRaise<T> {
+    fn or_raise(self) -> PyResult<T>;
+}
+
+impl<T> OrRaise<T> for Result<T> {
+    fn or_raise(self) -> PyResult<T> {
+        self.map_err(|error| python::Error::new_err((error.to_string(), error.kind().name())))
+    }
+}
+
+/// Makes a panic an error like any other. PyO3's own exception for one would slip past `except Exception`.
+pub fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let message = message.unwrap_or("no message");
+        Err(Error::new(format_args!("tilerun has a bug: {message}")).with_kind(ErrorKind::Panic))
+    })
+}

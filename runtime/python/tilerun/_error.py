@@ -1,0 +1,41 @@
+"""The one exception."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class Error(Exception):
+    """Any failure. The message names the cause, and the object that raised it can be used again.
+
+    Attributes:
+        kind: What to match on, as messages may be reworded: "invalid", "unknown_name", "does_not_fit" (in a tile),
+            "out_of_memory", "io", "unsupported" or "panic" (a bug in a plugin or in tilerun). More may be added.
+    """
+
+    def __init__(self, message: str, kind: str = "invalid") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Puts `subject` before the message of any `Error`, and makes one of NumPy's lack of memory."""
+    try:
+        yield
+    except Error as error:
+        raise Error(f"{subject}: {error}", error.kind) from None
+    except MemoryError as error:
+        raise Error(f"{subject}: {error}", "out_of_memory") from None
+
+
+def unknown_name(what: str, name: object, known: Iterable[str]) -> Error:
+    """The error for a misspelt name, in the runtime's words."""
+    nearest = difflib.get_close_matches(str(name), list(known), n=1, cutoff=0)
+    advice = f"did you mean `{nearest[0]}`?" if nearest else "there are none to choose from"
+    return Error(f"unknown {what} `{name}`; {advice}", "unknown_name")
+
+
+def wrong_type(what: str, expected: str, value: object) -> Error:
+    """The error for an argument of the wrong class."""
+    return Error(f"{what} must be {expected}, not {type(value).__name__}")

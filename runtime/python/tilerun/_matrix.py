@@ -1,0 +1,239 @@
+"""A sparse matrix that is prepared once and multiplies anything."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tilerun import _arguments, _native, _sparse
+from tilerun._dense import DTYPE_NAMES, DTYPES, convert, is_tensor, real_array
+from tilerun._error import Error, about, wrong_type
+
+if TYPE_CHECKING:
+    import torch
+
+
+class SparseMatrix:
+    """A constant sparse matrix that multiplies dense matrices and vectors on this CPU.
+
+    >>> a = SparseMatrix([[1, 0, 2], [0, 0, 3]])
+    >>> a @ np.array([1, 10, 100])
+    array([201., 300.], dtype=float32)
+    >>> np.ones(2) @ a
+    array([1., 0., 5.], dtype=float32)
+
+    `a @ x` and `x @ a` take a vector or a matrix of any width, from NumPy or PyTorch. A tensor gives a tensor, with a
+    gradient for `x`. A contiguous `x` of the matrix's `dtype` is read in place; any other is converted first. The
+    first product of each kind packs the matrix, and later ones use that again.
+
+    It may be called from many threads at once, pickled, and used after `fork`.
+
+    Args:
+        source: A SciPy matrix of any format, a PyTorch tensor of any layout, a dense array, or the path of a .mtx,
+            .smtx, .npz, .npy or .safetensors file. It is copied. A dense source loses its zeros, a sparse one keeps
+            those that it stores, and repeated entries are summed.
+        dtype: "float" or "half", or NumPy's or PyTorch's name for either. Results have this type.
+        block: Stores square blocks of this side. A block with any entry is kept whole.
+        threads: The most threads that one product uses; by default, one for each core. It changes no result.
+        key: The array to read from an .npz or .safetensors file that holds several.
+    """
+
+    # Makes NumPy leave `x @ a` to `__rmatmul__`.
+    __array_ufunc__ = None
+
+    #: Always 2.
+    ndim = 2
+
+    def __init__(
+        self,
+        source: Any,
+        dtype: Any = "float",
+        block: int = 1,
+        threads: int | None = None,
+        *,
+        key: str | None = None,
+    ) -> None:
+        element, block = _arguments.dtype(dtype), _arguments.count(block, "block")
+        if element.kind != "f":
+            raise Error(f"a SparseMatrix computes in `float` or `half`, not `{DTYPE_NAMES[element]}`", "unsupported")
+        if isinstance(source, str | os.PathLike):
+            key = None if key is None else _arguments.text(key, "key")
+            array = _native.Array.read_sparse(os.fsdecode(source), key, DTYPE_NAMES[element], block)
+        elif key is not None:
+            raise Error("`key` picks an array of a file, but the source is not a path")
+        else:
+            with about("the matrix"):
+                array = _from_memory(source, element, block)
+        self.__setstate__({"array": array, "threads": _arguments.threads(threads), "is_transposed": False})
+
+    @classmethod
+    def _of(cls, array: _native.Array) -> SparseMatrix:
+        matrix = cls.__new__(cls)
+        matrix.__setstate__({"array": array, "threads": None, "is_transposed": False})
+        return matrix
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"array": self._array, "threads": self._threads, "is_transposed": self._is_transposed}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The array is as it was given, even in a transpose.
+        self._array: _native.Array = state["array"]
+        self._threads: int | None = state["threads"]
+        self._is_transposed: bool = state["is_transposed"]
+        native = _native.Matrix(_arguments.engine(), self._array, _arguments.target("host", self._threads))
+        self._native = native.transposed() if self._is_transposed else native
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows and columns."""
+        rows, columns = self._array.shape
+        return (columns, rows) if self._is_transposed else (rows, columns)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the values and of every result: float32 or float16."""
+        return DTYPES[self._array.dtype]
+
+    @property
+    def nnz(self) -> int:
+        """How many values are stored, with the zeros inside stored blocks."""
+        return self._array.value_count
+
+    @property
+    def block(self) -> int:
+        """The side of the stored blocks."""
+        return self._array.block or 1
+
+    def transpose(self) -> SparseMatrix:
+        """The transpose, which shares this matrix's memory."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _native=self._native.transposed(), _is_transposed=not self._is_transposed)
+        return other
+
+    @property
+    def T(self) -> SparseMatrix:  # noqa: N802 (NumPy's name)
+        """The transpose, which shares this matrix's memory."""
+        return self.transpose()
+
+    # The values are real, so a LinearOperator's adjoint is the transpose.
+    H = T
+
+    def to_scipy(self) -> Any:
+        """A copy as a `scipy.sparse.csr_array` of float32."""
+        matrix = _sparse.to_scipy(self._array)
+        return matrix.T.tocsr() if self._is_transposed else matrix
+
+    def toarray(self) -> NDArray[Any]:
+        """A dense copy."""
+        dense = self._array.to_dense().values()
+        return dense.T if self._is_transposed else dense
+
+    def _entries(self) -> _sparse.Entries:
+        entries = _sparse.Entries.of_array(self._array)
+        return entries.transposed() if self._is_transposed else entries
+
+    def _to_array(self) -> _native.Array:
+        return self._entries().to_array(self.dtype, self.block) if self._is_transposed else self._array
+
+    @overload
+    def __matmul__(self, x: torch.Tensor) -> torch.Tensor: ...
+    @overload
+    def __matmul__(self, x: ArrayLike) -> NDArray[Any]: ...
+    def __matmul__(self, x: Any) -> Any:
+        y = self._native.multiply(x, False, None)
+        return self._convert_and_multiply(x, x_is_left=False) if y is None else y
+
+    @overload
+    def __rmatmul__(self, x: torch.Tensor) -> torch.Tensor: ...
+    @overload
+    def __rmatmul__(self, x: ArrayLike) -> NDArray[Any]: ...
+    def __rmatmul__(self, x: Any) -> Any:
+        y = self._native.multiply(x, True, None)
+        return self._convert_and_multiply(x, x_is_left=True) if y is None else y
+
+    @overload
+    def matmul(self, x: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor: ...
+    @overload
+    def matmul(self, x: ArrayLike, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+    def matmul(self, x: Any, out: Any = None) -> Any:
+        """`a @ x`, written to `out` if that is given.
+
+        Args:
+            x: A vector or a matrix.
+            out: A writable array of the result's shape and of this matrix's `dtype`. If it is contiguous and apart
+                from `x`, nothing is allocated.
+
+        Returns:
+            `out`, or else a new array.
+        """
+        y = self._native.multiply(x, False, out)
+        if y is not None:
+            return y
+        result = self @ x
+        return result if out is None else _store(result, out)
+
+    def dot(self, x: Any) -> Any:
+        """`a @ x`, under the name that SciPy's matrices and operators have for it."""
+        return self @ x
+
+    def rmatvec(self, x: Any) -> Any:
+        """`a.T @ x`, under the name that SciPy's operators have for it."""
+        return self.T @ x
+
+    matvec = matmat = dot
+    rmatmat = rmatvec
+
+    def _convert_and_multiply(self, x: Any, x_is_left: bool) -> Any:
+        """A product that the native module could not take as it stood."""
+        if isinstance(x, SparseMatrix) or _sparse.is_sparse(x):
+            raise Error("x must be dense; convert it with `toarray` or `to_dense`", "unsupported")
+        if is_tensor(x):
+            from tilerun import _autograd
+
+            def product(array: NDArray[Any], is_transposed: bool) -> Any:
+                matrix = self.T if is_transposed else self
+                return matrix.__rmatmul__(array) if x_is_left else matrix @ array
+
+            return _autograd.multiply(x, product)
+
+        with about("x"):
+            array = real_array(x)
+            if array.ndim not in (1, 2):
+                raise Error(f"expected a vector or a matrix, but the shape is {list(array.shape)}")
+            array = convert(array, self.dtype)
+        y = self._native.multiply(array, x_is_left, None)
+        if y is None:
+            left, right = (array.shape, self.shape) if x_is_left else (self.shape, array.shape)
+            raise Error(f"cannot multiply shape {list(left)} by {list(right)}: {left[-1]} is not {right[0]}")
+        return y
+
+    def __repr__(self) -> str:
+        rows, columns = self.shape
+        share = f" ({100 * self.nnz / (rows * columns):.3g}%)" if rows and columns else ""
+        blocks = f" in {self.block}x{self.block} blocks" if self.block > 1 else ""
+        return f"<tilerun.SparseMatrix {rows}x{columns} of {self._array.dtype}, {self.nnz:,} stored{share}{blocks}>"
+
+
+def _from_memory(source: Any, dtype: np.dtype[Any], block: int) -> _native.Array:
+    if isinstance(source, SparseMatrix):
+        return source._entries().to_array(dtype, block)
+    if _sparse.is_sparse(source):
+        return _sparse.Entries.of(source).to_array(dtype, block)
+    return _native.Array.dense(convert(real_array(source), dtype)).to_sparse(block)
+
+
+def _store(result: Any, out: Any) -> Any:
+    """Copies a result to an `out` that could not be written in place, or says why it cannot be."""
+    if not (is_tensor(out) if is_tensor(result) else isinstance(out, np.ndarray)):
+        raise wrong_type("out", "a tensor, as x is" if is_tensor(result) else "a NumPy array", out)
+    is_same_type = out.dtype == result.dtype if is_tensor(out) else out.dtype.type is result.dtype.type
+    if out.shape != result.shape or not is_same_type:
+        raise Error(f"out must be {result.dtype} {list(result.shape)}, not {out.dtype} {list(out.shape)}")
+    try:
+        out[...] = result
+    except (ValueError, RuntimeError) as error:
+        raise Error(f"out cannot be written: {error}") from None
+    return out

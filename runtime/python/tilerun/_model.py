@@ -1,0 +1,196 @@
+"""A whole model from its ONNX file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilerun import _arguments, _native, _sparse
+from tilerun._arguments import PathLike, PluginPaths, TargetLike
+from tilerun._dense import DTYPES, convert_exactly, is_tensor, packed, real_array, to_tensor
+from tilerun._error import Error, about, unknown_name, wrong_type
+from tilerun._matrix import SparseMatrix
+from tilerun._report import Report
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a model.
+
+    Attributes:
+        name: Its name in the model.
+        dtype: NumPy's type for its elements.
+        shape: For each dimension a size, a name such as "batch", or `None`. It is `None` itself if the model leaves
+            even the number of dimensions open.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str | None, ...] | None
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return f"{self.name}: {self.dtype}"
+        return f"{self.name}: {self.dtype} [{', '.join('?' if size is None else str(size) for size in self.shape)}]"
+
+
+class Model:
+    """An ONNX model that runs on this CPU or on a model of an IPU. Its pruned weights are found by themselves.
+
+    It takes any shapes at any time, on one copy of the weights. It may be called from many threads at once, pickled,
+    and used after `fork`.
+
+    Args:
+        source: The path of an .onnx file, or its bytes.
+        target: A preset's name, or a dict like a config's `[target]`.
+        threads: The most threads that one run uses; by default, one for each core. It changes no result.
+        plugins: Libraries, or folders of them, whose ops the model's nodes may name.
+        **options: Those of a config's model step: `precision`, `weights` and `partials`.
+    """
+
+    def __init__(
+        self,
+        source: PathLike | bytes | bytearray | memoryview,
+        target: TargetLike = "host",
+        threads: int | None = None,
+        plugins: PluginPaths = (),
+        **options: Any,
+    ) -> None:
+        self._keywords = {
+            "target": _arguments.target_table(target),
+            "threads": _arguments.threads(threads),
+            "plugins": _arguments.plugin_paths(plugins),
+            **options,
+        }
+        engine, planned_for = _arguments.engine(self._keywords["plugins"]), _arguments.target(target, threads)
+        self._source: _File | bytes
+        if isinstance(source, bytes | bytearray | memoryview):
+            self._source = bytes(source)
+            self._native = _native.Model.from_bytes(engine, self._source, planned_for, _arguments.options(options))
+        elif isinstance(source, str | os.PathLike):
+            self._native = _native.Model.open(engine, os.fsdecode(source), planned_for, _arguments.options(options))
+            self._source = _File.at(source)
+        else:
+            raise wrong_type("the model", "a path, or bytes such as `SerializeToString` gives", source)
+        self._inputs = {parts[0]: _port(*parts) for parts in self._native.inputs()}
+        self._outputs = [_port(*parts) for parts in self._native.outputs()]
+        self._last_run: _native.Run | None = None
+
+    @property
+    def inputs(self) -> list[Port]:
+        """What `run` needs."""
+        return list(self._inputs.values())
+
+    @property
+    def outputs(self) -> list[Port]:
+        """What `run` gives."""
+        return list(self._outputs)
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Runs the model.
+
+        Args:
+            inputs: An array or a tensor for each input. One of another type is converted only if no value changes.
+                An input that only `MatMul` reads may be a sparse matrix, and stays sparse.
+
+        Returns:
+            New arrays of the model's own types, in the order of `outputs`. If any input is a tensor they are tensors,
+            without a gradient.
+        """
+        results, self._last_run = self._native.run(self._to_arrays(inputs))
+        as_tensors = any(map(is_tensor, inputs.values()))
+        outputs = {}
+        for port, result in zip(self._outputs, results, strict=True):
+            array = (result.to_dense() if result.block else result).values().astype(port.dtype, copy=False)
+            outputs[port.name] = to_tensor(array) if as_tensors else array
+        return outputs
+
+    def report(self) -> Report:
+        """The figures of the last run to finish."""
+        if self._last_run is None:
+            raise Error("the model has not run yet; call `run` first, or `estimate`")
+        return Report._of(self._last_run.profile(), self._title())
+
+    def estimate(self, inputs: Mapping[str, Any]) -> Report:
+        """Gives the cycles and memory that `run` would report, without any floating-point work."""
+        return Report._of(self._native.estimate(self._to_arrays(inputs)), self._title())
+
+    def _to_arrays(self, inputs: object) -> list[tuple[str, _native.Array]]:
+        if not isinstance(inputs, Mapping):
+            raise wrong_type("the inputs", f"a dict with the keys {list(self._inputs)}", inputs)
+        arrays = []
+        for name, value in inputs.items():
+            if name not in self._inputs:
+                raise unknown_name("input", name, self._inputs)
+            with about(f"input `{name}`"):
+                arrays.append((name, _to_array(value, self._inputs[name].dtype)))
+        return arrays
+
+    def _title(self) -> str:
+        return self._source.path.name if isinstance(self._source, _File) else "model"
+
+    def __getstate__(self) -> dict[str, Any]:
+        source = self._source
+        if isinstance(source, bytes):
+            return {"source": source, **self._keywords}
+        source.check_unchanged()
+        # The bytes work on any machine, but weights that lie beside the file can be found only from its path.
+        return {"source": source.path if self._native.has_external_data else source.read(), **self._keywords}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Model.__init__(self, **state)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        preset = _arguments.target_table(self._keywords["target"]).get("preset", "host")
+        return f"<tilerun.Model ({inputs}) -> ({outputs}) on {preset}>"
+
+
+@dataclass(frozen=True)
+class _File:
+    """A model's file as it was when it was loaded."""
+
+    path: Path
+    #: Its size and the time of its last change; `None` if it is gone.
+    stamp: tuple[int, int] | None
+
+    @staticmethod
+    def at(path: PathLike) -> _File:
+        path = Path(os.fsdecode(path)).absolute()
+        try:
+            status = path.stat()
+        except OSError:
+            return _File(path, None)
+        return _File(path, (status.st_size, status.st_mtime_ns))
+
+    def check_unchanged(self) -> None:
+        if _File.at(self.path) != self:
+            raise Error(f"{self.path}: the file has changed or gone since it was loaded, so it cannot be pickled", "io")
+
+    def read(self) -> bytes:
+        try:
+            return self.path.read_bytes()
+        except OSError as error:
+            raise Error(f"{self.path}: {error.strerror}", "io") from None
+
+
+def _port(name: str, element: str, shape: list[int | str | None] | None) -> Port:
+    dtype = DTYPES[element] if element in DTYPES else np.dtype(element)
+    return Port(name, dtype, None if shape is None else tuple(shape))
+
+
+def _to_array(value: Any, declared: np.dtype[Any]) -> _native.Array:
+    # The runtime holds every integer and bool as an `int`.
+    held = declared if declared.kind == "f" else DTYPES["int"]
+    if isinstance(value, SparseMatrix) and value.dtype == held:
+        return value._to_array()
+    if isinstance(value, SparseMatrix) or _sparse.is_sparse(value):
+        entries = value._entries() if isinstance(value, SparseMatrix) else _sparse.Entries.of(value)
+        return replace(entries, values=convert_exactly(entries.values, held)).to_array(held)
+    narrowest = min(declared, held, key=lambda dtype: dtype.itemsize)
+    return _native.Array.dense(packed(convert_exactly(real_array(value), narrowest), held))
