@@ -3,24 +3,30 @@
 use super::{
     banded::{Banding, Group},
     direct,
-    lookahead::CACHE_LINE,
+    lines::CACHE_LINE,
     survey::Survey,
 };
 use tilerun_model::Target;
 use tilerun_simd::Registers;
 
-/// Loads, and likewise FMAs, that a core starts in a cycle.
+/// FMAs that a core starts in a cycle, and loads of up to 32 bytes.
 const ISSUE_RATE: f64 = 2.0;
+/// Loads of a whole cache line that it sustains in a cycle.
+const LINE_LOAD_RATE: f64 = 1.3;
 /// Cycles before an FMA's result can be added to.
 const FMA_LATENCY: f64 = 4.0;
 /// Bytes that reach a core in a cycle from L2, from L3 and from memory.
 const BANDWIDTH: [f64; 3] = [28.0, 14.0, 4.0];
+/// Bytes a cycle from L2 on a core whose vectors are whole cache lines, which has a path twice as wide.
+const WIDE_L2_BANDWIDTH: f64 = 48.0;
 /// Cycles to start and end a loop over a row whose length the CPU predicts, and one whose length it does not.
 const LOOP_CYCLES: [f64; 2] = [4.0, 12.0];
 /// Cycles to gather one element of the dense operand and multiply it.
-const GATHER_CYCLES: f64 = 0.7;
+const GATHER_CYCLES: f64 = 1.0;
 /// Cycles for a step that takes its elements from a window.
 const WINDOW_CYCLES: f64 = 3.5;
+/// Tokens with fewer lanes have no instruction to permute with.
+const LEAST_WINDOW_LANES: usize = 8;
 
 /// A product, apart from how it is computed.
 #[derive(Clone, Copy)]
@@ -38,9 +44,25 @@ pub struct Costs<'a> {
 }
 
 impl Costs<'_> {
+    fn vectors_are_lines(self) -> bool {
+        self.registers.lanes * size_of::<f32>() == CACHE_LINE
+    }
+
+    /// Loads of a vector in a cycle, from L1.
+    fn load_rate(self) -> f64 {
+        if self.vectors_are_lines() { LINE_LOAD_RATE } else { ISSUE_RATE }
+    }
+
+    fn l2_bandwidth(self) -> f64 {
+        if self.vectors_are_lines() { WIDE_L2_BANDWIDTH } else { BANDWIDTH[0] }
+    }
+
     /// Bytes a cycle from the nearest level past L1 that holds this many.
     fn bandwidth(self, bytes: usize) -> f64 {
-        BANDWIDTH[usize::from(bytes > self.target.l2_bytes / 2) + usize::from(bytes > self.target.l3_bytes / 2)]
+        match usize::from(bytes > self.target.l2_bytes / 2) + usize::from(bytes > self.target.l3_bytes / 2) {
+            0 => self.l2_bandwidth(),
+            level => BANDWIDTH[level],
+        }
     }
 
     /// The cycles of the sliced kernel with rows of `pitch` floats, if it only gathers.
@@ -54,9 +76,9 @@ impl Costs<'_> {
         let lanes = self.registers.lanes as f64;
         // The matrix is shared out among the threads' caches, but no choice that changes a sum may depend on how many.
         let bandwidth = self.bandwidth(self.values * size_of::<f32>() / 2);
-        let window = WINDOW_CYCLES.max(lanes * (size_of::<f32>() + size_of::<u8>()) as f64 / bandwidth);
-        let gather = lanes * GATHER_CYCLES.max((size_of::<f32>() + size_of::<u16>()) as f64 / bandwidth);
-        (WINDOW_CYCLES < lanes * GATHER_CYCLES).then_some((100.0 * window / gather) as usize)
+        let window = WINDOW_CYCLES + lanes * (size_of::<f32>() + size_of::<u8>()) as f64 / bandwidth;
+        let gather = lanes * (GATHER_CYCLES + (size_of::<f32>() + size_of::<u16>()) as f64 / bandwidth);
+        (self.registers.lanes >= LEAST_WINDOW_LANES).then_some((100.0 * window / gather) as usize)
     }
 
     /// The cycles of the direct kernel, and whether it should prefetch.
@@ -69,8 +91,8 @@ impl Costs<'_> {
             // A read hits if the whole operand fits, or if the rows read since its row was last read do.
             if columns * row_bytes <= cache / 2 { 0.0 } else { 1.0 - self.survey.reused_within(cache / row_bytes) }
         });
-        let compute = ((vectors as f64 + 2.0 * strips) / ISSUE_RATE).max(FMA_LATENCY * strips);
-        let fetch = bytes * ((past_l1 - past_l2) / BANDWIDTH[0] + past_l2 / self.bandwidth(columns * row_bytes));
+        let compute = ((vectors as f64 + 2.0 * strips) / self.load_rate()).max(FMA_LATENCY * strips);
+        let fetch = bytes * ((past_l1 - past_l2) / self.l2_bandwidth() + past_l2 / self.bandwidth(columns * row_bytes));
         // Fetching and computing overlap, but not fully.
         let entry = compute.max(fetch) + compute.min(fetch) / 2.0;
         let mut cycles = self.values as f64 * entry + rows as f64 * strips * LOOP_CYCLES[1];
@@ -98,16 +120,19 @@ impl Costs<'_> {
 
         let loads = if group == Group::Block { vectors + height + 1.0 } else { vectors + 0.5 };
         // A sum that is added to as often as its latency allows stalls on every hiccup, hence the extra cycle.
-        let step = (loads.max(vectors * height) / ISSUE_RATE).max((FMA_LATENCY + 1.0) / group.lines() as f64);
+        let step = (loads / self.load_rate())
+            .max(vectors * height / ISSUE_RATE)
+            .max((FMA_LATENCY + 1.0) / group.lines() as f64);
         let misses = (1.0 - target.l1_bytes as f64 / (banding.band * pitch_bytes) as f64).max(0.0);
-        let missing_step = step.max(bytes.max(CACHE_LINE as f64) / BANDWIDTH[0] + 0.5);
+        let missing_step = step.max(bytes.max(CACHE_LINE as f64) / self.l2_bandwidth() + 0.5);
         let entry_bytes = height * size_of::<f32>() as f64 + size_of::<u16>() as f64;
-        let multiply = values / height * (step + misses * (missing_step - step) + entry_bytes / BANDWIDTH[0]);
+        let multiply = values / height * (step + misses * (missing_step - step) + entry_bytes / self.l2_bandwidth());
 
         // The share of lines that have entries in a band, if entries fall at random.
         let visits = (rows * bands) as f64;
         let filled = 1.0 - (-values / self.survey.block as f64 / visits.max(1.0)).exp();
-        let spill = if bands > 1 { bytes / self.bandwidth(rows * pitch_bytes) } else { 0.0 };
+        // The sums of a visit are fetched, and later written back.
+        let spill = if bands > 1 { bytes / self.bandwidth(rows * pitch_bytes).min(BANDWIDTH[0]) } else { 0.0 };
         let resume = (visits * filled).max(rows as f64) * (LOOP_CYCLES[0] + spill);
 
         // A strip takes a piece of each row, and each piece starts a new burst of misses. So wide strips cost less.

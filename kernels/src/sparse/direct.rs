@@ -4,7 +4,7 @@
 //! Each sum takes its terms in ascending column order, as in the banded product.
 
 use super::{
-    lookahead::prefetch_span,
+    lines::prefetch_span,
     operands::{Factor, Sink, Window},
     source::Rows,
 };

@@ -15,7 +15,7 @@
 mod banded;
 mod cost;
 mod direct;
-mod lookahead;
+mod lines;
 mod operands;
 mod packed;
 mod plan;

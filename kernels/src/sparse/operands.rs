@@ -1,6 +1,6 @@
 //! The dense operand and the result as the kernels see them.
 
-use super::lookahead::{CACHE_LINE, Lookahead, prefetch_span};
+use super::lines::{CACHE_LINE, prefetch_span};
 use crate::epilogue::Epilogue;
 use std::marker::PhantomData;
 use tilerun_model::{DType, Float, Isa, f16};
@@ -36,21 +36,11 @@ impl<'a, T: Float> Factor<'a, T> {
         dispatch(isa, CopyRows { from: self, top, to, pitch });
     }
 
-    /// Fetches what [`pack`](Self::pack) will read of this block, over `calls` calls.
-    pub(super) fn lookahead(self, [top, left]: [usize; 2], size: [usize; 2], calls: usize) -> Lookahead {
-        let ([rows, columns], first) = (self.shape, self.elements.as_ptr());
-        if self.transposed {
-            Lookahead::new(first.wrapping_add(left * rows + top), [size[1], size[0]], rows, calls)
-        } else {
-            Lookahead::new(first.wrapping_add(top * columns + left), size, columns, calls)
-        }
-    }
-
     /// Copies `height` by `width` elements to rows of `panel` that are `pitch` apart, with zeros up to a whole vector.
     #[inline(always)]
     pub(super) fn pack<S: Simd>(self, simd: S, corner: [usize; 2], size: [usize; 2], panel: &mut [f32], pitch: usize) {
         /// Rows this far apart defeat the hardware's prefetcher.
-        const ROWS_AHEAD: usize = 6;
+        const ROWS_AHEAD: usize = 16;
         let ([top, left], [height, width], [rows, columns]) = (corner, size, self.shape);
         let whole = width - width % S::LANES;
         assert!(top + height <= rows && left + width <= columns);
@@ -257,18 +247,6 @@ impl<'a, T: Float> Window<'a, T> {
         let first = self.first.wrapping_add(top * self.stride + left).cast();
         let sink = Sink { first, row_bytes: self.stride * size_of::<T>(), store };
         (!self.transposed && self.epilogue.is_empty()).then_some(sink)
-    }
-
-    /// Fetches all rows of `width` columns from `left` on, over `calls` calls, unless they are stored past the caches.
-    pub(super) fn lookahead(&self, left: usize, width: usize, calls: usize) -> Lookahead {
-        let (rows, stride) = (self.shape[0], self.stride);
-        if self.transposed {
-            Lookahead::new(self.first.wrapping_add(left * stride), [width, rows], stride, calls)
-        } else if self.streams() && self.epilogue.is_empty() {
-            Lookahead::default()
-        } else {
-            Lookahead::new(self.first.wrapping_add(left), [rows, width], stride, calls)
-        }
     }
 
     /// A column, if its elements follow one another.

@@ -3,7 +3,7 @@
 use super::{
     banded::{self, Banding},
     direct,
-    lookahead::CACHE_LINE,
+    lines::CACHE_LINE,
     operands::{Factor, Window},
     sliced::{self, Slicing},
     source::{PADDING, Rows, Source, Values, word_of},

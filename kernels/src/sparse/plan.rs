@@ -22,11 +22,13 @@ const TILES_PER_THREAD: usize = 4;
 /// A banded form serves every width, and is chosen to suit this one.
 const TYPICAL_WIDTH: usize = 256;
 /// A chunk of the sliced kernel has about this many values, unless its rows limit it.
-const CHUNK_VALUES: usize = 1 << 12;
+const CHUNK_VALUES: usize = 1 << 13;
 /// A tile's sums may be this many times what stays in the level 2 cache, if that saves copying the dense operand.
 const MOST_SPILL: usize = 4;
 /// Storing a row costs about as much as this many of its values.
 const ROW_WORK: usize = 2;
+/// A kernel that needs a form of its own must be this many times quicker than the one that the typical width uses.
+const WORTH_A_FORM: f64 = 1.25;
 /// A typical clock, which puts cycles on the scale of seconds.
 const CLOCK_HZ: f64 = 3e9;
 
@@ -124,16 +126,24 @@ impl<'a> Problem<'a> {
         if width == 1 {
             return self.sliced(costs, 1);
         }
-        // A form for a few columns is not worth its memory where the banded one, which is nearly as quick, is needed too.
         let typical = Costs { width: TYPICAL_WIDTH, batch_major: false, ..costs };
-        let banding = best_banding(typical);
-        let suits_bands = banding.is_some_and(|(_, cycles)| cycles < typical.direct().0);
-        if width <= sliced::MAX_PITCH.min(registers.lanes) && !suits_bands {
-            return self.sliced(costs, width.next_power_of_two());
+        let Some((banding, typical_cycles)) = best_banding(typical) else {
+            return self.narrow_pitch().map_or_else(|| self.direct(costs), |pitch| self.sliced(costs, pitch));
+        };
+        let bands_are_typical = typical_cycles < typical.direct().0;
+        if let Some(pitch) = self.narrow_pitch()
+            && (!bands_are_typical || costs.sliced(pitch) * WORTH_A_FORM < costs.banded(banding, 1, width))
+        {
+            return self.sliced(costs, pitch);
         }
-        let direct = self.direct(costs);
-        let banded = banding.map(|(banding, _)| self.banded(costs, banding));
-        banded.filter(|banded| banded.cycles < direct.cycles).unwrap_or(direct)
+        let (banded, direct) = (self.banded(costs, banding), self.direct(costs));
+        let (usual, other) = if bands_are_typical { (banded, direct) } else { (direct, banded) };
+        if other.cycles * WORTH_A_FORM < usual.cycles { other } else { usual }
+    }
+
+    /// The length of the dense operand's rows in the sliced kernel, if that takes so many columns.
+    fn narrow_pitch(&self) -> Option<usize> {
+        (self.width <= sliced::MAX_PITCH.min(self.registers.lanes)).then(|| self.width.next_power_of_two())
     }
 
     fn cuts(&self, chunks: usize, max_rows: usize) -> Vec<usize> {
@@ -157,7 +167,7 @@ impl<'a> Problem<'a> {
         let chunks = by_work.max(rows.div_ceil(sliced::MAX_CHUNK));
         // A power of two shares out evenly among most numbers of threads.
         let chunks = if chunks < 64 { chunks.next_power_of_two() } else { chunks };
-        let method = Method::Sliced(Slicing { lanes, in_blocks, window_cost });
+        let method = Method::Sliced(Slicing { lanes, one_column: pitch == 1, in_blocks, window_cost });
         let form = Form { method, cuts: self.cuts(chunks, sliced::MAX_CHUNK) };
         Plan { narrow_pitch: Some(pitch), ..self.split_by_rows(form, costs.sliced(pitch)) }
     }

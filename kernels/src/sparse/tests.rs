@@ -235,7 +235,7 @@ fn the_sliced_kernel_matches_a_plain_product() {
     check_methods(&[1, 1, 1, 1, 1, 2, 3, 4, 5, 8], |random, registers, block, n| {
         let in_blocks = n == 1 && block > 1 && random.pick(&[false, true]);
         let window_cost = random.pick(&[None, Some(1), Some(40)]).filter(|_| n == 1 && !in_blocks);
-        Method::Sliced(Slicing { lanes: registers.lanes, in_blocks, window_cost })
+        Method::Sliced(Slicing { lanes: registers.lanes, one_column: n == 1, in_blocks, window_cost })
     });
 }
 
@@ -251,6 +251,7 @@ fn plans_are_right_for_any_caches_and_beyond_sixteen_bit_columns() {
     for variant in Variant::all() {
         let mut patterns: Vec<_> = (0..40).map(|_| (random.any_pattern(), random.pick(WIDTHS))).collect();
         patterns.extend([1, 4, 21].map(|n| (random.pattern([20, 70_001], 1, 100), n)));
+        patterns.push((random.pattern([20, 40_001], 1, 1), 4));
         patterns.push((random.pattern([3, 17_001], 4, 10), 1));
         for (pattern, n) in patterns {
             let case = Case::<f32>::new(&mut random, pattern, false, n);

@@ -123,10 +123,10 @@ fn a_repeated_product_allocates_nothing_and_a_new_width_packs_nothing() {
     let mut bytes_for = |n: usize| allocated_by(|| a.multiply(&x[..1024 * n], n, &mut y[..1024 * n]).unwrap());
     let value_bytes = a.array().values().bytes().len();
     assert!(bytes_for(128) > value_bytes && bytes_for(1) > value_bytes);
-    for n in [127, 96, 64] {
-        assert!(bytes_for(n) < value_bytes / 10, "{n} columns");
+    for n in [127, 48, 33, 17] {
+        assert!(bytes_for(n) < value_bytes, "{n} columns");
     }
-    assert_eq!([1, 64, 128].map(bytes_for), [0; 3]);
+    assert_eq!([1, 48, 128].map(bytes_for), [0; 3]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use super::{
     pack::Index,
 };
 use crate::sparse::{
-    lookahead::{Lookahead, prefetch_span},
+    lines::prefetch_span,
     operands::{Factor, Sink, Window},
 };
 use tilerun_model::Float;
@@ -37,30 +37,16 @@ pub unsafe fn multiply<'a, S: Simd, T: Float>(
     // The strips are of even width, since a narrow one does least for each entry that it loads.
     let (bands, strips) = (banding.bands(depth), all_width.div_ceil(pitch));
     let strip_start = |strip: usize| (all_width.div_ceil(S::LANES) * strip).div_ceil(strips) * S::LANES;
-    let block_of_x = |strip: usize, band: usize| {
-        let (top, start) = (band * banding.band, strip_start(strip).min(all_width));
-        ([top, left + start], [banding.band.min(depth - top), strip_start(strip + 1).min(all_width) - start])
-    };
-    let groups_in = |band: usize| {
-        chunks.clone().map(|(index, _)| index.headers(band).len()).sum::<usize>() / (1 + banding.group.lines())
-    };
     for strip in 0..strips {
-        let (start, width) = (strip_start(strip), block_of_x(strip, 0).1[1]);
+        let start = strip_start(strip);
+        let width = strip_start(strip + 1).min(all_width) - start;
         let stores_directly = width.is_multiple_of(S::LANES) && y.sink([0, start]).is_some();
-        let groups = (0..bands).map(groups_in).sum();
-        let mut lookaheads = [Lookahead::default(), y.lookahead(start, width, groups)];
         for band in 0..bands {
-            let groups = groups_in(band);
-            if groups == 0 {
+            if chunks.clone().all(|(index, _)| index.headers(band).is_empty()) {
                 continue;
             }
-            let (corner, size) = block_of_x(strip, band);
-            x.pack(simd, corner, size, panel, pitch);
-            let is_last = band + 1 == bands;
-            let (corner, size) = if is_last { block_of_x(strip + 1, 0) } else { block_of_x(strip, band + 1) };
-            if size[1] > 0 {
-                lookaheads[0] = x.lookahead(corner, size, groups);
-            }
+            let (first_column, is_last) = (band * banding.band, band + 1 == bands);
+            x.pack(simd, [first_column, left + start], [banding.band.min(depth - first_column), width], panel, pitch);
 
             let (mut top, mut later_sums) = (0, &mut *all_sums);
             for (index, values) in chunks.clone() {
@@ -81,7 +67,7 @@ pub unsafe fn multiply<'a, S: Simd, T: Float>(
                 };
                 // SAFETY: `Index` keeps its offsets within the panel and its lines within `sums`, whose sizes the
                 // slicing above checked. The sink has the chunk's rows, of whole vectors.
-                unsafe { pass.run(simd, banding.group, width.div_ceil(S::LANES), &mut lookaheads) };
+                unsafe { pass.run(simd, banding.group, width.div_ceil(S::LANES)) };
                 if is_last && !stores_directly {
                     y.store(simd, [top, start], [index.rows, width], sums, pitch);
                 }
@@ -109,13 +95,13 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, group: Group, vectors: usize, lookaheads: &mut [Lookahead; 2]) {
+    unsafe fn run<S: Simd>(&self, simd: S, group: Group, vectors: usize) {
         macro_rules! shapes {
             ($($group:ident, $lines:literal x $height:tt: $($vectors:literal)*;)*) => {
                 match (group, vectors) {
                     $($((Group::$group, $vectors) if const { $vectors <= Group::$group.max_vectors(S::REGISTERS) } => {
                         // SAFETY: the caller's promise.
-                        unsafe { self.groups::<S, $lines, $height, $vectors>(simd, lookaheads) }
+                        unsafe { self.groups::<S, $lines, $height, $vectors>(simd) }
                     })*)*
                     _ => panic!("no kernel sums {vectors} vectors for the group {group:?}"),
                 }
@@ -129,33 +115,23 @@ impl Pass<'_> {
     }
 
     #[inline(always)]
-    unsafe fn groups<S: Simd, const LINES: usize, const HEIGHT: usize, const V: usize>(
-        &self,
-        simd: S,
-        lookaheads: &mut [Lookahead; 2],
-    ) {
+    unsafe fn groups<S: Simd, const LINES: usize, const HEIGHT: usize, const V: usize>(&self, simd: S) {
         simd.outlined(
             #[inline(always)]
             // SAFETY: the caller's promise.
-            || unsafe { self.sum_groups::<S, LINES, HEIGHT, V>(simd, lookaheads) },
+            || unsafe { self.sum_groups::<S, LINES, HEIGHT, V>(simd) },
         );
     }
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant bounds unroll, which keeps the sums in registers")]
-    unsafe fn sum_groups<S: Simd, const LINES: usize, const HEIGHT: usize, const V: usize>(
-        self,
-        simd: S,
-        lookaheads: &mut [Lookahead; 2],
-    ) {
+    unsafe fn sum_groups<S: Simd, const LINES: usize, const HEIGHT: usize, const V: usize>(self, simd: S) {
         let Self { headers, mut offsets, mut values, panel, sums, pitch, rows, fresh, sink } = self;
         let (mut later, last) = (headers.chunks_exact(1 + LINES), (V - 1) * S::LANES);
         later.nth(GROUPS_AHEAD - 1);
         // SAFETY: the caller's promise covers every row and entry that the headers name.
         unsafe {
             for header in headers.chunks_exact(1 + LINES) {
-                lookaheads[0].advance();
-                lookaheads[1].advance();
                 if let Some(later) = later.next() {
                     for line in 0..LINES {
                         for inner in 0..HEIGHT {

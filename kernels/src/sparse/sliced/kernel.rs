@@ -2,7 +2,7 @@
 
 use super::{
     gather,
-    pack::{Columns, Index, MAX_CHUNK, NEIGHBOURS, Slicing},
+    pack::{COLUMN_SCALE, Columns, Index, MAX_CHUNK, NEIGHBOURS, Slicing},
 };
 use crate::sparse::{operands::Window, source::PADDING};
 use tilerun_model::{DType, Float};
@@ -27,7 +27,7 @@ pub unsafe fn multiply<S: Simd, T: Float>(
     scratch: &mut [f32],
 ) {
     assert!(slicing.lanes == S::LANES && values.len() >= index.words && y.shape()[1] <= pitch);
-    assert!(pitch == 1 || !slicing.in_blocks && slicing.window_cost.is_none());
+    assert!(slicing.one_column == (pitch == 1) && (pitch == 1 || !slicing.in_blocks && slicing.window_cost.is_none()));
     let sums = &mut scratch[..SCRATCH_LEN];
     // Padding multiplies some element of `x` by zero, which does no harm unless that is infinite or NaN. So it is
     // masked only if the quick way has given a NaN.
@@ -92,7 +92,7 @@ unsafe fn sum<S: Simd>(
 }
 
 /// A column number.
-trait Column: Copy {
+trait Column: Copy + Into<u32> {
     /// Number `index` from `first` on. Loads are scarce, so neighbours share one of eight bytes.
     #[inline(always)]
     unsafe fn read(first: *const Self, index: usize) -> usize {
@@ -204,7 +204,11 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
                     } else {
                         let mut lanes = [0f32; MAX_LANES];
                         for load in 0..loads {
-                            let from = self.x.add(C::read(self.columns, part * loads + load) * PITCH);
+                            let offset = match PITCH {
+                                1 => C::read(self.columns, load),
+                                _ => (*self.columns.add(part * loads + load)).into() as usize * (PITCH / COLUMN_SCALE),
+                            };
+                            let from = self.x.add(offset);
                             from.copy_to_nonoverlapping(lanes.as_mut_ptr().add(load * RUN), RUN);
                         }
                         simd.load(&lanes)

@@ -7,8 +7,12 @@ use tilerun_simd::MAX_LANES;
 pub const MAX_CHUNK: usize = 1024;
 /// How many neighbouring values of a block share a column number.
 pub const NEIGHBOURS: usize = 4;
+/// x86 scales an index by up to eight bytes for free, so doubled column numbers reach rows of four floats.
+pub const COLUMN_SCALE: usize = 2;
 /// Adding up a long row's lanes costs about as much as this many steps.
 const FOLD_STEPS: usize = 2;
+/// Column numbers may be loaded eight bytes at a time.
+const SPARE_COLUMNS: usize = size_of::<u64>() / size_of::<u16>();
 /// The cost of a step that gathers, in the units of [`Slicing::window_cost`].
 const GATHER_COST: usize = 100;
 
@@ -17,6 +21,8 @@ const GATHER_COST: usize = 100;
 pub struct Slicing {
     /// The lanes of the token that will multiply it.
     pub lanes: usize,
+    /// Whether the dense operand has one column. If not, column numbers are multiplied by [`COLUMN_SCALE`].
+    pub one_column: bool,
     /// Whether every row counts as long, and has a column number for each [`NEIGHBOURS`] values only. One column only.
     pub in_blocks: bool,
     /// If slices may use windows, what a step costs, in percent of one that gathers. One column only.
@@ -102,12 +108,13 @@ pub fn pack(rows: Rows, slicing: Slicing) -> (Index, Vec<u32>) {
             places[usize::from(row)] = place as u16;
         }
     }
-    let Packing { words, mut columns, mut windows, mut choices } = packing;
-    columns.extend([0; size_of::<u64>() / size_of::<u16>()]);
-    let columns = if rows.width <= 1 << u16::BITS {
-        Columns::Short(columns.into_iter().map(|column| column as u16).collect::<Box<[u16]>>().into())
+    let Packing { words, columns, mut windows, mut choices } = packing;
+    let scale = if slicing.one_column { 1 } else { COLUMN_SCALE };
+    let scaled = columns.into_iter().map(|column| column * scale as u32).chain([0; SPARE_COLUMNS]);
+    let columns = if rows.width * scale <= 1 << u16::BITS {
+        Columns::Short(scaled.map(|column| column as u16).collect())
     } else {
-        Columns::Wide(columns.into_boxed_slice().into())
+        Columns::Wide(scaled.collect())
     };
     windows.shrink_to_fit();
     choices.shrink_to_fit();
@@ -115,7 +122,7 @@ pub fn pack(rows: Rows, slicing: Slicing) -> (Index, Vec<u32>) {
 }
 
 /// Longest row first, with as many long rows as is cheapest.
-fn arrange_sorted(rows: Rows, Slicing { lanes, in_blocks, window_cost }: Slicing) -> Arrangement {
+fn arrange_sorted(rows: Rows, Slicing { lanes, in_blocks, window_cost, .. }: Slicing) -> Arrangement {
     let lengths: Vec<usize> = (0..rows.count()).map(|row| rows.columns(row).len()).collect();
     let order = longest_first(&lengths);
     let length_at = |rank: usize| lengths[usize::from(order[rank])];
