@@ -95,7 +95,7 @@ mod tests {
     fn estimates_are_those_worked_by_hand() {
         // The busiest worker has 2 rows' overheads, 4 vectors and 14 elements.
         for (activation, instructions) in [(Activation::None, 0), (Activation::Relu, 4), (Activation::Gelu, 14 * 16)] {
-            let mut vertex = (Harness::new::<BiasActivate<f16>>())
+            let vertex = (Harness::new::<BiasActivate<f16>>())
                 .shaped("values", &[7, 12], &[f16::ZERO; 84])
                 .shaped("bias", &[7, 12], &[f16::ZERO; 84])
                 .scalar("activation", activation.code());

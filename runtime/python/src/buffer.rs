@@ -103,7 +103,7 @@ impl<'py> Buffer<'py> {
 
     fn addresses(&self) -> Range<*mut u8> {
         // SAFETY: the pointer is to a live array.
-        let start = unsafe { (*self.array.as_array_ptr()).data }.cast::<u8>();
+        let start = unsafe { (*self.array.as_array_ptr()).fields.data }.cast::<u8>();
         start..start.wrapping_add(self.byte_count())
     }
 

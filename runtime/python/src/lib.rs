@@ -7,6 +7,7 @@ mod engine;
 mod entries;
 mod error;
 mod matrix;
+mod model;
 mod program;
 mod work;
 
@@ -21,6 +22,7 @@ mod _native {
         engine::{PyEngine, PyTarget},
         entries::sum_entries,
         matrix::PyMatrix,
+        model::{PyModel, PyRun},
         program::{PyConfig, PyProfile, call},
     };
 
@@ -28,7 +30,7 @@ mod _native {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
     #[pymodule_init]
-    fn start(_: &Bound<'_, PyModule>) -> PyResult<()> {
+    fn start(_module: &Bound<'_, PyModule>) -> PyResult<()> {
         tilerun_cli::start_logging();
         tilerun_cli::plugins::ignore_those_beside_executable();
         Ok(())

@@ -4,7 +4,6 @@ use crate::{
     array::PyArray,
     buffer::{Buffer, Order},
     engine::{PyEngine, PyTarget},
-    error::OrRaise,
     work::on_this_thread,
 };
 use pyo3::prelude::*;

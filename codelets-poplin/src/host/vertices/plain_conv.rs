@@ -100,9 +100,9 @@ mod tests {
             .shaped("weights", &[1, 1, 1, 1, 2], &[10f32, 1.0])
             .shaped("out", &[1, 1, 1, 3], &[0f32; 3])
             .scalar("strategy", 2)
-            .scalar("stride",  Sliding::pair([1, 1]))
-            .scalar("padding",  Sliding::pair([0, 1]))
-            .scalar("dilation",  Sliding::pair([1, 1]))
+            .scalar("stride", Sliding::pair([1, 1]))
+            .scalar("padding", Sliding::pair([0, 1]))
+            .scalar("dilation", Sliding::pair([1, 1]))
             .scalar("flip_kernel", false)
             .scalar("first", 1);
         vertex.run().unwrap();

@@ -113,7 +113,8 @@ fn inspect_shows_ports_sparsity_and_what_is_unsupported() {
         6 nodes of opset 17: 1 Cast, 2 MatMul, 1 Mul, 2 Relu
 
         All of it is supported.
-    "#]].assert_eq(&shown);
+    "#]]
+    .assert_eq(&shown);
 
     let folder = Folder::new(&doubling(1, "Twiddle"));
     let shown = folder.exits(0, "inspect").stdout;
