@@ -100,6 +100,11 @@ impl Model {
         &self.planner.options
     }
 
+    /// Whether some of its weights came from files beside the model's own.
+    pub fn has_external_data(&self) -> bool {
+        self.planner.has_external_data
+    }
+
     /// Runs it on every one of its inputs, by name. Each has its port's [`dtype`](Port::dtype), and may be a sparse
     /// matrix if only `MatMul` reads it.
     pub fn run(&self, inputs: &[(&str, &Array)]) -> Result<Run> {

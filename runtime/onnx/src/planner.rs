@@ -17,6 +17,7 @@ pub struct Planner {
     pub network: Network,
     pub evaluator: Evaluator,
     pub options: Options,
+    pub has_external_data: bool,
     chooser: Chooser,
 }
 
@@ -25,7 +26,8 @@ impl Planner {
         let evaluator = Evaluator::new(engine, target)?;
         let network = Network::load(file, &evaluator, options)?;
         let chooser = Chooser::new(options.weights, network.inputs.iter().all(Port::has_fixed_shape));
-        Ok(Self { network, evaluator, options: options.clone(), chooser })
+        let has_external_data = file.storage.has_read_external_data();
+        Ok(Self { network, evaluator, options: options.clone(), has_external_data, chooser })
     }
 
     /// The program for inputs that fit the model's, in their order. It has every one of them, under its own name.

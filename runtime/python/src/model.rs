@@ -43,6 +43,11 @@ impl PyModel {
         Self::load(py, target, options, move |options| Model::from_bytes(&engine, file, planned_for, options))
     }
 
+    #[getter]
+    fn has_external_data(&self) -> bool {
+        self.model.has_external_data()
+    }
+
     fn inputs(&self) -> Vec<PortParts> {
         self.model.inputs().iter().map(port_parts).collect()
     }

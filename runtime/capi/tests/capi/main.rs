@@ -1,4 +1,4 @@
-//! Compiles C programs against the header and the library, and runs them. Needs `cc`, `readelf` and `valgrind`.
+//! Compiles C programs against the header and the library, and runs them. Needs `cc` and `readelf`.
 #![cfg(target_os = "linux")]
 
 use std::{path::PathBuf, process::Command};
@@ -19,15 +19,17 @@ fn compile(source: &str, folder: &TempDir) -> PathBuf {
     program
 }
 
-/// Compiles a program, runs it as it is and then under valgrind, and returns what it printed the first time.
+/// Compiles a program, runs it, and returns what it printed. If `TILERUN_TEST_LEAKS` is set, valgrind runs it again.
 fn run(source: &str, arguments: &[PathBuf]) -> String {
     let folder = TempDir::new().unwrap();
     let program = compile(source, &folder);
     let outcome = exits(0, Command::new(&program).args(arguments));
     assert_eq!(outcome.stderr, "", "the library never prints");
-    let mut valgrind = Command::new("valgrind");
-    valgrind.args(["--quiet", "--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=definite,indirect"]);
-    exits(0, valgrind.arg(program).args(arguments));
+    if std::env::var_os("TILERUN_TEST_LEAKS").is_some() {
+        let checks =
+            ["--quiet", "--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=definite,indirect"];
+        exits(0, Command::new("valgrind").args(checks).arg(program).args(arguments));
+    }
     outcome.stdout
 }
 

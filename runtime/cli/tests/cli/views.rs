@@ -106,6 +106,7 @@ fn probe(layer: &Layer) -> Value {
 }
 
 #[test]
+#[ignore = "needs Chromium"]
 fn the_page_draws_and_sorts_in_chromium() {
     let layer = Layer::new(1);
     for (preset, heat_cells) in [("bow", 3 * 16), ("host", 0)] {

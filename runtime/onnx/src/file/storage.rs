@@ -42,6 +42,11 @@ impl Storage {
         Self { home: Some((model, path.parent().unwrap_or(path).into())), ..Self::default() }
     }
 
+    /// Whether any tensor so far was read from a file beside the model.
+    pub fn has_read_external_data(&self) -> bool {
+        !self.external.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
+    }
+
     /// Calls `read` with the little-endian bytes of a tensor of `count` elements, once they are known to exist.
     pub fn read<T>(
         &self,
