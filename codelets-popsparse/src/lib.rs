@@ -3,6 +3,7 @@
 tilerun_sdk::plugin!("popsparse", requires: ["popops"]);
 
 mod cache;
+mod conv;
 pub mod dynamic_sparsity;
 mod embedding;
 mod epilogue;

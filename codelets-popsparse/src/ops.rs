@@ -16,15 +16,15 @@ tilerun_sdk::register!(ops: StaticMatmul, DynamicMatmul, Forward, GradInput, Gra
 
 /// Multiplies a sparse matrix by a dense one, in either order. The plan is made for this one pattern.
 #[derive(Deserialize, JsonSchema)]
-struct StaticMatmul {
+pub(crate) struct StaticMatmul {
     #[serde(flatten)]
-    precision: Precision,
+    pub precision: Precision,
     /// Whether it is the sparse operand's transpose that multiplies. Nothing is copied for it.
     #[serde(default)]
-    transpose_sparse: bool,
+    pub transpose_sparse: bool,
     /// What is applied to the result, after the bias: `none`, `relu` or `gelu`.
     #[serde(default)]
-    activation: Activation,
+    pub activation: Activation,
 }
 
 /// Multiplies a sparse matrix by a dense one, in either order. The pattern may change between runs.

@@ -49,7 +49,8 @@ impl Unfolding {
     /// Finding a vector's inputs costs the same for any number of channels, so a thread takes many at once.
     fn host_pieces(&self, graph: &Graph) -> Vec<Piece> {
         const LEAST_CHANNELS: usize = 32;
-        let (channels, tiles) = (self.images.shape()[1], graph.tiles_for(self.patches.len()).min(2 * graph.target().threads));
+        let (channels, tiles) =
+            (self.images.shape()[1], graph.tiles_for(self.patches.len()).min(2 * graph.target().threads));
         let down = (channels / LEAST_CHANNELS).clamp(1, tiles);
         Piece::grid(self.patches.shape(), &[down, tiles / down])
     }
@@ -73,7 +74,8 @@ impl Unfolding {
         if !graph.target().is_host() {
             // A tile is sent only the image rows that it reads, and if it makes part of one row, only those columns.
             let out_rows = positions.start / width..positions.end.div_ceil(width);
-            let out_columns = if out_rows.len() == 1 { first % width..first % width + positions.len() } else { 0..width };
+            let out_columns =
+                if out_rows.len() == 1 { first % width..first % width + positions.len() } else { 0..width };
             first = first % width - out_columns.start;
             for (index, outputs) in [out_rows, out_columns].into_iter().enumerate() {
                 let (read, narrowed) = axes[index].narrowed(outputs);

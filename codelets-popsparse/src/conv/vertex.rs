@@ -46,7 +46,10 @@ impl<T: Float> Unfold<T> {
         let sliding = Sliding { kernel, stride, padding_before, padding_after, dilation, flip_kernel: false };
         let axes = sliding.axes([height, width], first, positions)?;
         let depth = channels.saturating_mul(axes[0].kernel * axes[1].kernel);
-        ensure!(top.saturating_add(rows) <= depth, "{rows} rows from {top} on are not among the {depth} of the patches");
+        ensure!(
+            top.saturating_add(rows) <= depth,
+            "{rows} rows from {top} on are not among the {depth} of the patches"
+        );
         Ok(axes)
     }
 }

@@ -47,7 +47,8 @@ fn it_is_the_plain_convolution() {
         let is_pointwise = rng.usize(..4) == 0;
         let [down, across] = [(); 2].map(|()| Axis::random(is_pointwise, rng));
         let (batch, channels, filters) = (rng.usize(..4), block * rng.usize(1..80 / block), block * rng.usize(1..9));
-        let (taps, plane, positions) = (down.kernel * across.kernel, down.size * across.size, down.outputs() * across.outputs());
+        let (taps, plane, positions) =
+            (down.kernel * across.kernel, down.size * across.size, down.outputs() * across.outputs());
         let grid = [filters / block, channels * taps / block];
         let weights = sparse(grid, grid, grid[0] * grid[1] / 8, block, dtype, rng);
         let (images, bias) = (dense([batch * channels, plane], dtype, rng), dense([filters, 1], dtype, rng));
@@ -72,9 +73,15 @@ fn it_is_the_plain_convolution() {
             .option("padding", vec![down.padding[0], across.padding[0], down.padding[1], across.padding[1]])
             .option("dilation", vec![down.dilation, across.dilation])
             .option("activation", if has_relu { "relu" } else { "none" });
-        let (images, bias) = (reshaped(&images, &[batch, channels, down.size, across.size]), reshaped(&bias, &[filters]));
+        let (images, bias) =
+            (reshaped(&images, &[batch, channels, down.size, across.size]), reshaped(&bias, &[filters]));
         target.tile_bytes = 1 << 26;
-        let job = Job { target, inputs: vec![("x", &images), ("w", &weights), ("b", &bias)], steps: vec![step], outputs: &["y"] };
+        let job = Job {
+            target,
+            inputs: vec![("x", &images), ("w", &weights), ("b", &bias)],
+            steps: vec![step],
+            outputs: &["y"],
+        };
         let result = job.run().unwrap().output("y").unwrap();
         assert_eq!(result.outline().shape(), [batch, filters, down.outputs(), across.outputs()]);
         assert!(Plain::of(&reshaped(&result, &expected.shape)) == expected, "case {case}: {down:?}, {across:?}");

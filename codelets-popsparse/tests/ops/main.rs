@@ -1,5 +1,6 @@
 //! The ops, run through the library.
 
+mod conv;
 mod dynamic_ipu;
 mod embedding;
 mod epilogue;

@@ -9,7 +9,21 @@ use tilerun_model::{Error, Result};
 
 pub fn cast(graph: &mut Graph, call: &Call) -> Result<Value> {
     let element = Element::from_onnx(call.required_int("to")?).map_err(Error::new)?;
-    graph.cast(call.input(0)?, element)
+    let mut x = call.input(0)?;
+    if graph[x].element.is_float() && matches!(element, Element::Int32 | Element::Int64) {
+        x = with_only_finite_numbers(graph, x)?;
+    }
+    graph.cast(x, element)
+}
+
+/// ONNX leaves the integer of an infinity or a NaN open, and models compute such integers only to discard them: T5 takes
+/// the logarithm of a distance of zero. They become the least int32. A finite number that does not fit is still an error.
+fn with_only_finite_numbers(graph: &mut Graph, x: Value) -> Result<Value> {
+    let x = graph.cast(x, Element::Float)?;
+    let size = graph.unary(Unary::Abs, x)?;
+    let (is_finite, least) =
+        (graph.with_number(Binary::LessEqual, size, f32::MAX.into())?, graph.number(x, i32::MIN.into()));
+    graph.add(Op::Select, [is_finite, x, least])
 }
 
 pub fn clip(graph: &mut Graph, call: &Call) -> Result<Value> {

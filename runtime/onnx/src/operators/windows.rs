@@ -65,6 +65,15 @@ pub fn pool(graph: &mut Graph, call: &Call, with: Combine) -> Result<Value> {
     let kernel = kernel.iter().map(|&int| size(int)).collect::<Result<Vec<_>>>()?;
     let window = window(call, &graph[x].shape, &kernel)?;
     let (ceil, count_padding) = (call.flag("ceil_mode", false)?, call.flag("count_include_pad", false)?);
+    // ONNX's reference counts an overhang as padding and onnxruntime does not. Models come from PyTorch, which agrees
+    // with onnxruntime but has no dilated means, so for those nothing says which was meant.
+    let is_open =
+        |(slide, &size): (&Slide, &usize)| slide.dilation > 1 && slide.count(size, true) != slide.count(size, false);
+    ensure!(
+        !(ceil && count_padding && window.iter().zip(&graph[x].shape[2..]).any(is_open)),
+        "runtimes disagree on whether `count_include_pad` counts what a dilated window overhangs with `ceil_mode`; \
+         turn one of them off"
+    );
     let op = |window| Op::Pool { with, window, ceil, count_padding };
     if window.len() == 2 {
         return graph.add(op(window), [x]);
