@@ -36,7 +36,7 @@ struct BiasActivate<T: Float> {
     values: InOut<T>,
     /// None, or one tensor of the same shape.
     bias: List<Input<T>>,
-    /// 0 for none, 1 for relu, 2 for gelu.
+    /// 0 for none, 1 for relu, 2 for gelu, 3 for relu6.
     activation: u32,
 }
 
@@ -64,7 +64,7 @@ impl<T: Float> Vertex for BiasActivate<T> {
         let [rows, vectors, elements] = [rows, elements.div_ceil(Target::vector_width(T::DTYPE)), elements]
             .map(|count| count.div_ceil(target.workers) as u64);
         let activation = match Activation::from_code(self.activation) {
-            Ok(Activation::Relu) => vectors,
+            Ok(Activation::Relu | Activation::Relu6) => vectors,
             Ok(Activation::Gelu) => elements * if T::DTYPE == DType::Half { 16 } else { 22 },
             _ => 0,
         };

@@ -1,7 +1,7 @@
 //! What the ops ask of the planners: checked convolutions and batches of products.
 
-use tilerun_kernels::dense::Axis;
-use tilerun_sdk::{Graph, Tensor};
+use tilerun_kernels::{dense::Axis, epilogue::Activation, integer::Storage};
+use tilerun_sdk::{DType, Graph, Tensor};
 
 /// Whether a view is broadcast along an axis.
 pub(crate) fn repeats_along(view: &Tensor, axis: usize) -> bool {
@@ -92,6 +92,21 @@ pub(crate) struct Products {
     /// Shaped as `out`, if the planner is to add it.
     pub bias: Option<Tensor>,
     pub out: Tensor,
+}
+
+/// A product or a convolution of 8-bit integers, with its inputs checked.
+pub(crate) struct Quantised {
+    /// Bytes, or floats that are to be quantised to `uint8` first, or `int`s within ±255 of their zero point.
+    pub a: Tensor,
+    /// Bytes, or `int`s within ±255 of `weight_zero`.
+    pub b: Tensor,
+    pub weight_zero: i16,
+    /// As many as are given of `a_zero`, `a_scale`, `b_scale`, `bias`, `y_scale` and `y_zero`, as vectors of floats. Each
+    /// has one number, or for `b_scale` and `bias` perhaps one for each feature.
+    pub numbers: Vec<Tensor>,
+    pub activation: Activation,
+    pub storage: Storage,
+    pub result: DType,
 }
 
 impl Products {

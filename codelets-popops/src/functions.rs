@@ -23,11 +23,11 @@ impl Cost {
     /// A compiled loop with one instruction of arithmetic. An IPU has no vectors of integers.
     pub const SCALAR_LOOP: Self = Self::element(5, 5);
 
-    const fn vector(float: u64, half: u64) -> Self {
+    pub const fn vector(float: u64, half: u64) -> Self {
         Self { setup: 0, step: [float, half], vectorised: true }
     }
 
-    const fn element(float: u64, half: u64) -> Self {
+    pub const fn element(float: u64, half: u64) -> Self {
         Self { vectorised: false, ..Self::vector(float, half) }
     }
 
@@ -166,6 +166,8 @@ functions! { 1, [x]:
     Abs "abs", Cost::element(5, 5), floats |simd| simd.abs(x), ints x.checked_abs();
     /// max(x, 0), for float, half or int.
     Relu "relu", Cost::vector(3, 3), floats |simd| maths::relu(simd, x), ints Some(x.max(0));
+    /// min(max(x, 0), 6)
+    Relu6 "relu6", Relu::COST, floats |simd| maths::clip(simd, x, 0.0, 6.0);
     /// The square root; NaN for a negative number.
     Sqrt "sqrt", Cost::vector(10, 23), floats |simd| simd.sqrt(x);
     /// 1/x

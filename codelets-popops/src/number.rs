@@ -56,4 +56,4 @@ macro_rules! integers {
         }
     )*};
 }
-integers!(i32, i16, u32, u16);
+integers!(i32, i16, u32, u16, i8, u8);

@@ -41,6 +41,7 @@ impl Finish {
             Activation::None => return Ok(sums),
             Activation::Relu => "relu",
             Activation::Gelu => "gelu",
+            Activation::Relu6 => "relu6",
             other => bail!("an IPU has no vertex for the activation {other:?}"),
         };
         Ok(element_wise(graph, function, &format!("popops::Unary<{function},{dtype}>"), &[("x", sums)]))

@@ -22,7 +22,7 @@ pub(crate) struct StaticMatmul {
     /// Whether it is the sparse operand's transpose that multiplies. Nothing is copied for it.
     #[serde(default)]
     pub transpose_sparse: bool,
-    /// What is applied to the result, after the bias: `none`, `relu` or `gelu`.
+    /// What is applied to the result, after the bias.
     #[serde(default)]
     pub activation: Activation,
 }

@@ -1,4 +1,4 @@
-//! What a product does to its sums as it stores them: it adds a bias, then applies an activation.
+//! What a product does to its sums as it stores them: it adds a bias and perhaps a residual, then applies an activation.
 //!
 //! ```
 //! use tilerun_kernels::epilogue::{Activation, Bias, Epilogue};
@@ -25,8 +25,8 @@
 
 use crate::maths;
 use std::marker::PhantomData;
-use tilerun_model::{Error, Float, Result};
-use tilerun_simd::{MAX_LANES, Simd};
+use tilerun_model::{Error, Float, Result, ensure};
+use tilerun_simd::{MAX_LANES, Simd, prefetch};
 
 /// The function that is applied to each element of a result, after the bias.
 #[derive(
@@ -40,10 +40,11 @@ pub enum Activation {
     None,
     Relu,
     Gelu,
+    Relu6,
 }
 
 impl Activation {
-    const ALL: [Self; 3] = [Self::None, Self::Relu, Self::Gelu];
+    const ALL: [Self; 4] = [Self::None, Self::Relu, Self::Gelu, Self::Relu6];
 
     /// The number that stands for it in a vertex's field.
     pub fn code(self) -> u32 {
@@ -60,8 +61,9 @@ impl Activation {
     pub fn apply<S: Simd>(self, simd: S, x: S::Vector) -> S::Vector {
         match self {
             Self::None => x,
-            Self::Relu => maths::relu(simd, x),
+            Self::Relu => simd.max(simd.zero(), x),
             Self::Gelu => maths::gelu(simd, x),
+            Self::Relu6 => maths::clip(simd, x, 0.0, 6.0),
         }
     }
 }
@@ -94,14 +96,25 @@ impl<'a, T: Float> Bias<'a, T> {
         Self { first, shape, strides, elements: PhantomData }
     }
 
-    /// `count` elements of a row, at most a vector's worth. The other lanes hold anything.
     #[inline(always)]
-    fn load<S: Simd>(&self, simd: S, [row, column]: [usize; 2], count: usize) -> S::Vector {
-        let [rows, columns] = self.shape;
-        assert!(row < rows && column < columns && count <= S::LANES.min(columns - column), "outside the bias");
-        // SAFETY: the elements are within the shape, as just checked.
+    fn covers(&self, [top, left]: [usize; 2], [height, width]: [usize; 2]) -> bool {
+        top + height <= self.shape[0] && left + width <= self.shape[1]
+    }
+
+    #[inline(always)]
+    fn at(&self, [row, column]: [usize; 2]) -> *const T {
+        self.first.wrapping_add(row * self.strides[0] + column * self.strides[1])
+    }
+
+    /// `count` elements of a row, at most a vector's worth. The other lanes hold anything.
+    ///
+    /// # Safety
+    /// They must be within the shape.
+    #[inline(always)]
+    unsafe fn load<S: Simd>(&self, simd: S, place: [usize; 2], count: usize) -> S::Vector {
+        // SAFETY: the caller's promise.
         unsafe {
-            let from = self.first.add(row * self.strides[0] + column * self.strides[1]);
+            let from = self.at(place);
             match self.strides[1] {
                 0 => simd.splat((*from).to_f32()),
                 1 => simd.load_partial(std::slice::from_raw_parts(from, count)),
@@ -120,26 +133,33 @@ impl<'a, T: Float> Bias<'a, T> {
 /// A bias and an activation. Places are `[row, column]` of the bias, and vectors run along its rows.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Epilogue<'a, T> {
-    bias: Option<Bias<'a, T>>,
+    /// The bias, then the residual.
+    addends: [Option<Bias<'a, T>>; 2],
     activation: Activation,
 }
 
 impl<'a, T: Float> Epilogue<'a, T> {
     /// Adds `bias`, if there is one, and then applies `activation`.
     pub fn new(bias: Option<Bias<'a, T>>, activation: Activation) -> Self {
-        Self { bias, activation }
+        Self { addends: [bias, None], activation }
+    }
+
+    /// Adds each of `addends` in turn, such as a bias and a residual, and then applies `activation`.
+    pub fn adding(mut addends: impl ExactSizeIterator<Item = Bias<'a, T>>, activation: Activation) -> Result<Self> {
+        ensure!(addends.len() <= 2, "a result takes a bias and a residual, not {} addends", addends.len());
+        Ok(Self { addends: [addends.next(), addends.next()], activation })
     }
 
     /// Whether it changes nothing.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.bias.is_none() && self.activation == Activation::None
+        self.addends[0].is_none() && self.activation == Activation::None
     }
 
     /// The same for the transposed result.
     #[must_use]
     pub fn transposed(mut self) -> Self {
-        if let Some(bias) = &mut self.bias {
+        for bias in self.addends.iter_mut().flatten() {
             bias.shape.reverse();
             bias.strides.reverse();
         }
@@ -155,29 +175,96 @@ impl<'a, T: Float> Epilogue<'a, T> {
     /// If there is a bias and those elements are outside it.
     #[inline(always)]
     pub fn apply<S: Simd>(&self, simd: S, place: [usize; 2], count: usize, sums: S::Vector) -> S::Vector {
-        let biased = match &self.bias {
-            Some(bias) => simd.add(sums, bias.load(simd, place, count)),
-            None => sums,
-        };
-        self.activation.apply(simd, biased)
+        assert!(count <= S::LANES && self.covers(place, [1, count]), "outside the bias");
+        // SAFETY: as just checked.
+        self.activation.apply(simd, unsafe { self.add(simd, place, count, sums) })
+    }
+
+    #[inline(always)]
+    fn covers(&self, corner: [usize; 2], size: [usize; 2]) -> bool {
+        self.addends.iter().flatten().all(|addend| addend.covers(corner, size))
+    }
+
+    /// # Safety
+    /// As for [`Bias::load`].
+    #[inline(always)]
+    unsafe fn add<S: Simd>(&self, simd: S, place: [usize; 2], count: usize, mut sums: S::Vector) -> S::Vector {
+        for addend in &self.addends {
+            let Some(addend) = addend else { break };
+            // SAFETY: the caller's promise.
+            sums = simd.add(sums, unsafe { addend.load(simd, place, count) });
+        }
+        sums
     }
 
     /// Sets `to`, the elements of a row from `place` on, to the finished first elements of `sums`.
     #[inline(always)]
-    pub fn store_row<S: Simd, U: Float>(&self, simd: S, [row, column]: [usize; 2], sums: &[f32], to: &mut [U]) {
-        for (index, to) in to.chunks_mut(S::LANES).enumerate() {
-            let start = index * S::LANES;
-            let sums = simd.load_partial(&sums[start..]);
-            simd.store_partial(to, self.apply(simd, [row, column + start], to.len(), sums));
-        }
+    pub fn store_row<S: Simd, U: Float>(&self, simd: S, place: [usize; 2], sums: &[f32], to: &mut [U]) {
+        // SAFETY: both are slices of that length.
+        unsafe { self.store_block(simd, place, [1, to.len()], (sums[..to.len()].as_ptr(), 0), (to.as_mut_ptr(), 0)) }
     }
 
     /// Finishes `sums`, the elements of a row from `place` on, where they lie.
     #[inline(always)]
-    pub fn finish_row<S: Simd, U: Float>(&self, simd: S, [row, column]: [usize; 2], sums: &mut [U]) {
-        for (index, sums) in sums.chunks_mut(S::LANES).enumerate() {
-            let finished = self.apply(simd, [row, column + index * S::LANES], sums.len(), simd.load_partial(sums));
-            simd.store_partial(sums, finished);
+    pub fn finish_row<S: Simd, U: Float>(&self, simd: S, place: [usize; 2], sums: &mut [U]) {
+        let (len, sums) = (sums.len(), sums.as_mut_ptr());
+        // SAFETY: it is a slice of that length.
+        unsafe { self.store_block(simd, place, [1, len], (sums, 0), (sums, 0)) }
+    }
+
+    /// Sets the `size` elements from `corner` on to finished sums. Each pointer comes with the stride of its rows.
+    ///
+    /// # Safety
+    /// The block of sums must be readable and the other writable. They are the same, or apart.
+    #[inline(always)]
+    pub unsafe fn store_block<S: Simd, A: Float, B: Float>(
+        &self,
+        simd: S,
+        corner @ [top, left]: [usize; 2],
+        size @ [height, width]: [usize; 2],
+        (sums, sums_stride): (*const A, usize),
+        (to, to_stride): (*mut B, usize),
+    ) {
+        /// The rows of a block are too short for the hardware's prefetcher.
+        const ROWS_AHEAD: usize = 6;
+        assert!(self.covers(corner, size), "outside the bias");
+        // The usual addends are a number for each row and a matrix of rows, and the usual activations are bounds.
+        let (of_rows, matrix, other) = match self.addends {
+            [Some(first), second] if first.strides[1] == 0 => (Some(first), second, None),
+            [first, second] => (None, first, second),
+        };
+        let is_usual = matrix.is_none_or(|matrix| matrix.strides[1] == 1)
+            && other.is_none()
+            && self.activation != Activation::Gelu;
+        let [least, most] = match self.activation {
+            Activation::Relu => [0.0, f32::INFINITY],
+            Activation::Relu6 => [0.0, 6.0],
+            _ => [f32::NEG_INFINITY, f32::INFINITY],
+        };
+        let whole = if is_usual { width - width % S::LANES } else { 0 };
+        for row in 0..height {
+            // SAFETY: the caller's promise, and the assertion for the addends.
+            unsafe {
+                let (sums, to, place) = (sums.add(row * sums_stride), to.add(row * to_stride), [top + row, left]);
+                let constant =
+                    simd.splat(of_rows.filter(|_| width > 0).map_or(-0.0, |bias| (*bias.at(place)).to_f32()));
+                for column in (0..whole).step_by(S::LANES) {
+                    let mut lanes = simd.add(simd.read(sums.add(column)), constant);
+                    if let Some(matrix) = matrix {
+                        let from = matrix.at(place).add(column);
+                        prefetch(from.wrapping_add(ROWS_AHEAD * matrix.strides[0]));
+                        lanes = simd.add(lanes, simd.read(from));
+                    }
+                    prefetch(to.wrapping_add(ROWS_AHEAD * to_stride + column));
+                    simd.write(to.add(column), maths::clip(simd, lanes, least, most));
+                }
+                for column in (whole..width).step_by(S::LANES) {
+                    let count = S::LANES.min(width - column);
+                    let lanes = simd.load_partial(std::slice::from_raw_parts(sums.add(column), count));
+                    let lanes = self.activation.apply(simd, self.add(simd, [top + row, left + column], count, lanes));
+                    simd.store_partial(std::slice::from_raw_parts_mut(to.add(column), count), lanes);
+                }
+            }
         }
     }
 }

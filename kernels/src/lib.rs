@@ -2,6 +2,7 @@
 
 pub mod dense;
 pub mod epilogue;
+pub mod integer;
 pub mod maths;
 pub mod pieces;
 pub mod rows;

@@ -9,6 +9,7 @@ use tilerun_sdk::{
 tilerun_sdk::register!(vertices:
     MultiSlice<f32>, MultiSlice<f16>, MultiSlice<i32>, MultiSlice<i16>, MultiSlice<u32>, MultiSlice<u16>,
     Choose<f32>, Choose<f16>, Choose<i32>, Choose<i16>, Choose<u32>, Choose<u16>,
+    MultiSlice<i8>, MultiSlice<u8>, Choose<i8>, Choose<u8>,
     MultiUpdateAdd<f32, f32>, MultiUpdateAdd<f16, f32>, MultiUpdateAdd<f16, f16>, SumPartials<f32>, SumPartials<f16>,
 );
 

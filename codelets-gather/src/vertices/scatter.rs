@@ -7,7 +7,9 @@ use tilerun_sdk::{
     f16,
 };
 
-tilerun_sdk::register!(vertices: Scatter<f32>, Scatter<f16>, Scatter<i32>, Scatter<i16>, Scatter<u32>, Scatter<u16>);
+tilerun_sdk::register!(vertices:
+    Scatter<f32>, Scatter<f16>, Scatter<i32>, Scatter<i16>, Scatter<u32>, Scatter<u16>, Scatter<i8>, Scatter<u8>,
+);
 
 /// An element type with arithmetic. `None` means that an integer overflows.
 trait Arithmetic: Element {
@@ -30,7 +32,7 @@ macro_rules! arithmetic {
         }
     )+};
 }
-arithmetic!(i32, i16, u32, u16: |a, b| a.checked_add(b), a.checked_mul(b));
+arithmetic!(i32, i16, u32, u16, i8, u8: |a, b| a.checked_add(b), a.checked_mul(b));
 arithmetic!(f32, f16: |a, b| Some(Float::from_f32(a.to_f32() + b.to_f32())), Some(Float::from_f32(a.to_f32() * b.to_f32())));
 
 /// Copies a block, and combines each update, in order, with the element at its position.

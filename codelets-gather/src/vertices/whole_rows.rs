@@ -16,7 +16,10 @@ macro_rules! register_for {
 }
 register_for!(i32, i16, u32);
 // Integers are gathered by their positions, which spares a vertex type for each pair of types.
-tilerun_sdk::register!(vertices: FastGather<i32, u32>, FastGather<i16, u32>, FastGather<u32, u32>, FastGather<u16, u32>);
+tilerun_sdk::register!(vertices:
+    FastGather<i32, u32>, FastGather<i16, u32>, FastGather<u32, u32>, FastGather<u16, u32>,
+    FastGather<i8, u32>, FastGather<u8, u32>,
+);
 
 /// Instructions to start a row.
 const ROW_INSTRUCTIONS: usize = 10;

@@ -1,29 +1,46 @@
 //! Plans a convolution.
 
-use super::{constants::LeftOperand, matmul::plan_products, tiling::Tiling, vertices};
-use crate::problem::{Conv, Products};
+use super::{
+    constants::LeftOperand,
+    matmul::plan_products,
+    tiling::{FETCH_COST, Tiling},
+    vertices,
+};
+use crate::{
+    finish,
+    problem::{Conv, Products},
+};
 use tilerun_kernels::{
     dense::{Strategy, planes},
     epilogue::Activation,
 };
 use tilerun_sdk::{Graph, Result, Tensor};
 
-/// `bias` has a number for each filter of each group.
-pub(crate) fn plan_conv(graph: &mut Graph, conv: &Conv, bias: Option<Tensor>, activation: Activation) -> Result<()> {
+/// `bias` has a number for each filter of each group, and `residual` one for each output.
+pub(crate) fn plan_conv(
+    graph: &mut Graph,
+    conv: &Conv,
+    [bias, residual]: [Option<Tensor>; 2],
+    activation: Activation,
+) -> Result<()> {
     let sizes @ [batch, groups, filters, positions] =
         [conv.batch(), conv.groups(), conv.out_channels(), conv.positions()];
     let (target, depth) = (graph.target(), conv.depth());
     let suits_dots = Strategy::Dots.beats_panels(target, [filters, depth, positions]);
     if !suits_dots && planes::suits(&conv.axes, filters) {
-        return plan_planes(graph, conv, bias, activation);
+        let Some(residual) = residual else { return plan_planes(graph, conv, bias, activation) };
+        plan_planes(graph, conv, bias, Activation::None)?;
+        finish::plan(graph, &conv.out.reshape(&sizes), Some(residual.reshape(&sizes)), activation);
+        return Ok(());
     }
+    let residual = residual.map(|residual| residual.reshape(&sizes));
 
     let (weights, out) = (conv.weights.reshape(&[groups, filters, depth]), conv.out.reshape(&sizes));
     let bias = bias.map(|bias| bias.reshape(&[groups, filters, 1]).broadcast(&sizes));
     if conv.is_pointwise() {
         let a = weights.broadcast(&[batch, groups, filters, depth]);
         let b = conv.input.reshape(&[batch, groups, depth, positions]);
-        return plan_products(graph, Products { a, b, bias, out }, activation);
+        return plan_products(graph, Products { a, b, bias, out }, residual, activation);
     }
 
     let (weights, strategy) =
@@ -34,7 +51,7 @@ pub(crate) fn plan_conv(graph: &mut Graph, conv: &Conv, bias: Option<Tensor>, ac
             .tensor("input", &conv.input.window(&ranges[..2]))
             .tensor("weights", &weights.window(&ranges[1..2], ranges[2].clone()))
             .scalar("block_depth", weights.block_depth)
-            .list("bias", bias.map(|bias| bias.window(&ranges)))
+            .list("bias", bias.iter().chain(&residual).map(|addend| addend.window(&ranges)))
             .scalar("activation", activation.code())
             .tensor("out", &out.window(&ranges))
             .scalar("first", ranges[3].start)
@@ -51,7 +68,13 @@ fn plan_planes(graph: &mut Graph, conv: &Conv, bias: Option<Tensor>, activation:
         [conv.batch(), conv.groups(), conv.out_channels(), conv.positions()];
     let (width, most_rows) =
         (conv.axes[1].outputs(), planes::most_rows(graph.target(), &conv.axes, conv.in_channels()));
-    let tiling = Tiling { sizes, depth: conv.depth(), grains: [filters, width], largest: [filters, most_rows * width] };
+    let tiling = Tiling {
+        sizes,
+        depth: conv.depth(),
+        grains: [filters, width],
+        largest: [filters, most_rows * width],
+        lay_out_cost: FETCH_COST,
+    };
     let out = conv.out.reshape(&[batch, groups * filters, positions]);
     let (set, name) = (graph.compute_set("convolve"), vertices::name("HostConvDepthwise", out.dtype()));
     for (tile, [images, groups, _, positions]) in tiling.tiles(graph, "shifted planes")? {

@@ -9,9 +9,14 @@ use crate::problem::Products;
 use tilerun_kernels::{dense::Strategy, epilogue::Activation};
 use tilerun_sdk::{Graph, Result, Tensor};
 
-/// The products have two batch axes.
-pub(crate) fn plan_products(graph: &mut Graph, products: Products, activation: Activation) -> Result<()> {
-    let products = along_memory(graph, products);
+/// The products have two batch axes. `residual` is shaped as their result, and is added after the bias.
+pub(crate) fn plan_products(
+    graph: &mut Graph,
+    products: Products,
+    residual: Option<Tensor>,
+    activation: Activation,
+) -> Result<()> {
+    let products = if residual.is_some() { products } else { along_memory(graph, products) };
     let (Products { a, b, bias, out }, sizes @ [rows, depth, columns]) = (products, products.sizes());
     let (target, left) = (graph.target(), LeftOperand::new(graph, a));
     let panels = (can_be_packed(graph, &b) && columns > Strategy::DOT_COLUMNS).then(|| right_panels(graph, b));
@@ -40,7 +45,7 @@ pub(crate) fn plan_products(graph: &mut Graph, products: Products, activation: A
             .list("b", panels.is_none().then(|| b.window(batch).slice(3, columns.clone())))
             .list("panels", panels.map(own_panels))
             .scalar("depth", depth)
-            .list("bias", bias.map(|bias| bias.window(&ranges)))
+            .list("bias", bias.iter().chain(&residual).map(|addend| addend.window(&ranges)))
             .scalar("activation", activation.code())
             .tensor("out", &out.window(&ranges))
             .scalar("strategy", vertices::strategy_code(strategy))

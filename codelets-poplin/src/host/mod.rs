@@ -5,9 +5,11 @@
 mod constants;
 mod conv;
 mod matmul;
+mod quantised;
 mod tiling;
 mod vertices;
 mod views;
 
 pub(crate) use conv::plan_conv;
 pub(crate) use matmul::plan_products;
+pub(crate) use quantised::plan_quantised;

@@ -8,7 +8,7 @@ use tilerun_sdk::{DType, Graph, Result, Target};
 /// Multiply-adds that take about as long as handing a tile to a thread.
 const TILE_COST: f64 = 30_000.0;
 /// Multiply-adds that take about as long as fetching an element from beyond the L2 cache and laying it out.
-const FETCH_COST: f64 = 6.0;
+pub(super) const FETCH_COST: f64 = 6.0;
 /// Elements that could be fetched in the wait for the start of a row.
 const ROW_START: f64 = 16.0;
 /// Columns that take about as long as a tile loses on the last vector of an odd number.
@@ -27,13 +27,15 @@ pub(super) struct Tiling {
     pub grains: [usize; 2],
     /// The most rows and columns of a tile.
     pub largest: [usize; 2],
+    /// The multiply-adds that laying out an element of the right operand takes as long as.
+    pub lay_out_cost: f64,
 }
 
 impl Tiling {
     pub fn of_products(target: &Target, strategy: Strategy, dtype: DType, sizes: Sizes, depth: usize) -> Self {
         let product = [sizes[2], depth, sizes[3]];
         let (grains, largest) = (strategy.grains(target, product), strategy.largest(target, dtype, product));
-        Self { sizes, depth, grains, largest }
+        Self { sizes, depth, grains, largest, lay_out_cost: FETCH_COST }
     }
 
     /// Returns each tile's number and its part of the result, and describes the plan.
@@ -93,7 +95,7 @@ impl Tiling {
         if !self.sizes[3].div_ceil(self.grains[1]).is_multiple_of(2 * parts[3]) {
             columns += UNPAIRED_COST;
         }
-        let each_term = rows * columns + FETCH_COST * (columns + ROW_START + rows / 4.0);
+        let each_term = (rows + self.lay_out_cost) * columns + FETCH_COST * (ROW_START + rows / 4.0);
         let tile = batch * groups * self.depth as f64 * each_term + TILE_COST;
         let rounds = parts.iter().product::<usize>().div_ceil(threads) as f64;
         // Threads never keep step, so some wait for the end of the last tile.

@@ -11,10 +11,16 @@ tilerun_sdk::register!(ops: Conv2d, Conv1d);
 
 /// Convolves N×C×H×W images with O×(C/groups)×KH×KW weights, as PyTorch's `conv2d` does.
 #[derive(Deserialize, JsonSchema)]
-#[serde(default)]
 struct Conv2d {
     #[serde(flatten)]
     common: CommonOptions,
+    #[serde(flatten)]
+    window: Window,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct Window {
     /// The inputs between two outputs, as `[height, width]`.
     stride: [u32; 2],
     /// The zeros on each side of an image, as `[height, width]` or `[top, left, bottom, right]`.
@@ -39,20 +45,20 @@ struct Conv1d {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
-struct CommonOptions {
+pub(super) struct CommonOptions {
     #[serde(flatten)]
-    precision: Precision,
+    pub precision: Precision,
     /// How many independent convolutions share the channels. With one for each channel, the convolution is depthwise.
-    groups: usize,
+    pub groups: usize,
     /// Whether to reverse the kernel on every axis, which makes a true convolution of the correlation.
-    flip_kernel: bool,
+    pub flip_kernel: bool,
     /// What is applied to each result, after the bias.
-    activation: Activation,
+    pub activation: Activation,
 }
 
-impl Default for Conv2d {
+impl Default for Window {
     fn default() -> Self {
-        Self { common: CommonOptions::default(), stride: [1; 2], padding: vec![0; 2], dilation: [1; 2] }
+        Self { stride: [1; 2], padding: vec![0; 2], dilation: [1; 2] }
     }
 }
 
@@ -70,12 +76,26 @@ impl Default for CommonOptions {
 
 impl Op for Conv2d {
     const NAME: &str = "poplin.conv2d";
-    const INPUTS: &[&str] = &["images, N×C×H×W", "weights, O×(C/groups)×KH×KW", "bias, [O]"];
-    const OPTIONAL_INPUTS: usize = 1;
+    const INPUTS: &[&str] = &[
+        "images, N×C×H×W",
+        "weights, O×(C/groups)×KH×KW",
+        "bias, [O]",
+        "residual, shaped as the result and added to it",
+    ];
+    const OPTIONAL_INPUTS: usize = 2;
     const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let (input, weights, bias) = operands::checked(inputs, &self.common.precision)?;
+        let (axes, residual) = (self.window.axes(&input, &weights, self.common.flip_kernel)?, inputs.get(3));
+        let residual = residual.map(Operand::dense).transpose()?;
+        Ok(vec![self.common.plan(graph, input, weights, [bias, residual], axes)?.into()])
+    }
+}
+
+impl Window {
+    /// Checks the shapes of the images and of the weights.
+    pub fn axes(&self, input: &Tensor, weights: &Tensor, flip: bool) -> Result<[Axis; 2]> {
         ensure!(input.rank() == 4, "the images must be N×C×H×W, but their shape is {:?}", input.shape());
         ensure!(
             weights.rank() == 4,
@@ -89,10 +109,9 @@ impl Op for Conv2d {
             stride: self.stride[index] as usize,
             padding: paddings[index],
             dilation: self.dilation[index] as usize,
-            flip: self.common.flip_kernel,
+            flip,
         });
-        axes[0].check("height").and(axes[1].check("width"))?;
-        Ok(vec![self.common.plan(graph, input, weights, bias, axes)?.into()])
+        axes[0].check("height").and(axes[1].check("width")).map(|()| axes)
     }
 }
 
@@ -114,19 +133,19 @@ impl Op for Conv1d {
         let axis = Axis { size, kernel, stride, padding: self.padding.map(|zeros| zeros as usize), dilation, flip };
         axis.check("length")?;
         let one_row = Axis { flip, ..Axis::pointwise(1) };
-        let images = self.common.plan(graph, input, weights, bias, [one_row, axis])?;
+        let images = self.common.plan(graph, input, weights, [bias, None], [one_row, axis])?;
         Ok(vec![images.at(2, 0).into()])
     }
 }
 
 impl CommonOptions {
     /// Returns N×O×H'×W'. After their first two dimensions, `input` and `weights` have what the checked `axes` say.
-    fn plan(
+    pub fn plan(
         &self,
         graph: &mut Graph,
         input: Tensor,
         weights: Tensor,
-        bias: Option<Tensor>,
+        [bias, residual]: [Option<Tensor>; 2],
         axes: [Axis; 2],
     ) -> Result<Tensor> {
         let (batch, groups, filters, channels) =
@@ -138,11 +157,28 @@ impl CommonOptions {
         let [down, across] = axes;
         let out = graph.variable("convolved", input.dtype(), &[batch, filters, down.outputs(), across.outputs()]);
         let bias_of_each_output = bias.map(|bias| bias.reshape(&[filters, 1, 1]).broadcast(out.shape()));
+        if let Some(residual) = residual {
+            let (dtype, shape) = (residual.dtype(), residual.shape());
+            let fits = dtype == out.dtype() && shape == out.shape();
+            ensure!(
+                fits,
+                "the residual must be {} {:?}, as the result is, not {dtype} {shape:?}",
+                out.dtype(),
+                out.shape()
+            );
+        }
+        // Where no kernel adds the residual, it has a superstep of its own, and the activation waits for that.
+        let first_activation = if residual.is_some() { Activation::None } else { self.activation };
+        let add_residual = |graph: &mut Graph| {
+            if residual.is_some() {
+                finish::plan(graph, &out, residual, self.activation);
+            }
+        };
         if input.is_empty() || weights.is_empty() {
-            operands::plan_empty_sums(graph, &out, bias_of_each_output, self.activation);
+            operands::plan_empty_sums(graph, &out, bias_of_each_output, first_activation);
+            add_residual(graph);
             return Ok(out);
         }
-
         let conv = Conv {
             input: input.reshape(&[batch, groups, channels, down.size, across.size]),
             weights: weights.reshape(&[groups, filters / groups, channels, down.kernel, across.kernel]),
@@ -150,15 +186,16 @@ impl CommonOptions {
             axes,
         };
         if graph.target().is_host() {
-            host::plan_conv(graph, &conv, bias, self.activation)?;
+            host::plan_conv(graph, &conv, [bias, residual], self.activation)?;
         } else {
             ipu::plan(graph, &conv.simplified(), &self.precision)?;
-            finish::plan(graph, &out, bias_of_each_output, self.activation);
+            finish::plan(graph, &out, bias_of_each_output, first_activation);
+            add_residual(graph);
         }
         Ok(out)
     }
 
-    fn check_groups(&self, channels: usize, filters: usize, group_channels: usize) -> Result<()> {
+    pub fn check_groups(&self, channels: usize, filters: usize, group_channels: usize) -> Result<()> {
         let groups = self.groups;
         ensure!(groups > 0, "groups must be at least 1, not 0");
         for (count, kind) in [(channels, "input"), (filters, "output")] {

@@ -12,12 +12,12 @@ tilerun_sdk::register!(ops: Matmul);
 
 /// Multiplies two dense matrices, or batches of them, whose leading axes broadcast as in NumPy's `matmul`.
 #[derive(serde::Deserialize, schemars::JsonSchema)]
-struct Matmul {
+pub(super) struct Matmul {
     #[serde(flatten)]
-    precision: Precision,
+    pub precision: Precision,
     /// What is applied to each result, after the bias.
     #[serde(default)]
-    activation: Activation,
+    pub activation: Activation,
 }
 
 impl Op for Matmul {
@@ -45,7 +45,7 @@ impl Op for Matmul {
             operands::plan_empty_sums(graph, &out, bias, self.activation);
         } else if graph.target().is_host() {
             let products = products.with_batch_rank(graph, 2);
-            host::plan_products(graph, products, self.activation)?;
+            host::plan_products(graph, products, None, self.activation)?;
         } else {
             let products = Products { bias: None, ..products }.with_batch_rank(graph, 1);
             ipu::plan(graph, &as_convolution(products), &self.precision)?;

@@ -3,3 +3,5 @@
 mod conv;
 mod matmul;
 mod operands;
+mod quantised;
+mod widened;

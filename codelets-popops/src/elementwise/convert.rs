@@ -11,11 +11,11 @@ macro_rules! register_from {
     ($($from:ty),*) => {
         tilerun_sdk::register!(vertices: $(
             Convert<$from, f32>, Convert<$from, f16>, Convert<$from, i32>,
-            Convert<$from, i16>, Convert<$from, u32>, Convert<$from, u16>
+            Convert<$from, i16>, Convert<$from, u32>, Convert<$from, u16>, Convert<$from, i8>, Convert<$from, u8>
         ),*);
     };
 }
-register_from!(f32, f16, i32, i16, u32, u16);
+register_from!(f32, f16, i32, i16, u32, u16, i8, u8);
 
 /// Converts each element. Floating-point results are rounded to nearest. It is an error if a finite value would
 /// become infinite, or if an integer type cannot hold a value cut toward zero.

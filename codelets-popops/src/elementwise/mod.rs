@@ -2,6 +2,7 @@
 
 mod chunks;
 mod convert;
+mod quantise;
 #[cfg(test)]
 mod tests;
 

@@ -35,6 +35,8 @@ pub(super) fn scalar(graph: &mut Graph, name: &str, dtype: DType, value: f64) ->
         DType::Short => typed::<i16>(graph, name, value),
         DType::Uint => typed::<u32>(graph, name, value),
         DType::Ushort => typed::<u16>(graph, name, value),
+        DType::Int8 => typed::<i8>(graph, name, value),
+        DType::Uint8 => typed::<u8>(graph, name, value),
         other => bail!("{name} cannot be {other}"),
     }
 }

@@ -83,7 +83,7 @@ register_functions!(Unary 1 ["x"], [f32, f16, i32]: Neg "neg", Abs "abs", Relu "
 register_functions!(Unary 1 ["x"], [f32, f16]:
     Sqrt "sqrt", Reciprocal "reciprocal", Floor "floor", Ceil "ceil", Exp "exp", Log "log", Sin "sin", Cos "cos",
     Tanh "tanh", Erf "erf", Sigmoid "sigmoid", Silu "silu", HardSwish "hard_swish", Gelu "gelu", GeluTanh "gelu_tanh",
-    IsNan "is_nan"
+    Relu6 "relu6", IsNan "is_nan"
 );
 register_functions!(Unary 1 ["x"], [i32]: Not "not");
 register_functions!(Binary 2 ["a", "b"], [f32, f16, i32]:

@@ -5,6 +5,7 @@ mod common;
 mod elementwise;
 mod lines;
 mod map;
+mod quantise;
 mod reduce;
 mod shape;
 mod transpose;

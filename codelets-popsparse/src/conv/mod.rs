@@ -1,9 +1,10 @@
-//! Convolution with sparse weights: the images' patches are written out, and a static product multiplies them.
+//! Convolution with sparse weights. Unless the host's kernel can read the images, their patches are written out, and a
+//! static product multiplies them.
 
 mod patches;
 mod vertex;
 
-use crate::ops::StaticMatmul;
+use crate::{epilogue::Finish, host, ops::StaticMatmul, problem::check_sparse};
 use patches::Unfolding;
 use tilerun_kernels::{dense::Axis, epilogue::Activation};
 use tilerun_sdk::{Graph, Op, Operand, Precision, Result, bail, ensure};
@@ -37,8 +38,13 @@ impl Default for Conv2d {
 
 impl Op for Conv2d {
     const NAME: &str = "popsparse.conv2d";
-    const INPUTS: &[&str] = &["images: N×C×H×W", "weights: sparse O×(C·KH·KW)", "bias: [O]"];
-    const OPTIONAL_INPUTS: usize = 1;
+    const INPUTS: &[&str] = &[
+        "images: N×C×H×W",
+        "weights: sparse O×(C·KH·KW)",
+        "bias: [O]",
+        "residual: shaped as the result, and added to it",
+    ];
+    const OPTIONAL_INPUTS: usize = 2;
     const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
@@ -53,18 +59,45 @@ impl Op for Conv2d {
             "the weights have {depth} columns, which is not {channels} channels times kernel = {:?}",
             self.kernel
         );
-        let bias = inputs.get(2).map(Operand::dense).transpose()?;
-        if let Some(bias) = bias {
-            ensure!(bias.shape() == [filters], "the bias must be [{filters}], but its shape is {:?}", bias.shape());
+        check_sparse(graph, &weights)?;
+        self.precision.partials(weights.dtype())?;
+        let (shape, positions) =
+            ([batch, filters, down.outputs(), across.outputs()], down.outputs() * across.outputs());
+        let optional = |number: usize| inputs.get(number).map(Operand::dense).transpose();
+        let (bias, residual, dtype) = (optional(2)?, optional(3)?, weights.dtype());
+        for (name, tensor, wanted) in
+            [("images", Some(images), images.shape()), ("bias", bias, &[filters]), ("residual", residual, &shape)]
+        {
+            let Some(tensor) = tensor else { continue };
+            ensure!(tensor.shape() == wanted, "the {name} must be {wanted:?}, but its shape is {:?}", tensor.shape());
+            ensure!(
+                tensor.dtype() == dtype,
+                "the weights are {dtype} but the {name} is {}; give them one `dtype`",
+                tensor.dtype()
+            );
         }
 
+        let bias = bias.map(|bias| bias.reshape(&[filters, 1]));
+        if graph.target().is_host() {
+            let flat = [batch, filters, positions];
+            let addends = [bias.map(|bias| bias.broadcast(&flat)), residual.map(|residual| residual.reshape(&flat))];
+            let addends: Vec<_> = addends.into_iter().flatten().collect();
+            if let Some(result) = host::plan_conv(graph, (images, axes), weights, &addends, self.activation) {
+                return Ok(vec![result.reshape(&shape).into()]);
+            }
+        }
         let unfolding = Unfolding::begin(graph, images, axes);
-        let mut operands = vec![weights.into(), unfolding.patches.into()];
-        operands.extend(bias.map(|bias| Operand::from(bias.reshape(&[filters, 1]))));
-        let product = StaticMatmul { precision: self.precision, transpose_sparse: false, activation: self.activation };
-        let result = product.plan(graph, &operands)?[0].dense()?;
+        let operands: Vec<_> =
+            [weights.into(), unfolding.patches.into()].into_iter().chain(bias.map(Operand::from)).collect();
+        let activation = if residual.is_some() { Activation::None } else { self.activation };
+        let product = StaticMatmul { precision: self.precision, transpose_sparse: false, activation };
+        let filters_first = product.plan(graph, &operands)?[0].dense()?.reshape(&[filters, batch, shape[2], shape[3]]);
         unfolding.add_vertices(graph);
-        Ok(vec![result.reshape(&[filters, batch, down.outputs(), across.outputs()]).permute(&[1, 0, 2, 3]).into()])
+        let mut result = filters_first.permute(&[1, 0, 2, 3]);
+        if residual.is_some() {
+            result = Finish { bias: residual, activation: self.activation }.plan_supersteps(graph, result)?;
+        }
+        Ok(vec![result.into()])
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) fn plan_product(
         return Ok(());
     }
     let batch_major = !dense.is_contiguous() || !result.is_contiguous();
-    let plan = choose_plan(graph, product, capacity, batch_major);
+    let plan = choose_plan(graph, (sparse, transposed), dense.shape()[1], capacity, batch_major);
     let w = pack(graph, sparse, transposed, &plan.form, max_density);
     if result.is_empty() {
         return Ok(());
@@ -46,7 +46,7 @@ pub(crate) fn plan_product(
         Some(pitch) if batch_major || pitch != width || dtype != DType::Float => {
             (pad_rows(graph, &stored(dense), batch_major, pitch), false)
         }
-        _ if batch_major && plan.needs_rows() => (transpose(graph, &[stored(dense)], width)[0], false),
+        _ if batch_major && !plan.is_banded() => (transpose(graph, &[stored(dense)], width)[0], false),
         _ => (stored(dense), batch_major),
     };
     let streamed = result.len() * dtype.size() > graph.target().l3_bytes / 2;
@@ -75,11 +75,16 @@ pub(crate) fn plan_product(
 }
 
 /// Plans for patterns of up to `capacity` values, and describes the plan. Only an operand's first plan reads its pattern.
-fn choose_plan(graph: &mut Graph, product: &Product, capacity: usize, batch_major: bool) -> Plan {
-    let Product { sparse, transposed, dense, .. } = *product;
+pub(super) fn choose_plan(
+    graph: &mut Graph,
+    (sparse, transposed): (Sparse, bool),
+    width: usize,
+    capacity: usize,
+    batch_major: bool,
+) -> Plan {
     let key = if transposed { "survey of the transpose" } else { "survey" };
     let survey = graph.remember(&sparse, key, |pattern| Arc::new(Survey::new(Source::new(pattern, transposed))));
-    let mut problem = Problem::new(&survey, dense.shape()[1], graph.target());
+    let mut problem = Problem::new(&survey, width, graph.target());
     let flops = 2.0 * problem.values as f64 * problem.width as f64;
     // A generous `max_density` says little about the patterns to come.
     problem.values = capacity.min(4 * problem.values + (1 << 20));
@@ -97,7 +102,13 @@ fn choose_plan(graph: &mut Graph, product: &Product, capacity: usize, batch_majo
 }
 
 /// Has the host keep the operand packed in `form`, once for all the steps that ask for that.
-fn pack(graph: &mut Graph, sparse: Sparse, transposed: bool, form: &Form, max_density: Option<f64>) -> Encoded<Packed> {
+pub(super) fn pack(
+    graph: &mut Graph,
+    sparse: Sparse,
+    transposed: bool,
+    form: &Form,
+    max_density: Option<f64>,
+) -> Encoded<Packed> {
     let (layout, form) = (format!("{:?}", (form, transposed, max_density)), form.clone());
     graph.pack(&sparse.into(), &layout, move |encoding, packed: &mut Packed| {
         let pattern = encoding.pattern();

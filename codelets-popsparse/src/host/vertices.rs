@@ -1,19 +1,20 @@
 //! The vertices that `host` plans are made of. They exist for no IPU, so they cost no cycles.
 
 use tilerun_kernels::{
+    dense::Sliding,
     epilogue::{Activation, Bias, Epilogue},
     sparse::{Factor, Multiply, MultiplyNarrow, Packed, Positions, Sample, Window},
 };
 use tilerun_sdk::{
-    Cycles, DType, Fields, Float, Input, List, Output, Prepared, Result, Strided, Target, Vertex, Worker, bail, ensure,
-    f16,
+    Cycles, DType, Fields, Float, Input, List, Output, Prepared, Result, Strided, Target, Vertex, View, Worker, bail,
+    ensure, f16,
     simd::{self, Kernel, Simd, dispatch},
 };
 
 tilerun_sdk::register!(vertices:
     HostMatMul<f32>, HostMatMul<f16>, HostNarrowMatMul<f32>, HostNarrowMatMul<f16>,
     HostArrange<f32>, HostArrange<f16>, HostPadRows<f32>, HostPadRows<f16>,
-    HostTranspose<f32>, HostTranspose<f16>, HostSample<f32>, HostSample<f16>,
+    HostTranspose<f32>, HostTranspose<f16>, HostSample<f32>, HostSample<f16>, HostConv<f32>, HostConv<f16>,
 );
 
 /// The full name of one of these vertices.
@@ -63,6 +64,70 @@ impl<T: Float> Vertex for HostMatMul<T> {
             left: self.left,
             prefetch: self.prefetch,
             y: y.streamed(self.streamed),
+            scratch: worker.scratch(),
+        };
+        dispatch(isa, multiply);
+        Ok(())
+    }
+
+    fn cycles(&self, _: &Target) -> Cycles {
+        Cycles::default()
+    }
+
+    fn scratch_bytes(&self, _: &Target) -> usize {
+        self.w.scratch_len(self.first_chunk..self.end_chunk) * size_of::<f32>()
+    }
+}
+
+/// Computes one tile of a convolution with sparse weights on the host.
+#[derive(Fields)]
+struct HostConv<T: Float> {
+    w: Prepared<Packed>,
+    /// The tile's first chunk of filters, and the one after its last.
+    first_chunk: usize,
+    end_chunk: usize,
+    /// `[channels, height, width]`
+    image: Input<T>,
+    /// The tile's first position, counted along the rows of the output image.
+    first: usize,
+    /// The tile's part of a bias and of a residual, of those that there are.
+    bias: List<Strided<Input<T>>>,
+    /// The code of the activation.
+    activation: u32,
+    /// `[filters, positions]`
+    y: Strided<Output<T>>,
+    /// The kernel's height in the high 32 bits, and its width in the low.
+    kernel: u64,
+    /// The stride, in the same form.
+    stride: u64,
+    /// The zeros above an image and to its left, in the same form.
+    padding_before: u64,
+    /// The zeros below an image and to its right, in the same form.
+    padding_after: u64,
+    /// The dilation, in the same form.
+    dilation: u64,
+}
+
+impl<T: Float> Vertex for HostConv<T> {
+    fn name() -> String {
+        name("Conv", T::DTYPE)
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let Self { first, kernel, stride, padding_before, padding_after, dilation, .. } = *self;
+        let (&[channels, height, width], &[_, positions]) = (self.image.shape(), self.y.shape()) else {
+            bail!("cannot make {:?} from an image of {:?}", self.y.shape(), self.image.shape());
+        };
+        let sliding = Sliding { kernel, stride, padding_before, padding_after, dilation, flip_kernel: false };
+        let (isa, axes) = (worker.isa(), sliding.axes([height, width], first, positions)?);
+        let multiply = Multiply {
+            w: &self.w,
+            arranged: None,
+            chunks: self.first_chunk..self.end_chunk,
+            x: Factor::patches(&self.image, channels, &axes),
+            left: first,
+            prefetch: false,
+            y: window(&mut self.y, false, &self.bias, self.activation)?,
             scratch: worker.scratch(),
         };
         dispatch(isa, multiply);
@@ -143,17 +208,16 @@ fn window<'a, T: Float>(
     let mut y = y.view_mut();
     let (&[rows, columns], &[stride, step]) = (y.shape(), y.strides()) else { bail!("y must be a matrix") };
     ensure!((step == 1 || columns == 1) && y.view().selection().is_none(), "the rows of y must be contiguous");
-    let bias = match bias.iter().next().map(|bias| (bias.as_ptr(), bias.shape(), bias.strides(), bias.selection())) {
-        None => None,
+    let is_matrix = |addend: View<T>| addend.shape().len() == 2 && addend.selection().is_none();
+    ensure!(bias.iter().all(is_matrix), "the bias must be a matrix, and select no rows");
+    let addends = bias.iter().map(|addend| {
+        let [shape, strides] = [addend.shape(), addend.strides()].map(|pair| [pair[0], pair[1]]);
         // SAFETY: these are exactly the view's elements, which nothing writes while the field is borrowed.
-        Some((first, &[rows, columns], &[down, across], None)) => unsafe {
-            Some(Bias::from_raw_parts(first, [rows, columns], [down, across]))
-        },
-        Some(_) => bail!("the bias must be a matrix, and select no rows"),
-    };
+        unsafe { Bias::from_raw_parts(addend.as_ptr(), shape, strides) }
+    });
     // SAFETY: these are exactly the view's elements, which are this vertex's alone.
     let window = unsafe { Window::new(y.as_mut_ptr(), [rows, columns], stride, transposed) };
-    Ok(window.with_epilogue(Epilogue::new(bias, Activation::from_code(activation)?)))
+    Ok(window.with_epilogue(Epilogue::adding(addends, Activation::from_code(activation)?)?))
 }
 
 /// Copies rows of a matrix with a few columns to floats for a host kernel, padding them with zeros.

@@ -62,11 +62,13 @@ impl Axis {
     }
 
     /// How many outputs there are.
+    #[inline]
     pub fn outputs(&self) -> usize {
         (self.padding[0] + self.size + self.padding[1] - self.reach(self.kernel)) / self.stride + 1
     }
 
     /// How far into the kernel's reach the weight at `tap` reads.
+    #[inline]
     pub fn offset(&self, tap: usize) -> usize {
         self.dilation * if self.flip { self.kernel - 1 - tap } else { tap }
     }
@@ -79,8 +81,10 @@ impl Axis {
 
     /// Of the `count` places `start + i * step` on the padded axis, those `i` that are in the image, and the image's
     /// index for the first of them.
+    #[inline]
     pub fn clip(&self, start: usize, step: usize, count: usize) -> (Range<usize>, usize) {
-        let before = |edge: usize| edge.saturating_sub(start).div_ceil(step).min(count);
+        let steps = |distance: usize| if step == 1 { distance } else { distance.div_ceil(step) };
+        let before = |edge: usize| steps(edge.saturating_sub(start)).min(count);
         let inside = before(self.padding[0])..before(self.padding[0] + self.size);
         let first = if inside.is_empty() { 0 } else { start + inside.start * step - self.padding[0] };
         (inside, first)

@@ -45,4 +45,5 @@ pub use cost::seconds;
 pub use matrix::{Matrix, MatrixMut};
 pub use patches::Patches;
 pub use product::{Left, Product, Right};
+pub(crate) use register_block::panel_width;
 pub use strategy::Strategy;

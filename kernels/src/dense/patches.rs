@@ -34,9 +34,23 @@ impl<T: Float> Patches<'_, T> {
     /// Lays out some rows of the first `columns` columns as `[panels][rows][panel width]`.
     #[inline(always)]
     pub(super) fn copy_to_panels<S: Simd>(self, simd: S, rows: Range<usize>, columns: usize, panels: &mut [f32]) {
+        self.copy_padded(simd, [rows, 0..columns], 0, panels, panel_width(S::LANES, S::REGISTERS));
+    }
+
+    /// Lays out some rows and columns as `[panels][rows][width]`. Padding, and the rest of the last vector, get these bits.
+    #[inline(always)]
+    pub(crate) fn copy_padded<S: Simd>(
+        self,
+        simd: S,
+        [rows, columns]: [Range<usize>; 2],
+        padding: u32,
+        panels: &mut [f32],
+        width: usize,
+    ) {
+        let patches = Self { first: self.first + columns.start, ..self };
         simd.outlined(
             #[inline(always)]
-            move || lay_out(simd, self, rows, columns, panels),
+            move || lay_out(simd, patches, rows, columns.len(), padding, (panels, width)),
         );
     }
 
@@ -58,102 +72,64 @@ impl<T: Float> Patches<'_, T> {
 /// Works out once where a vector of positions finds its inputs for one kernel position, then copies them from every
 /// channel.
 #[inline(always)]
-fn lay_out<S: Simd, T: Float>(simd: S, patches: Patches<T>, rows: Range<usize>, columns: usize, panels: &mut [f32]) {
-    let (width, plane, taps) = (panel_width(S::LANES, S::REGISTERS), patches.plane(), patches.taps());
-    let Patches { axes: axes @ [down, across], image, .. } = patches;
-    let (out_width, first_tap) = (across.outputs(), rows.start % taps);
-    let (channels, spare) = (rows.len() / taps, rows.len() % taps);
-    for column in (0..columns).step_by(S::LANES) {
-        let position = patches.first + column;
-        let first = [position / out_width, position % out_width];
-        let outputs = Outputs { axes, first, count: S::LANES.min(columns - column), out_width };
-        let panel = &mut panels[column / width * width * rows.len()..][..width * rows.len()];
-        let (mut channel, mut tap) = (rows.start / taps, [first_tap / across.kernel, first_tap % across.kernel]);
-        for row in 0..taps.min(rows.len()) {
-            let (from, to) = (channel * plane, &mut panel[row * width + column % width..]);
-            let copies = Copies { count: channels + usize::from(row < spare), from, steps: [plane, taps * width] };
-            let run = if outputs.is_one_run() { Some(outputs.run(simd, tap)) } else { outputs.lanes(tap).run(simd) };
-            if !run.is_some_and(
-                #[inline(always)]
-                |run| copies.load(simd, &run, image, to),
-            ) {
-                copies.gather(simd, &outputs.lanes(tap), image, to);
+fn lay_out<S: Simd, T: Float>(
+    simd: S,
+    patches: Patches<T>,
+    rows: Range<usize>,
+    columns: usize,
+    padding: u32,
+    (panels, width): (&mut [f32], usize),
+) {
+    let (Patches { axes: [down, across], image, first }, plane, taps) = (patches, patches.plane(), patches.taps());
+    let (out_size, channels, spare) = ([down.outputs(), across.outputs()], rows.len() / taps, rows.len() % taps);
+    let (first, first_tap) = ([first / out_size[1], first % out_size[1]], rows.start % taps);
+    let (mut channel, mut tap) = (rows.start / taps, [first_tap / across.kernel, first_tap % across.kernel]);
+    for row in 0..taps.min(rows.len()) {
+        let (inside, _) = across.clip(across.offset(tap[1]), across.stride, out_size[1]);
+        let (count, steps) = (channels + usize::from(row < spare), [plane, taps * width]);
+        let copies = Copies { count, from: channel * plane, steps, stride: across.stride };
+        let ([mut y, mut x], mut panel, mut in_panel) = (first, 0, 0);
+        for column in (0..columns).step_by(S::LANES) {
+            let to = &mut panels[panel + row * width + in_panel..];
+            let (mut run, mut background, mut lane) = (Run::default(), Some(padding), 0);
+            // The positions are parts of one or more output rows. Where the output is as wide as the image, they still
+            // read one run.
+            while lane < S::LANES.min(columns - column) {
+                let len = (S::LANES.min(columns - column) - lane).min(out_size[1] - x);
+                let (left, right) = (x.max(inside.start), (x + len).min(inside.end));
+                if let Some(source) = down.source(y, tap[0]).filter(|_| left < right) {
+                    let unpadded = source * across.size + x * across.stride + across.offset(tap[1]);
+                    let start = unpadded.wrapping_sub(across.padding[0] + lane * across.stride);
+                    if run.lanes != 0 && run.start != start {
+                        copies.copy(simd, std::mem::take(&mut run), background.take(), image, to);
+                    }
+                    run = Run { start, lanes: run.lanes | ((1 << (right - left)) - 1) << (lane + left - x) };
+                }
+                lane += len;
+                (y, x) = if x + len == out_size[1] { (y + 1, 0) } else { (y, x + len) };
             }
-            (channel, tap) = match tap {
-                [row, column] if column + 1 < across.kernel => (channel, [row, column + 1]),
-                [row, _] if row + 1 < down.kernel => (channel, [row + 1, 0]),
-                _ => (channel + 1, [0, 0]),
+            copies.copy(simd, run, background, image, to);
+            (panel, in_panel) = if in_panel + S::LANES == width {
+                (panel + rows.len() * width, 0)
+            } else {
+                (panel, in_panel + S::LANES)
             };
         }
-    }
-}
-
-/// The output positions of one vector.
-struct Outputs<'a> {
-    axes: &'a [Axis; 2],
-    first: [usize; 2],
-    count: usize,
-    out_width: usize,
-}
-
-/// Inputs that one or two loads get from a channel.
-struct Run<S: Simd> {
-    /// It wraps if it is before the channel.
-    start: usize,
-    every_other: bool,
-    /// All ones, or zero for padding.
-    mask: S::Vector,
-}
-
-/// Where in a channel each lane finds its input.
-struct Lanes {
-    offsets: [usize; MAX_LANES],
-    mask: [f32; MAX_LANES],
-}
-
-impl Outputs<'_> {
-    #[inline(always)]
-    fn is_one_run(&self) -> bool {
-        self.first[1] + self.count <= self.out_width && self.axes[1].stride <= 2
-    }
-
-    #[inline(always)]
-    fn run<S: Simd>(&self, simd: S, tap: [usize; 2]) -> Run<S> {
-        const LANE_NUMBERS: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
-        let [down, across] = self.axes;
-        let Some(y) = down.source(self.first[0], tap[0]) else {
-            return Run { start: 0, every_other: false, mask: simd.zero() };
+        (channel, tap) = match tap {
+            [row, column] if column + 1 < across.kernel => (channel, [row, column + 1]),
+            [row, _] if row + 1 < down.kernel => (channel, [row + 1, 0]),
+            _ => (channel + 1, [0, 0]),
         };
-        let x = (self.first[1] * across.stride + across.offset(tap[1])) as isize - across.padding[0] as isize;
-        let steps = simd.mul(simd.load(&LANE_NUMBERS), simd.splat(across.stride as f32));
-        let not_before = simd.select(simd.le(simd.splat(-x as f32), steps), simd.splat_bits(!0), simd.zero());
-        let mask = simd.select(simd.lt(steps, simd.splat((across.size as isize - x) as f32)), not_before, simd.zero());
-        Run { start: (y * across.size).wrapping_add_signed(x), every_other: across.stride == 2, mask }
-    }
-
-    #[inline(always)]
-    fn lanes(&self, tap: [usize; 2]) -> Lanes {
-        let ([down, across], [mut y, mut x]) = (self.axes, self.first);
-        let mut lanes = Lanes { offsets: [0; MAX_LANES], mask: [0.0; MAX_LANES] };
-        for (offset, mask) in lanes.offsets.iter_mut().zip(&mut lanes.mask).take(self.count) {
-            if let (Some(row), Some(column)) = (down.source(y, tap[0]), across.source(x, tap[1])) {
-                (*offset, *mask) = (row * across.size + column, f32::from_bits(!0));
-            }
-            (y, x) = if x + 1 == self.out_width { (y + 1, 0) } else { (y, x + 1) };
-        }
-        lanes
     }
 }
 
-impl Lanes {
-    /// Where the output is as wide as the input, positions from several rows still read one run.
-    #[inline(always)]
-    fn run<S: Simd>(&self, simd: S) -> Option<Run<S>> {
-        let inside = (0..S::LANES).filter(|&lane| self.mask[lane].to_bits() != 0);
-        let mut starts = inside.map(|lane| self.offsets[lane].wrapping_sub(lane));
-        let start = starts.next().unwrap_or(0);
-        starts.all(|other| other == start).then_some(Run { start, every_other: false, mask: simd.load(&self.mask) })
-    }
+/// Inputs that are a stride apart in a channel.
+#[derive(Clone, Copy, Default)]
+struct Run {
+    /// Where lane 0 would find its input. It wraps if that is before the channel.
+    start: usize,
+    /// A bit for each lane that has one.
+    lanes: u32,
 }
 
 /// One vector from each of `count` channels, the first of which starts at `from`.
@@ -162,45 +138,52 @@ struct Copies {
     from: usize,
     /// From one to the next, in the image and in the panel.
     steps: [usize; 2],
+    stride: usize,
 }
 
 impl Copies {
-    /// Copies the run, unless it would reach outside the image.
+    /// Sets the run's lanes. The others get the bits of `background`, or without one stay as they are.
     #[inline(always)]
-    fn load<S: Simd, T: Float>(&self, simd: S, run: &Run<S>, image: &[T], to: &mut [f32]) -> bool {
-        let ([from_step, to_step], last) = (self.steps, self.count - 1);
-        let len = last * from_step + if run.every_other { 2 * S::LANES } else { S::LANES };
-        let Some(from) = image.get(self.from.wrapping_add(run.start)..).and_then(|rest| rest.get(..len)) else {
-            return false;
-        };
-        let to = &mut to[..last * to_step + S::LANES];
-        if run.every_other {
-            for index in 0..self.count {
-                let inputs = load_every_other(simd, &from[index * from_step..]);
-                simd.store(&mut to[index * to_step..], simd.and(inputs, run.mask));
+    fn copy<S: Simd, T: Float>(&self, simd: S, run: Run, background: Option<u32>, image: &[T], to: &mut [f32]) {
+        const LANE_BITS: [u32; MAX_LANES] =
+            [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768];
+        let Self { count, from, steps: [from_step, to_step], stride } = *self;
+        let own_bits = simd.and(simd.splat_bits(run.lanes), simd.load::<f32>(bytemuck::cast_slice(&LANE_BITS)));
+        let mask = simd.lt(simd.zero(), simd.int_to_float(own_bits));
+        // Whole vectors are loaded from the starts below this.
+        let starts = if stride <= 2 { (image.len() + 1).saturating_sub(stride * S::LANES) } else { 0 };
+        let (mut start, mut to) = (from.wrapping_add(run.start), to[..(count - 1) * to_step + S::LANES].as_mut_ptr());
+        for _ in 0..count {
+            // SAFETY: each load is checked against `starts`, and the slicing checked the last store.
+            unsafe {
+                let inputs = match (start < starts, stride) {
+                    (true, 1) => simd.read(image.as_ptr().add(start)),
+                    (true, _) => {
+                        load_every_other(simd, std::slice::from_raw_parts(image.as_ptr().add(start), 2 * S::LANES))
+                    }
+                    _ => simd.load(&gather(image, Run { start, ..run }, stride)),
+                };
+                let others = match background {
+                    Some(bits) => simd.splat_bits(bits),
+                    None => simd.read(to),
+                };
+                simd.write(to, simd.select(mask, inputs, others));
             }
-        } else {
-            for index in 0..self.count {
-                // SAFETY: both slices were cut to end with the last vector.
-                unsafe {
-                    let inputs = simd.read(from.as_ptr().add(index * from_step));
-                    simd.write(to.as_mut_ptr().add(index * to_step), simd.and(inputs, run.mask));
-                }
-            }
+            (start, to) = (start.wrapping_add(from_step), to.wrapping_add(to_step));
         }
-        true
     }
+}
 
-    #[inline(always)]
-    fn gather<S: Simd, T: Float>(&self, simd: S, lanes: &Lanes, image: &[T], to: &mut [f32]) {
-        for index in 0..self.count {
-            let (channel, mut gathered) = (&image[self.from + index * self.steps[0]..], [T::default(); MAX_LANES]);
-            for (to, &offset) in gathered[..S::LANES].iter_mut().zip(&lanes.offsets) {
-                *to = channel[offset];
-            }
-            simd.store(&mut to[index * self.steps[1]..], simd.and(simd.load(&gathered), simd.load(&lanes.mask)));
-        }
+/// The inputs of a run, one by one.
+#[inline(always)]
+fn gather<T: Float>(image: &[T], Run { start, mut lanes }: Run, stride: usize) -> [T; MAX_LANES] {
+    let mut gathered = [T::default(); MAX_LANES];
+    while lanes != 0 {
+        let lane = lanes.trailing_zeros() as usize % MAX_LANES;
+        gathered[lane] = image[start.wrapping_add(lane * stride)];
+        lanes &= lanes - 1;
     }
+    gathered
 }
 
 /// The even elements of the first two vectors' worth.

@@ -89,11 +89,16 @@ pub(super) fn finish<S: Simd, T: Float>(
     simd.outlined(
         #[inline(always)]
         move || {
-            let (epilogue, columns) = (*epilogue, out.shape()[1]);
-            for (index, row) in rows.enumerate() {
+            let (epilogue, corner, size) = (*epilogue, [rows.start, 0], [rows.len(), out.shape()[1]]);
+            let mut own = out.rows(rows);
+            let to = own.raw_rows();
+            // SAFETY: these are the matrix's own rows, and the slicing checks those of the sums.
+            unsafe {
                 match sums {
-                    Some(sums) => epilogue.store_row(simd, [row, 0], &sums[index * columns..], out.row(row)),
-                    None => epilogue.finish_row(simd, [row, 0], out.row(row)),
+                    Some(sums) => {
+                        epilogue.store_block(simd, corner, size, (sums[..size[0] * size[1]].as_ptr(), size[1]), to)
+                    }
+                    None => epilogue.store_block(simd, corner, size, (to.0, to.1), to),
                 }
             }
         },

@@ -12,7 +12,7 @@
 //!
 //! A form cuts the rows into *chunks*, which are packed in parallel. A tile is some chunks by some columns of `Y`.
 
-mod banded;
+pub(crate) mod banded;
 mod cost;
 mod direct;
 mod lines;
@@ -21,7 +21,7 @@ mod packed;
 mod plan;
 mod sampled;
 mod sliced;
-mod source;
+pub(crate) mod source;
 mod survey;
 #[cfg(test)]
 mod tests;

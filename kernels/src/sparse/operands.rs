@@ -1,24 +1,36 @@
 //! The dense operand and the result as the kernels see them.
 
 use super::lines::{CACHE_LINE, prefetch_span};
-use crate::epilogue::Epilogue;
+use crate::{
+    dense::{Axis, Patches},
+    epilogue::Epilogue,
+};
 use std::marker::PhantomData;
 use tilerun_model::{DType, Float, Isa, f16};
 use tilerun_simd::{Kernel, MAX_LANES, Simd, convert, dispatch, prefetch, transpose_raw};
 
-/// The `X` of `Y = W·X`: a row-major matrix, or its transpose.
+/// The `X` of `Y = W·X`: a row-major matrix, its transpose, or the patches of an image.
 #[derive(Clone, Copy)]
 pub struct Factor<'a, T> {
     elements: &'a [T],
     shape: [usize; 2],
     transposed: bool,
+    /// How a kernel slides over the elements, if they are an image.
+    axes: Option<&'a [Axis; 2]>,
 }
 
 impl<'a, T: Float> Factor<'a, T> {
     /// `shape` is that of `X`, after any transposing.
     pub fn new(elements: &'a [T], shape: [usize; 2], transposed: bool) -> Self {
         assert_eq!(Some(elements.len()), shape[0].checked_mul(shape[1]));
-        Self { elements, shape, transposed }
+        Self { elements, shape, transposed, axes: None }
+    }
+
+    /// The [`Patches`] of an image of so many channels. Only a [banded](super::Plan::is_banded) plan takes them.
+    pub fn patches(image: &'a [T], channels: usize, axes @ [down, across]: &'a [Axis; 2]) -> Self {
+        assert_eq!(image.len(), channels * down.size * across.size);
+        let shape = [channels * down.kernel * across.kernel, down.outputs() * across.outputs()];
+        Self { elements: image, shape, transposed: false, axes: (!axes.iter().all(Axis::is_pointwise)).then_some(axes) }
     }
 
     pub(super) fn shape(self) -> [usize; 2] {
@@ -27,7 +39,7 @@ impl<'a, T: Float> Factor<'a, T> {
 
     /// The elements of an operand that is not transposed.
     pub(super) fn row_major(self) -> &'a [T] {
-        assert!(!self.transposed);
+        assert!(!self.transposed && self.axes.is_none());
         self.elements
     }
 
@@ -45,6 +57,10 @@ impl<'a, T: Float> Factor<'a, T> {
         let whole = width - width % S::LANES;
         assert!(top + height <= rows && left + width <= columns);
         assert!(width.next_multiple_of(S::LANES) <= pitch && height * pitch <= panel.len());
+        if let Some(axes) = self.axes {
+            let patches = Patches { image: self.elements, axes, first: 0 };
+            return patches.copy_padded(simd, [top..top + height, left..left + width], 0, panel, pitch);
+        }
         let (first, panel) = (self.elements.as_ptr(), panel.as_mut_ptr());
         // SAFETY: the assertions put the block inside the operand, and its padded rows inside the panel.
         unsafe {
@@ -82,9 +98,9 @@ impl<T: Float> Kernel for CopyRows<'_, T> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { from: Factor { elements, shape: [rows, columns], transposed }, top, to, pitch } = self;
+        let Self { from: Factor { elements, shape: [rows, columns], transposed, axes }, top, to, pitch } = self;
         let height = to.len() / pitch;
-        assert!(top + height <= rows && columns <= pitch && pitch <= S::LANES);
+        assert!(top + height <= rows && columns <= pitch && pitch <= S::LANES && axes.is_none());
         if !transposed && columns == pitch {
             return convert(simd, &elements[top * pitch..][..to.len()], to);
         }
@@ -296,11 +312,9 @@ impl<'a, T: Float> Window<'a, T> {
         assert!(top + height <= self.shape[0] && left + width <= self.shape[1]);
         assert!(width <= pitch && height * pitch <= sums.len());
         if !self.transposed {
-            for row in 0..height {
-                let to = &mut self.row(top + row)[left..][..width];
-                epilogue.store_row(simd, [top + row, left], &sums[row * pitch..][..pitch], to);
-            }
-            return;
+            let to = (self.first.wrapping_add(top * self.stride + left), self.stride);
+            // SAFETY: the assertions put the block inside the window and inside `sums`.
+            return unsafe { epilogue.store_block(simd, corner, size, (sums.as_ptr(), pitch), to) };
         }
         // Slabs of rows are finished and transposed while they are in the level 1 cache. The first is cut short so that
         // the stores of the others split no cache lines.
@@ -310,8 +324,10 @@ impl<'a, T: Float> Window<'a, T> {
         let (mut start, mut end) = (0, if unaligned > 0 && height > SLAB_ROWS { unaligned } else { SLAB_ROWS });
         while start < height {
             let rows = end.min(height) - start;
-            for row in start..if epilogue.is_empty() { 0 } else { start + rows } {
-                epilogue.finish_row(simd, [top + row, left], &mut sums[row * pitch..][..width]);
+            if !epilogue.is_empty() {
+                let slab = sums[start * pitch..].as_mut_ptr();
+                // SAFETY: the assertions put the slab inside `sums`.
+                unsafe { epilogue.store_block(simd, [top + start, left], [rows, width], (slab, pitch), (slab, pitch)) };
             }
             for column in (0..width).step_by(S::LANES) {
                 // SAFETY: the assertions put the block inside the window and inside `sums`.

@@ -67,7 +67,7 @@ impl Chunk {
     fn new(rows: Rows, method: Method) -> Self {
         let (index, words) = match method {
             Method::Banded(banding) => {
-                let (index, words) = banded::pack(rows, banding);
+                let (index, words) = banded::pack(rows, banding, PADDING);
                 (Index::Banded(index), words)
             }
             Method::Direct => {

@@ -269,9 +269,9 @@ fn best_banding(costs: Costs) -> Option<(Banding, f64)> {
 }
 
 impl Plan {
-    /// Whether the kernel needs a dense operand that is stored transposed to be made row-major first.
-    pub fn needs_rows(&self) -> bool {
-        !matches!(self.form.method, Method::Banded(_))
+    /// Whether the kernel lays the dense operand out itself. The others need it as a row-major matrix.
+    pub fn is_banded(&self) -> bool {
+        matches!(self.form.method, Method::Banded(_))
     }
 }
 

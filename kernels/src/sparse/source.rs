@@ -144,7 +144,7 @@ pub struct Extract {
 }
 
 impl Extract {
-    fn checked(width: usize, starts: Vec<usize>, columns: Vec<u32>, words: Vec<u32>) -> Self {
+    pub fn checked(width: usize, starts: Vec<usize>, columns: Vec<u32>, words: Vec<u32>) -> Self {
         assert!(starts.is_sorted() && starts.last() == Some(&columns.len()) && words.len() == columns.len());
         assert!(columns.iter().max().is_none_or(|&column| (column as usize) < width));
         Self { width, starts, columns, words }

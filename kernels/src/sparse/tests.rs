@@ -126,7 +126,7 @@ impl<T: Float> Case<T> {
         let flipped = transposed(&self.x, [k, n]);
         let stored =
             if self.batch_major { Factor::new(&flipped, [k, n], true) } else { Factor::new(&self.x, [k, n], false) };
-        let x = if plan.needs_rows() { Factor::new(&self.x, [k, n], false) } else { stored };
+        let x = if !plan.is_banded() { Factor::new(&self.x, [k, n], false) } else { stored };
         let mut padded = vec![f32::NAN; k * plan.narrow_pitch.unwrap_or(0)];
         if let Some(pitch) = plan.narrow_pitch {
             for (piece, to) in padded.chunks_mut(21 * pitch).enumerate() {

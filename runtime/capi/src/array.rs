@@ -23,6 +23,10 @@ pub const TILERUN_DTYPE_SHORT: TilerunDType = 3;
 pub const TILERUN_DTYPE_UINT: TilerunDType = 4;
 /// `uint16_t`
 pub const TILERUN_DTYPE_USHORT: TilerunDType = 5;
+/// `int8_t`
+pub const TILERUN_DTYPE_INT8: TilerunDType = 6;
+/// `uint8_t`
+pub const TILERUN_DTYPE_UINT8: TilerunDType = 7;
 
 /// A dense tensor or a sparse matrix, with its own copy of the data. It never changes.
 pub struct TilerunArray(pub(crate) Constant);
@@ -66,7 +70,8 @@ pub struct TilerunTensor {
 /// Evaluates `$body` with `$element` as the Rust type that a [`TilerunDType`] stands for.
 macro_rules! with_element {
     ($code:expr, $element:ident => $body:expr) => {
-        with_element!($code, $element => $body, Float f32, Half tilerun::f16, Int i32, Short i16, Uint u32, Ushort u16)
+        with_element!($code, $element => $body,
+            Float f32, Half tilerun::f16, Int i32, Short i16, Uint u32, Ushort u16, Int8 i8, Uint8 u8)
     };
     ($code:expr, $element:ident => $body:expr, $($dtype:ident $ty:ty),*) => {
         match $crate::array::dtype($code)? {

@@ -5,7 +5,7 @@ use bytemuck::{allocation::cast_vec, cast_slice, cast_slice_mut};
 use std::fmt;
 use tilerun_model::{DType, Error, Result, Values, f16};
 
-/// The bits of one element; a two-byte dtype uses the low half. Zero bits are zero in every dtype.
+/// The bits of one element; a narrower dtype uses the low ones. Zero bits are zero in every dtype.
 pub(crate) type Bits = u32;
 
 /// A number as a file gives it.
@@ -93,7 +93,7 @@ impl Conversion {
 fn integer_range(dtype: DType) -> (i64, i64) {
     let width = 8 * dtype.size();
     match dtype {
-        DType::Int | DType::Short => (-1 << (width - 1), (1 << (width - 1)) - 1),
+        DType::Int | DType::Short | DType::Int8 => (-1 << (width - 1), (1 << (width - 1)) - 1),
         _ => (0, (1 << width) - 1),
     }
 }
@@ -130,6 +130,7 @@ pub(crate) fn decode(dtype: DType, bits: Bits) -> f64 {
         DType::Half => f16::from_bits(bits as u16).to_f32().into(),
         DType::Int => (bits as i32).into(),
         DType::Short => (bits as i16).into(),
+        DType::Int8 => (bits as i8).into(),
         _ => bits.into(),
     }
 }
@@ -149,6 +150,7 @@ impl<'a> Elements<'a> {
     #[inline(always)]
     pub fn bits(self, index: usize) -> Bits {
         match self.dtype.size() {
+            1 => self.bytes[index].into(),
             2 => u16::from_ne_bytes(self.bytes.as_chunks().0[index]).into(),
             _ => u32::from_ne_bytes(self.bytes.as_chunks().0[index]),
         }
@@ -171,13 +173,15 @@ pub(crate) struct Buffer {
 }
 
 enum Words {
+    Bytes(Vec<u8>),
     Narrow(Vec<u16>),
     Wide(Vec<u32>),
 }
 
-macro_rules! either_width {
+macro_rules! any_width {
     ($words:expr, $name:ident => $body:expr) => {
         match $words {
+            Words::Bytes($name) => $body,
             Words::Narrow($name) => $body,
             Words::Wide($name) => $body,
         }
@@ -186,8 +190,11 @@ macro_rules! either_width {
 
 impl Buffer {
     pub fn zeroed(dtype: DType, count: usize) -> Result<Self> {
-        let words =
-            if dtype.size() == 2 { Words::Narrow(memory::zeroed(count)?) } else { Words::Wide(memory::zeroed(count)?) };
+        let words = match dtype.size() {
+            1 => Words::Bytes(memory::zeroed(count)?),
+            2 => Words::Narrow(memory::zeroed(count)?),
+            _ => Words::Wide(memory::zeroed(count)?),
+        };
         Ok(Self { dtype, words })
     }
 
@@ -199,14 +206,14 @@ impl Buffer {
 
     pub fn from_bits(dtype: DType, bits: Vec<Bits>) -> Result<Self> {
         match dtype.size() {
-            2 => Self::from_fn(dtype, bits.len(), |index| bits[index]),
+            1 | 2 => Self::from_fn(dtype, bits.len(), |index| bits[index]),
             _ => Ok(Self { dtype, words: Words::Wide(bits) }),
         }
     }
 
     /// Adds zeros up to `count` elements, growing as [`memory::reserve`] does.
     pub fn grow(&mut self, count: usize, claimed: usize) -> Result<()> {
-        either_width!(&mut self.words, words => {
+        any_width!(&mut self.words, words => {
             let more = count - words.len();
             memory::reserve(words, more, claimed).map(|()| words.resize(count, 0))
         })
@@ -214,11 +221,11 @@ impl Buffer {
 
     #[inline(always)]
     pub fn set(&mut self, index: usize, bits: Bits) {
-        either_width!(&mut self.words, words => words[index] = bits as _)
+        any_width!(&mut self.words, words => words[index] = bits as _)
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        either_width!(&mut self.words, words => cast_slice_mut(words))
+        any_width!(&mut self.words, words => cast_slice_mut(words))
     }
 }
 
@@ -230,7 +237,9 @@ impl From<Buffer> for Values {
             (DType::Uint, Words::Wide(words)) => Self::Uint(words),
             (DType::Half, Words::Narrow(words)) => Self::Half(cast_vec(words)),
             (DType::Short, Words::Narrow(words)) => Self::Short(cast_vec(words)),
-            (dtype, words) => either_width!(&words, words => Self::from_bytes(dtype, cast_slice(words))),
+            (DType::Int8, Words::Bytes(words)) => Self::Int8(cast_vec(words)),
+            (DType::Uint8, Words::Bytes(words)) => Self::Uint8(words),
+            (dtype, words) => any_width!(&words, words => Self::from_bytes(dtype, cast_slice(words))),
         }
     }
 }

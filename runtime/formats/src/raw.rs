@@ -39,7 +39,7 @@ impl Encoding {
     pub fn of(dtype: DType) -> Self {
         let kind = match dtype {
             DType::Float | DType::Half => Kind::Float,
-            DType::Int | DType::Short => Kind::Signed,
+            DType::Int | DType::Short | DType::Int8 => Kind::Signed,
             _ => Kind::Unsigned,
         };
         Self::new(kind, dtype.size())

@@ -14,6 +14,8 @@ pub enum Values {
     Short(Vec<i16>),
     Uint(Vec<u32>),
     Ushort(Vec<u16>),
+    Int8(Vec<i8>),
+    Uint8(Vec<u8>),
 }
 
 impl Values {
@@ -28,6 +30,8 @@ impl Values {
             Self::Short(elements) => erase(elements),
             Self::Uint(elements) => erase(elements),
             Self::Ushort(elements) => erase(elements),
+            Self::Int8(elements) => erase(elements),
+            Self::Uint8(elements) => erase(elements),
         }
     }
 

@@ -20,11 +20,16 @@ pub enum DType {
     Uint,
     /// `u16`
     Ushort,
+    /// `i8`
+    Int8,
+    /// `u8`
+    Uint8,
 }
 
 impl DType {
     /// Every type. A type's place here is its number in the plugin ABI, so new ones go at the end.
-    pub const ALL: &[Self] = &[Self::Float, Self::Half, Self::Int, Self::Short, Self::Uint, Self::Ushort];
+    pub const ALL: &[Self] =
+        &[Self::Float, Self::Half, Self::Int, Self::Short, Self::Uint, Self::Ushort, Self::Int8, Self::Uint8];
 
     /// The types of plugin ABI 1.0. A plugin that does not list its own has these, and is handed no other.
     pub(crate) fn of_first_abi() -> Vec<Self> {
@@ -40,6 +45,8 @@ impl DType {
             Self::Short => action.call::<i16>(),
             Self::Uint => action.call::<u32>(),
             Self::Ushort => action.call::<u16>(),
+            Self::Int8 => action.call::<i8>(),
+            Self::Uint8 => action.call::<u8>(),
         }
     }
 
@@ -48,6 +55,7 @@ impl DType {
         match self {
             Self::Float | Self::Int | Self::Uint => 4,
             Self::Half | Self::Short | Self::Ushort => 2,
+            Self::Int8 | Self::Uint8 => 1,
         }
     }
 
@@ -61,7 +69,7 @@ impl DType {
     pub const fn steers(self) -> bool {
         match self {
             Self::Int | Self::Short | Self::Uint | Self::Ushort => true,
-            Self::Float | Self::Half => false,
+            Self::Float | Self::Half | Self::Int8 | Self::Uint8 => false,
         }
     }
 
@@ -74,6 +82,8 @@ impl DType {
             Self::Short => "short",
             Self::Uint => "uint",
             Self::Ushort => "ushort",
+            Self::Int8 => "int8",
+            Self::Uint8 => "uint8",
         }
     }
 
@@ -82,6 +92,8 @@ impl DType {
         match self {
             Self::Uint => "unsigned int",
             Self::Ushort => "unsigned short",
+            Self::Int8 => "signed char",
+            Self::Uint8 => "unsigned char",
             other => other.name(),
         }
     }
@@ -142,7 +154,7 @@ macro_rules! elements {
         }
     )*};
 }
-elements!(f32 => Float, f16 => Half, i32 => Int, i16 => Short, u32 => Uint, u16 => Ushort);
+elements!(f32 => Float, f16 => Half, i32 => Int, i16 => Short, u32 => Uint, u16 => Ushort, i8 => Int8, u8 => Uint8);
 
 /// `f32` or [`f16`](struct@f16). Arithmetic is done in `f32`.
 pub trait Float: Element {

@@ -7,7 +7,9 @@ use std::{fmt, str::FromStr};
 ///
 /// These four are all that there will be: a released plugin reads the target as JSON, and refuses any other name.
 /// An extension of one, such as VNNI, is a new field of [`Target`](crate::Target) with a default.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, Default, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Isa {

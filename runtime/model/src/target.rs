@@ -66,10 +66,16 @@ pub struct Target {
     #[serde(default)]
     #[schemars(skip)]
     pub threads: usize,
-    /// The instruction set that computes the numbers.
+    /// The instruction set that computes the numbers: scalar, avx2, avx512 or neon. A preset has the CPU's best.
     #[serde(default)]
-    #[schemars(skip)]
     pub simd: Isa,
+    /// Whether 8-bit products use the dot-product instructions of that set, such as VNNI, if the CPU has them.
+    #[serde(default = "yes")]
+    pub dot_instructions: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 impl Target {

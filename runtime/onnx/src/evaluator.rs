@@ -70,6 +70,8 @@ impl Evaluator {
                 _ if outline.pattern().is_some() => bail!("a node's result cannot be sparse"),
                 DType::Float => Element::Float,
                 DType::Half => Element::Half,
+                DType::Int8 => Element::Int8,
+                DType::Uint8 => Element::Uint8,
                 DType::Int if is_int32 => Element::Int32,
                 DType::Int => Element::Int64,
                 other => bail!("a node's result cannot be {other}"),

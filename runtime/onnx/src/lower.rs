@@ -2,7 +2,7 @@
 
 use crate::{
     Element, Options, Precision,
-    graph::{Binary, Combine, Cut, Form, Graph, Node, Op, Slide, Unary, Window},
+    graph::{Binary, Combine, Cut, Form, Graph, Node, Op, Quantised, Slide, Unary, Window},
 };
 use serde::Serialize;
 use serde_json::{Value as Json, json};
@@ -83,6 +83,9 @@ impl Lowering<'_> {
         if matches!(op, Op::MatMul { .. } | Op::Conv { .. } | Op::SparseMatMul { .. } | Op::SparseConv { .. }) {
             options["partials"] = json!(self.options.partials);
         }
+        if let Op::Quantised(_) = op {
+            options["weights"] = json!(self.options.weights);
+        }
         // ONNX's own cast overflows to infinity. One that the caller's precision adds must not do so unseen.
         if *op == Op::Cast(Element::Half) && self.options.precision != Some(Precision::Half) {
             options["overflow"] = json!("infinity");
@@ -157,6 +160,18 @@ fn spelling(op: &Op) -> (String, Json) {
             let mut options = with_window(activated(*activation), window);
             options["kernel"] = kernel(window);
             ("popsparse.conv2d", options)
+        }
+
+        Op::Quantise(to) => ("popops.quantise", json!({ "dtype": to.dtype() })),
+        Op::Dequantise => ("popops.dequantise", json!({})),
+        Op::ChooseCoding => ("popops.choose_coding", json!({})),
+        Op::QuantisedAdd => ("popops.quantised_add", json!({})),
+        Op::Quantised(Quantised { conv, weight_zero, activation, result }) => {
+            let dtype = result.is_byte().then(|| result.dtype());
+            let mut options = json!({ "weight_zero": weight_zero, "activation": activation, "dtype": dtype });
+            let Some((window, groups)) = conv else { return ("poplin.quantised_matmul".into(), options) };
+            options["groups"] = json!(groups);
+            ("poplin.quantised_conv2d", with_window(options, window))
         }
 
         Op::Plugin(call) => (call.op.as_str(), Json::Object(call.options.clone())),

@@ -196,6 +196,8 @@ fn zeros(name: &str, outline: &Outline) -> Result<Values> {
     Ok(match outline.dtype() {
         DType::Float => vec![0f32; count].into(),
         DType::Half => vec![f16::ZERO; count].into(),
+        DType::Int8 => vec![0i8; count].into(),
+        DType::Uint8 => vec![0u8; count].into(),
         _ => vec![0i32; count].into(),
     })
 }
@@ -204,6 +206,8 @@ fn bind_input<'a>(binding: Binding<'a>, name: &str, values: &'a Values) -> Resul
     match values {
         Values::Float(floats) => binding.input(name, floats),
         Values::Half(halves) => binding.input(name, halves),
+        Values::Int8(bytes) => binding.input(name, bytes),
+        Values::Uint8(bytes) => binding.input(name, bytes),
         other => binding.input(name, other.as_slice::<i32>()?),
     }
 }
@@ -213,6 +217,8 @@ fn bind_output<'a>(binding: Binding<'a>, name: &str, values: &'a mut Values) -> 
         Values::Float(floats) => binding.output(name, floats),
         Values::Half(halves) => binding.output(name, halves),
         Values::Int(ints) => binding.output(name, ints),
+        Values::Int8(bytes) => binding.output(name, bytes),
+        Values::Uint8(bytes) => binding.output(name, bytes),
         other => Err(Error::new(format_args!("a model gives no {}", other.dtype()))),
     }
 }

@@ -50,7 +50,7 @@ impl Planner {
 
     pub fn optimise(&self, graph: Graph, lowering: Lowering) -> Result<Graph> {
         let graph = graph.without_dead_nodes().without_repeats();
-        let graph = passes::fuse_layers(graph)?;
+        let graph = passes::fuse_layers(passes::use_integers(graph)?)?;
         let graph = passes::fuse_products(graph)?.without_repeats();
         let mut graph = passes::fold_constants(graph, &self.evaluator)?;
         if let Some(precision) = self.options.precision {

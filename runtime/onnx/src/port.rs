@@ -18,15 +18,21 @@ pub enum Element {
     Int64,
     /// 0 or 1
     Bool,
+    /// `i8`
+    Int8,
+    /// `u8`
+    Uint8,
 }
 
 impl Element {
-    /// How the runtime holds it: `int` for every integer, and for a bool.
+    /// How the runtime holds it: `int` for an int64 and for a bool.
     pub fn dtype(self) -> DType {
         match self {
             Self::Float => DType::Float,
             Self::Half => DType::Half,
             Self::Int32 | Self::Int64 | Self::Bool => DType::Int,
+            Self::Int8 => DType::Int8,
+            Self::Uint8 => DType::Uint8,
         }
     }
 
@@ -38,11 +44,17 @@ impl Element {
             Self::Int32 => "int32",
             Self::Int64 => "int64",
             Self::Bool => "bool",
+            Self::Int8 => "int8",
+            Self::Uint8 => "uint8",
         }
     }
 
     pub(crate) fn is_float(self) -> bool {
         self.dtype().is_float()
+    }
+
+    pub(crate) fn is_byte(self) -> bool {
+        matches!(self, Self::Int8 | Self::Uint8)
     }
 
     /// The element with this number in ONNX's `DataType`, or else the name of that type.
@@ -52,6 +64,8 @@ impl Element {
             float4e2m1 float8e8m0 uint2 int2 float6e2m3 float6e3m2";
         match number {
             1 => Ok(Self::Float),
+            2 => Ok(Self::Uint8),
+            3 => Ok(Self::Int8),
             6 => Ok(Self::Int32),
             7 => Ok(Self::Int64),
             9 => Ok(Self::Bool),
@@ -104,7 +118,7 @@ pub struct Port {
 }
 
 impl Port {
-    /// How the runtime holds it: `int` for every integer, and for a bool.
+    /// How the runtime holds it: `int` for an int64 and for a bool.
     pub fn dtype(&self) -> DType {
         self.element.dtype()
     }

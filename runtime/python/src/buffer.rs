@@ -9,13 +9,15 @@ use pyo3::{exceptions::PyMemoryError, prelude::*};
 use std::{ffi::c_int, ops::Range, ptr};
 use tilerun::{DType, Error, ErrorKind};
 
-const TYPES: [(DType, NPY_TYPES); 6] = [
+const TYPES: [(DType, NPY_TYPES); 8] = [
     (DType::Float, NPY_TYPES::NPY_FLOAT),
     (DType::Half, NPY_TYPES::NPY_HALF),
     (DType::Int, NPY_TYPES::NPY_INT),
     (DType::Short, NPY_TYPES::NPY_SHORT),
     (DType::Uint, NPY_TYPES::NPY_UINT),
     (DType::Ushort, NPY_TYPES::NPY_USHORT),
+    (DType::Int8, NPY_TYPES::NPY_BYTE),
+    (DType::Uint8, NPY_TYPES::NPY_UBYTE),
 ];
 
 /// Which index of an array changes fastest in memory.

@@ -21,6 +21,8 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "short": np.dtype(np.int16),
     "uint": np.dtype(np.uint32),
     "ushort": np.dtype(np.uint16),
+    "int8": np.dtype(np.int8),
+    "uint8": np.dtype(np.uint8),
 }
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
@@ -70,8 +72,8 @@ def _from_tensor(tensor: torch.Tensor) -> NDArray[Any]:
 
 
 def default_dtype(given: np.dtype[Any]) -> np.dtype[Any]:
-    """The type that a file of this type is read as."""
-    names = {"f2": "half", "i2": "short", "u2": "ushort", "u4": "uint", "u8": "uint"}
+    """The type that an array of this type is held as."""
+    names = {"f2": "half", "i1": "int8", "u1": "uint8", "i2": "short", "u2": "ushort", "u4": "uint", "u8": "uint"}
     return DTYPES[names.get(f"{given.kind}{given.itemsize}", "float" if given.kind == "f" else "int")]
 
 

@@ -185,8 +185,8 @@ def _port(name: str, element: str, shape: list[int | str | None] | None) -> Port
 
 
 def _to_array(value: Any, declared: np.dtype[Any]) -> _native.Array:
-    # The runtime holds every integer and bool as an `int`.
-    held = declared if declared.kind == "f" else DTYPES["int"]
+    # The runtime holds an int64 and a bool as an `int`.
+    held = declared if declared in DTYPES.values() else DTYPES["int"]
     if isinstance(value, SparseMatrix) and value.dtype == held:
         return value._to_array()
     if isinstance(value, SparseMatrix) or _sparse.is_sparse(value):

@@ -1,6 +1,6 @@
 //! AVX2 with FMA and F16C.
 
-use crate::token::{MAX_LANES, Sealed, Simd, accesses, intrinsics, is_half, outlined, read_staged};
+use crate::token::{MAX_LANES, Sealed, Simd, accesses, intrinsics, is_half, outlined, read_staged, store_few};
 use std::arch::x86_64::*;
 use tilerun_model::{Float, Isa, f16};
 
@@ -116,6 +116,18 @@ impl Simd for Avx2 {
                 _ => _mm256_permute_ps::<0xff>(both),
             }
         }
+    }
+
+    #[inline(always)]
+    fn store_bytes(self, to: &mut [u8], value: V) {
+        let mut bytes = [0; MAX_LANES];
+        // SAFETY: the token proves the instructions, and the array is as long as the store.
+        unsafe {
+            let low = _mm256_and_si256(_mm256_castps_si256(value), _mm256_set1_epi32(0xff));
+            let words = _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256::<1>(low));
+            _mm_storeu_si128(bytes.as_mut_ptr().cast(), _mm_packus_epi16(words, words));
+        }
+        store_few::<Self>(&bytes, to);
     }
 
     // Stores stay staged: AMD's masked store is microcoded and slower than that.

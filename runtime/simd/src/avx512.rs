@@ -89,6 +89,30 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn load_bytes(self, from: &[u8]) -> V {
+        // SAFETY: the token proves the instructions, and only the slice's own bytes are read.
+        unsafe {
+            if from.len() >= Self::LANES {
+                return self.read_u8(from.as_ptr());
+            }
+            floats(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_lanes(from.len()), from.as_ptr().cast())))
+        }
+    }
+
+    #[inline(always)]
+    fn store_bytes(self, to: &mut [u8], value: V) {
+        // SAFETY: the token proves the instructions, and only the slice's own bytes change.
+        unsafe {
+            let bytes = _mm512_cvtepi32_epi8(bits(value));
+            if to.len() >= Self::LANES {
+                _mm_storeu_si128(to.as_mut_ptr().cast(), bytes);
+            } else {
+                _mm_mask_storeu_epi8(to.as_mut_ptr().cast(), first_lanes(to.len()), bytes);
+            }
+        }
+    }
+
+    #[inline(always)]
     unsafe fn read_partial<T: Float>(self, from: *const T, count: usize) -> V {
         // SAFETY: the token proves the instructions, and only the `count` elements that the caller vouches for are read.
         unsafe {

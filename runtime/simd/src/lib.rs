@@ -37,6 +37,8 @@ mod dispatch;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+#[doc(hidden)]
+pub mod products;
 mod slices;
 mod token;
 

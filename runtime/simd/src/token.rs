@@ -145,6 +145,31 @@ pub trait Simd: Sealed + Copy + Send + Sync + 'static {
         unsafe { widen_staged(self, from) }
     }
 
+    /// Loads up to `LANES` bytes, each as the bits of a lane; lanes past the slice's end are zero.
+    #[inline(always)]
+    fn load_bytes(self, from: &[u8]) -> Self::Vector {
+        let mut staged = [0; MAX_LANES];
+        // SAFETY: either source has a whole vector of bytes, and no more than the slice's length is copied.
+        unsafe {
+            if from.len() >= Self::LANES {
+                return self.read_u8(from.as_ptr());
+            }
+            copy_few(from.as_ptr(), staged.as_mut_ptr(), from.len());
+            self.read_u8(staged.as_ptr())
+        }
+    }
+
+    /// Stores the low byte of the bits of as many lanes as fit in the slice.
+    #[inline(always)]
+    fn store_bytes(self, to: &mut [u8], value: Self::Vector) {
+        let (mut lanes, mut bytes) = ([0f32; MAX_LANES], [0; MAX_LANES]);
+        self.store(&mut lanes, value);
+        for lane in 0..Self::LANES {
+            bytes[lane] = lanes[lane].to_bits() as u8;
+        }
+        store_few::<Self>(&bytes, to);
+    }
+
     /// Zero in every lane.
     #[inline(always)]
     fn zero(self) -> Self::Vector {
@@ -313,6 +338,16 @@ unsafe fn copy_few<T>(from: *const T, to: *mut T, count: usize) {
             // SAFETY: the pieces tile `0..count`, for which the caller vouches.
             unsafe { from.add(start).copy_to_nonoverlapping(to.add(start), piece) };
         }
+    }
+}
+
+/// Copies a vector's worth of bytes, or as many as fit.
+#[inline(always)]
+pub(crate) fn store_few<S: Simd>(bytes: &[u8; MAX_LANES], to: &mut [u8]) {
+    match to.get_mut(..S::LANES) {
+        Some(to) => to.copy_from_slice(&bytes[..S::LANES]),
+        // SAFETY: the slice is shorter than the array.
+        None => unsafe { copy_few(bytes.as_ptr(), to.as_mut_ptr(), to.len()) },
     }
 }
 

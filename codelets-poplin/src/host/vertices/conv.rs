@@ -19,7 +19,7 @@ macro_rules! host_conv {
             /// `[batch, groups, input channels, height, width]`, with each image contiguous.
             input: Strided<Input<T>>,
             $($(#[$field_doc])* $field: $($kind)*,)*
-            /// 0 for none, 1 for relu, 2 for gelu.
+            /// 0 for none, 1 for relu, 2 for gelu, 3 for relu6.
             activation: u32,
             /// The kernel's height in the high 32 bits, and its width in the low.
             kernel: u64,
@@ -53,7 +53,7 @@ host_conv! {
         weights: [Strided<Input<T>>],
         /// 0 unless the weights are packed.
         block_depth: [usize],
-        /// None, or one tensor shaped as `out`.
+        /// Up to two tensors shaped as `out`, such as a bias and a residual.
         bias: [List<Strided<Input<T>>>],
         /// `[batch, groups, filters, positions]`, with the positions contiguous.
         out: [Strided<Output<T>>],
@@ -109,11 +109,11 @@ impl<T: Float> Vertex for HostConvPatches<T> {
             let mut out = out.at(index);
             for group in 0..out.shape()[0] {
                 let image = contiguous(self.input.view().at(index).at(group))?;
-                let bias = self.bias.iter().next().map(|bias| views::bias(bias.at(index).at(group)));
+                let bias = self.bias.iter().map(|bias| views::bias(bias.at(index).at(group)));
                 let product = Product {
                     left: views::left(self.weights.view().at(group), self.block_depth),
                     right: Right::Patches(Patches { image, axes, first: self.first }),
-                    epilogue: Epilogue::new(bias, activation),
+                    epilogue: Epilogue::adding(bias, activation)?,
                     out: views::matrix_mut(out.at(group)),
                 };
                 strategy.multiply(worker.target(), product, worker.scratch());

@@ -23,9 +23,9 @@ struct HostMatmul<T: Float> {
     panels: List<Strided<Input<f32>>>,
     /// The products that make one output.
     depth: usize,
-    /// None, or one tensor shaped as `out`.
+    /// Up to two tensors shaped as `out`, such as a bias and a residual.
     bias: List<Strided<Input<T>>>,
-    /// 0 for none, 1 for relu, 2 for gelu.
+    /// 0 for none, 1 for relu, 2 for gelu, 3 for relu6.
     activation: u32,
     /// `[.., rows, columns]`, with the columns contiguous.
     out: Strided<Output<T>>,
@@ -59,11 +59,11 @@ impl<T: Float> Vertex for HostMatmul<T> {
                     Some(b) => Right::Plain(views::matrix(b.at(outer).at(inner))),
                     None => Right::Packed { panels: views::matrix(self.panels.get(0).at(outer).at(inner)), depth },
                 };
-                let bias = self.bias.iter().next().map(|bias| views::bias(bias.at(outer).at(inner)));
+                let bias = self.bias.iter().map(|bias| views::bias(bias.at(outer).at(inner)));
                 let product = Product {
                     left: views::left(self.a.view().at(outer).at(inner), self.block_depth),
                     right,
-                    epilogue: Epilogue::new(bias, activation),
+                    epilogue: Epilogue::adding(bias, activation)?,
                     out: views::matrix_mut(out.at(inner)),
                 };
                 strategy.multiply(worker.target(), product, worker.scratch());

@@ -3,6 +3,8 @@
 mod conv;
 mod matmul;
 mod plain_conv;
+mod quantised;
 mod scalars;
 
+pub(super) use quantised::name as quantised_name;
 pub(super) use scalars::{connect_axes, name, strategy_code};

@@ -9,7 +9,10 @@ use crate::sparse::{
     operands::{Factor, Sink, Window},
 };
 use tilerun_model::Float;
-use tilerun_simd::Simd;
+use tilerun_simd::{
+    Simd,
+    products::{Floats, Multiplier},
+};
 
 /// Sorting scatters the rows, so their sums are prefetched this many groups ahead.
 const GROUPS_AHEAD: usize = 2;
@@ -67,13 +70,48 @@ pub unsafe fn multiply<'a, S: Simd, T: Float>(
                 };
                 // SAFETY: `Index` keeps its offsets within the panel and its lines within `sums`, whose sizes the
                 // slicing above checked. The sink has the chunk's rows, of whole vectors.
-                unsafe { pass.run(simd, banding.group, width.div_ceil(S::LANES)) };
+                unsafe { pass.run(Floats(simd), banding.group, width.div_ceil(S::LANES)) };
                 if is_last && !stores_directly {
                     y.store(simd, [top, start], [index.rows, width], sums, pitch);
                 }
                 top += index.rows;
             }
         }
+    }
+}
+
+/// Adds one chunk times `vectors` vectors of a panel that has every band to `sums`, or if they are `fresh` sets them to
+/// that. The rows of both are a strip apart, and both end with a spare one.
+///
+/// # Safety
+/// The chunk must have been packed with `banding`, whose group is [`Group::Four`].
+#[inline(always)]
+pub unsafe fn multiply_panel<M: Multiplier>(
+    multiplier: M,
+    banding: Banding,
+    (index, values): (&Index, &[f32]),
+    (panel, vectors): (&[f32], usize),
+    sums: &mut [f32],
+    fresh: bool,
+) {
+    let (bands, pitch) = (index.starts.len() - 1, banding.strip);
+    assert!(panel.len() >= (bands * banding.band + 1) * pitch && sums.len() >= (index.rows + 1) * pitch);
+    assert!(values.len() >= index.offsets.len() && vectors * M::Simd::LANES <= pitch);
+    for band in 0..bands {
+        let entry = index.starts[band].entry;
+        let pass = Pass {
+            headers: index.headers(band),
+            offsets: index.offsets[entry..].as_ptr(),
+            values: values[entry..].as_ptr(),
+            panel: panel[band * banding.band * pitch..].as_ptr(),
+            sums: sums.as_mut_ptr(),
+            pitch,
+            rows: index.rows,
+            fresh: fresh && band == 0,
+            sink: None,
+        };
+        // SAFETY: `Index` keeps its offsets within a band and the row after it, and its lines within `sums`.
+        unsafe { pass.run(multiplier, Group::Four, vectors) };
     }
 }
 
@@ -95,13 +133,13 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, group: Group, vectors: usize) {
+    unsafe fn run<M: Multiplier>(&self, multiplier: M, group: Group, vectors: usize) {
         macro_rules! shapes {
             ($($group:ident, $lines:literal x $height:tt: $($vectors:literal)*;)*) => {
                 match (group, vectors) {
-                    $($((Group::$group, $vectors) if const { $vectors <= Group::$group.max_vectors(S::REGISTERS) } => {
+                    $($((Group::$group, $vectors) if const { $vectors <= Group::$group.max_vectors(M::Simd::REGISTERS) } => {
                         // SAFETY: the caller's promise.
-                        unsafe { self.groups::<S, $lines, $height, $vectors>(simd) }
+                        unsafe { self.groups::<M, $lines, $height, $vectors>(multiplier) }
                     })*)*
                     _ => panic!("no kernel sums {vectors} vectors for the group {group:?}"),
                 }
@@ -115,17 +153,21 @@ impl Pass<'_> {
     }
 
     #[inline(always)]
-    unsafe fn groups<S: Simd, const LINES: usize, const HEIGHT: usize, const V: usize>(&self, simd: S) {
-        simd.outlined(
+    unsafe fn groups<M: Multiplier, const LINES: usize, const HEIGHT: usize, const V: usize>(&self, multiplier: M) {
+        multiplier.outlined(
             #[inline(always)]
             // SAFETY: the caller's promise.
-            || unsafe { self.sum_groups::<S, LINES, HEIGHT, V>(simd) },
+            || unsafe { self.sum_groups::<M::Simd, M, LINES, HEIGHT, V>(multiplier) },
         );
     }
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant bounds unroll, which keeps the sums in registers")]
-    unsafe fn sum_groups<S: Simd, const LINES: usize, const HEIGHT: usize, const V: usize>(self, simd: S) {
+    unsafe fn sum_groups<S: Simd, M: Multiplier<Simd = S>, const LINES: usize, const HEIGHT: usize, const V: usize>(
+        self,
+        multiplier: M,
+    ) {
+        let simd = multiplier.simd();
         let Self { headers, mut offsets, mut values, panel, sums, pitch, rows, fresh, sink } = self;
         let (mut later, last) = (headers.chunks_exact(1 + LINES), (V - 1) * S::LANES);
         later.nth(GROUPS_AHEAD - 1);
@@ -167,7 +209,7 @@ impl Pass<'_> {
                         );
                         let value = simd.splat_of_four(four_values, entry);
                         for (vector, total) in totals[entry % LINES][0].iter_mut().enumerate() {
-                            *total = simd.fma(value, simd.read(from.add(vector * S::LANES)), *total);
+                            *total = multiplier.multiply_add(value, simd.read(from.add(vector * S::LANES)), *total);
                         }
                     }
                     (offsets, values, entries) = (offsets.add(4), values.add(4), entries - 4);
@@ -183,7 +225,8 @@ impl Pass<'_> {
                         for inner in 0..HEIGHT {
                             let value = simd.splat(*values.add(line * HEIGHT + inner));
                             for vector in 0..V {
-                                totals[line][inner][vector] = simd.fma(value, x[vector], totals[line][inner][vector]);
+                                totals[line][inner][vector] =
+                                    multiplier.multiply_add(value, x[vector], totals[line][inner][vector]);
                             }
                         }
                     }

@@ -12,6 +12,6 @@ mod kernel;
 mod layout;
 mod pack;
 
-pub use kernel::multiply;
+pub use kernel::{multiply, multiply_panel};
 pub use layout::{BLOCK_LINE, Banding, Group};
 pub use pack::{Index, pack};

@@ -1,7 +1,7 @@
 //! Lays a chunk out in the order that the banded kernel walks it.
 
 use super::layout::{Banding, OFFSET_UNIT};
-use crate::sparse::source::{PADDING, Rows, longest_first};
+use crate::sparse::source::{Rows, longest_first};
 
 /// Where one band starts.
 #[derive(Clone, Copy)]
@@ -32,8 +32,8 @@ impl Index {
     }
 }
 
-/// The index and the words of these rows.
-pub fn pack(rows: Rows, banding: Banding) -> (Index, Vec<u32>) {
+/// The index and the words of these rows. An entry that only fills out a group has the word `padding`.
+pub fn pack(rows: Rows, banding: Banding, padding: u32) -> (Index, Vec<u32>) {
     let Banding { group, strip, band } = banding;
     assert!(strip.is_multiple_of(OFFSET_UNIT) && (2..=Banding::max_band(strip)).contains(&band));
     assert!(rows.count() <= Banding::MAX_CHUNK && rows.count().is_multiple_of(group.height()));
@@ -48,7 +48,7 @@ pub fn pack(rows: Rows, banding: Banding) -> (Index, Vec<u32>) {
     let entries = starts[starts.len() - 1].entry;
 
     let mut offsets = vec![((band * pitch) as u16).to_le(); entries];
-    let mut words = vec![PADDING; entries * height];
+    let mut words = vec![padding; entries * height];
     for line in 0..lines {
         for_each_run(rows.columns(line * height), band, |number, skipped, run| {
             let first = cursors[number * lines + line];

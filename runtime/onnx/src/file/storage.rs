@@ -21,7 +21,7 @@ pub struct Storage {
 /// Bytes in one element, as ONNX stores it.
 fn stored_size(element: Element) -> usize {
     match element {
-        Element::Bool => 1,
+        Element::Bool | Element::Int8 | Element::Uint8 => 1,
         Element::Half => 2,
         Element::Float | Element::Int32 => 4,
         Element::Int64 => 8,
@@ -111,6 +111,6 @@ fn inline_bytes(tensor: &TensorProto, element: Element) -> Bytes {
         _ if !tensor.raw_data.is_empty() => tensor.raw_data.clone(),
         Element::Float => Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.float_data)),
         Element::Int64 => Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.int64_data)),
-        Element::Half | Element::Int32 | Element::Bool => narrowed(stored_size(element)),
+        _ => narrowed(stored_size(element)),
     }
 }

@@ -57,8 +57,8 @@ fn shape_of(dims: &[i64]) -> Result<(Vec<usize>, usize)> {
 
 fn read_dense(storage: &Storage, tensor: &TensorProto, element: Element, may_compress: bool) -> Result<Known> {
     let (shape, count) = shape_of(&tensor.dims)?;
-    if element.is_float() && count > SMALL_FLOATS {
-        let weight = |bytes: &[u8]| Weight::from_bytes(element, &shape, bytes, may_compress);
+    if element.is_float() && count > SMALL_FLOATS || element.is_byte() && count > Literal::LARGEST_RESULT {
+        let weight = |bytes: &[u8]| Weight::from_bytes(element, &shape, bytes, may_compress && element.is_float());
         return storage.read(tensor, element, count, weight).map(Known::Weight);
     }
     read_literal(storage, tensor, element).map(literal_or_weight)

@@ -84,7 +84,12 @@ fn rows(table: &Literal, indices: &[i64]) -> Result<Vec<i64>> {
 
 /// An integer as `element` holds it.
 fn wrapped(int: i64, element: Element) -> i64 {
-    if element == Element::Int32 { (int as i32).into() } else { int }
+    match element {
+        Element::Int32 => (int as i32).into(),
+        Element::Int8 => (int as i8).into(),
+        Element::Uint8 => (int as u8).into(),
+        _ => int,
+    }
 }
 
 fn cast(word: i64, from: Element, to: Element) -> Option<i64> {
@@ -95,7 +100,10 @@ fn cast(word: i64, from: Element, to: Element) -> Option<i64> {
         // ONNX does not say what becomes of a number that is out of range. The runtime refuses it.
         (true, false) => {
             let bound = if to == Element::Int64 { i64::MAX as f32 } else { i32::MAX as f32 };
-            Some(word_float(word)).filter(|float| (-bound..bound).contains(float)).map(|float| float as i64)
+            Some(word_float(word))
+                .filter(|float| (-bound..bound).contains(float))
+                .map(|float| float as i64)
+                .filter(|&int| wrapped(int, to) == int)
         }
     }
 }

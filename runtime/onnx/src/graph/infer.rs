@@ -2,7 +2,7 @@
 
 use super::{
     node::Node,
-    op::{Binary, Op, Unary, Window},
+    op::{Binary, Op, Quantised, Unary, Window},
 };
 use crate::Element;
 use tilerun_model::{Error, Result, bail, ensure, limits};
@@ -38,6 +38,12 @@ pub fn infer(op: &Op, inputs: &[&Node]) -> Result<(Element, Vec<usize>)> {
 }
 
 fn element(op: &Op, inputs: &[&Node]) -> Result<Element> {
+    match op {
+        Op::Quantise(result) | Op::Quantised(Quantised { result, .. }) => return Ok(*result),
+        Op::Dequantise | Op::ChooseCoding => return Ok(Element::Float),
+        Op::QuantisedAdd => return Ok(inputs[0].element),
+        _ => {}
+    }
     let (steering, data): (&[&Node], Vec<&Node>) = match op {
         Op::Select => (&inputs[..1], inputs[1..].to_vec()),
         Op::Rows | Op::LastDim | Op::Scatter(_) => (&inputs[1..2], [&inputs[..1], &inputs[2..]].concat()),
@@ -84,7 +90,10 @@ fn shape(op: &Op, inputs: &[&Node]) -> Result<Vec<usize>> {
     let x = &inputs[0].shape[..];
     let with_ones = |axes: &[usize]| (0..x.len()).map(|axis| if axes.contains(&axis) { 1 } else { x[axis] }).collect();
     Ok(match op {
-        _ if op.is_elementwise() => inputs.iter().try_fold(Vec::new(), |shape, node| broadcast(&shape, &node.shape))?,
+        Op::ChooseCoding => vec![2],
+        _ if op.is_elementwise() || matches!(op, Op::Quantise(_) | Op::Dequantise | Op::QuantisedAdd) => {
+            inputs.iter().try_fold(Vec::new(), |shape, node| broadcast(&shape, &node.shape))?
+        }
         Op::Reshape(shape) => {
             ensure!(limits::element_count(shape)? == inputs[0].len(), "shape {x:?} cannot become {shape:?}");
             shape.clone()
@@ -119,18 +128,18 @@ fn shape(op: &Op, inputs: &[&Node]) -> Result<Vec<usize>> {
         }
         Op::Pool { window, ceil, .. } => slid(x, x[1], window, *ceil)?,
         Op::Attention { .. } => [&x[..x.len() - 1], &inputs[2].shape[x.len() - 1..]].concat(),
-        Op::MatMul { .. } => product(x, &inputs[1].shape)?,
+        Op::MatMul { .. } | Op::Quantised(Quantised { conv: None, .. }) => product(x, &inputs[1].shape)?,
         Op::SparseMatMul { transposed, .. } => {
             let outer = |factor: usize| inputs[factor].shape[factor ^ usize::from(*transposed == Some(factor))];
             vec![outer(0), outer(1)]
         }
-        Op::Conv { window, groups, .. } => {
+        Op::Conv { window, groups, .. } | Op::Quantised(Quantised { conv: Some((window, groups)), .. }) => {
             let w = &inputs[1].shape;
             ensure!(
                 *groups > 0 && w[1] * groups == x[1] && w[0].is_multiple_of(*groups),
                 "weights of shape {w:?} in {groups} groups do not go with images of shape {x:?}"
             );
-            if let Some(bias) = inputs.get(2) {
+            if let (Op::Conv { .. }, Some(bias)) = (op, inputs.get(2)) {
                 ensure!(bias.shape == [w[0]], "the bias must have shape [{}], not {:?}", w[0], bias.shape);
             }
             slid(x, w[0], window, false)?

@@ -35,6 +35,8 @@ impl Literal {
         let word = |number: f64| match element {
             Element::Float | Element::Half => float_word(element, number as f32),
             Element::Int32 => (number as i32).into(),
+            Element::Int8 => (number as i8).into(),
+            Element::Uint8 => (number as u8).into(),
             Element::Int64 => number as i64,
             Element::Bool => (number > 0.0).into(),
         };
@@ -52,13 +54,15 @@ impl Literal {
             Element::Int32 => words(bytes, |int| i32::from_le_bytes(int).into()),
             Element::Int64 => words(bytes, i64::from_le_bytes),
             Element::Bool => words(bytes, |[flag]| (flag != 0).into()),
+            Element::Int8 => words(bytes, |[byte]| (byte as i8).into()),
+            Element::Uint8 => words(bytes, |[byte]| byte.into()),
         };
         Self { element, shape: shape.to_vec(), words }
     }
 
     /// From a dense array, as the runtime holds `element`.
     pub fn from_array(element: Element, array: &Array) -> Self {
-        let stored = if element.is_float() { element } else { Element::Int32 };
+        let stored = if element.is_float() || element.is_byte() { element } else { Element::Int32 };
         Self { element, ..Self::from_bytes(stored, array.outline().shape(), array.values().bytes()) }
     }
 
@@ -70,6 +74,8 @@ impl Literal {
         let values: Values = match self.element {
             Element::Float => floats.collect::<Vec<_>>().into(),
             Element::Half => floats.map(f16::from_f32).collect::<Vec<_>>().into(),
+            Element::Int8 => self.words.iter().map(|&word| word as i8).collect::<Vec<_>>().into(),
+            Element::Uint8 => self.words.iter().map(|&word| word as u8).collect::<Vec<_>>().into(),
             _ => self.words.iter().map(narrowed).collect::<Result<Vec<_>>>()?.into(),
         };
         Array::dense(&self.shape, values)
@@ -86,8 +92,12 @@ impl Literal {
         Ok(self.words.clone())
     }
 
+    /// What one of its words stands for.
+    pub fn number(&self, word: i64) -> f64 {
+        if self.element.is_float() { word_float(word).into() } else { word as f64 }
+    }
+
     pub fn to_numbers(&self) -> Vec<f64> {
-        let number = |&word: &i64| if self.element.is_float() { word_float(word).into() } else { word as f64 };
-        self.words.iter().map(number).collect()
+        self.words.iter().map(|&word| self.number(word)).collect()
     }
 }

@@ -16,7 +16,7 @@ mod weight;
 pub use infer::{broadcast, size, stretches};
 pub use literal::Literal;
 pub use node::{Node, Value};
-pub use op::{Binary, Combine, Cut, Known, Op, PluginCall, Real, Slide, Unary, Window};
+pub use op::{Binary, Combine, Cut, Known, Op, PluginCall, Quantised, Real, Slide, Unary, Window};
 pub use weight::{Form, Weight, converted, in_blocks};
 
 use crate::Element;
@@ -95,6 +95,17 @@ impl Graph {
     /// The number, if `value` is a literal with one element.
     pub fn scalar(&self, value: Value) -> Option<f64> {
         self[value].literal().filter(|literal| literal.len() == 1).map(|literal| literal.to_numbers()[0])
+    }
+
+    /// The number, if `value` is a literal that repeats one, or a weight that is all zeros.
+    pub fn uniform(&self, value: Value) -> Option<f64> {
+        match &self[value].op {
+            Op::Literal(literal) if literal.words.iter().all(|&word| word == literal.words[0]) => {
+                literal.words.first().map(|&word| literal.number(word))
+            }
+            Op::Weight(weight) if weight.nonzeros() == 0 => Some(0.0),
+            _ => None,
+        }
     }
 
     /// Whether `value` is an input that was given as a sparse matrix.

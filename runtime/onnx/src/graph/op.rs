@@ -99,7 +99,7 @@ pub enum Op {
         scale: Real,
     },
 
-    /// Of two factors and perhaps a bias, as are the next three.
+    /// Of two factors and perhaps a bias, as are the next three. After its bias, a 2-D convolution may have a residual.
     MatMul {
         activation: Option<Unary>,
     },
@@ -117,6 +117,15 @@ pub enum Op {
         window: Window,
         activation: Option<Unary>,
     },
+
+    /// Of x, a scale and a zero point, as is the next. Here and below, scales and zero points are floats.
+    Quantise(Element),
+    Dequantise,
+    /// The scale and the zero point of a tensor's own range, as a vector of two.
+    ChooseCoding,
+    /// Of two terms, each with its scale and zero point, and then the sum's.
+    QuantisedAdd,
+    Quantised(Quantised),
 
     /// Any plugin's op. The node itself is no tensor: [`Op::PluginResult`] reads it.
     Plugin(Arc<PluginCall>),
@@ -141,6 +150,7 @@ pub enum Unary {
     Not,
     Reciprocal,
     Relu,
+    Relu6,
     Sigmoid,
     Silu,
     Sin,
@@ -181,6 +191,17 @@ pub enum Combine {
     Min,
     Mul,
     Replace,
+}
+
+/// A product or a 2-D convolution of 8-bit integers. Its inputs are a, b and a's zero point; then, unless the result is
+/// the sums themselves, the scales of a and b, and perhaps a bias; and for a result in bytes its scale and zero point.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Quantised {
+    /// A convolution's window and groups.
+    pub conv: Option<(Window, usize)>,
+    pub weight_zero: i16,
+    pub activation: Option<Unary>,
+    pub result: Element,
 }
 
 /// What a slice takes of one axis.
@@ -236,6 +257,14 @@ impl Serialize for Real {
 impl Op {
     pub fn is_leaf(&self) -> bool {
         matches!(self, Self::Input { .. } | Self::Literal(_) | Self::Weight(_) | Self::SparseWeight { .. })
+    }
+
+    /// Whether it is one of the ops whose floating-point inputs and results are always `float`.
+    pub fn is_quantised(&self) -> bool {
+        matches!(
+            self,
+            Self::Quantise(_) | Self::Dequantise | Self::ChooseCoding | Self::QuantisedAdd | Self::Quantised(_)
+        )
     }
 
     /// Whether each element of the result depends only on those at its own place, after broadcasting.

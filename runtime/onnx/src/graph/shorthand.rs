@@ -1,6 +1,6 @@
 //! Short ways to add common nodes.
 
-use super::{Binary, Combine, Cut, Graph, Literal, Op, Unary, Value};
+use super::{Binary, Combine, Cut, Graph, Literal, Op, Quantised, Slide, Unary, Value};
 use crate::Element;
 use tilerun_model::Result;
 
@@ -86,6 +86,37 @@ impl Graph {
         let rows = self.add(Op::Rows, [table, indices])?;
         let restored = (picks..picks + axis).chain(0..picks).chain(picks + axis..picks + rank - 1).collect();
         self.add(Op::Permute(restored), [rows])
+    }
+
+    /// Bytes less their zero points, as int32.
+    pub fn centred(&mut self, bytes: Value, zero: Value) -> Result<Value> {
+        let ints = [self.cast(bytes, Element::Int32)?, self.cast(zero, Element::Int32)?];
+        self.add(Op::Binary(Binary::Sub), ints)
+    }
+
+    /// Weights and the one number that stands for zero in them, which is all that a [`Quantised`] op takes.
+    pub fn with_weight_zero(&mut self, weights: Value, zero: Value) -> Result<(Value, i16)> {
+        match self.scalar(zero) {
+            Some(zero) => Ok((weights, zero as i16)),
+            None => Ok((self.centred(weights, zero)?, 0)),
+        }
+    }
+
+    /// Adds a [`Quantised`] op. A sequence is an image of one row.
+    pub fn quantised(&mut self, mut op: Quantised, mut inputs: Vec<Value>) -> Result<Value> {
+        let Some((window, _)) = op.conv.as_mut().filter(|(window, _)| window.len() == 1) else {
+            return self.add(Op::Quantised(op), inputs);
+        };
+        window.insert(0, Slide::STILL);
+        for factor in &mut inputs[..2] {
+            let mut shape = self[*factor].shape.clone();
+            shape.insert(2, 1);
+            *factor = self.reshape(*factor, &shape)?;
+        }
+        let images = self.add(Op::Quantised(op), inputs)?;
+        let mut shape = self[images].shape.clone();
+        shape.remove(2);
+        self.reshape(images, &shape)
     }
 
     pub fn reduce(&mut self, with: Combine, x: Value, axes: impl IntoIterator<Item = usize>) -> Result<Value> {

@@ -21,6 +21,12 @@ impl Graph {
             (Op::Permute(axes), _) if axes.is_sorted() => x,
             (Op::Cast(_), _) if self[x].element == element => x,
 
+            (Op::Clip { min: Some(min), max: Some(max) }, _) if [min.get(), max.get()] == [0.0, 6.0] => {
+                self.unary(Unary::Relu6, x)?
+            }
+            _ if computes(op) && inputs.iter().any(|&input| self[input].element.is_byte()) => {
+                self.widened(op, inputs, element)?
+            }
             (Op::Reshape(_), Op::Reshape(_)) | (Op::Broadcast(_), Op::Broadcast(_)) => {
                 self.add(op.clone(), [self[x].inputs[0]])?
             }
@@ -44,6 +50,15 @@ impl Graph {
             _ => return Ok(None),
         };
         Ok(Some(simpler))
+    }
+
+    /// The op on inputs whose bytes are made int32, since the runtime only moves and converts those.
+    fn widened(&mut self, op: &Op, inputs: &[Value], result: Element) -> Result<Value> {
+        let widen =
+            |&input: &Value| if self[input].element.is_byte() { self.cast(input, Element::Int32) } else { Ok(input) };
+        let wide = inputs.iter().map(widen).collect::<Result<Vec<_>>>()?;
+        let computed = self.add(op.clone(), wide)?;
+        self.cast(computed, result)
     }
 
     /// The matrices that `permuted` transposes, if it only flattens their batch first, and `shape` restores it.
@@ -95,6 +110,10 @@ impl Graph {
             _ => false,
         }
     }
+}
+
+fn computes(op: &Op) -> bool {
+    matches!(op, Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Reduce { .. } | Op::ArgMax { .. } | Op::CumSum { .. })
 }
 
 /// What no elements combine to.

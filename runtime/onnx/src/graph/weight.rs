@@ -53,7 +53,7 @@ impl Weight {
         Self(Arc::new(Shared { element, shape: shape.to_vec(), nonzeros, held }))
     }
 
-    /// From floating-point elements at any alignment.
+    /// From floating-point or 8-bit elements at any alignment.
     pub fn from_bytes(element: Element, shape: &[usize], bytes: &[u8], may_compress: bool) -> Result<Self> {
         let dtype = element.dtype();
         let nonzeros = count_nonzeros(dtype, bytes);
@@ -226,6 +226,7 @@ fn count_nonzeros(dtype: DType, bytes: &[u8]) -> usize {
     match dtype {
         DType::Float => typed::<f32>(bytes),
         DType::Half => typed::<f16>(bytes),
+        DType::Int8 | DType::Uint8 => typed::<u8>(bytes),
         _ => typed::<i32>(bytes),
     }
 }

@@ -7,6 +7,7 @@ mod elementwise;
 mod indexing;
 mod plugin;
 mod products;
+mod quantised;
 mod rearrange;
 mod reductions;
 mod resize;
@@ -104,7 +105,9 @@ fn refusals(operator: &Operator, node: &NodeProto, opset: Option<i64>) -> Vec<St
                 refusals.push(format!("`{name}` in training mode"));
                 None
             }
-            ("Conv", "kernel_shape" | "strides" | "dilations") if attribute.ints.len() > 2 => {
+            ("Conv" | "ConvInteger" | "QLinearConv", "kernel_shape" | "strides" | "dilations")
+                if attribute.ints.len() > 2 =>
+            {
                 refusals.push(format!("`{name}` in {} dimensions", attribute.ints.len()));
                 None
             }

@@ -5,7 +5,11 @@ use crate::graph::{Binary, Graph, Op, Value, stretches};
 use tilerun_model::{Result, ensure};
 
 /// As NumPy's `matmul`: a vector stands for one row on the left, and for one column on the right.
-fn multiply(graph: &mut Graph, mut a: Value, mut b: Value) -> Result<Value> {
+pub fn as_matrices(
+    graph: &mut Graph,
+    [mut a, mut b]: [Value; 2],
+    multiply: impl FnOnce(&mut Graph, [Value; 2]) -> Result<Value>,
+) -> Result<Value> {
     let (is_row, is_column) = (graph.rank(a) == 1, graph.rank(b) == 1);
     if is_row {
         a = graph.reshape(a, &[1, graph[a].len()])?;
@@ -13,10 +17,14 @@ fn multiply(graph: &mut Graph, mut a: Value, mut b: Value) -> Result<Value> {
     if is_column {
         b = graph.along(b, 0, 2)?;
     }
-    let product = graph.add(Op::MatMul { activation: None }, [a, b])?;
+    let product = multiply(graph, [a, b])?;
     let rank = graph.rank(product);
     let added: Vec<_> = [is_row.then_some(rank - 2), is_column.then_some(rank - 1)].into_iter().flatten().collect();
     without_axes(graph, product, &added)
+}
+
+fn multiply(graph: &mut Graph, a: Value, b: Value) -> Result<Value> {
+    as_matrices(graph, [a, b], |graph, factors| graph.add(Op::MatMul { activation: None }, factors))
 }
 
 pub fn mat_mul(graph: &mut Graph, call: &Call) -> Result<Value> {

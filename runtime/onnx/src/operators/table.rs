@@ -1,6 +1,8 @@
 //! Every operator that is supported.
 
-use super::{call::Call, constants, elementwise, indexing, products, rearrange, reductions, resize, windows};
+use super::{
+    call::Call, constants, elementwise, indexing, products, quantised, rearrange, reductions, resize, windows,
+};
 use crate::graph::{Binary, Combine, Graph, Op, Unary, Value};
 use tilerun_model::Result;
 
@@ -54,6 +56,7 @@ const fn several(name: &'static str, since: i64, expand: fn(&mut Graph, &Call) -
     Operator::new(name, since, Expansion::Several(expand))
 }
 
+const CONV: &str = "auto_pad dilations group kernel_shape pads strides";
 const REDUCE: &str = "axes keepdims noop_with_empty_axes";
 
 pub static OPERATORS: &[Operator] = &[
@@ -72,10 +75,13 @@ pub static OPERATORS: &[Operator] = &[
     one("Concat", 4, rearrange::concat).with("axis"),
     one("Constant", 1, constants::constant).with("sparse_value value value_float value_floats value_int value_ints"),
     one("ConstantOfShape", 9, constants::constant_of_shape).with("value"),
-    one("Conv", 1, windows::conv).with("auto_pad dilations group kernel_shape pads strides").except("3-D kernels"),
+    one("Conv", 1, windows::conv).with(CONV).except("3-D kernels"),
+    one("ConvInteger", 10, quantised::conv_integer).with(CONV).except("3-D kernels"),
     unary("Cos", 7, Unary::Cos),
     one("CumSum", 11, reductions::cum_sum).with("exclusive reverse"),
+    one("DequantizeLinear", 10, quantised::dequantize_linear).with("axis block_size output_dtype").except("blocks"),
     binary("Div", 7, Binary::Div),
+    several("DynamicQuantizeLinear", 11, quantised::dynamic_quantize_linear),
     binary("Equal", 7, Binary::Equal),
     unary("Erf", 9, Unary::Erf),
     unary("Exp", 6, Unary::Exp),
@@ -101,6 +107,7 @@ pub static OPERATORS: &[Operator] = &[
     unary("Log", 6, Unary::Log),
     one("LogSoftmax", 1, |graph, call| reductions::softmax(graph, call, true)).with("axis"),
     one("MatMul", 1, products::mat_mul).except("integers"),
+    one("MatMulInteger", 10, quantised::mat_mul_integer),
     one("Max", 8, |graph, call| elementwise::of_all(graph, call, Binary::Max)),
     one("MaxPool", 1, |graph, call| windows::pool(graph, call, Combine::Max))
         .with("auto_pad ceil_mode dilations kernel_shape pads storage_order strides")
@@ -113,6 +120,11 @@ pub static OPERATORS: &[Operator] = &[
     binary("Or", 7, Binary::Or),
     one("Pad", 11, rearrange::pad).with("mode"),
     one("Pow", 7, elementwise::pow),
+    one("QLinearConv", 10, quantised::q_linear_conv).with(CONV).except("3-D kernels"),
+    one("QLinearMatMul", 10, quantised::q_linear_mat_mul),
+    one("QuantizeLinear", 10, quantised::quantize_linear)
+        .with("axis block_size output_dtype precision saturate")
+        .except("blocks"),
     one("RMSNormalization", 23, |graph, call| reductions::norm(graph, call, false)).with("axis epsilon stash_type"),
     one("Range", 11, constants::range).with("stash_type"),
     unary("Reciprocal", 6, Unary::Reciprocal),

@@ -1,6 +1,7 @@
 //! Operators that slide a window over images.
 
 use super::call::Call;
+use crate::Element;
 use crate::graph::{Combine, Graph, Op, Slide, Value, Window, size};
 use tilerun_model::{Result, bail, ensure};
 
@@ -48,19 +49,31 @@ fn window(call: &Call, images: &[usize], kernel: &[usize]) -> Result<Window> {
     Ok((0..axes).map(slide).collect())
 }
 
-pub fn conv(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let [x, w] = call.first()?;
+/// The window and the groups of a convolution of `x` with `w`.
+pub fn conv_geometry(graph: &Graph, call: &Call, [x, w]: [Value; 2]) -> Result<(Window, usize)> {
     ensure!(matches!(graph.rank(w), 3 | 4), "it takes 1-D or 2-D kernels, not weights of shape {:?}", graph[w].shape);
     let kernel = &graph[w].shape[2..];
     let is_kernel = |listed: &[i64]| listed.iter().copied().eq(kernel.iter().map(|&size| size as i64));
     ensure!(call.ints("kernel_shape")?.is_none_or(is_kernel), "`kernel_shape` is not that of the weights, {kernel:?}");
-    let (window, groups) = (window(call, &graph[x].shape, kernel)?, size(call.int("group", 1)?)?);
+    Ok((window(call, &graph[x].shape, kernel)?, size(call.int("group", 1)?)?))
+}
+
+pub fn conv(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let [x, w] = call.first()?;
+    let (window, groups) = conv_geometry(graph, call, [x, w])?;
     let inputs: Vec<_> = [x, w].into_iter().chain(call.optional(2)).collect();
     graph.add(Op::Conv { window, groups, activation: None }, inputs)
 }
 
 pub fn pool(graph: &mut Graph, call: &Call, with: Combine) -> Result<Value> {
-    let mut x = call.input(0)?;
+    let x = call.input(0)?;
+    let element = graph[x].element;
+    let floats = if element.is_byte() && with == Combine::Max { graph.cast(x, Element::Float)? } else { x };
+    let pooled = pool_floats(graph, call, floats, with)?;
+    graph.cast(pooled, element)
+}
+
+fn pool_floats(graph: &mut Graph, call: &Call, mut x: Value, with: Combine) -> Result<Value> {
     let Some(kernel) = call.ints("kernel_shape")? else { bail!("attribute `kernel_shape` is missing") };
     let kernel = kernel.iter().map(|&int| size(int)).collect::<Result<Vec<_>>>()?;
     let window = window(call, &graph[x].shape, &kernel)?;

@@ -6,6 +6,6 @@ mod precision;
 mod sparsity;
 
 pub use fold::fold_constants;
-pub use fuse::{fuse_layers, fuse_products};
+pub use fuse::{fuse_layers, fuse_products, use_integers};
 pub use precision::set_precision;
 pub use sparsity::{Chooser, choose_sparsity};

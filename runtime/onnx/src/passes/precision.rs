@@ -41,6 +41,12 @@ fn retype(graph: &mut Graph, value: Value, wanted: Element) -> Result<Option<Val
             let inputs = node.inputs.iter().zip(&call.inputs).map(restore).collect::<Result<_>>()?;
             Ok(Some(graph.push(node.op, inputs, node.element, node.shape)))
         }
+        _ if node.op.is_quantised() => {
+            let restore = |&input: &Value| convert(graph, input, Element::Float);
+            let inputs = node.inputs.iter().map(restore).collect::<Result<Vec<_>>>()?;
+            let (is_coding, result) = (node.op == Op::ChooseCoding, graph.add(node.op, inputs)?);
+            Ok(Some(if is_coding { result } else { convert(graph, result, wanted)? }))
+        }
         _ if starts || node.inputs.iter().any(has_spread) => {
             let inputs = node.inputs.iter().map(|&input| convert(graph, input, wanted)).collect::<Result<Vec<_>>>()?;
             let op = if matches!(node.op, Op::Cast(to) if to.is_float()) { Op::Cast(wanted) } else { node.op };

@@ -8,6 +8,7 @@ mod attention;
 mod matching;
 mod norms;
 mod products;
+mod quantised;
 
 use crate::graph::{Graph, Value};
 use tilerun_model::Result;
@@ -24,7 +25,17 @@ pub fn fuse_layers(graph: Graph) -> Result<Graph> {
     apply(graph, &[norms::norm, norms::affine, activations::gelu, activations::gated, attention::attention])
 }
 
-/// Moves batch norms, biases and activations into the products and convolutions before them.
+/// Moves batch norms, biases, residuals, activations and quantising into the products and convolutions beside them.
 pub fn fuse_products(graph: Graph) -> Result<Graph> {
-    apply(graph, &[products::gain, products::bias, products::activation])
+    let of_floats = [products::gain as Rule, products::bias, products::residual, products::activation];
+    let of_integers = [quantised::bias as Rule, quantised::activation, quantised::requantise, quantised::add];
+    apply(graph, &[of_floats, of_integers].concat())
+}
+
+/// Gives each quantised layer, however it is spelled, one op that multiplies integers and scales their sums.
+pub fn use_integers(graph: Graph) -> Result<Graph> {
+    if !graph.nodes.iter().any(|node| node.op.is_quantised()) {
+        return Ok(graph);
+    }
+    apply(graph, &[quantised::between_conversions, quantised::scaled_sums])
 }

@@ -1,6 +1,6 @@
 //! What products and convolutions can do to their results as they store them.
 
-use crate::graph::{Binary, Graph, Op, Unary, Value};
+use crate::graph::{Binary, Graph, Literal, Op, Unary, Value};
 use tilerun_model::Result;
 
 /// The axis of features, if `value` is a product or a convolution that is read once and has no activation yet.
@@ -12,9 +12,16 @@ fn features(graph: &Graph, value: Value) -> Option<usize> {
     }
 }
 
+fn has_residual(graph: &Graph, product: Value) -> bool {
+    graph[product].inputs.len() > 3
+}
+
 /// The product and the vector of `function(product, vector)`, where the vector has a constant for each feature.
 fn with_vector(graph: &Graph, function: Binary, value: Value) -> Option<(Value, Value)> {
     graph.either(function, value, |product, vector| {
+        if has_residual(graph, product) {
+            return None;
+        }
         let fits = graph[vector].is_constant && graph.lies_along(vector, product, features(graph, product)?);
         fits.then_some((product, vector))
     })
@@ -47,9 +54,24 @@ pub fn bias(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
     Some(sum.and_then(|bias| graph.add(node.op, [node.inputs[0], node.inputs[1], bias])))
 }
 
-/// `relu(product)` or `gelu(product)`
+/// `conv + other`, for a 2-D convolution.
+pub fn residual(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
+    let (conv, other) = graph.either(Binary::Add, value, |conv, other| {
+        let is_open = features(graph, conv) == Some(1) && graph.rank(conv) == 4 && !has_residual(graph, conv);
+        (is_open && graph[other].shape == graph[conv].shape).then_some((conv, other))
+    })?;
+    let mut node = graph[conv].clone();
+    graph.extend_layer(conv);
+    if node.inputs.len() == 2 {
+        node.inputs.push(graph.literal(Literal::numbers(node.element, &node.shape[1..2], vec![0.0; node.shape[1]])));
+    }
+    node.inputs.push(other);
+    Some(graph.add(node.op, node.inputs))
+}
+
+/// `relu(product)`, `relu6(product)` or `gelu(product)`
 pub fn activation(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
-    let Op::Unary(function @ (Unary::Relu | Unary::Gelu)) = graph[value].op else { return None };
+    let Op::Unary(function @ (Unary::Relu | Unary::Relu6 | Unary::Gelu)) = graph[value].op else { return None };
     let product = graph[value].inputs[0];
     features(graph, product)?;
     let mut node = graph[product].clone();

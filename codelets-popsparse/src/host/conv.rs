@@ -1,0 +1,58 @@
+//! The graph of a convolution on the host, whose kernel lays out each strip of patches only as it needs it.
+
+use super::{
+    product::{choose_plan, pack},
+    rearrange::tile_of,
+    vertices,
+};
+use tilerun_kernels::{
+    dense::{Axis, Sliding},
+    epilogue::Activation,
+};
+use tilerun_sdk::{Graph, Sparse, Tensor};
+
+/// Returns `[batch, filters, positions]`, the shape that each addend has; or nothing if these weights and images suit a
+/// kernel that needs the patches written out.
+pub(crate) fn plan_conv(
+    graph: &mut Graph,
+    (images, axes): (Tensor, [Axis; 2]),
+    weights: Sparse,
+    addends: &[Tensor],
+    activation: Activation,
+) -> Option<Tensor> {
+    if images.is_empty() || weights.values().is_some() {
+        return None;
+    }
+    let (pattern, batch, positions) =
+        (graph.pattern(&weights), images.shape()[0], axes[0].outputs() * axes[1].outputs());
+    let plan = choose_plan(graph, (weights, false), positions, pattern.value_count(), false);
+    if !plan.is_banded() {
+        return None;
+    }
+    graph.describe_plan(&plan.to_string(), 2.0 * pattern.value_count() as f64 * (batch * positions) as f64);
+    let (w, sliding) = (pack(graph, weights, false, &plan.form, None), Sliding::of(&axes));
+    let out = graph.variable("convolved", images.dtype(), &[batch, pattern.shape()[0], positions]);
+    let (set, name) = (graph.compute_set("convolve"), vertices::name("Conv", images.dtype()));
+    for image in 0..batch {
+        for (number, tile) in plan.tiles.iter().enumerate() {
+            let own = |tensor: &Tensor| tensor.at(0, image).window(&[tile.rows.clone(), tile.columns.clone()]);
+            let place = tile_of(graph, image * plan.tiles.len() + number, batch * plan.tiles.len());
+            (graph.vertex(set, place, &name).prepared("w", w))
+                .scalar("first_chunk", tile.chunks.start)
+                .scalar("end_chunk", tile.chunks.end)
+                .tensor("image", &images.at(0, image))
+                .scalar("first", tile.columns.start)
+                .list("bias", addends.iter().map(own))
+                .scalar("activation", activation.code())
+                .tensor("y", &own(&out))
+                .scalar("kernel", sliding.kernel)
+                .scalar("stride", sliding.stride)
+                .scalar("padding_before", sliding.padding_before)
+                .scalar("padding_after", sliding.padding_after)
+                .scalar("dilation", sliding.dilation)
+                .add();
+        }
+    }
+    graph.execute(set);
+    Some(out)
+}
