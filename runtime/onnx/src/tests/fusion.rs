@@ -1,6 +1,6 @@
 //! Each fusion against the graph as written, and graphs that only resemble one.
 
-use super::sketch::{Sketch, host, literal};
+use super::sketch::{Sketch, assert_near, chip, host, literal, ops, options};
 use crate::{
     Options,
     passes::{fold_constants, fuse_layers, fuse_products},
@@ -146,4 +146,19 @@ fn a_batch_norm_goes_into_a_convolution() {
     assert_eq!(fused(formula, "y"), "conv1d");
     assert_eq!(fused(formula, "y conv"), "conv1d mul add relu");
     assert_eq!(fused("conv = Conv<pads=[1,1]>(x, filter); y = Mul(conv, g)", "y"), "conv1d mul");
+}
+
+#[test]
+fn a_convolution_takes_in_a_residual_and_relu6() {
+    // Pointwise, patches and depthwise have a kernel each.
+    for (filter, attributes) in [([8, 8, 1, 1], "group=1"), ([8, 8, 3, 3], "pads=[1, 1, 1, 1]"), ([8, 1, 3, 3], "group=8, pads=[1, 1, 1, 1]")] {
+        let formula = format!("c = Conv<{attributes}>(x, w); s = Add(k, c); t = Clip(s, 0.0, 6.0); y = Add(t, k)");
+        let sketch = Sketch::new(&formula).random_input("x", &[2, 8, 5, 7]).random_input("k", &[2, 8, 5, 7]);
+        let sketch = sketch.random_weight("w", &filter, 0.6).outputs("y");
+        for (target, weights) in [(host(), "dense"), (host(), "sparse"), (chip(), "dense"), (chip(), "sparse")] {
+            let run = sketch.run(target, &options(serde_json::json!({ "weights": weights }))).unwrap();
+            assert_near(&run.outputs, &sketch.as_written(), 1e-5, &formula);
+            assert_eq!(ops(&run.report()), "conv2d add", "{formula}");
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Each operator against results that were worked out from its definition.
 
-use super::sketch::{Sketch, assert_near, chip, host, literal};
-use crate::{Options, graph::Literal, operator_table};
+use super::sketch::{Sketch, assert_near, chip, host, literal, numbers};
+use crate::{Element, Options, graph::Literal, operator_table};
 
 const ROW: &str = "[-1.5, 0.0, 2.0]";
 const MATRIX: &str = "[[1.0, 2, 3], [4, 5, 6]]";
@@ -196,4 +196,17 @@ fn the_docs_have_the_table_of_operators() {
     let page = expect_test::expect_file!["../../../../docs/models.md"];
     let text = page.data();
     page.assert_eq(&format!("{}{MARK}{}", text.split_once(MARK).unwrap().0, operator_table()));
+}
+
+#[test]
+fn an_infinity_that_is_cast_to_an_integer_may_be_discarded() {
+    let formula = "l = Log(x); i = Cast<to=7>(l); zero = Equal(x, 0.0); y = Where(zero, -1, i)";
+    let sketch = Sketch::new(formula).input("x", &literal("[0.0, 8.0]")).output("y", Element::Int64);
+    assert_eq!(numbers(&sketch.run(host(), &Options::default()).unwrap().outputs[0]), [-1.0, 2.0]);
+}
+
+#[test]
+fn a_mean_that_runtimes_disagree_on_is_refused() {
+    let formula = "y = AveragePool<kernel_shape=[2], dilations=[2], strides=[2], ceil_mode=1, count_include_pad=1>(x)";
+    assert!(Sketch::new(formula).random_input("x", &[1, 1, 6]).outputs("y").error().contains("runtimes disagree"));
 }
