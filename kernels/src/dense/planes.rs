@@ -11,8 +11,8 @@ use tilerun_simd::{Kernel, MAX_LANES, Simd, convert, dispatch};
 
 /// With more filters in a group than this, patches are used often enough to pay.
 const MOST_FILTERS: usize = 8;
-/// Vectors of outputs that are summed at once.
-const VECTORS: usize = 4;
+/// Rows of outputs that are summed at once.
+const ROWS: usize = 4;
 /// Small groups are laid out together, up to this many floats: half of the smallest L1 cache.
 const BATCH_LEN: usize = 4096;
 
@@ -107,6 +107,7 @@ impl<T: Float> Kernel for Convolve<'_, '_, T> {
         let (group_len, group_inputs) = (channels * channel_len(axes, rows), channels * down.size * across.size);
         let groups = image.len() / group_inputs;
         let (filters, batch) = (out.shape()[0] / groups, (BATCH_LEN / group_len).clamp(1, groups));
+        let furthest = offsets.iter().copied().max().unwrap_or(0);
         // The padding is at the same places in every batch.
         planes[..batch * group_len + MAX_LANES].fill(0.0);
         let mut filter = 0;
@@ -119,8 +120,20 @@ impl<T: Float> Kernel for Convolve<'_, '_, T> {
                 for _ in 0..filters {
                     convert(simd, &weights[filter * floats.len()..][..floats.len()], floats);
                     let bias = bias.map_or(0.0, |bias| bias[filter].to_f32());
-                    let sliding = Filter { weights: floats, offsets, bias, activation, width, pitch: plane_shape[1] };
-                    sliding.apply(simd, &planes[group * group_len..], out.row(filter));
+                    let sliding = Filter {
+                        weights: floats,
+                        offsets,
+                        furthest,
+                        bias,
+                        activation,
+                        size: [rows, width],
+                        pitch: plane_shape[1],
+                    };
+                    let (planes, out) = (&planes[group * group_len..], out.row(filter));
+                    simd.outlined(
+                        #[inline(always)]
+                        || sliding.apply(simd, planes, out),
+                    );
                     filter += 1;
                 }
             }
@@ -144,44 +157,43 @@ fn find_offsets([down, across]: &[Axis; 2], [rows, pitch]: [usize; 2], offsets: 
 struct Filter<'a> {
     weights: &'a [f32],
     offsets: &'a [usize],
+    /// The greatest of those.
+    furthest: usize,
     bias: f32,
     activation: Activation,
-    /// The length of a row of the output, and of one of a plane.
-    width: usize,
+    /// The rows and the columns of the output.
+    size: [usize; 2],
+    /// The length of a row of a plane.
     pitch: usize,
 }
 
 impl Filter<'_> {
     #[inline(always)]
     fn apply<S: Simd, T: Float>(&self, simd: S, planes: &[f32], out: &mut [T]) {
-        let Self { weights, offsets, bias, activation, width, pitch } = *self;
-        let furthest = offsets.iter().copied().max().unwrap_or(0);
-        // The next vector's column, and where its row starts in a plane and in the output.
-        let (mut column, mut plane_row, mut out_row) = (0, 0, 0);
-        while out_row < out.len() {
-            // Past the last vector, the first is computed again and not stored.
-            let (mut inputs, mut places) = ([planes.as_ptr(); VECTORS], [(0, 0); VECTORS]);
-            assert!(furthest + S::LANES <= planes.len());
-            for (inputs, place) in inputs.iter_mut().zip(&mut places) {
-                if out_row < out.len() {
-                    *inputs = planes[plane_row + column..][..furthest + S::LANES].as_ptr();
-                    *place = (out_row + column, S::LANES.min(width - column));
-                    column += S::LANES;
-                    if column >= width {
-                        (column, plane_row, out_row) = (0, plane_row + pitch, out_row + width);
+        let Self { weights, offsets, furthest, bias, activation, size: [rows, width], pitch } = *self;
+        assert!(
+            (rows - 1) * pitch + furthest + width.next_multiple_of(S::LANES) <= planes.len()
+                && rows * width <= out.len()
+        );
+        for top in (0..rows).step_by(ROWS) {
+            // Past the last row, that one is computed again.
+            let tops: [usize; ROWS] = std::array::from_fn(|row| (top + row).min(rows - 1));
+            for column in (0..width).step_by(S::LANES) {
+                let (mut sums, count) = ([simd.zero(); ROWS], S::LANES.min(width - column));
+                // SAFETY: the assertion covers a vector past the furthest offset of every row, and the outputs.
+                unsafe {
+                    for (&weight, &offset) in weights.iter().zip(offsets) {
+                        let inputs = planes.as_ptr().add(offset + column);
+                        for row in 0..ROWS {
+                            sums[row] =
+                                simd.fma(simd.splat(weight), simd.read(inputs.add(tops[row] * pitch)), sums[row]);
+                        }
+                    }
+                    for row in 0..ROWS {
+                        let to = out.get_unchecked_mut(tops[row] * width + column..).get_unchecked_mut(..count);
+                        simd.store_partial(to, activation.apply(simd, simd.add(sums[row], simd.splat(bias))));
                     }
                 }
-            }
-            let mut sums = [simd.zero(); VECTORS];
-            for (&weight, &offset) in weights.iter().zip(offsets) {
-                for (sum, inputs) in sums.iter_mut().zip(inputs) {
-                    // SAFETY: each pointer was checked to reach a vector past the furthest offset.
-                    *sum = simd.fma(simd.splat(weight), unsafe { simd.read(inputs.add(offset)) }, *sum);
-                }
-            }
-            for (sum, (start, count)) in sums.into_iter().zip(places) {
-                let finished = activation.apply(simd, simd.add(sum, simd.splat(bias)));
-                simd.store_partial(&mut out[start..start + count], finished);
             }
         }
     }
@@ -204,9 +216,10 @@ fn lay_out<S: Simd, T: Float>(
         for column_phase in 0..phases(across) {
             let (inside, first) = across.clip(column_phase, across.stride, pitch);
             let start = (row_phase * phases(across) + column_phase) * plane;
-            for (channel, image) in image.chunks(down.size * across.size).enumerate() {
+            for (channel, start_in_image) in (0..image.len()).step_by(down.size * across.size).enumerate() {
                 for (index, row) in inside_rows.clone().enumerate() {
-                    let from = &image[(first_row + index * down.stride) * across.size..][..across.size];
+                    let onwards = &image[start_in_image + (first_row + index * down.stride) * across.size..];
+                    let (from, ahead) = (&onwards[..across.size], &onwards[first..]);
                     let to = &mut planes[channel * channel_len + start + row * pitch..][inside.clone()];
                     if across.stride == 1 {
                         copy(simd, &from[first..][..to.len()], to);
@@ -218,6 +231,8 @@ fn lay_out<S: Simd, T: Float>(
                             simd.store(&mut to[start..], load_every_other(simd, &from[first + 2 * start..]));
                         }
                         to[last] = from[first + 2 * last].to_f32();
+                    } else if let (2, Some(pairs)) = (across.stride, ahead.get(..2 * S::LANES)) {
+                        simd.store_partial(to, load_every_other(simd, pairs));
                     } else {
                         for (index, to) in to.iter_mut().enumerate() {
                             *to = from[first + index * across.stride].to_f32();

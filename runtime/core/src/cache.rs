@@ -20,6 +20,8 @@ struct Entry<K> {
     program: Program,
     #[allow(clippy::vec_box, reason = "a session is large, and moves in and out on every call")]
     idle: Vec<Box<Session>>,
+    /// How often one of its sessions has been lent.
+    loans: usize,
 }
 
 impl<K: Eq + Clone> SessionCache<K> {
@@ -38,7 +40,7 @@ impl<K: Eq + Clone> SessionCache<K> {
         let _evicted = self.entries.with(|entries| {
             // Another thread may have compiled it meanwhile.
             if entries.iter().all(|entry| entry.key != *key) {
-                entries.push(Entry { key: key.clone(), program: program.clone(), idle: Vec::new() });
+                entries.push(Entry { key: key.clone(), program: program.clone(), idle: Vec::new(), loans: 0 });
             }
             (entries.len() > self.capacity).then(|| entries.remove(0))
         });
@@ -57,13 +59,17 @@ impl<K: Eq + Clone> SessionCache<K> {
             Some(session) => session,
             None => {
                 let program = self.program(key, compile)?;
+                let predecessor = self.take_session_used_once(key);
                 self.drop_idle_sessions();
-                Box::new(Session::without_inputs(&program)?)
+                Box::new(Session::without_inputs(&program, predecessor)?)
             }
         };
         let outcome = work(&mut session);
         let mut returned = Some(session);
-        self.with_entry(key, |entry| entry.idle.extend(returned.take()));
+        self.with_entry(key, |entry| {
+            entry.idle.extend(returned.take());
+            entry.loans = entry.loans.saturating_add(1);
+        });
         outcome
     }
 
@@ -73,6 +79,14 @@ impl<K: Eq + Clone> SessionCache<K> {
             let place = entries.iter().rposition(|entry| entry.key == *key)?;
             entries[place..].rotate_left(1);
             entries.last_mut().map(action)
+        })
+    }
+
+    /// Where every call has a new key, each hands its memory on to the next. A key that comes again keeps its own.
+    fn take_session_used_once(&self, key: &K) -> Option<Box<Session>> {
+        self.with_entry(key, |entry| entry.loans).filter(|&loans| loans == 0)?;
+        self.entries.with(|entries| {
+            entries.iter_mut().rev().filter(|entry| entry.loans == 1).find_map(|entry| entry.idle.pop())
         })
     }
 

@@ -39,7 +39,8 @@ impl<'py> Buffer<'py> {
         let array = value.cast_exact::<PyUntypedArray>().ok()?;
         let element = array.dtype();
         let &(dtype, _) = TYPES.iter().find(|&&(_, number)| number as c_int == element.num())?;
-        (element.is_native_byteorder() == Some(true) && array.is_aligned() && array.is_contiguous())
+        // Single bytes have no order.
+        (element.is_native_byteorder() != Some(false) && array.is_aligned() && array.is_contiguous())
             .then(|| Self { array: array.clone(), dtype })
     }
 

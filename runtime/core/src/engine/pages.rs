@@ -10,6 +10,7 @@ const HUGE_PAGE: usize = 2 << 20;
 pub(crate) struct Pages {
     map: MmapRaw,
     start: usize,
+    len: usize,
 }
 
 impl Pages {
@@ -33,7 +34,17 @@ impl Pages {
             // Only advice: all is well without it.
             let _ = map.advise_range(memmap2::Advice::HugePage, start, huge_bytes);
         }
-        Ok(Self { map, start })
+        Ok(Self { map, start, len: bytes })
+    }
+
+    /// Whether they could serve as [`busy`](Self::busy) pages of so many bytes, without wasting much.
+    pub fn suit(&self, bytes: usize) -> bool {
+        const MOST_WASTE: usize = 16 * HUGE_PAGE;
+        self.len().checked_sub(bytes).is_some_and(|waste| waste <= MOST_WASTE)
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
     }
 
     pub fn at(&self, offset: usize) -> *mut u8 {

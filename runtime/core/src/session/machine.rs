@@ -4,7 +4,7 @@ use super::{copies::Copier, encoded::EncodedStates, memory::Variables};
 use crate::{
     Context, Result, VertexKind,
     compile::{Compiled, Dispatch, Launch},
-    engine::{ThreadMemory, WorkingBytes},
+    engine::{Pages, ThreadMemory, WorkingBytes},
     graph::{ComputeSet, ProgramGraph, Work},
 };
 use std::{
@@ -28,10 +28,10 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub fn new(compiled: Arc<Compiled>, numbers: bool) -> Result<Self> {
+    pub fn new(compiled: Arc<Compiled>, numbers: bool, inherited: Option<Pages>) -> Result<Self> {
         let costed = compiled.dispatches.iter().filter(|_| compiled.chip.is_some());
         let largest_set = costed.map(|dispatch| dispatch.vertices.len()).max().unwrap_or(0);
-        let mut variables = Variables::new(&compiled, numbers)?;
+        let mut variables = Variables::new(&compiled, numbers, inherited)?;
         Ok(Self {
             encoded: EncodedStates::new(&compiled.graph, numbers, &mut variables)?,
             variables,

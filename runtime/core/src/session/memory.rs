@@ -4,7 +4,7 @@ use crate::{
     Element, Result,
     compile::{Arena, Compiled},
     engine::Pages,
-    graph::{ProgramGraph, StandIn, Variable},
+    graph::{ProgramGraph, Source, StandIn, Variable},
 };
 use std::sync::LazyLock;
 use tilerun_abi::{NONE, Region};
@@ -13,7 +13,8 @@ use tilerun_sdk::{View, ViewMut};
 
 /// Where each variable and selection is.
 pub(super) struct Variables {
-    _pages: Pages,
+    /// `None` once the session has ended, and has left them to another.
+    pub pages: Option<Pages>,
     /// The part of the pages that nothing has touched yet.
     pub untouched: Reservation,
     pub bytes: usize,
@@ -33,25 +34,34 @@ unsafe impl Send for Variables {}
 unsafe impl Sync for Variables {}
 
 impl Variables {
-    pub fn new(compiled: &Compiled, numbers: bool) -> Result<Self> {
+    /// Uses `inherited` pages if they suit, since the system takes longer to clear new ones than a short run takes.
+    pub fn new(compiled: &Compiled, numbers: bool, inherited: Option<Pages>) -> Result<Self> {
         const WHAT: &str = "the program's tensors";
         let (graph, arena) = (&compiled.graph, Arena::new(compiled, numbers));
-        let untouched = Reservation::new(arena.bytes as u64, WHAT)?;
-        let pages = Pages::busy(arena.bytes, WHAT)?;
+        let inherited = inherited.filter(|pages| pages.suit(arena.bytes));
+        let (untouched, is_inherited) = (Reservation::new(arena.bytes as u64, WHAT)?, inherited.is_some());
+        let pages = inherited.map_or_else(|| Pages::busy(arena.bytes, WHAT), Ok)?;
         let base = |(variable, offset): (&Variable, &Option<usize>)| match (variable.source.fixed_values(), offset) {
             (Some(values), _) => values.bytes().as_ptr().cast_mut(),
             (_, Some(offset)) => pages.at(*offset),
             (_, None) => std::ptr::dangling_mut::<u64>().cast(),
         };
-        Ok(Self {
+        let mut variables = Self {
             bases: graph.variables.iter().zip(&arena.offsets).map(base).collect(),
             allocated: arena.offsets.iter().map(Option::is_some).collect(),
             selections: graph.selections.iter().map(|rows| rows.as_ptr()).collect(),
             bytes: arena.bytes,
             displaced: Vec::new(),
             untouched,
-            _pages: pages,
-        })
+            pages: Some(pages),
+        };
+        for (number, variable) in graph.variables.iter().enumerate() {
+            // Encoders are promised zeros.
+            if is_inherited && matches!(variable.source, Source::Encoder) {
+                variables.bytes_mut(graph, number).unwrap_or_default().fill(0);
+            }
+        }
+        Ok(variables)
     }
 
     /// Points a shared plan's variables at their stand-ins, until [`end_replay`](Self::end_replay).

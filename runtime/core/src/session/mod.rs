@@ -18,6 +18,7 @@ pub use reporting::RunRecord;
 use crate::{
     Array, Pattern, Program, Result, Values,
     compile::Compiled,
+    engine::Pages,
     graph::{PatternOwner, ProgramOperand},
 };
 use control::Controller;
@@ -56,11 +57,11 @@ enum Given {
 }
 
 impl Session {
-    fn new(program: &Program, numbers: bool) -> Result<Self> {
+    fn new(program: &Program, numbers: bool, inherited: Option<Pages>) -> Result<Self> {
         let (compiled, started) = (program.compiled.clone(), Instant::now());
         let graph = &compiled.graph;
         Ok(Self {
-            controller: Controller::new(Machine::new(compiled.clone(), numbers)?),
+            controller: Controller::new(Machine::new(compiled.clone(), numbers, inherited)?),
             patterns: graph.patterns.iter().map(|slot| slot.pattern.clone()).collect(),
             inputs: vec![Given::Nothing; graph.inputs.len()],
             has_results: false,
@@ -76,7 +77,7 @@ impl Session {
         numbers: bool,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Array>)>,
     ) -> Result<Self> {
-        let mut session = Self::new(program, numbers)?;
+        let mut session = Self::new(program, numbers, None)?;
         for (name, array) in inputs {
             session.accept(name.as_ref(), array.borrow())?;
         }
@@ -84,9 +85,10 @@ impl Session {
         session.encode_first_inputs()
     }
 
-    /// A session that waits to be given its inputs, sparse ones too.
-    pub(crate) fn without_inputs(program: &Program) -> Result<Self> {
-        Self::new(program, true)?.encode_first_inputs()
+    /// A session that waits to be given its inputs, sparse ones too. It may take over the memory of a `predecessor`.
+    pub(crate) fn without_inputs(program: &Program, predecessor: Option<Box<Self>>) -> Result<Self> {
+        let inherited = predecessor.and_then(|mut session| session.controller.machine.variables.pages.take());
+        Self::new(program, true, inherited)?.encode_first_inputs()
     }
 
     fn encode_first_inputs(mut self) -> Result<Self> {
@@ -97,7 +99,7 @@ impl Session {
     }
 
     pub(crate) fn arena_bytes(&self) -> usize {
-        self.controller.machine.variables.bytes
+        self.controller.machine.variables.pages.as_ref().map_or(0, Pages::len)
     }
 
     /// Runs the program once, and returns how long that took.

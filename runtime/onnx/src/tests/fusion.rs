@@ -151,7 +151,9 @@ fn a_batch_norm_goes_into_a_convolution() {
 #[test]
 fn a_convolution_takes_in_a_residual_and_relu6() {
     // Pointwise, patches and depthwise have a kernel each.
-    for (filter, attributes) in [([8, 8, 1, 1], "group=1"), ([8, 8, 3, 3], "pads=[1, 1, 1, 1]"), ([8, 1, 3, 3], "group=8, pads=[1, 1, 1, 1]")] {
+    for (filter, attributes) in
+        [([8, 8, 1, 1], "group=1"), ([8, 8, 3, 3], "pads=[1, 1, 1, 1]"), ([8, 1, 3, 3], "group=8, pads=[1, 1, 1, 1]")]
+    {
         let formula = format!("c = Conv<{attributes}>(x, w); s = Add(k, c); t = Clip(s, 0.0, 6.0); y = Add(t, k)");
         let sketch = Sketch::new(&formula).random_input("x", &[2, 8, 5, 7]).random_input("k", &[2, 8, 5, 7]);
         let sketch = sketch.random_weight("w", &filter, 0.6).outputs("y");
