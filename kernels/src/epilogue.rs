@@ -62,7 +62,7 @@ impl Activation {
         match self {
             Self::None => x,
             Self::Relu => simd.max(simd.zero(), x),
-            Self::Gelu => maths::gelu(simd, x),
+            Self::Gelu => maths::quick_gelu(simd, x),
             Self::Relu6 => maths::clip(simd, x, 0.0, 6.0),
         }
     }
@@ -228,19 +228,12 @@ impl<'a, T: Float> Epilogue<'a, T> {
         /// The rows of a block are too short for the hardware's prefetcher.
         const ROWS_AHEAD: usize = 6;
         assert!(self.covers(corner, size), "outside the bias");
-        // The usual addends are a number for each row and a matrix of rows, and the usual activations are bounds.
+        // The usual addends are a number for each row, and a matrix of rows.
         let (of_rows, matrix, other) = match self.addends {
             [Some(first), second] if first.strides[1] == 0 => (Some(first), second, None),
             [first, second] => (None, first, second),
         };
-        let is_usual = matrix.is_none_or(|matrix| matrix.strides[1] == 1)
-            && other.is_none()
-            && self.activation != Activation::Gelu;
-        let [least, most] = match self.activation {
-            Activation::Relu => [0.0, f32::INFINITY],
-            Activation::Relu6 => [0.0, 6.0],
-            _ => [f32::NEG_INFINITY, f32::INFINITY],
-        };
+        let is_usual = matrix.is_none_or(|matrix| matrix.strides[1] == 1) && other.is_none();
         let whole = if is_usual { width - width % S::LANES } else { 0 };
         for row in 0..height {
             // SAFETY: the caller's promise, and the assertion for the addends.
@@ -256,7 +249,7 @@ impl<'a, T: Float> Epilogue<'a, T> {
                         lanes = simd.add(lanes, simd.read(from));
                     }
                     prefetch(to.wrapping_add(ROWS_AHEAD * to_stride + column));
-                    simd.write(to.add(column), maths::clip(simd, lanes, least, most));
+                    simd.write(to.add(column), self.activation.apply(simd, lanes));
                 }
                 for column in (whole..width).step_by(S::LANES) {
                     let count = S::LANES.min(width - column);
@@ -303,6 +296,18 @@ mod tests {
                 for epilogue in [upright, Epilogue::new(Some(flipped), Activation::Relu).transposed()] {
                     assert_eq!(variant.run(Row(epilogue, [2, 3], &sums)), expected, "{variant:?}, {strides:?}");
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn gelu_is_near_enough_over_its_whole_range() {
+        let sums: Vec<f32> =
+            (-4000..4000).map(|step| step as f32 / 256.0).chain([1e-20, -1e30, f32::INFINITY]).collect();
+        for variant in Variant::all() {
+            for (&x, got) in sums.iter().zip(variant.run(Row(Epilogue::new(None, Activation::Gelu), [0, 0], &sums))) {
+                let exact = f64::from(x) * libm::erfc(-f64::from(x) / std::f64::consts::SQRT_2) / 2.0;
+                assert!(f64::from(got) == exact || (f64::from(got) - exact).abs() <= 3e-7 * f64::from(x.abs()), "{x}");
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Functions of vectors, each within a few units in the last place of `f32` over its whole range.
+//! Functions of vectors, each within a few units in the last place of `f32` over its whole range unless it says
+//! otherwise.
 //!
 //! Infinities, NaNs, subnormals and signed zeros come out as IEEE 754 has them. Nothing here relies on a fused
 //! multiply-add, which the portable tokens lack.
@@ -107,6 +108,32 @@ pub fn gelu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     let (ratio, bell) = normal_tail(simd, a);
     let tail = simd.mul(simd.mul(a, ratio), bell);
     simd.sub(simd.select(simd.lt(x, simd.zero()), simd.splat(-0.0), x), tail)
+}
+
+/// [`gelu`] in half the instructions, to within 2e-7 of |x| rather than of the result, which is as near as a sum is known.
+#[inline(always)]
+pub fn quick_gelu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    /// log₂ Φ(-a) for a from 0 to 12, and 2^r for |r| up to ½: minimax fits.
+    const LOG_TAIL: [f32; 9] = [
+        -6.825_921_4e-7,
+        1.432_537_6e-5,
+        -7.135_438_5e-5,
+        -4.019_142_7e-4,
+        7.389_937e-3,
+        -0.052_705_996,
+        -0.459_144_83,
+        -1.151_112_2,
+        -0.999_999_9,
+    ];
+    const POWER: [f32; 6] = [1.327_648_8e-3, 9.675_547e-3, 0.055_507_13, 0.240_221_2, 0.693_146_94, 1.000_000_1];
+    /// Adding this rounds a small number, and leaves that whole number in the low bits.
+    const ROUNDER: f32 = (3 << (MANTISSA_BITS - 1)) as f32;
+    let a = simd.min(simd.abs(x), simd.splat(12.0));
+    let log = polynomial(simd, a, LOG_TAIL);
+    let rounded = simd.add(log, simd.splat(ROUNDER));
+    let rest = simd.sub(log, simd.sub(rounded, simd.splat(ROUNDER)));
+    let tail = simd.add_bits(polynomial(simd, rest, POWER), simd.shift_left(rounded, MANTISSA_BITS));
+    simd.sub(simd.max(simd.zero(), x), simd.mul(a, tail))
 }
 
 /// The tanh form of [`gelu`]. Written with a sigmoid, it cancels nothing for negative `x`.

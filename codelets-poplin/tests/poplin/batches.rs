@@ -116,7 +116,8 @@ fn a_fused_gelu_is_the_op_of_that_name() {
         for target in [target("host", 8), target("bow", 8)] {
             let (fused, _) = run_steps(&target, vec![matmul().option("activation", "gelu")], &arrays);
             let (apart, _) = run_steps(&target, vec![matmul(), Step::new("popops.gelu", ["y"], ["y"])], &arrays);
-            assert_eq!(fused, apart);
+            let [fused, apart] = [&fused, &apart].map(|result| result.values().as_slice::<f32>().unwrap());
+            assert!(fused.iter().zip(apart).all(|(fused, apart)| (fused - apart).abs() <= 4e-7 * apart.abs().max(1.0)));
         }
     }
 }

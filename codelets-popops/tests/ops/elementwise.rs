@@ -162,7 +162,8 @@ fn activations_follow_their_formulas() {
     let values: Vec<_> = (-60..60).map(|step| step as f32 / 8.0).chain([f32::NAN, f32::INFINITY]).collect();
     let (x, two) = (array(DType::Float, &[values.len()], values.clone()), array(DType::Float, &[], [-2.5]));
     let unary = |name: &str| Step::new(format!("popops.{name}"), ["x"], ["y"]);
-    let formulas: [(_, fn(f64) -> f64); 8] = [
+    type Formula = fn(f64) -> f64;
+    let formulas: [(_, Formula); 8] = [
         (unary("silu"), |x| x / (1.0 + (-x).exp())),
         (unary("hard_swish"), |x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0)),
         (unary("hard_sigmoid").option("beta", 0.6), |x| (0.2 * x + 0.6).clamp(0.0, 1.0)),

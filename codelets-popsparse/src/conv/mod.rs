@@ -61,8 +61,7 @@ impl Op for Conv2d {
         );
         check_sparse(graph, &weights)?;
         self.precision.partials(weights.dtype())?;
-        let (shape, positions) =
-            ([batch, filters, down.outputs(), across.outputs()], down.outputs() * across.outputs());
+        let shape = [batch, filters, down.outputs(), across.outputs()];
         let optional = |number: usize| inputs.get(number).map(Operand::dense).transpose();
         let (bias, residual, dtype) = (optional(2)?, optional(3)?, weights.dtype());
         for (name, tensor, wanted) in
@@ -79,11 +78,12 @@ impl Op for Conv2d {
 
         let bias = bias.map(|bias| bias.reshape(&[filters, 1]));
         if graph.target().is_host() {
-            let flat = [batch, filters, positions];
+            let out = graph.variable("convolved", dtype, &shape);
+            let flat = [batch, filters, shape[2] * shape[3]];
             let addends = [bias.map(|bias| bias.broadcast(&flat)), residual.map(|residual| residual.reshape(&flat))];
             let addends: Vec<_> = addends.into_iter().flatten().collect();
-            if let Some(result) = host::plan_conv(graph, (images, axes), weights, &addends, self.activation) {
-                return Ok(vec![result.reshape(&shape).into()]);
+            if host::plan_conv(graph, (images, axes), weights, (&addends, self.activation), out.reshape(&flat)) {
+                return Ok(vec![out.into()]);
             }
         }
         let unfolding = Unfolding::begin(graph, images, axes);

@@ -11,27 +11,25 @@ use tilerun_kernels::{
 };
 use tilerun_sdk::{Graph, Sparse, Tensor};
 
-/// Returns `[batch, filters, positions]`, the shape that each addend has; or nothing if these weights and images suit a
-/// kernel that needs the patches written out.
+/// `out` and each addend are `[batch, filters, positions]`. Returns false, and adds nothing, if these weights and images
+/// suit a kernel that needs the patches written out.
 pub(crate) fn plan_conv(
     graph: &mut Graph,
     (images, axes): (Tensor, [Axis; 2]),
     weights: Sparse,
-    addends: &[Tensor],
-    activation: Activation,
-) -> Option<Tensor> {
+    (addends, activation): (&[Tensor], Activation),
+    out: Tensor,
+) -> bool {
     if images.is_empty() || weights.values().is_some() {
-        return None;
+        return false;
     }
-    let (pattern, batch, positions) =
-        (graph.pattern(&weights), images.shape()[0], axes[0].outputs() * axes[1].outputs());
+    let (pattern, batch, positions) = (graph.pattern(&weights), images.shape()[0], out.shape()[2]);
     let plan = choose_plan(graph, (weights, false), positions, pattern.value_count(), false);
     if !plan.is_banded() {
-        return None;
+        return false;
     }
     graph.describe_plan(&plan.to_string(), 2.0 * pattern.value_count() as f64 * (batch * positions) as f64);
     let (w, sliding) = (pack(graph, weights, false, &plan.form, None), Sliding::of(&axes));
-    let out = graph.variable("convolved", images.dtype(), &[batch, pattern.shape()[0], positions]);
     let (set, name) = (graph.compute_set("convolve"), vertices::name("Conv", images.dtype()));
     for image in 0..batch {
         for (number, tile) in plan.tiles.iter().enumerate() {
@@ -54,5 +52,5 @@ pub(crate) fn plan_conv(
         }
     }
     graph.execute(set);
-    Some(out)
+    true
 }

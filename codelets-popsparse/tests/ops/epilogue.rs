@@ -49,7 +49,9 @@ fn gelu_is_that_of_popops_and_needs_no_bias() {
         ];
         let job = Job { target, inputs: vec![("w", &w), ("x", &x)], steps, outputs: &["fused", "apart"] };
         let session = job.run().unwrap();
-        assert_eq!(output(&session, "fused"), output(&session, "apart"));
+        let [fused, apart] = ["fused", "apart"].map(|name| session.output(name).unwrap());
+        let [fused, apart] = [&fused, &apart].map(|result| result.values().as_slice::<f32>().unwrap());
+        assert!(fused.iter().zip(apart).all(|(fused, apart)| (fused - apart).abs() <= 4e-7 * apart.abs().max(1.0)));
     }
 }
 

@@ -7,7 +7,7 @@ use tilerun_simd::Registers;
 /// A typical clock, which puts cycles on the scale of seconds.
 const CLOCK_HZ: f64 = 3e9;
 /// Vector multiply-adds that a core sustains in a cycle, of the two that it can start.
-const FMA_RATE: f64 = 1.7;
+pub(crate) const FMA_RATE: f64 = 1.7;
 /// Bytes that reach a core in a cycle from L2, from L3 and from memory.
 const BANDWIDTH: [f64; 3] = [28.0, 14.0, 4.0];
 

@@ -41,6 +41,7 @@ mod tests;
 pub mod unfold;
 
 pub use axis::{Axis, Sliding};
+pub(crate) use cost::FMA_RATE;
 pub use cost::seconds;
 pub use matrix::{Matrix, MatrixMut};
 pub use patches::Patches;

@@ -6,11 +6,12 @@ use super::{
     lines::CACHE_LINE,
     survey::Survey,
 };
+use crate::dense::FMA_RATE;
 use tilerun_model::Target;
 use tilerun_simd::Registers;
 
-/// FMAs that a core starts in a cycle, and loads of up to 32 bytes.
-const ISSUE_RATE: f64 = 2.0;
+/// Loads of up to 32 bytes that a core starts in a cycle.
+const LOAD_RATE: f64 = 2.0;
 /// Loads of a whole cache line that it sustains in a cycle.
 const LINE_LOAD_RATE: f64 = 1.3;
 /// Cycles before an FMA's result can be added to.
@@ -50,7 +51,7 @@ impl Costs<'_> {
 
     /// Loads of a vector in a cycle, from L1.
     fn load_rate(self) -> f64 {
-        if self.vectors_are_lines() { LINE_LOAD_RATE } else { ISSUE_RATE }
+        if self.vectors_are_lines() { LINE_LOAD_RATE } else { LOAD_RATE }
     }
 
     fn l2_bandwidth(self) -> f64 {
@@ -120,9 +121,8 @@ impl Costs<'_> {
 
         let loads = if group == Group::Block { vectors + height + 1.0 } else { vectors + 0.5 };
         // A sum that is added to as often as its latency allows stalls on every hiccup, hence the extra cycle.
-        let step = (loads / self.load_rate())
-            .max(vectors * height / ISSUE_RATE)
-            .max((FMA_LATENCY + 1.0) / group.lines() as f64);
+        let step =
+            (loads / self.load_rate()).max(vectors * height / FMA_RATE).max((FMA_LATENCY + 1.0) / group.lines() as f64);
         let misses = (1.0 - target.l1_bytes as f64 / (banding.band * pitch_bytes) as f64).max(0.0);
         let missing_step = step.max(bytes.max(CACHE_LINE as f64) / self.l2_bandwidth() + 0.5);
         let entry_bytes = height * size_of::<f32>() as f64 + size_of::<u16>() as f64;

@@ -190,6 +190,12 @@ typedef struct TilerunOutput {
 // `uint16_t`
 #define TILERUN_DTYPE_USHORT 5
 
+// `int8_t`
+#define TILERUN_DTYPE_INT8 6
+
+// `uint8_t`
+#define TILERUN_DTYPE_UINT8 7
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus

@@ -157,9 +157,9 @@ def test_scipys_solvers_take_it(rng):
 
 
 def test_copies_keep_the_type_the_blocks_and_the_transpose(sparse, dense):
-    a, x = SparseMatrix(sparse(8, 12), "half", 2, threads=1).T, dense(8, 3)
-    assert repr(a) == f"<tilerun.SparseMatrix 12x8 of half, {a.nnz} stored ({a.nnz / 0.96:.3g}%) in 2x2 blocks>"
-    for other in pickle.loads(pickle.dumps(a)), copy.deepcopy(a), SparseMatrix(a, "half", 2):
+    a, x = SparseMatrix(sparse(8, 12), "half", 4, threads=1).T, dense(8, 3)
+    assert repr(a) == f"<tilerun.SparseMatrix 12x8 of half, {a.nnz} stored ({a.nnz / 0.96:.3g}%) in 4x4 blocks>"
+    for other in pickle.loads(pickle.dumps(a)), copy.deepcopy(a), SparseMatrix(a, "half", 4):
         assert repr(other) == repr(a)
         assert_array_equal(other @ x, a @ x, strict=True)
 

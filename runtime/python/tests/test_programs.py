@@ -55,10 +55,10 @@ def test_an_integer_never_wraps():
 
 
 def test_run_agrees_with_estimate_and_saves_nothing(config, dense):
-    keywords = {"tensors": {"x": dense(48, 3)}, "settings": {"target.tiles": 4, "tensors.w.block": 2}}
+    keywords = {"tensors": {"x": dense(48, 3)}, "settings": {"target.tiles": 4, "tensors.w.block": 4}}
     result = tilerun.run(config, **keywords)
     np.testing.assert_allclose(result.outputs["y"], result.outputs["w"] @ keywords["tensors"]["x"], atol=1e-5)
-    assert (result.outputs["w"].block, result.report["target"]["tiles"]) == (2, 4)
+    assert (result.outputs["w"].block, result.report["target"]["tiles"]) == (4, 4)
     assert result.report["cycles"] == tilerun.estimate(config, **keywords)["cycles"]
     assert list(config.parent.iterdir()) == [config]
     with pytest.raises(tilerun.Error, match=r"layer\.toml.*`tilez`"):

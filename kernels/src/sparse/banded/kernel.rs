@@ -10,12 +10,14 @@ use crate::sparse::{
 };
 use tilerun_model::Float;
 use tilerun_simd::{
-    Simd,
+    Simd, prefetch,
     products::{Floats, Multiplier},
 };
 
 /// Sorting scatters the rows, so their sums are prefetched this many groups ahead.
 const GROUPS_AHEAD: usize = 2;
+/// A strip of one or two vectors uses entries up faster than memory supplies them, unless they are asked for so early.
+const ENTRIES_AHEAD: usize = 512;
 
 /// Sets `y` to `chunks`, each an index and its values, times the columns of `x` from `left` on. Call `finish_streams`
 /// afterwards.
@@ -187,6 +189,9 @@ impl Pass<'_> {
                         }
                     }
                 }
+                if V <= 2 {
+                    prefetch_span(offsets.wrapping_add(ENTRIES_AHEAD), 64);
+                }
                 let mut totals = [[[simd.zero(); V]; HEIGHT]; LINES];
                 if !fresh {
                     for line in 0..LINES {
@@ -203,6 +208,9 @@ impl Pass<'_> {
                 while HEIGHT == 1 && entries >= 4 {
                     let (four_offsets, four_values) =
                         (u64::from_le(offsets.cast::<u64>().read_unaligned()), &*values.cast());
+                    if V <= 2 {
+                        prefetch(values.wrapping_add(ENTRIES_AHEAD));
+                    }
                     for entry in 0..4 {
                         let from = in_one_register::<V>(
                             panel.add((four_offsets >> (16 * entry)) as u16 as usize * OFFSET_UNIT),

@@ -17,7 +17,6 @@ pub(super) struct Variables {
     pub pages: Option<Pages>,
     /// The part of the pages that nothing has touched yet.
     pub untouched: Reservation,
-    pub bytes: usize,
     /// Dangling for a variable that has no memory in this session.
     pub bases: Vec<*mut u8>,
     /// Whether each variable is in the session's own pages.
@@ -50,7 +49,6 @@ impl Variables {
             bases: graph.variables.iter().zip(&arena.offsets).map(base).collect(),
             allocated: arena.offsets.iter().map(Option::is_some).collect(),
             selections: graph.selections.iter().map(|rows| rows.as_ptr()).collect(),
-            bytes: arena.bytes,
             displaced: Vec::new(),
             untouched,
             pages: Some(pages),

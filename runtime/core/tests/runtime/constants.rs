@@ -144,3 +144,24 @@ fn a_cached_session_takes_its_sparse_input_later() {
     });
     assert_eq!(floats(&y.unwrap()), [8.0]);
 }
+
+#[test]
+fn a_session_that_takes_over_anothers_memory_starts_clean() {
+    plan_modern(|graph, _, inputs| {
+        // The later patterns leave some of these unwritten.
+        let values = graph.values_of(&inputs[0].sparse()?, 4);
+        Ok(doubled(graph, values))
+    });
+    let cache = SessionCache::new(4);
+    for count in [4, 2, 1, 2] {
+        let pattern = Pattern::new([1, 4], 1, vec![0, count], (0..count).collect()).unwrap();
+        let x = Array::sparse(pattern, vec![1f32; count as usize]).unwrap();
+        let compile = || build(Program::builder(host()).input("x", x.outline()).step(modern("", &["x"], "y")));
+        let y = cache.with_session(&count, compile, |session| {
+            session.set_input("x", &x)?;
+            session.run()?;
+            session.output("y")
+        });
+        assert_eq!(floats(&y.unwrap()).iter().sum::<f32>(), 2.0 * count as f32);
+    }
+}

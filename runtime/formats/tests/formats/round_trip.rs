@@ -15,7 +15,7 @@ proptest! {
         density in proptest::option::of(0.0..1.0),
         seed: u64,
     ) {
-        let below = (!dtype.is_float()).then_some(30000);
+        let below = (!dtype.is_float()).then_some(if dtype.size() == 1 { 128 } else { 30000 });
         let random = json!({"shape": [rows * block, cols * block], "seed": seed, "density": density, "below": below});
         let keys = json!({"random": random, "dtype": dtype, "block": density.map(|_| block)});
         let array = source(keys).load("".as_ref()).unwrap();

@@ -46,9 +46,9 @@ fn a_broken_file_is_named_with_the_cause() {
 #[test]
 fn one_error_names_all_that_is_unsupported() {
     let formula = "a = Frobnicate(x); b = Cast<to=11>(a); c = Relu<leak=1>(b); d, places = MaxPool(c); e = Gelu(d)
-        f = vendor.Fused(e, bytes); y = Conv<kernel_shape=[1,1,1]>(f, f); unread = Twiddle(x)";
+        f = vendor.Fused(e, shorts); y = Conv<kernel_shape=[1,1,1]>(f, f); unread = Twiddle(x)";
     let mut sketch = Sketch::new(formula).opset(17).random_input("x", &[2]).outputs("y");
-    sketch.graph.initializer.push(crate::file::proto::TensorProto { data_type: 3, ..tensor("bytes", &literal("1")) });
+    sketch.graph.initializer.push(crate::file::proto::TensorProto { data_type: 5, ..tensor("shorts", &literal("1")) });
     let error = sketch.load(host(), &Options::default()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     let expected = expect_test::expect![[r#"
@@ -59,7 +59,7 @@ fn one_error_names_all_that_is_unsupported() {
         operator `Frobnicate` (node `a`)
         operator `vendor.Fused`, which no loaded plugin has (node `f`)
         type double (node `b`)
-        type int8 (weight `bytes`)"#]];
+        type int16 (weight `shorts`)"#]];
     expected.assert_eq(&error.to_string().replace("; ", "\n"));
     assert!(linear().opset(99).error().contains("opset 99"));
 }

@@ -160,7 +160,7 @@ fn a_convolution_takes_in_a_residual_and_relu6() {
         for (target, weights) in [(host(), "dense"), (host(), "sparse"), (chip(), "dense"), (chip(), "sparse")] {
             let run = sketch.run(target, &options(serde_json::json!({ "weights": weights }))).unwrap();
             assert_near(&run.outputs, &sketch.as_written(), 1e-5, &formula);
-            assert_eq!(ops(&run.report()), "conv2d add", "{formula}");
+            assert_eq!(ops(&run.report()).trim_start_matches("sparse_"), "conv2d add", "{formula}");
         }
     }
 }

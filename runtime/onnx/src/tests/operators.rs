@@ -125,6 +125,37 @@ const CASES: &[(&str, &str, &str)] = &[
     ("Trilu<upper=0>(x)", MATRIX, "[[1.0, 0, 0], [4, 5, 0]]"),
     ("Unsqueeze(x, [-1, 0])", FLAGS, "[[[true], [false]]]"),
     ("Where(x, 1.0, [[2.0], [3]])", FLAGS, "[[1.0, 2], [1, 3]]"),
+    (
+        "Cast<to=1>(q); q = QuantizeLinear(x, 0.5, z); z = Cast<to=3>(-2)",
+        "[0.25, 0.75, -99, 99]",
+        "[-2.0, 0, -128, 127]",
+    ),
+    (
+        "DequantizeLinear<axis=0>(q, [2.0, 3], z); q = Cast<to=2>(x); z = Cast<to=2>([1, 200])",
+        "[[0], [255]]",
+        "[[-2.0], [165]]",
+    ),
+    ("DequantizeLinear(q, s, z); q, s, z = DynamicQuantizeLinear(x)", "[-10.0, 3.2, 500]", "[-10.0, 4, 500]"),
+    (
+        "Cast<to=1>(p); p = MatMulInteger(q, q, z); q = Cast<to=3>(x); z = Cast<to=3>([1, 2])",
+        "[[1, 2], [3, 4]]",
+        "[[3.0, 4], [7, 10]]",
+    ),
+    (
+        "Cast<to=1>(c); c = ConvInteger<pads=[1,0]>(q, q, z); q = Cast<to=2>(x); z = Cast<to=2>(1)",
+        "[[[2, 3]]]",
+        "[[[3.0, 8]]]",
+    ),
+    (
+        "Cast<to=1>(p); p = QLinearMatMul(q, 0.5, z, q, 2.0, z, 2.0, z); q = Cast<to=2>(x); z = Cast<to=2>(1)",
+        "[[3, 1], [5, 7]]",
+        "[[3.0, 1], [17, 19]]",
+    ),
+    (
+        "Cast<to=1>(c); c = QLinearConv(q, 0.5, z, q, 2.0, z, 2.0, z, b); q = Cast<to=3>(x); z = Cast<to=3>(1); b = Cast<to=6>([4])",
+        "[[[3, 5]]]",
+        "[[[13.0]]]",
+    ),
     ("popops.reduce<axis=1,with=max,keepdims=1>(x)", MATRIX, "[[3.0], [6]]"),
 ];
 
