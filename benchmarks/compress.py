@@ -16,7 +16,7 @@ Inputs = dict[str, NDArray[Any]]
 
 def summed_axis(node: onnx.NodeProto) -> int | None:
     """The axis of a layer's weights that it sums over, if it is a layer that is pruned."""
-    numbers = {attribute.name: attribute.i for attribute in node.attribute}
+    numbers: dict[str, int] = {attribute.name: attribute.i for attribute in node.attribute}
     if node.op_type in ("MatMul", "Gemm"):
         return numbers.get("transB", 0)
     return 1 if node.op_type == "Conv" and numbers.get("group", 1) == 1 else None

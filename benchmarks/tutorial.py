@@ -30,8 +30,8 @@ def main() -> None:
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
     def embed(model: tilerun.Model) -> NDArray[Any]:
-        mean: NDArray[Any] = model.run(inputs)["last_hidden_state"][0].mean(axis=0)
-        return mean / float(np.linalg.norm(mean))
+        mean = model.run(inputs)["last_hidden_state"][0].mean(axis=0)
+        return np.asarray(mean / np.linalg.norm(mean))
 
     with TemporaryDirectory() as name:
         folder = Path(name)
@@ -40,7 +40,9 @@ def main() -> None:
             "int8": quantise(published, folder / "int8.onnx"),
             "50% pruned": prune(published, folder / "half.onnx", 0.5),
             "90% pruned": prune(published, folder / "pruned.onnx", 0.9),
-            "80% pruned in fours, int8": quantise(prune(published, folder / "fours.onnx", 0.8, 4), folder / "both.onnx"),
+            "80% pruned in fours, int8": quantise(
+                prune(published, folder / "fours.onnx", 0.8, 4), folder / "both.onnx"
+            ),
         }
         models = {form: tilerun.Model(path) for form, path in files.items()}
 

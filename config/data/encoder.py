@@ -26,6 +26,7 @@ weights |= {name: np.array(number, np.float32) for name, number in numbers.items
 
 
 def linear(name: str, x: str, inputs: int, outputs: int) -> str:
+    """The nodes of a pruned layer with a bias."""
     is_kept = rng.random((inputs, outputs)) < DENSITY
     dense = rng.standard_normal((inputs, outputs)) / (DENSITY * inputs) ** 0.5
     weights[f"{name}_weight"] = np.where(is_kept, dense, 0).astype(np.float32)
@@ -34,17 +35,20 @@ def linear(name: str, x: str, inputs: int, outputs: int) -> str:
 
 
 def add_and_norm(name: str, x: str, change: str) -> str:
+    """The nodes of a residual sum and its layer norm."""
     weights[f"{name}_scale"] = 1 + rng.standard_normal(WIDTH, np.float32) / 10
     weights[f"{name}_bias"] = rng.standard_normal(WIDTH, np.float32) / 10
     return f"{name}_sum = Add({x}, {change})  {name} = LayerNormalization({name}_sum, {name}_scale, {name}_bias)"
 
 
 def heads(name: str, x: str, order: list[int]) -> str:
+    """The nodes of a projection that is split into heads."""
     return f"""{linear(name, x, WIDTH, WIDTH)}
     {name}_split = Reshape({name}, by_head)  {name}_heads = Transpose<perm = {order}>({name}_split)"""
 
 
 def layer(n: str, x: str) -> str:
+    """The nodes of attention and of a feed-forward block."""
     return f"""
     {heads(f"{n}_query", x, [0, 2, 1, 3])}
     {heads(f"{n}_key", x, [0, 2, 3, 1])}

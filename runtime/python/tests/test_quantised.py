@@ -28,7 +28,9 @@ def draw():
 def run(text, inputs, constants, result, target="host", **options):
     """The result `y`, the reference's, and the ops that moved or computed anything."""
     ports = ", ".join(f"{x.dtype.name.replace('32', '')}{list(x.shape) or ''} {name}" for name, x in inputs.items())
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> test ({ports}) => ({result} y) {{{text}}}')
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 21]> test ({ports}) => ({result} y) {{{text}}}'
+    )
     model.graph.output[0].type.tensor_type.ClearField("shape")
     model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items())
     loaded = tilerun.Model(model.SerializeToString(), target=target, **options)
@@ -100,7 +102,12 @@ def test_a_qdq_block_stays_in_bytes(draw, target, dtype):
         bias = DequantizeLinear<axis = 0>(b, scales)  convolved = Conv<pads = [1, 1, 1, 1]>(real, filters, bias)
         active = Relu(convolved)  q = QuantizeLinear(active, wider, zero)  branch = DequantizeLinear(q, wider, zero)
         sum = Add(branch, real)  y = QuantizeLinear(sum, wider, zero)"""
-    constants = {"scale": np.float32(1 / 32), "wider": np.float32(1 / 8), "zero": dtype(9), "zeros": np.zeros(8, np.int8)}
+    constants = {
+        "scale": np.float32(1 / 32),
+        "wider": np.float32(1 / 8),
+        "zero": dtype(9),
+        "zeros": np.zeros(8, np.int8),
+    }
     constants |= {"w": draw(np.int8, 8, 8, 3, 3, density=0.3), "b": np.int32(draw(np.int8, 8))}
     constants["scales"] = np.float32(2.0 ** -np.tile([8, 9], 4))
     y, expected, steps = run(text, {"x": draw(dtype, 2, 8, 6, 7)}, constants, dtype.__name__, target)

@@ -78,7 +78,7 @@ def default_dtype(given: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def packed(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """`array` as an aligned, row-major array of `dtype`, whatever becomes of its values. It is copied only if need be."""
+    """`array` as an aligned, row-major array of `dtype`, whatever becomes of its values. Copies only if need be."""
     with np.errstate(all="ignore"):
         result = np.asarray(array, dtype, order="C")
     return result if result.flags.aligned else result.copy()

@@ -108,7 +108,7 @@ def run(
 def estimate(
     config: PathLike, tensors: Mapping[str, Any] | None = None, settings: Mapping[str, Any] | None = None
 ) -> Report:
-    """Gives the cycles and memory that `run` would report, without any floating-point work. Its arguments are `run`'s."""
+    """Gives the cycles and memory that `run` would report, with no floating-point work. Its arguments are `run`'s."""
     opened = _open(config, tensors, settings, None)
     return Report._of(opened.estimate(_arguments.engine(opened.plugin_paths)), os.path.basename(config))
 
