@@ -39,7 +39,7 @@ def race(job: str, engines: Mapping[str, Callable[[], object]]) -> Result:
             time.sleep(PAUSE_SECONDS)
             medians[name].append(median(timeit.repeat(call, number=1, repeat=3 + int(ROUND_SECONDS / best[name]))))
     result = Result(job, {name: min(rounds) for name, rounds in medians.items()})
-    times = " | ".join(f"{seconds * 1e3:.3g} ms" for seconds in result.seconds.values())
+    times = " | ".join(f"{float(f'{seconds * 1e3:.3g}'):g} ms" for seconds in result.seconds.values())
     print(f"| {job} | {times} | {result.lead:.2f}\N{MULTIPLICATION SIGN} |", flush=True)
     return result
 
