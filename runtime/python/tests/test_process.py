@@ -14,6 +14,14 @@ import tilerun
 COMMAND = [sys.executable, "-m", "tilerun"]
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heeded():
+    """A shell's background job ignores Ctrl-C, and every process that it starts would too."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def test_numpy_is_all_that_it_imports(python):
     python("""
         import sys, tilerun
