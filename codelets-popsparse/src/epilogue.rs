@@ -33,9 +33,14 @@ impl Finish {
 
     /// Adds supersteps that finish `sums` on the tiles where they lie, and returns the result.
     pub fn plan_supersteps(self, graph: &mut Graph, mut sums: Tensor) -> Result<Tensor> {
-        let dtype = sums.dtype().c_name();
+        let (dtype, c_name) = (sums.dtype(), sums.dtype().c_name());
         if let Some(bias) = self.bias {
-            sums = element_wise(graph, "bias", &format!("popops::Binary<add,{dtype}>"), &[("a", sums), ("b", bias)]);
+            sums = graph.element_wise(
+                "bias",
+                &format!("popops::Binary<add,{c_name}>"),
+                &[("a", sums), ("b", bias)],
+                dtype,
+            );
         }
         let function = match self.activation {
             Activation::None => return Ok(sums),
@@ -44,23 +49,6 @@ impl Finish {
             Activation::Relu6 => "relu6",
             other => bail!("an IPU has no vertex for the activation {other:?}"),
         };
-        Ok(element_wise(graph, function, &format!("popops::Unary<{function},{dtype}>"), &[("x", sums)]))
+        Ok(graph.element_wise(function, &format!("popops::Unary<{function},{c_name}>"), &[("x", sums)], dtype))
     }
-}
-
-/// Runs one of popops' vertices on the tiles of its first input.
-fn element_wise(graph: &mut Graph, name: &str, vertex: &str, inputs: &[(&str, Tensor)]) -> Tensor {
-    let first = inputs[0].1;
-    let (out, set) = (graph.variable(name, first.dtype(), first.shape()), graph.compute_set(name));
-    for piece in graph.pieces(&first) {
-        let out = out.window(&piece.ranges);
-        graph.map(&out, piece.tile);
-        let mut vertex = graph.vertex(set, piece.tile, vertex).tensor("out", &out);
-        for (field, input) in inputs {
-            vertex = vertex.tensor(field, &input.window(&piece.ranges));
-        }
-        vertex.add();
-    }
-    graph.execute(set);
-    out
 }

@@ -12,6 +12,7 @@ mod held_panel;
 mod host;
 mod ops;
 mod problem;
+mod sliding;
 pub mod static_sparsity;
 
 pub use cache::PlanningCache;

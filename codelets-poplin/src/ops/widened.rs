@@ -28,7 +28,7 @@ impl Widened {
     ) -> Result<Tensor> {
         let Quantised { mut a, b, weight_zero, ref numbers, activation, result, .. } = self.problem;
         let (a_zero, b_zero) = (numbers[0], graph.constant("weight zero", &[f32::from(weight_zero)]));
-        let (out, outputs) = if let [_, a_scale, b_scale, ref rest @ ..] = numbers[..] {
+        let out = if let [_, a_scale, b_scale, ref rest @ ..] = numbers[..] {
             if a.dtype() == DType::Float {
                 a = quantise(graph, a, [a_scale, a_zero], DType::Uint8);
             }
@@ -37,17 +37,16 @@ impl Widened {
             let operands =
                 [widen(graph, a, [a_scale, a_zero]), widen(graph, b, [b_scale.reshape(&along_features), b_zero])];
             let real = multiply(graph, operands, rest.first().copied(), activation)?;
-            (if let [_, scale, zero] = *rest { quantise(graph, real, [scale, zero], result) } else { real }, real.len())
+            if let [_, scale, zero] = *rest { quantise(graph, real, [scale, zero], result) } else { real }
         } else {
-            let sums = self.exact_sums(graph, [a_zero, b_zero], multiply)?;
-            (sums, sums.len())
+            self.exact_sums(graph, [a_zero, b_zero], multiply)?
         };
         let why = if graph.target().is_host() {
             "the integer kernels take no such operands"
         } else {
             "an IPU has no 8-bit products"
         };
-        let flops = 2.0 * outputs as f64 * (b.shape()[self.summed_axes[1]] * self.taps) as f64;
+        let flops = 2.0 * out.len() as f64 * (b.shape()[self.summed_axes[1]] * self.taps) as f64;
         graph.describe_plan(&format!("widened to float, since {why}"), flops);
         Ok(out)
     }
@@ -104,19 +103,7 @@ fn quantise(graph: &mut Graph, x: Tensor, [scale, zero]: [Tensor; 2], dtype: DTy
     )
 }
 
-/// Runs one of popops' vertices on the tiles of its first input, to whose shape the others are broadcast.
+/// Its superstep and its result are named after the vertex.
 fn element_wise(graph: &mut Graph, vertex: &str, inputs: &[(&str, Tensor)], dtype: DType) -> Tensor {
-    let (first, name) = (inputs[0].1, vertex.trim_start_matches("popops::"));
-    let (out, set) = (graph.variable(name, dtype, first.shape()), graph.compute_set(name));
-    for piece in graph.pieces(&first) {
-        let out = out.window(&piece.ranges);
-        graph.map(&out, piece.tile);
-        let mut vertex = graph.vertex(set, piece.tile, vertex).tensor("out", &out);
-        for (field, input) in inputs {
-            vertex = vertex.tensor(field, &input.broadcast(first.shape()).window(&piece.ranges));
-        }
-        vertex.add();
-    }
-    graph.execute(set);
-    out
+    graph.element_wise(vertex.trim_start_matches("popops::"), vertex, inputs, dtype)
 }

@@ -1,8 +1,9 @@
 //! Plans the superstep that writes out the patches.
 
 use super::vertex;
+use crate::sliding::connect_axes;
 use std::ops::Range;
-use tilerun_kernels::dense::{Axis, Sliding};
+use tilerun_kernels::dense::Axis;
 use tilerun_sdk::{ComputeSet, Graph, Piece, Tensor};
 
 /// The making of a matrix with a row for each weight of a filter, and a column for each output position of each image.
@@ -83,17 +84,11 @@ impl Unfolding {
             }
         }
 
-        let sliding = Sliding::of(&axes);
-        (graph.vertex(set, tile, &vertex::name(out.dtype())))
+        connect_axes(graph.vertex(set, tile, &vertex::name(out.dtype())), &axes)
             .list("images", (0..inputs.shape()[0]).map(|image| inputs.at(0, image)))
             .tensor("out", &out)
             .scalar("top", rows.start % taps)
             .scalar("first", first)
-            .scalar("kernel", sliding.kernel)
-            .scalar("stride", sliding.stride)
-            .scalar("padding_before", sliding.padding_before)
-            .scalar("padding_after", sliding.padding_after)
-            .scalar("dilation", sliding.dilation)
             .add();
     }
 }

@@ -5,10 +5,8 @@ use super::{
     rearrange::tile_of,
     vertices,
 };
-use tilerun_kernels::{
-    dense::{Axis, Sliding},
-    epilogue::Activation,
-};
+use crate::sliding::connect_axes;
+use tilerun_kernels::{dense::Axis, epilogue::Activation};
 use tilerun_sdk::{Graph, Sparse, Tensor};
 
 /// `out` and each addend are `[batch, filters, positions]`. Returns false, and adds nothing, if these weights and images
@@ -29,13 +27,14 @@ pub(crate) fn plan_conv(
         return false;
     }
     graph.describe_plan(&plan.to_string(), 2.0 * pattern.value_count() as f64 * (batch * positions) as f64);
-    let (w, sliding) = (pack(graph, weights, false, &plan.form, None), Sliding::of(&axes));
+    let w = pack(graph, weights, false, &plan.form, None);
     let (set, name) = (graph.compute_set("convolve"), vertices::name("Conv", images.dtype()));
     for image in 0..batch {
         for (number, tile) in plan.tiles.iter().enumerate() {
             let own = |tensor: &Tensor| tensor.at(0, image).window(&[tile.rows.clone(), tile.columns.clone()]);
             let place = tile_of(graph, image * plan.tiles.len() + number, batch * plan.tiles.len());
-            (graph.vertex(set, place, &name).prepared("w", w))
+            connect_axes(graph.vertex(set, place, &name), &axes)
+                .prepared("w", w)
                 .scalar("first_chunk", tile.chunks.start)
                 .scalar("end_chunk", tile.chunks.end)
                 .tensor("image", &images.at(0, image))
@@ -43,11 +42,6 @@ pub(crate) fn plan_conv(
                 .list("bias", addends.iter().map(own))
                 .scalar("activation", activation.code())
                 .tensor("y", &own(&out))
-                .scalar("kernel", sliding.kernel)
-                .scalar("stride", sliding.stride)
-                .scalar("padding_before", sliding.padding_before)
-                .scalar("padding_after", sliding.padding_after)
-                .scalar("dilation", sliding.dilation)
                 .add();
         }
     }

@@ -155,6 +155,25 @@ impl<'a> Graph<'a> {
         VertexBuilder::new(self, set, tile, name)
     }
 
+    /// Runs an element-wise vertex on the tiles of the first input, to whose shape the others are broadcast, and returns
+    /// its field `out`. Only the stock plugins may rely on it.
+    #[doc(hidden)]
+    pub fn element_wise(&mut self, name: &str, vertex: &str, inputs: &[(&str, Tensor)], result: DType) -> Tensor {
+        let first = inputs[0].1;
+        let (out, set) = (self.variable(name, result, first.shape()), self.compute_set(name));
+        for piece in self.pieces(&first) {
+            let out = out.window(&piece.ranges);
+            self.map(&out, piece.tile);
+            let mut vertex = self.vertex(set, piece.tile, vertex).tensor("out", &out);
+            for (field, input) in inputs {
+                vertex = vertex.tensor(field, &input.broadcast(first.shape()).window(&piece.ranges));
+            }
+            vertex.add();
+        }
+        self.execute(set);
+        out
+    }
+
     /// Runs a compute set at this point. One with no vertices costs nothing.
     pub fn execute(&mut self, set: ComputeSet) {
         call!(self, execute(set.0));
