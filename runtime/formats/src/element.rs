@@ -2,7 +2,7 @@
 
 use crate::memory;
 use bytemuck::{allocation::cast_vec, cast_slice, cast_slice_mut};
-use std::fmt;
+use std::{fmt, ops};
 use tilerun_model::{DType, Error, Result, Values, f16};
 
 /// The bits of one element; a narrower dtype uses the low ones. Zero bits are zero in every dtype.
@@ -18,6 +18,35 @@ pub(crate) enum Number {
 impl Number {
     pub fn is_zero(self) -> bool {
         self == Self::Integer(0) || self == Self::Real(0.0)
+    }
+
+    fn to_f64(self) -> f64 {
+        match self {
+            Self::Integer(value) => value as f64,
+            Self::Real(value) => value,
+        }
+    }
+}
+
+impl ops::Add for Number {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Integer(a), Self::Integer(b)) => Self::Integer(a.saturating_add(b)),
+            _ => Self::Real(self.to_f64() + other.to_f64()),
+        }
+    }
+}
+
+impl ops::Neg for Number {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        match self {
+            Self::Integer(value) => Self::Integer(value.saturating_neg()),
+            Self::Real(value) => Self::Real(-value),
+        }
     }
 }
 

@@ -4,11 +4,13 @@
 //! time per entry hardly depends on the matrix's size or order.
 
 use crate::{
-    element::{Bits, Buffer, Conversion, Elements, Number, decode},
-    layout, memory, threads,
+    element::{Bits, Buffer, Conversion, Number},
+    layout, memory,
+    repeats::{Position, Repeats},
+    threads,
 };
 use std::sync::Mutex;
-use tilerun_model::{Array, Context, Pattern, Result, Values, bail, ensure, limits};
+use tilerun_model::{Array, Context, Pattern, Result, bail, ensure, limits};
 
 const ENTRIES_PER_BAND: usize = if cfg!(fuzzing) { 4 } else { 1 << 15 };
 /// The ends of all bands are written in turn, and should stay in the cache too.
@@ -28,8 +30,6 @@ struct Entry {
 pub(crate) struct Assembly {
     pub shape: [usize; 2],
     pub conversion: Conversion,
-    /// Whether the file holds integers, whose sums must be exact too.
-    pub integers: bool,
     /// What the file calls its first row and column.
     pub base: usize,
 }
@@ -73,7 +73,7 @@ impl Entries {
         })
     }
 
-    pub fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.undealt.len() + self.bands.iter().map(Vec::len).sum::<usize>()
     }
 }
@@ -88,53 +88,108 @@ struct Band<'a> {
     values: &'a mut [Bits],
 }
 
+/// What sorting leaves of a band.
+struct SortedBand {
+    start: usize,
+    /// How much of its share is used, which is less than all of it if entries repeat.
+    length: usize,
+    repeated: Vec<Position>,
+}
+
+/// Takes the row, the column and the number of an entry.
+pub(crate) type Visit<'a> = &'a mut dyn FnMut(usize, usize, Number) -> Result<()>;
+
 impl Assembly {
-    /// Sorts clones of one [`Entries`] into a matrix, summing repeats. The order of arrival makes no difference.
-    pub fn build(self, mut parts: Vec<Entries>) -> Result<Array> {
+    /// The matrix of about `expected` entries that `list` shows. It is called a second time if any of them repeat.
+    pub fn build_from_list(self, expected: usize, mut list: impl FnMut(Visit<'_>) -> Result<()>) -> Result<Array> {
+        let mut entries = Entries::new(self.shape[0], expected, 1)?;
+        list(&mut |row, column, number| entries.push(row, column, self.conversion.apply(number)?))?;
+        self.build(vec![entries], |repeats| {
+            list(&mut |row, column, number| {
+                repeats.add(row, column, number);
+                Ok(())
+            })
+        })
+    }
+
+    /// Sorts clones of one [`Entries`] into a matrix. If any repeat, `read_again` must add up the file's own numbers.
+    pub fn build(self, mut parts: Vec<Entries>, read_again: impl FnOnce(&mut Repeats) -> Result<()>) -> Result<Array> {
         parts.iter_mut().try_for_each(Entries::deal)?;
         let count: usize = parts.iter().map(Entries::len).sum();
         ensure!(count <= limits::BLOCKS, "{count} entries are more than the limit of {}", limits::BLOCKS);
         let mut offsets = memory::zeroed(self.shape[0] + 1)?;
         let (mut columns, mut values) = (memory::zeroed(count)?, memory::zeroed(count)?);
+        let bands = sort_bands(parts, &mut offsets[1..], &mut columns, &mut values)?;
 
-        let height = 1 << parts[0].shift;
-        let (mut start, mut free_columns, mut free_values) = (0, &mut columns[..], &mut values[..]);
-        let bands = offsets[1..].chunks_mut(height).enumerate().map(|(band, row_lengths)| {
-            let parts: Vec<_> = parts.iter_mut().map(|part| std::mem::take(&mut part.bands[band])).collect();
-            let length = parts.iter().map(Vec::len).sum();
-            let columns = free_columns.split_off_mut(..length).expect("the bands add up to the count");
-            let values = free_values.split_off_mut(..length).expect("the bands add up to the count");
-            start += length;
-            Band { parts, first_row: band * height, start: start - length, row_lengths, columns, values }
-        });
-        let bands = Mutex::new(bands);
-        let next = || bands.lock().expect("no thread panics").next();
-        let sorted = threads::run(threads::count(count / (2 * ENTRIES_PER_BAND)), &|| {
-            let mut keys = Vec::new();
-            std::iter::from_fn(next).map(|band| (band.start, self.sort(band, &mut keys))).collect::<Vec<_>>()
-        });
-        let mut sorted: Vec<_> = sorted.into_iter().flatten().collect();
-        sorted.sort_by_key(|(start, _)| *start);
-
-        // Summed repeats have left gaps between the bands.
-        let mut end = 0;
-        for (start, length) in sorted {
-            let length = length?;
-            if start != end {
-                columns.copy_within(start..start + length, end);
-                values.copy_within(start..start + length, end);
+        // Repeats have left gaps between the bands.
+        let (mut end, mut repeated) = (0, memory::with_capacity(bands.iter().map(|band| band.repeated.len()).sum())?);
+        for band in bands {
+            if band.start != end {
+                columns.copy_within(band.start..band.start + band.length, end);
+                values.copy_within(band.start..band.start + band.length, end);
             }
-            end += length;
+            end += band.length;
+            repeated.extend(band.repeated);
         }
         memory::shorten(&mut columns, end);
         memory::shorten(&mut values, end);
         layout::accumulate(&mut offsets);
-        Array::sparse(Pattern::new(self.shape, 1, offsets, columns)?, Buffer::from_bits(self.conversion.dtype, values)?)
+        let pattern = Pattern::new(self.shape, 1, offsets, columns)?;
+
+        if !repeated.is_empty() {
+            let mut repeats = Repeats::new(repeated)?;
+            read_again(&mut repeats)?;
+            self.store_sums(repeats, &pattern, &mut values)?;
+        }
+        Array::sparse(pattern, Buffer::from_bits(self.conversion.dtype, values)?)
     }
 
-    /// Fills a band's share of the result and returns how much of it is used.
-    fn sort(self, band: Band<'_>, keys: &mut Vec<u64>) -> Result<usize> {
-        let Band { parts, first_row, row_lengths, columns, values, .. } = band;
+    fn store_sums(self, repeats: Repeats, pattern: &Pattern, values: &mut [Bits]) -> Result<()> {
+        let pattern = pattern.view();
+        for ((row, column), sum) in repeats.into_sums() {
+            let row = row as usize;
+            let at = pattern.row_range(row).start + pattern.row(row).partition_point(|&other| other < column);
+            values[at] = self.conversion.apply(sum).context(|| {
+                format!("the sum of the entries at row {}, column {}", row + self.base, column as usize + self.base)
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// Gives each band its share of the result, and sorts the bands on several threads. Returns them in order.
+fn sort_bands(
+    mut parts: Vec<Entries>,
+    row_lengths: &mut [u32],
+    mut free_columns: &mut [u32],
+    mut free_values: &mut [Bits],
+) -> Result<Vec<SortedBand>> {
+    let thread_count = threads::count(free_columns.len() / (2 * ENTRIES_PER_BAND));
+    let (height, mut start) = (1 << parts[0].shift, 0);
+    let bands = row_lengths.chunks_mut(height).enumerate().map(|(band, row_lengths)| {
+        let parts: Vec<_> = parts.iter_mut().map(|part| std::mem::take(&mut part.bands[band])).collect();
+        let length = parts.iter().map(Vec::len).sum();
+        let columns = free_columns.split_off_mut(..length).expect("the bands add up to the count");
+        let values = free_values.split_off_mut(..length).expect("the bands add up to the count");
+        start += length;
+        Band { parts, first_row: band * height, start: start - length, row_lengths, columns, values }
+    });
+    let bands = Mutex::new(bands);
+    let next = || bands.lock().expect("no thread panics").next();
+    let by_thread = threads::run(thread_count, &|| {
+        let mut keys = Vec::new();
+        std::iter::from_fn(next).map(|band| band.sort(&mut keys)).collect::<Vec<_>>()
+    });
+    let mut sorted = by_thread.into_iter().flatten().collect::<Result<Vec<_>>>()?;
+    sorted.sort_by_key(|band| band.start);
+    Ok(sorted)
+}
+
+impl Band<'_> {
+    /// Fills its share of the result. `keys` is room to work in: a key is an entry's column above its bits.
+    fn sort(self, keys: &mut Vec<u64>) -> Result<SortedBand> {
+        let Band { parts, first_row, start, row_lengths, columns, values } = self;
+        let column_of = |key: u64| (key >> Bits::BITS) as u32;
         if let Some(more) = columns.len().checked_sub(keys.len()) {
             memory::reserve(keys, more, columns.len())?;
             keys.resize(columns.len(), 0);
@@ -142,66 +197,55 @@ impl Assembly {
         // Most files give a row's entries together, and are then counted and placed a run at a time.
         let runs = || parts.iter().flat_map(|part| part.chunk_by(|a, b| a.row == b.row));
         runs().for_each(|run| row_lengths[run[0].row as usize - first_row] += run.len() as u32);
+        // Each length becomes where its row starts and, once the row is placed, where it ends.
         let mut total = 0;
         row_lengths.iter_mut().for_each(|length| total += std::mem::replace(length, total));
         runs().for_each(|run| {
             let place = &mut row_lengths[run[0].row as usize - first_row];
             for (key, entry) in keys[*place as usize..].iter_mut().zip(run) {
-                // With the value in the key, repeats are summed in an order that threads cannot change.
-                *key = u64::from(entry.column) << 32 | u64::from(entry.bits);
+                *key = u64::from(entry.column) << Bits::BITS | u64::from(entry.bits);
             }
             *place += run.len() as u32;
         });
         drop(parts);
-        let (mut start, mut used) = (0, 0);
-        for (row, end) in (first_row..).zip(row_lengths) {
-            let (keys, before) = (&mut keys[start..*end as usize], used);
+
+        let (mut row_start, mut length, mut repeated) = (0, 0, Vec::new());
+        for (row, slot) in (first_row..).zip(row_lengths) {
+            let (row_end, length_before) = (*slot as usize, length);
+            let keys = &mut keys[row_start..row_end];
             keys.sort_unstable();
-            for repeats in keys.chunk_by(|a, b| a >> 32 == b >> 32) {
-                columns[used] = (repeats[0] >> 32) as u32;
-                values[used] = if let [only] = repeats { *only as Bits } else { self.sum(row, repeats)? };
-                used += 1;
+            for same_column in keys.chunk_by(|&a, &b| column_of(a) == column_of(b)) {
+                (columns[length], values[length]) = (column_of(same_column[0]), same_column[0] as Bits);
+                if same_column.len() > 1 {
+                    memory::push(&mut repeated, (row as u32, columns[length]))?;
+                }
+                length += 1;
             }
-            (start, *end) = (*end as usize, (used - before) as u32);
+            *slot = (length - length_before) as u32;
+            row_start = row_end;
         }
-        Ok(used)
-    }
-
-    fn sum(self, row: usize, repeats: &[u64]) -> Result<Bits> {
-        let values = repeats.iter().map(|&key| decode(self.conversion.dtype, key as Bits));
-        let sum = match self.integers {
-            true => Number::Integer(values.map(|value| value as i128).sum()),
-            false => Number::Real(values.sum()),
-        };
-        let (row, column) = (row + self.base, (repeats[0] >> 32) as usize + self.base);
-        self.conversion.apply(sum).context(|| format!("the sum of the entries at row {row}, column {column}"))
-    }
-
-    /// A matrix from checked CSR arrays, whose rows may be unsorted or repeat a column.
-    pub fn build_csr(self, offsets: Vec<u32>, columns: Vec<u32>, values: Values) -> Result<Array> {
-        let rows = || offsets.windows(2).map(|ends| ends[0] as usize..ends[1] as usize);
-        if rows().all(|row| columns[row].is_sorted_by(|a, b| a < b)) {
-            return Array::sparse(Pattern::new(self.shape, 1, offsets, columns)?, values);
-        }
-        let mut entries = Entries::new(self.shape[0], columns.len(), 1)?;
-        for (row, mut places) in rows().enumerate() {
-            places.try_for_each(|at| entries.push(row, columns[at] as usize, Elements::of(&values).bits(at)))?;
-        }
-        drop((offsets, columns, values));
-        self.build(vec![entries])
+        Ok(SortedBand { start, length, repeated })
     }
 }
 
-/// Checks the offsets of `lines` compressed rows or columns that hold `count` entries.
-pub(crate) fn check_offsets(offsets: &[u32], lines: usize, count: usize) -> Result<()> {
+/// The row or column that owns a place, going by compressed offsets that cover it.
+pub(crate) fn owner(offsets: &[u32], place: usize) -> usize {
+    offsets.partition_point(|&offset| offset as usize <= place) - 1
+}
+
+/// Whether the columns of every row ascend with no repeats, so that checked CSR arrays are a pattern as they are.
+pub(crate) fn is_sorted(offsets: &[u32], columns: &[u32]) -> bool {
+    offsets.windows(2).all(|ends| columns[ends[0] as usize..ends[1] as usize].is_sorted_by(|a, b| a < b))
+}
+
+/// Checks the offsets of `lines` compressed rows or columns, and returns how many entries they cover.
+pub(crate) fn check_offsets(offsets: &[u32], lines: usize) -> Result<usize> {
     ensure!(offsets.len() == lines + 1, "expected {} offsets, found {}", lines + 1, offsets.len());
     ensure!(offsets[0] == 0, "the first offset must be 0, not {}", offsets[0]);
     if let Some(pair) = offsets.windows(2).find(|pair| pair[0] > pair[1]) {
         bail!("offsets must not fall, but {} follows {}", pair[1], pair[0]);
     }
-    let last = offsets[lines];
-    ensure!(last as usize == count, "the last offset must be the number of entries, {count}, not {last}");
-    Ok(())
+    Ok(offsets[lines] as usize)
 }
 
 /// Checks indices that count from 0.

@@ -1,44 +1,78 @@
-//! Chooses the reader or writer by a file's extension.
+//! Tells a file's format by its name, and opens it with that format's reader.
 
 use crate::{
-    checkpoint::{self, Checkpoint},
-    layout,
+    checkpoint::Checkpoint,
     message::{excerpt, printable},
     mtx, npy, npz,
     raw::{Bundle, RawTensor},
-    scipy, smtx,
+    scipy,
+    shards::Shards,
+    smtx,
+    text::TextFile,
 };
 use std::{
     fs::File,
-    io::{BufWriter, Read, Write},
+    io::{self, Read, Seek},
     path::Path,
 };
-use tilerun_model::{Array, Context, DType, Error, Outline, Result, bail, ensure, unknown_name};
+use tilerun_model::{Array, DType, Error, Result, bail, ensure, unknown_name};
 
-#[derive(Clone, Copy, PartialEq)]
-enum Format {
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Format {
     Mtx,
     Smtx,
     Npy,
     Npz,
     Safetensors,
+    ShardIndex,
+}
+
+const ENDINGS: [(&str, Format); 10] = [
+    (".mtx", Format::Mtx),
+    (".mtx.gz", Format::Mtx),
+    (".mm", Format::Mtx),
+    (".mm.gz", Format::Mtx),
+    (".smtx", Format::Smtx),
+    (".smtx.gz", Format::Smtx),
+    (".npy", Format::Npy),
+    (".npz", Format::Npz),
+    (".safetensors", Format::Safetensors),
+    (".json", Format::ShardIndex),
+];
+
+/// How the name of a file that can be read may end, in lower case.
+#[doc(hidden)]
+pub fn readable_endings() -> impl Iterator<Item = &'static str> {
+    ENDINGS.iter().map(|(ending, _)| *ending)
+}
+
+/// How the name of a file that can be written may end, in lower case.
+#[doc(hidden)]
+pub fn writable_endings() -> impl Iterator<Item = &'static str> {
+    ENDINGS.iter().filter(|(_, format)| *format != Format::ShardIndex).map(|(ending, _)| *ending)
 }
 
 impl Format {
-    fn of(path: &Path) -> Result<Self> {
-        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let advice = match extension.as_str() {
-            "mtx" => return Ok(Self::Mtx),
-            "smtx" => return Ok(Self::Smtx),
-            "npy" => return Ok(Self::Npy),
-            "npz" => return Ok(Self::Npz),
-            "safetensors" => return Ok(Self::Safetensors),
+    pub fn of(path: &Path) -> Result<Self> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        if let Some(&(_, format)) = ENDINGS.iter().find(|(ending, _)| name.ends_with(ending)) {
+            return Ok(format);
+        }
+        let advice = match name.rsplit_once('.').map_or("", |(_, extension)| extension) {
             "pt" | "pth" | "ckpt" | "bin" => "; convert a PyTorch checkpoint with safetensors.torch.save_file",
-            "gz" | "tgz" | "bz2" | "xz" | "zst" | "tar" | "zip" => "; archives and compressed files are not unpacked",
+            "gz" | "tgz" | "bz2" | "xz" | "zst" | "tar" | "zip" => "; unpack this file first",
             _ => "",
         };
-        bail!("expected a name that ends in .mtx, .smtx, .npy, .npz or .safetensors{advice}")
+        bail!("expected a name that ends in .mtx, .mtx.gz, .mm, .smtx, .npy, .npz or .safetensors{advice}")
     }
+
+    fn names_its_tensors(self) -> bool {
+        matches!(self, Self::Npz | Self::Safetensors | Self::ShardIndex)
+    }
+}
+
+pub(crate) fn is_gzipped(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
 }
 
 /// What a file holds.
@@ -58,44 +92,83 @@ pub(crate) fn open(path: &Path, key: Option<&str>, dtype: Option<DType>) -> Resu
     ensure!(!path.is_dir(), "this is a folder, not a file");
     let format = Format::of(path)?;
     ensure!(
-        key.is_none() || matches!(format, Format::Npz | Format::Safetensors),
+        key.is_none() || format.names_its_tensors(),
         "`key` picks an array of an .npz or .safetensors file, but this format holds one tensor; remove it"
     );
-    let file = File::open(path).map_err(Error::new)?;
-    // A pipe has no length, and cannot be looked at again.
-    let length = file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
+    let file = open_seekable(path).map_err(Error::new)?;
+    let length = file.metadata().map_err(Error::new)?.len();
+    let text = |file| TextFile { file, length, is_gzipped: is_gzipped(path) };
     let parsed = |array| Contents::One(Stored::Parsed(array));
     let contents = match format {
-        Format::Mtx => mtx::read(file, length.unwrap_or(0), dtype).map(parsed),
-        Format::Smtx => smtx::read(file, dtype).map(parsed),
+        Format::Mtx => mtx::read(&text(file), dtype).map(parsed),
+        Format::Smtx => smtx::read(text(file).read_from_start()?, dtype).map(parsed),
         Format::Npy => npy::open(Box::new(file), length).map(|raw| Contents::One(Stored::Raw(raw))),
         Format::Npz => npz::Archive::new(file).and_then(|archive| match key {
             None if scipy::is_sparse(&archive) => scipy::read(archive, dtype).map(parsed),
             _ => Ok(Contents::Named(Box::new(archive))),
         }),
-        Format::Safetensors => Checkpoint::new(file, length.unwrap_or(0)).map(|file| Contents::Named(Box::new(file))),
+        Format::Safetensors => Checkpoint::new(file).map(|file| Contents::Named(Box::new(file))),
+        Format::ShardIndex => Shards::new(file, path).map(|shards| Contents::Named(Box::new(shards))),
     };
-    contents.map_err(|error| match length.and_then(|_| impostor(path, format)) {
-        Some(what) => Error::new(format_args!("{error}; it looks like {what}")),
-        None => error,
-    })
+    contents.map_err(|error| with_guess(error, path, format))
 }
 
-/// What a file that could not be read seems to be instead, going by its first bytes.
-fn impostor(path: &Path, named: Format) -> Option<&'static str> {
-    const SIGNS: [(&[u8], Option<Format>, &str); 7] = [
-        (b"version ", None, "a Git LFS pointer, so fetch the real file with `git lfs pull`"),
-        (b"<!doctype html", None, "a web page, so download the raw file"),
-        (b"<html", None, "a web page, so download the raw file"),
-        (b"\x1f\x8b", None, "a gzip file, so unpack it"),
-        (b"pk\x03\x04", Some(Format::Npz), "a zip archive, such as an .npz file"),
-        (b"\x93numpy", Some(Format::Npy), "an .npy file"),
-        (b"%%matrixmarket", Some(Format::Mtx), "an .mtx file"),
+/// The names that [`open`] would find, if it would find any, without parsing a tensor.
+pub(crate) fn array_names(path: &Path, key: Option<&str>) -> Option<Vec<String>> {
+    let file = File::open(path).ok()?;
+    match Format::of(path).ok()? {
+        Format::Npz => {
+            let archive = npz::Archive::new(file).ok()?;
+            (key.is_some() || !scipy::is_sparse(&archive)).then(|| archive.names())
+        }
+        Format::Safetensors => Some(Checkpoint::new(file).ok()?.names()),
+        _ => None,
+    }
+}
+
+/// Readers jump about in a file or read it twice, so what comes through a pipe is first copied to a nameless file.
+fn open_seekable(path: &Path) -> io::Result<File> {
+    let mut file = File::open(path)?;
+    if file.stream_position().is_ok() {
+        return Ok(file);
+    }
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut file, &mut copy)?;
+    copy.rewind()?;
+    Ok(copy)
+}
+
+/// Adds to the error from reading a file what that file seems to be instead.
+pub(crate) fn with_guess(error: Error, path: &Path, named: Format) -> Error {
+    match guess_content(path, named) {
+        Some(what) => Error::new(format_args!("{error}; it looks like {what}")),
+        None => error,
+    }
+}
+
+/// What a file's first bytes say that it is, unless its name says the same.
+fn guess_content(path: &Path, named: Format) -> Option<&'static str> {
+    let is_named = |format| named == format && !is_gzipped(path);
+    let signs: [(&[u8], bool, &str); 7] = [
+        (b"version ", false, "a Git LFS pointer, so fetch the real file with `git lfs pull`"),
+        (b"<!doctype html", false, "a web page, so download the raw file"),
+        (b"<html", false, "a web page, so download the raw file"),
+        (b"\x1f\x8b", is_gzipped(path), "a gzip file, so unpack it or, if it holds text, add .gz to its name"),
+        (b"pk\x03\x04", is_named(Format::Npz), "a zip archive, such as an .npz file"),
+        (b"\x93numpy", is_named(Format::Npy), "an .npy file"),
+        (b"%%matrixmarket", is_named(Format::Mtx), "a plain .mtx file"),
     ];
+    let start = first_bytes(path).ok()?.trim_ascii_start().to_ascii_lowercase();
+    signs.iter().find(|(sign, is_expected, _)| start.starts_with(sign) && !is_expected).map(|(.., what)| *what)
+}
+
+/// Enough of a file to tell what it is. A pipe or a device gives nothing, since looking would take its bytes.
+pub(crate) fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
-    File::open(path).ok()?.take(64).read_to_end(&mut start).ok()?;
-    let start = start.trim_ascii_start().to_ascii_lowercase();
-    SIGNS.iter().find(|(sign, format, _)| start.starts_with(sign) && *format != Some(named)).map(|(.., what)| *what)
+    if path.is_file() {
+        File::open(path)?.take(64).read_to_end(&mut start)?;
+    }
+    Ok(start)
 }
 
 /// The name that `key` picks, or without a key the only one.
@@ -113,42 +186,4 @@ pub(crate) fn pick(names: &[String], key: Option<&str>) -> Result<String> {
         (Some(key), _) if names.iter().any(|name| name == key) => Ok(key.into()),
         (Some(key), _) => Err(unknown_name("key", &printable(key), names.iter().map(|name| excerpt(name)))),
     }
-}
-
-/// Refuses an output that [`write()`] would refuse whatever its values, so that this is known before a run.
-pub fn check_writable(outline: &Outline, path: &Path) -> Result<()> {
-    writable_format(outline, path).map(drop).context(|| path.display())
-}
-
-fn writable_format(outline: &Outline, path: &Path) -> Result<Format> {
-    let format = Format::of(path)?;
-    match format {
-        Format::Mtx => _ = mtx::shape(outline)?,
-        Format::Smtx => _ = smtx::pattern(outline)?,
-        Format::Npy | Format::Safetensors => layout::check_densifiable(outline).context(|| "use .npz or .mtx")?,
-        Format::Npz => {}
-    }
-    Ok(format)
-}
-
-/// Saves a tensor to `file`, in the format that the extension of `path` names. `path` itself is not touched.
-///
-/// `name` is the tensor's key in a .safetensors file, or in an .npz file if it is dense.
-pub fn write(array: &Array, name: &str, path: &Path, file: &mut File) -> Result<()> {
-    let mut out = BufWriter::with_capacity(1 << 16, file);
-    let written = writable_format(array.outline(), path).and_then(|format| match format {
-        Format::Mtx => mtx::write(array, &mut out),
-        Format::Smtx => smtx::write(array, &mut out),
-        Format::Npy => npy::write(array, &mut out),
-        Format::Safetensors => checkpoint::write(array, name, &mut out),
-        Format::Npz => {
-            let mut archive = npz::Writer::new(&mut out);
-            match array.outline().pattern() {
-                Some(pattern) => scipy::write(pattern.view(), array.values(), &mut archive)?,
-                None => archive.add(name, &|out| npy::write(array, out))?,
-            }
-            archive.finish()
-        }
-    });
-    written.and_then(|()| out.flush().map_err(Error::new)).context(|| path.display())
 }

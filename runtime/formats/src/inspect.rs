@@ -32,7 +32,8 @@ fn describe(path: &Path) -> Result<String> {
             {
                 below = picture(pattern.view());
             }
-            rows.push(row(&path.file_stem().unwrap_or_default().to_string_lossy(), stored)?);
+            let unpacked = if format::is_gzipped(path) { &path.with_extension("") } else { path };
+            rows.push(row(&unpacked.file_stem().unwrap_or_default().to_string_lossy(), stored)?);
         }
         Contents::Named(mut bundle) => {
             for name in bundle.names() {
@@ -50,13 +51,11 @@ fn row(name: &str, stored: Stored<'_>) -> Result<[String; 5]> {
     let (shape, dtype, entries) = match stored {
         Stored::Parsed(array) => {
             let (outline, elements) = (array.outline(), Elements::of(array.values()));
-            let counts = |at: &usize| outline.pattern().is_some() || elements.value(*at) != 0.0;
-            let sparse = if outline.pattern().is_some() { ", sparse" } else { "" };
-            (
-                outline.shape().to_vec(),
-                format!("{}{sparse}", outline.dtype()),
-                (0..elements.len()).filter(counts).count(),
-            )
+            let (kind, entries) = match outline.pattern() {
+                Some(_) => (", sparse", elements.len()),
+                None => ("", (0..elements.len()).filter(|&at| elements.value(at) != 0.0).count()),
+            };
+            (outline.shape().to_vec(), format!("{}{kind}", outline.dtype()), entries)
         }
         Stored::Raw(raw) => {
             let dtype = raw.encoding.dtype();
@@ -75,9 +74,9 @@ fn table(rows: &[[String; 5]]) -> String {
     const WIDEST: usize = 100;
 
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(WIDEST);
-    let [a, b, c, d, e] = std::array::from_fn(width);
+    let [names, shapes, dtypes, counts, densities] = std::array::from_fn(width);
     let line = |[name, shape, dtype, entries, density]: &[String; 5]| {
-        format!("{name:a$}  {shape:b$}  {dtype:c$}  {entries:>d$}  {density:>e$}\n")
+        format!("{name:names$}  {shape:shapes$}  {dtype:dtypes$}  {entries:>counts$}  {density:>densities$}\n")
     };
     rows.iter().map(line).collect()
 }
@@ -96,12 +95,18 @@ fn picture(pattern: PatternRef<'_>) -> String {
     // A character is about twice as tall as it is wide, so the columns count double.
     let [rows, cols] = pattern.grid();
     let step = rows.div_ceil(TALLEST).max((2 * cols).div_ceil(WIDEST));
-    let (height, width) = (rows.div_ceil(step).max(LEAST.min(rows)), (2 * cols).div_ceil(step).max(LEAST.min(cols)));
+    let height = rows.div_ceil(step).max(LEAST.min(rows));
+    let width = (2 * cols).div_ceil(step).max(LEAST.min(cols));
+    // A line has this many cells, each of which is drawn `repeat` characters wide.
     let (cells, repeat) = if width > cols { (cols, 2) } else { (width, 1) };
     let mut counts = vec![0usize; height * cells];
-    pattern.positions().for_each(|(row, column)| counts[row * height / rows * cells + column * cells / cols] += 1);
+    for (row, column) in pattern.positions() {
+        let (line, cell) = (row * height / rows, column * cells / cols);
+        counts[line * cells + cell] += 1;
+    }
+    // How many of `size` rows or columns fall to one of `parts` lines or cells.
     let span =
-        |cell: usize, cells: usize, size: usize| ((cell + 1) * size).div_ceil(cells) - (cell * size).div_ceil(cells);
+        |part: usize, parts: usize, size: usize| ((part + 1) * size).div_ceil(parts) - (part * size).div_ceil(parts);
     let area = |cell: usize| span(cell / cells, height, rows) * span(cell % cells, cells, cols);
     let densities: Vec<_> = counts.iter().enumerate().map(|(cell, &count)| count as f64 / area(cell) as f64).collect();
     let densest = densities.iter().copied().fold(0.0, f64::max);

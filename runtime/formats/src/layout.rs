@@ -95,6 +95,16 @@ pub fn to_blocks(pattern: PatternRef<'_>, values: &Values, block: usize) -> Resu
     Array::sparse(blocked, buffer)
 }
 
+/// The place in row-major order of the element that has this place in column-major order.
+pub(crate) fn row_major_place(shape: &[usize], mut column_major: usize) -> usize {
+    let mut row_major = 0;
+    for size in shape {
+        row_major = row_major * size + column_major % size;
+        column_major /= size;
+    }
+    row_major
+}
+
 /// Row-major elements from those whose first index varies fastest.
 pub(crate) fn from_column_major(shape: &[usize], values: Values) -> Result<Values> {
     /// Squares of this side are read and written within the first-level cache.
@@ -106,7 +116,7 @@ pub(crate) fn from_column_major(shape: &[usize], values: Values) -> Result<Value
     let (elements, planes) = (Elements::of(&values), middle.iter().product::<usize>());
     let mut buffer = Buffer::zeroed(elements.dtype, values.len())?;
     for from in 0..planes {
-        let (to, _) = middle.iter().fold((0, from), |(to, rest), size| (to * size + rest % size, rest / size));
+        let to = row_major_place(middle, from);
         for top in (0..first).step_by(TILE) {
             for left in (0..last).step_by(TILE) {
                 for i in top..first.min(top + TILE) {

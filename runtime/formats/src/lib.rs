@@ -17,9 +17,12 @@ mod message;
 mod mtx;
 mod npy;
 mod npz;
+mod output;
 mod random;
 mod raw;
+mod repeats;
 mod scipy;
+mod shards;
 mod smtx;
 mod source;
 mod sparsify;
@@ -27,14 +30,16 @@ mod staging;
 mod text;
 mod threads;
 
-pub use format::{check_writable, write};
+pub use format::{readable_endings, writable_endings};
 pub use inspect::inspect;
 pub use layout::{to_blocks, to_dense};
 pub use memory::{Reservation, check_memory};
+pub use output::{check_writable, write, write_keeping_others};
 pub use random::{Random, random};
+pub use shards::shards_of;
 pub use source::TensorSource;
 pub use sparsify::to_sparse;
-pub use staging::Staging;
+pub use staging::{Staging, abandon_outputs, is_same_file};
 
 const _: () =
     assert!(cfg!(target_endian = "little"), "elements are copied to and from little-endian files as they are");

@@ -7,7 +7,7 @@ use crate::{
 use std::io::{self, Read, Write};
 use tilerun_model::{Array, Error, Result, bail, ensure};
 
-pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
+const MAGIC: &[u8] = b"\x93NUMPY";
 /// Only arrays of records have longer headers.
 const LONGEST_HEADER: usize = u16::MAX as usize;
 const ALIGNMENT: usize = 64;
@@ -15,8 +15,8 @@ const ALIGNMENT: usize = 64;
 /// What precedes the elements.
 pub(crate) struct Header {
     /// NumPy's name of the element type, such as `<f4`.
-    pub descr: String,
-    pub shape: Vec<usize>,
+    descr: String,
+    shape: Vec<usize>,
     fortran_order: bool,
     /// Bytes before the first element.
     length: usize,
@@ -76,6 +76,11 @@ impl Header {
             other => {
                 let what = match other {
                     b"records" => bail!("the array holds records; save one field as an array of its own"),
+                    b"V2" => bail!(
+                        "the array holds two raw bytes for each element, `{}`, which is how NumPy saves bfloat16; \
+                         save `array.astype(numpy.float32)` instead, or use .safetensors, which knows bfloat16",
+                        excerpt(&self.descr)
+                    ),
                     [b'O', ..] => "pickled Python objects (a sparse matrix is saved with scipy.sparse.save_npz)",
                     [b'c', ..] => "complex numbers",
                     [b'S' | b'U', ..] => "text",
@@ -89,14 +94,12 @@ impl Header {
     }
 }
 
-/// Reads the header of an array of `length` bytes, if that is known.
-pub(crate) fn open<'a>(mut data: Box<dyn Read + 'a>, length: Option<u64>) -> Result<RawTensor<'a>> {
+/// Reads the header of an array of `length` bytes.
+pub(crate) fn open<'a>(mut data: Box<dyn Read + 'a>, length: u64) -> Result<RawTensor<'a>> {
     let header = Header::read(&mut data)?;
     let tensor =
         RawTensor { encoding: header.encoding()?, shape: header.shape, column_major: header.fortran_order, data };
-    if let Some(length) = length {
-        tensor.check_length(length.saturating_sub(header.length as u64))?;
-    }
+    tensor.check_length(length.saturating_sub(header.length as u64))?;
     Ok(tensor)
 }
 

@@ -6,7 +6,7 @@ use crate::{
 };
 use std::{
     fmt,
-    io::{ErrorKind, Read, Write},
+    io::{BufWriter, ErrorKind, Read, Write},
 };
 use tilerun_model::{Array, Context, DType, Error, Outline, Result, Values, bail, ensure, f16, limits};
 
@@ -128,17 +128,29 @@ impl RawTensor<'_> {
     }
 
     pub fn read(self, dtype: Option<DType>) -> Result<Array> {
-        let conversion = Conversion::new(dtype, self.encoding.dtype());
-        self.convert(conversion).and_then(|(shape, values)| Array::dense(&shape, values))
+        let (shape, conversion) = (self.shape.clone(), Conversion::new(dtype, self.encoding.dtype()));
+        Array::dense(&shape, self.convert(conversion)?)
     }
 
-    /// The shape and the row-major elements.
-    pub fn convert(mut self, conversion: Conversion) -> Result<(Vec<usize>, Values)> {
-        let (count, encoding) = (limits::element_count(&self.shape)?, self.encoding);
+    /// The elements in row-major order.
+    pub fn convert(self, conversion: Conversion) -> Result<Values> {
+        let (shape, column_major) = (self.shape.clone(), self.column_major);
+        let values = self.convert_first(limits::element_count(&shape)?, conversion)?;
+        if column_major { layout::from_column_major(&shape, values) } else { Ok(values) }
+    }
+
+    /// The first `count` elements in the order that they are stored. The rest may hold anything.
+    pub fn convert_first(mut self, count: usize, conversion: Conversion) -> Result<Values> {
+        let encoding = self.encoding;
         memory::check_items(count, conversion.dtype.size())?;
         let (mut buffer, mut words) = (Buffer::zeroed(conversion.dtype, 0)?, Vec::new());
         self.for_each_batch(&mut |start, bytes| {
-            buffer.grow(start + bytes.len() / encoding.size, count)?;
+            if start >= count {
+                return Ok(());
+            }
+            let end = count.min(start + bytes.len() / encoding.size);
+            let bytes = &bytes[..(end - start) * encoding.size];
+            buffer.grow(end, count)?;
             if encoding == Encoding::of(conversion.dtype) {
                 buffer.bytes_mut()[start * encoding.size..].copy_from_slice(bytes);
                 return Ok(());
@@ -149,16 +161,27 @@ impl RawTensor<'_> {
             }
             Ok(())
         })?;
-        let values = Values::from(buffer);
-        let values = if self.column_major { layout::from_column_major(&self.shape, values)? } else { values };
-        Ok((self.shape, values))
+        Ok(buffer.into())
     }
 
-    pub fn count_non_zeros(mut self) -> Result<usize> {
-        let (encoding, mut words, mut count) = (self.encoding, Vec::new(), 0);
-        self.for_each_batch(&mut |_, bytes| {
+    /// Shows `visit` each number as the file has it, with its place in row-major order.
+    pub fn for_each_number(mut self, mut visit: impl FnMut(usize, Number) -> Result<()>) -> Result<()> {
+        let (encoding, column_major, shape) = (self.encoding, self.column_major, self.shape.clone());
+        let mut words = Vec::new();
+        self.for_each_batch(&mut |start, bytes| {
             encoding.unpack(bytes, &mut words);
-            count += words.iter().filter(|&&word| !encoding.number(word).is_zero()).count();
+            for (stored, &word) in (start..).zip(&words) {
+                let place = if column_major { layout::row_major_place(&shape, stored) } else { stored };
+                visit(place, encoding.number(word)).context(|| format!("element {place}"))?;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn count_non_zeros(self) -> Result<usize> {
+        let mut count = 0;
+        self.for_each_number(|_, number| {
+            count += usize::from(!number.is_zero());
             Ok(())
         })?;
         Ok(count)
@@ -181,6 +204,13 @@ impl RawTensor<'_> {
         ensure!(self.data.read(&mut [0]).map_err(Error::new)? == 0, "there is more data than the {count} elements");
         Ok(())
     }
+}
+
+/// Gathers what `write` writes into large pieces.
+pub(crate) fn buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    write(&mut out)?;
+    out.flush().map_err(Error::new)
 }
 
 /// Writes all elements in row-major order, a sparse matrix's zeros included.

@@ -9,36 +9,43 @@ use crate::{
     text::{self, Chunks},
 };
 use std::io::{self, Read, Write};
-use tilerun_model::{Array, Context, DType, Error, Outline, PatternRef, Result, bail, ensure, limits};
+use tilerun_model::{Array, Context, DType, Error, Outline, Pattern, PatternRef, Result, bail, ensure, limits};
 
 /// A line may be as long as the matrix is large, so chunks end between numbers.
 const SEPARATORS: &[u8] = b" \t,";
 
 pub(crate) fn read(input: impl Read + Send, dtype: Option<DType>) -> Result<Array> {
     let mut lines = NumberLines { chunks: Chunks::new(input, SEPARATORS), chunk: Vec::new(), at: 0, number: 1 };
-    let (shape, count) = lines
-        .next("`rows, cols, nnz`", 3, |sizes| {
-            let &[rows, cols, count] = sizes else {
-                bail!("expected `rows, cols, nnz`, found {} numbers", sizes.len())
-            };
-            let shape = [rows as usize, cols as usize];
-            limits::check_dimensions(&shape).map(|()| (shape, count as usize))
-        })?
-        .1;
-    let (offsets, ()) =
-        lines.next("row offsets", shape[0] + 1, |found| entries::check_offsets(found, shape[0], count))?;
-    let (columns, ()) = lines.next("column indices", count, |found| {
-        ensure!(found.len() == count, "expected {count} column indices, found {}", found.len());
-        entries::check_indices(found, shape[1], "column")
+    let (shape, count) = lines.next("`rows, cols, nnz`", 3, |sizes| {
+        let [rows, cols, count] = sizes[..] else { bail!("expected `rows, cols, nnz`, found {} numbers", sizes.len()) };
+        let shape = [rows as usize, cols as usize];
+        limits::check_dimensions(&shape)?;
+        Ok((shape, count as usize))
+    })?;
+    let offsets = lines.next("row offsets", shape[0] + 1, |offsets| {
+        let last = entries::check_offsets(&offsets, shape[0])?;
+        ensure!(last == count, "the last offset must be the number of entries, {count}, not {last}");
+        Ok(offsets)
+    })?;
+    let columns = lines.next("column indices", count, |columns| {
+        ensure!(columns.len() == count, "expected {count} column indices, found {}", columns.len());
+        entries::check_indices(&columns, shape[1], "column")?;
+        Ok(columns)
     })?;
     lines.next("the end of the file", 0, |found| {
         ensure!(found.is_empty(), "expected the end of the file after the column indices");
         Ok(())
     })?;
-    let conversion = Conversion::new(dtype, DType::Float);
-    let one = conversion.apply(Number::Integer(1))?;
-    let ones = Buffer::from_fn(conversion.dtype, count, |_| one)?;
-    Assembly { shape, conversion, integers: true, base: 0 }.build_csr(offsets, columns, ones.into())
+
+    let (conversion, one) = (Conversion::new(dtype, DType::Float), Number::Integer(1));
+    if entries::is_sorted(&offsets, &columns) {
+        let bits = conversion.apply(one)?;
+        let ones = Buffer::from_fn(conversion.dtype, count, |_| bits)?;
+        return Array::sparse(Pattern::new(shape, 1, offsets, columns)?, ones);
+    }
+    Assembly { shape, conversion, base: 0 }.build_from_list(count, |visit| {
+        (0..count).try_for_each(|at| visit(entries::owner(&offsets, at), columns[at] as usize, one))
+    })
 }
 
 struct NumberLines<'a> {
@@ -50,48 +57,55 @@ struct NumberLines<'a> {
 }
 
 impl NumberLines<'_> {
-    /// The numbers of the next line that has any, which should be `claimed` many, and what `check` makes of them.
-    fn next<T>(&mut self, what: &str, claimed: usize, check: impl Fn(&[u32]) -> Result<T>) -> Result<(Vec<u32>, T)> {
-        let numbers = self.numbers(what, claimed);
-        numbers
-            .and_then(|numbers| check(&numbers).map(|made| (numbers, made)))
-            .context(|| format!("line {}", self.number))
+    /// What `read` makes of the numbers of the next line that has any. There should be `claimed` many.
+    fn next<T>(&mut self, what: &str, claimed: usize, read: impl FnOnce(Vec<u32>) -> Result<T>) -> Result<T> {
+        self.numbers(what, claimed).and_then(read).context(|| format!("line {}", self.number))
     }
 
     fn numbers(&mut self, what: &str, claimed: usize) -> Result<Vec<u32>> {
-        let is_end = |byte: &u8| SEPARATORS.contains(byte) || text::is_line_end(*byte);
         let mut numbers = Vec::new();
         loop {
             let rest = &self.chunk[self.at..];
-            let mut after = rest;
             let Some(first) = rest.first() else {
                 self.at = 0;
                 if self.chunks.next(&mut self.chunk)? { continue } else { return Ok(numbers) }
             };
-            if let Some(next_line) = text::after_line_end(rest) {
-                if !numbers.is_empty() {
-                    return Ok(numbers);
+            let after = match text::after_line_end(rest) {
+                Some(_) if !numbers.is_empty() => return Ok(numbers),
+                Some(next_line) => {
+                    self.number += 1;
+                    next_line
                 }
-                (after, self.number) = (next_line, self.number + 1);
-            } else if is_end(first) {
-                after = &rest[1..];
-            } else {
-                if let Some(number) = decimal::take_size(&mut after).filter(|_| after.first().is_some_and(is_end)) {
-                    memory::reserve(&mut numbers, 1, claimed).map(|()| numbers.push(number))?;
-                } else {
-                    let words;
-                    (words, after) = rest.split_at(rest.iter().position(is_end).unwrap_or(rest.len()));
-                    for word in String::from_utf8_lossy(words).split_whitespace().filter(|word| *word != "\x1a") {
-                        let Some(number) = decimal::size(word).and_then(|number| number.try_into().ok()) else {
-                            bail!("expected {what}, found `{}`; numbers are whole, 0 to {}", excerpt(word), u32::MAX)
-                        };
-                        memory::push(&mut numbers, number)?;
-                    }
-                }
-            }
+                None if ends_word(first) => &rest[1..],
+                None => take_word(rest, what, claimed, &mut numbers)?,
+            };
             self.at = self.chunk.len() - after.len();
         }
     }
+}
+
+fn ends_word(byte: &u8) -> bool {
+    SEPARATORS.contains(byte) || text::is_line_end(*byte)
+}
+
+/// Appends the number at the start of `text`, and returns what follows it.
+#[inline]
+fn take_word<'a>(text: &'a [u8], what: &str, claimed: usize, numbers: &mut Vec<u32>) -> Result<&'a [u8]> {
+    let mut after = text;
+    if let Some(number) = decimal::take_size(&mut after).filter(|_| after.first().is_some_and(ends_word)) {
+        memory::reserve(numbers, 1, claimed)?;
+        numbers.push(number);
+        return Ok(after);
+    }
+    // Unusual spaces, such as no-break ones, may still part it into several words.
+    let (words, after) = text.split_at(text.iter().position(ends_word).unwrap_or(text.len()));
+    for word in String::from_utf8_lossy(words).split(text::is_blank).filter(|word| !word.is_empty()) {
+        let Some(number) = decimal::size(word).and_then(|number| number.try_into().ok()) else {
+            bail!("expected {what}, found `{}`; numbers are whole, 0 to {}", excerpt(word), u32::MAX)
+        };
+        memory::push(numbers, number)?;
+    }
+    Ok(after)
 }
 
 pub(crate) fn pattern(outline: &Outline) -> Result<PatternRef<'_>> {

@@ -5,7 +5,10 @@ use crate::{
     inline, layout,
     message::excerpt,
     random::Random,
+    raw::Bundle,
+    shards::Shards,
     sparsify,
+    staging::is_same_file,
 };
 use std::path::{Path, PathBuf};
 use tilerun_model::{Array, Context, DType, Outline, Result, bail, ensure};
@@ -15,7 +18,7 @@ use tilerun_model::{Array, Context, DType, Outline, Result, bail, ensure};
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct TensorSource {
-    /// A .mtx, .smtx, .npy, .npz or .safetensors file.
+    /// A .mtx, .mtx.gz, .mm, .smtx, .npy, .npz or .safetensors file, or the .json index of a sharded checkpoint.
     pub file: Option<PathBuf>,
     /// The array to read from an .npz or .safetensors file that holds several.
     pub key: Option<String>,
@@ -50,7 +53,7 @@ impl TensorSource {
     /// Reads or draws the tensor. A relative `file` starts at `folder`.
     pub fn load(&self, folder: &Path) -> Result<Array> {
         match self.origin()? {
-            Origin::Random(random) => self.finish(random.fill(&self.random_outline(random)?)?),
+            Origin::Random(random) => self.densify_if_asked(random.fill(&self.random_outline(random)?)?),
             Origin::File(file) => self.open(&folder.join(file), |stored| self.read(stored)),
             Origin::Inline(values) => {
                 self.read(Stored::Parsed(inline::read(values, self.dtype, self.shape.as_deref())?))
@@ -67,7 +70,7 @@ impl TensorSource {
             Origin::Random(random) => {
                 let outline = self.random_outline(random)?;
                 if outline.dtype().steers() {
-                    Ok(split(self.finish(random.fill(&outline)?)?))
+                    Ok(split(self.densify_if_asked(random.fill(&outline)?)?))
                 } else if self.sparse == Some(false) {
                     Ok((Outline::dense(outline.dtype(), outline.shape())?, None))
                 } else {
@@ -87,6 +90,20 @@ impl TensorSource {
             }),
             Origin::Inline(_) => self.load(folder).map(split),
         }
+    }
+
+    /// The name of the array that this tensor reads from the file at `path`, if it reads one from there.
+    #[doc(hidden)]
+    pub fn key_in(&self, folder: &Path, path: &Path) -> Option<String> {
+        let (file, key) = (folder.join(self.file.as_ref()?), self.key.as_deref());
+        if let Some(shards) = Shards::at(&file) {
+            let name = format::pick(&shards.names(), key).ok()?;
+            return is_same_file(&shards.path_of(&name)?, path).then_some(name);
+        }
+        if !is_same_file(&file, path) {
+            return None;
+        }
+        format::pick(&format::array_names(&file, key)?, key).ok()
     }
 
     fn origin(&self) -> Result<Origin<'_>> {
@@ -119,8 +136,8 @@ impl TensorSource {
     }
 
     fn check_unblocked(&self) -> Result<()> {
-        let (block, remedy) =
-            (self.block(), if self.random.is_none() { "`sparse = true` or `keep`" } else { "a `density`" });
+        let block = self.block();
+        let remedy = if self.random.is_none() { "`sparse = true` or `keep`" } else { "a `density`" };
         ensure!(block == 1, "block = {block} is for sparse matrices, but this tensor is dense; add {remedy}");
         Ok(())
     }
@@ -151,7 +168,7 @@ impl TensorSource {
             Stored::Raw(raw) => raw.read(self.dtype)?,
         };
         let array = if let Some(shape) = &self.shape { array.reshape(shape)? } else { array };
-        self.finish(match (array.outline().pattern(), self.keep) {
+        self.densify_if_asked(match (array.outline().pattern(), self.keep) {
             (Some(_), Some(_)) => bail!("`keep` prunes a dense file, but this one is sparse already"),
             (Some(_), None) if self.block() == 1 => array,
             (Some(pattern), None) => layout::to_blocks(pattern.view(), array.values(), self.block())?,
@@ -161,7 +178,7 @@ impl TensorSource {
         })
     }
 
-    fn finish(&self, array: Array) -> Result<Array> {
+    fn densify_if_asked(&self, array: Array) -> Result<Array> {
         if self.sparse == Some(false) { layout::to_dense(&array) } else { Ok(array) }
     }
 }

@@ -1,13 +1,44 @@
 //! Text files in pieces: chunks that never split a line, and their lines.
 
 use crate::threads;
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use std::{io::Read, sync::Mutex};
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+use flate2::read::MultiGzDecoder;
+use std::{
+    fs::File,
+    io::{Read, Seek},
+    sync::Mutex,
+};
 use tilerun_model::{Context, Error, Result, bail, ensure};
 
 /// A chunk is parsed while it is still in the second-level cache.
 const CHUNK: usize = if cfg!(fuzzing) { 48 } else { 1 << 18 };
 const LONGEST_LINE: usize = 16 << 20;
+
+/// A text file, which may be compressed with gzip.
+pub(crate) struct TextFile {
+    pub file: File,
+    pub length: u64,
+    pub is_gzipped: bool,
+}
+
+impl TextFile {
+    pub fn read_from_start(&self) -> Result<Box<dyn Read + Send + '_>> {
+        let mut file = &self.file;
+        file.rewind().map_err(Error::new)?;
+        Ok(if self.is_gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
+    }
+
+    /// About how long the text is. This only sizes buffers and chooses the number of threads.
+    pub fn estimated_length(&self) -> u64 {
+        const USUAL_COMPRESSION: u64 = 4;
+        if self.is_gzipped { self.length.saturating_mul(USUAL_COMPRESSION) } else { self.length }
+    }
+}
+
+/// Text without its byte order mark, as UTF-8 if the mark says that it is UTF-16.
+pub(crate) fn decoded<R: Read>(input: R) -> DecodeReaderBytes<R, Vec<u8>> {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+}
 
 /// How many threads a file of this length is worth.
 pub(crate) fn threads_for(bytes: u64) -> usize {
@@ -25,8 +56,7 @@ pub(crate) struct Chunks<'a> {
 
 impl<'a> Chunks<'a> {
     pub fn new(input: impl Read + Send + 'a, separators: &'static [u8]) -> Self {
-        let input = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input));
-        Self { input, pending: Vec::new(), separators }
+        Self { input: Box::new(decoded(input)), pending: Vec::new(), separators }
     }
 
     /// Replaces `chunk` with the next, or returns false at the end.
@@ -114,6 +144,11 @@ impl Progress<'_> {
         self.line_counts.push(1);
         self.chunks.next(chunk).map_err(|error| self.failures.push((place, error))).ok()?.then_some(place)
     }
+}
+
+/// Whether this is a space of any kind, or the Ctrl-Z with which DOS editors end a file.
+pub(crate) fn is_blank(character: char) -> bool {
+    character.is_whitespace() || character == '\x1a'
 }
 
 pub(crate) fn is_line_end(byte: u8) -> bool {

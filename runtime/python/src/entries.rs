@@ -1,7 +1,6 @@
 //! CSR arrays from a matrix's entries, in any order and with repeats.
 //!
-//! The readers of files round each entry as it arrives, to save memory. Here the caller holds the entries already, so
-//! repeats are summed as `f64` and the sum is rounded once.
+//! Repeats are summed as `f64`, in the order given, and the sum is rounded once, as it is for a file.
 
 use crate::work::on_this_thread;
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};

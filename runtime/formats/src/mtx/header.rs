@@ -1,6 +1,10 @@
 //! The banner and the size line.
 
-use crate::{decimal, message::excerpt, text::Chunks};
+use crate::{
+    decimal,
+    message::excerpt,
+    text::{self, Chunks},
+};
 use tilerun_model::{Context, Result, bail, ensure, limits};
 
 const BANNER: &str = "a banner such as `%%MatrixMarket matrix coordinate real general`";
@@ -73,8 +77,7 @@ impl Header {
 
 /// A line without its comment, unless that leaves nothing.
 pub(super) fn content(line: &str) -> Option<&str> {
-    // DOS editors end a file with Ctrl-Z.
-    let content = line.split('%').next()?.trim_matches(|c: char| c.is_whitespace() || c == '\x1a');
+    let content = line.split('%').next()?.trim_matches(text::is_blank);
     (!content.is_empty()).then_some(content)
 }
 

@@ -7,21 +7,22 @@ use crate::{
     entries::{Assembly, Entries},
     memory,
     message::excerpt,
-    text::{self, Chunks, Lines, after_blanks},
+    repeats::Repeats,
+    text::{self, Chunks, Lines, TextFile, after_blanks},
 };
-use std::io::Read;
 use tilerun_model::{Array, Context, DType, Result, bail, ensure};
 
-/// Reads a file of about `bytes` bytes.
-pub(crate) fn read(input: impl Read + Send, bytes: u64, dtype: Option<DType>) -> Result<Array> {
-    let mut chunks = Chunks::new(input, &[]);
-    let reader = Reader { header: Header::read(&mut chunks)?, conversion: Conversion::new(dtype, DType::Float), bytes };
-    if reader.header.coordinate { reader.sparse(chunks) } else { reader.dense(chunks) }
+pub(crate) fn read(file: &TextFile, dtype: Option<DType>) -> Result<Array> {
+    let mut chunks = Chunks::new(file.read_from_start()?, &[]);
+    let conversion = Conversion::new(dtype, DType::Float);
+    let reader = Reader { header: Header::read(&mut chunks)?, conversion, bytes: file.estimated_length() };
+    if reader.header.coordinate { reader.sparse(chunks, file) } else { reader.dense(chunks) }
 }
 
 struct Reader {
     header: Header,
     conversion: Conversion,
+    /// About how long the text is.
     bytes: u64,
 }
 
@@ -35,10 +36,10 @@ struct Found {
 }
 
 impl Reader {
-    fn sparse(&self, chunks: Chunks<'_>) -> Result<Array> {
+    fn sparse(&self, chunks: Chunks<'_>, file: &TextFile) -> Result<Array> {
         const SHORTEST_LINE: u64 = "1 1\n".len() as u64;
 
-        let Header { shape, count, symmetry, field, line, .. } = self.header;
+        let Header { shape, count, symmetry, line, .. } = self.header;
         let copies = if symmetry == Symmetry::General { 1 } else { 2 };
         let threads = text::threads_for(self.bytes);
         let entries = Entries::new(shape[0], count.min((self.bytes / SHORTEST_LINE) as usize) * copies, threads)?;
@@ -47,15 +48,39 @@ impl Reader {
         self.check_count(found.iter().map(|found| found.lines).sum())?;
 
         let both_triangles = [0, 1].iter().all(|&side| found.iter().any(|found| found.triangles[side]));
-        let listed: usize = found.iter().map(|found| found.entries.len()).sum();
-        let assembly = Assembly { shape, conversion: self.conversion, integers: field != Field::Real, base: 1 };
-        let matrix = assembly.build(found.into_iter().map(|found| found.entries).collect())?;
-        ensure!(
-            !both_triangles || matrix.values().len() == listed,
-            "the banner says to mirror one triangle, but entries on both sides of the diagonal repeat each other; \
-             if the whole matrix is listed, write `general` in the banner"
-        );
-        Ok(matrix)
+        let assembly = Assembly { shape, conversion: self.conversion, base: 1 };
+        assembly.build(found.into_iter().map(|found| found.entries).collect(), |repeats| {
+            ensure!(
+                !both_triangles,
+                "the banner says to mirror one triangle, but entries on both sides of the diagonal repeat each other; \
+                 if the whole matrix is listed, write `general` in the banner"
+            );
+            self.sum_repeats(file, repeats)
+        })
+    }
+
+    /// Reads the file a second time, on one thread so that each sum is made in the file's order.
+    fn sum_repeats(&self, file: &TextFile, repeats: &mut Repeats) -> Result<()> {
+        let Header { shape, field, symmetry, .. } = self.header;
+        let (mut chunks, mut chunk) = (Chunks::new(file.read_from_start()?, &[]), Vec::new());
+        Header::read(&mut chunks)?;
+        while chunks.next(&mut chunk)? {
+            let mut lines = Lines::new(&chunk);
+            loop {
+                let is_single = |&(row, column, _): &(usize, usize, Bits)| !repeats.contains(row, column);
+                if lines.take_plain(|text| take_entry(text, shape, field, self.conversion).filter(is_single)).is_some()
+                {
+                    continue;
+                }
+                let Some(line) = next_content(&mut lines) else { break };
+                let (row, column, number) = self.entry(&line)?;
+                repeats.add(row, column, number);
+                if symmetry != Symmetry::General && row != column {
+                    repeats.add(column, row, if symmetry == Symmetry::Skew { -number } else { number });
+                }
+            }
+        }
+        Ok(())
     }
 
     fn coordinates(&self, lines: &mut Lines<'_>, found: &mut Found) -> Result<()> {
@@ -77,26 +102,19 @@ impl Reader {
         lines: &mut Lines<'_>,
         found: &mut Found,
     ) -> Result<()> {
-        let [rows, cols] = self.header.shape;
+        let shape = self.header.shape;
         loop {
             let plain = lines.take_plain(
                 #[inline(always)]
-                |text| {
-                    let row = take_index(text, rows)?;
-                    take_blank(text)?;
-                    let column = take_index(text, cols)?;
-                    if field != Field::Pattern {
-                        take_blank(text)?;
-                    }
-                    Some((row, column, take_value(text, field, conversion)?))
-                },
+                |text| take_entry(text, shape, field, conversion),
             );
             let (row, column, bits) = match plain {
                 Some(entry) => entry,
-                None => match next_content(lines) {
-                    Some(line) => self.entry(&line)?,
-                    None => return Ok(()),
-                },
+                None => {
+                    let Some(line) = next_content(lines) else { return Ok(()) };
+                    let (row, column, number) = self.entry(&line)?;
+                    (row, column, self.conversion.apply(number)?)
+                }
             };
             found.lines += 1;
             found.entries.push(row, column, bits)?;
@@ -119,7 +137,7 @@ impl Reader {
     }
 
     #[cold]
-    fn entry(&self, line: &str) -> Result<(usize, usize, Bits)> {
+    fn entry(&self, line: &str) -> Result<(usize, usize, Number)> {
         let words: Vec<_> = line.split_whitespace().take(4).collect();
         let (row, column, value) = match (self.header.field, &words[..]) {
             (Field::Pattern, &[row, column]) => (row, column, "1"),
@@ -130,7 +148,7 @@ impl Reader {
             _ => bail!("expected a row, a column and a value, found `{}`", excerpt(line)),
         };
         let [rows, cols] = self.header.shape;
-        Ok((index(row, rows, "row")?, index(column, cols, "column")?, self.value(value)?))
+        Ok((index(row, rows, "row")?, index(column, cols, "column")?, self.number(value)?))
     }
 
     fn dense(&self, chunks: Chunks<'_>) -> Result<Array> {
@@ -172,7 +190,7 @@ impl Reader {
                     Some(line) if line.contains(char::is_whitespace) => {
                         bail!("expected one value to a line, column after column, found `{}`", excerpt(&line))
                     }
-                    Some(line) => self.value(&line)?,
+                    Some(line) => self.conversion.apply(self.number(&line)?)?,
                     None => break,
                 },
             };
@@ -182,12 +200,14 @@ impl Reader {
         Ok(values)
     }
 
-    fn value(&self, word: &str) -> Result<Bits> {
-        self.conversion.apply(match (self.header.field, decimal::integer(word)) {
-            (Field::Real, _) => decimal::real(word)?,
-            (_, Some(value)) => Number::Integer(value),
-            (_, None) => bail!("expected a whole number in an `integer` file, found `{}`", excerpt(word)),
-        })
+    fn number(&self, word: &str) -> Result<Number> {
+        if self.header.field == Field::Real {
+            return decimal::real(word);
+        }
+        match decimal::integer(word) {
+            Some(value) => Ok(Number::Integer(value)),
+            None => bail!("expected a whole number in an `integer` file, found `{}`", excerpt(word)),
+        }
     }
 
     /// The element across the diagonal from this one.
@@ -212,6 +232,22 @@ impl Reader {
 #[cold]
 fn next_content(lines: &mut Lines<'_>) -> Option<String> {
     lines.find_map(|line| content(&String::from_utf8_lossy(line)).map(str::to_owned))
+}
+
+#[inline(always)]
+fn take_entry(
+    text: &mut &[u8],
+    [rows, cols]: [usize; 2],
+    field: Field,
+    conversion: Conversion,
+) -> Option<(usize, usize, Bits)> {
+    let row = take_index(text, rows)?;
+    take_blank(text)?;
+    let column = take_index(text, cols)?;
+    if field != Field::Pattern {
+        take_blank(text)?;
+    }
+    Some((row, column, take_value(text, field, conversion)?))
 }
 
 #[inline(always)]

@@ -9,11 +9,11 @@ fn npy(descr: &str, order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
 }
 
-fn integers(values: &[i64]) -> Vec<u8> {
+pub fn integers(values: &[i64]) -> Vec<u8> {
     npy("<i8", "False", &format!("({},)", values.len()), cast_slice(values))
 }
 
-fn npz(members: &[(&str, Vec<u8>)]) -> Vec<u8> {
+pub fn npz(members: &[(&str, Vec<u8>)]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     for (name, content) in members {
         archive.start_file(format!("{name}.npy"), zip::write::SimpleFileOptions::default()).unwrap();
@@ -23,7 +23,7 @@ fn npz(members: &[(&str, Vec<u8>)]) -> Vec<u8> {
 }
 
 /// A 2x4 matrix as SciPy saves it.
-fn scipy(format: &str, data_shape: &str, data: &[f64], indices: &[(&str, &[i64])]) -> Vec<u8> {
+pub fn scipy(format: &str, data_shape: &str, data: &[f64], indices: &[(&str, &[i64])]) -> Vec<u8> {
     let mut members = vec![
         ("format", npy("|S3", "False", "()", format.as_bytes())),
         ("shape", integers(&[2, 4])),
@@ -72,6 +72,7 @@ fn a_broken_npy_is_refused_alone_or_in_an_archive() {
         (npy("<f4", "False", "(99999999, 99999999, 99999999)", &[]), "limit"),
         (npy("<f4", "False", "(-1,)", &[]), "expected a header"),
         (npy("|O", "False", "()", &[]), "Python objects"),
+        (npy("<V2", "False", "()", &[0; 2]), "bfloat16"),
         (npy("<c8", "False", "()", &[0; 8]), "complex"),
         (npy("<f8", "False", "()", &1e60f64.to_le_bytes()), "too large for float"),
         (integers(&[1, 1 << 40]), "element 1: 1099511627776 does not fit int"),
@@ -108,6 +109,51 @@ fn every_scipy_format_gives_the_same_matrix() {
     ] {
         assert_eq!(floats(&load("w.npz", content, json!({})).unwrap()), [1.0, 0.0, 0.0, 2.0, 0.0, 3.0, 0.0, 0.0]);
     }
+}
+
+#[test]
+fn spare_room_and_padding_may_hold_anything_and_repeats_are_rounded_once() {
+    const JUNK: f64 = 1e300;
+    let (large, small) = (1e9 + 4.0, -1e9);
+    let mut wide_diagonals = [JUNK; 18];
+    wide_diagonals[..2].copy_from_slice(&[4.0, 5.0]);
+    wide_diagonals[6..10].fill(0.0);
+    for content in [
+        scipy("csr", "(3,)", &[4.0, 5.0, JUNK], &[("indptr", &[0, 1, 2]), ("indices", &[0, 1, -7])]),
+        scipy("csc", "(3,)", &[4.0, 5.0, JUNK], &[("indptr", &[0, 1, 2, 2, 2]), ("indices", &[0, 1, 99])]),
+        scipy("bsr", "(3, 1, 1)", &[4.0, 5.0, JUNK], &[("indptr", &[0, 1, 2]), ("indices", &[0, 1, 99])]),
+        scipy("dia", "(3, 6)", &wide_diagonals, &[("offsets", &[0, 1, 1 << 40])]),
+        scipy("csr", "(3,)", &[large, small, 5.0], &[("indptr", &[0, 2, 3]), ("indices", &[0, 0, 1])]),
+        scipy("csc", "(3,)", &[large, small, 5.0], &[("indptr", &[0, 2, 3, 3, 3]), ("indices", &[0, 0, 1])]),
+        scipy("bsr", "(3, 1, 1)", &[large, small, 5.0], &[("indptr", &[0, 2, 3]), ("indices", &[0, 0, 1])]),
+        scipy("coo", "(3,)", &[large, 5.0, small], &[("row", &[0, 1, 0]), ("col", &[0, 1, 0])]),
+    ] {
+        let matrix = load("w.npz", content, json!({})).unwrap();
+        assert_eq!(floats(&matrix), [4.0, 0.0, 0.0, 0.0, 0.0, 5.0, 0.0, 0.0]);
+        assert_eq!(matrix.values().len(), 2);
+    }
+}
+
+#[test]
+fn coordinates_and_diagonals_are_read_in_either_order() {
+    let matrix = |format: &[u8], data, indices| {
+        let members =
+            [("format", npy("|S3", "False", "()", format)), ("shape", integers(&[2, 3])), ("data", data), indices];
+        load("w.npz", npz(&members), json!({}))
+    };
+    let coo = |order, shape, coords: &[i64]| {
+        matrix(b"coo", integers(&[4, 5]), ("coords", npy("<i8", order, shape, cast_slice(coords))))
+    };
+    let diagonals = npy("<i8", "True", "(2, 3)", cast_slice(&[9i64, 5, 9, 9, 4, 9]));
+    for read in [
+        coo("False", "(2, 2)", &[0, 1, 2, 0]),
+        coo("True", "(2, 2)", &[0, 2, 1, 0]),
+        matrix(b"dia", diagonals, ("offsets", integers(&[2, -1]))),
+    ] {
+        assert_eq!(floats(&read.unwrap()), [0.0, 0.0, 4.0, 5.0, 0.0, 0.0]);
+    }
+    assert_refused(coo("False", "(2, 2)", &[0, 1, 3, 0]), &["`coords`", "column 3"]);
+    assert_refused(coo("False", "(1, 2)", &[0, 1]), &["`coords`", "[2, 2]"]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The crate as its callers see it, on files written here.
 
 mod binary;
+mod bundles;
 mod inline;
 mod inspect;
 mod mtx;

@@ -57,6 +57,54 @@ fn stored_zeros_stay_in_the_pattern() {
 }
 
 #[test]
+fn repeats_are_summed_before_they_are_rounded() {
+    for (kind, body, dtype, expected) in [
+        ("real general", "2 2 3\n1 2 1000000004\n2 1 5\n1 2 -1e9", None, [0, 4, 5, 0]),
+        ("real general", "2 2 2\n1 1 0.30\n1 1 -3e-1", None, [0; 4]),
+        ("real symmetric", "2 2 2\n2 1 1000000004\n2 1 -1e9", None, [0, 4, 4, 0]),
+        ("real skew-symmetric", "2 2 2\n2 1 1000000004\n2 1 -1e9", None, [0, -4, 4, 0]),
+        ("integer general", "2 2 2\n2 2 9007199254740993\n2 2 -9007199254740992", Some("float"), [0, 0, 0, 1]),
+    ] {
+        for padding in ["", "\n% so that the quick parser takes the last line too"] {
+            let matrix = read(&format!("coordinate {kind}"), &format!("{body}{padding}"), dtype).unwrap();
+            assert_eq!(floats(&matrix), expected.map(|value| value as f32), "{kind}: {body}");
+        }
+    }
+    let halves = read("coordinate real general", "1 1 2\n1 1 2049\n1 1 -2048", Some("half")).unwrap();
+    assert_eq!(*halves.values(), Values::Half(vec![f16::ONE]));
+}
+
+#[cfg(unix)]
+#[test]
+fn repeats_are_summed_from_a_pipe_too() {
+    let (folder, (reader, mut writer)) = (tempfile::tempdir().unwrap(), std::io::pipe().unwrap());
+    let text = "%%MatrixMarket matrix coordinate real general\n1 1 2\n1 1 1000000004\n1 1 -1e9";
+    std::io::Write::write_all(&mut writer, text.as_bytes()).unwrap();
+    drop(writer);
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(&reader);
+    std::os::unix::fs::symlink(format!("/dev/fd/{descriptor}"), folder.path().join("m.mtx")).unwrap();
+    assert_eq!(floats(&crate::source(json!({"file": "m.mtx"})).load(folder.path()).unwrap()), [4.0]);
+}
+
+#[test]
+fn a_file_may_be_gzipped_or_end_in_mm() {
+    let gzipped = |text: &str| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        std::io::Write::write_all(&mut encoder, text.as_bytes()).unwrap();
+        encoder.finish().unwrap()
+    };
+    let whole = gzipped(PLAIN);
+    let in_two_members = [gzipped(&PLAIN[..50]), gzipped(&PLAIN[50..])].concat();
+    for (name, content) in [("m.mm", PLAIN.as_bytes()), ("m.mtx.gz", &whole), ("M.MM.GZ", &in_two_members)] {
+        assert_eq!(floats(&load(name, content, json!({})).unwrap()), [1.5, 0.0, 0.0, 0.0, 0.0, -20.0], "{name}");
+    }
+    assert_refused(load("m.mtx.gz", &whole[..whole.len() - 4], json!({})), &["m.mtx.gz"]);
+    assert_refused(load("m.mtx.gz", PLAIN, json!({})), &["a plain .mtx file"]);
+    assert_refused(load("m.mtx", &whole, json!({})), &["add .gz"]);
+    assert_refused(load("m.tar.gz", &whole, json!({})), &["unpack"]);
+}
+
+#[test]
 fn integers_are_rounded_only_on_request() {
     let read = |body, dtype| read("coordinate integer general", body, dtype);
     assert_refused(read("1 1 1\n1 1 16777217\n% padding", None), &["line 3", "16777217", "\"int\""]);

@@ -9,7 +9,7 @@ proptest! {
 
     #[test]
     fn what_is_written_is_read_back(
-        name in select(&["a.mtx", "a.npy", "a.npz", "a.safetensors"]),
+        name in select(&["a.mtx", "a.mtx.gz", "a.npy", "a.npz", "a.safetensors"]),
         dtype in select(DType::ALL),
         (rows, cols, block) in (0..9usize, 0..9usize, 1..4usize),
         density in proptest::option::of(0.0..1.0),
@@ -19,7 +19,7 @@ proptest! {
         let random = json!({"shape": [rows * block, cols * block], "seed": seed, "density": density, "below": below});
         let keys = json!({"random": random, "dtype": dtype, "block": density.map(|_| block)});
         let array = source(keys).load("".as_ref()).unwrap();
-        let stays_sparse = density.is_some() && ["a.mtx", "a.npz"].contains(&name);
+        let stays_sparse = density.is_some() && ["a.mtx", "a.mtx.gz", "a.npz"].contains(&name);
         let keys = json!({"dtype": dtype, "block": stays_sparse.then_some(block)});
         let again = load(name, saved(&array, name).unwrap(), keys).unwrap();
         prop_assert_eq!(again, if stays_sparse { array } else { to_dense(&array).unwrap() });

@@ -69,6 +69,28 @@ fn a_failed_rename_puts_the_earlier_files_back() {
     assert_holds(folder.path(), &["a"], "old");
 }
 
+#[test]
+fn a_read_only_file_is_refused() {
+    let (folder, mut staging) = (tempfile::tempdir().unwrap(), Staging::new());
+    let path = folder.path().join("a");
+    fs::write(&path, "old").unwrap();
+    let mut permissions = fs::metadata(&path).unwrap().permissions();
+    permissions.set_readonly(true);
+    fs::set_permissions(&path, permissions).unwrap();
+    assert_refused(staging.announce(&path), &["a: the file is read-only"]);
+    assert_refused(add(&mut staging, &path), &["a: the file is read-only"]);
+    assert_holds(folder.path(), &["a"], "old");
+}
+
+#[test]
+fn announcing_finds_a_clash_and_leaves_no_trace() {
+    let (folder, mut staging) = (tempfile::tempdir().unwrap(), Staging::new());
+    staging.announce(&folder.path().join("x/y/b")).unwrap();
+    assert_refused(staging.announce(&folder.path().join("x/z/../y/b")), &["same file"]);
+    drop(staging);
+    assert_eq!(names(folder.path()), [""; 0]);
+}
+
 #[cfg(unix)]
 mod unix {
     use super::*;
@@ -76,7 +98,7 @@ mod unix {
         io::Read,
         os::{
             fd::AsRawFd,
-            unix::fs::{PermissionsExt, symlink},
+            unix::fs::{MetadataExt, PermissionsExt, chown, symlink},
         },
     };
 
@@ -90,6 +112,21 @@ mod unix {
         add(&mut staging, folder.path().join("new")).unwrap();
         staging.commit().unwrap();
         assert_eq!([mode("new"), mode("own")], [mode("ordinary"), 0o604]);
+    }
+
+    #[test]
+    fn a_replaced_file_keeps_its_owner() {
+        let (folder, mut staging) = (tempfile::tempdir().unwrap(), Staging::new());
+        let path = folder.path().join("a");
+        let owner = || fs::metadata(&path).map(|found| (found.uid(), found.gid())).unwrap();
+        fs::write(&path, "old").unwrap();
+        // Only root can give a file away. For anyone else it stays their own.
+        _ = chown(&path, Some(1234), Some(5678));
+        let before = owner();
+        add(&mut staging, &path).unwrap();
+        staging.commit().unwrap();
+        assert_eq!(owner(), before);
+        assert_holds(folder.path(), &["a"], "new");
     }
 
     #[test]
