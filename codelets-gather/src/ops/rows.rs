@@ -21,6 +21,7 @@ struct Rows {
 
 impl Op for Rows {
     const NAME: &str = "gather.rows";
+    const SPARSE_COUNTERPART: Option<&str> = Some("popsparse.embedding_slice");
     const INPUTS: &[&str] = &["table", "indices"];
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;

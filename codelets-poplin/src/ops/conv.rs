@@ -76,6 +76,7 @@ impl Default for CommonOptions {
 
 impl Op for Conv2d {
     const NAME: &str = "poplin.conv2d";
+    const SPARSE_COUNTERPART: Option<&str> = Some("popsparse.conv2d");
     const INPUTS: &[&str] = &[
         "images, N×C×H×W",
         "weights, O×(C/groups)×KH×KW",

@@ -22,6 +22,7 @@ pub(super) struct Matmul {
 
 impl Op for Matmul {
     const NAME: &str = "poplin.matmul";
+    const SPARSE_COUNTERPART: Option<&str> = Some("popsparse.static_matmul");
     const INPUTS: &[&str] = &["a, […, m, k]", "b, […, k, n]", "bias, broadcast to […, m, n]"];
     const OPTIONAL_INPUTS: usize = 1;
     const TAKES_VIEWS: bool = true;

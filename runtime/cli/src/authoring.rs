@@ -1,12 +1,16 @@
 //! `new-plugin` and `check-plugin`.
 
-use crate::{plugins::find_plugins, reference::describe_plugin, terminal::plain, terminal::print};
+use crate::{
+    files,
+    plugins::find_plugins,
+    reference::describe_plugin,
+    terminal::{plain, print},
+};
 use std::{
-    io::{ErrorKind, Write},
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 use tilerun::{Error, Plugins, Result};
-use tilerun_formats::Staging;
 use tilerun_model::{Context, bail, ensure};
 
 /// The manifest is stored under another name, since Cargo would leave a nested package out of this one.
@@ -34,13 +38,12 @@ impl NewPlugin {
         let name = plugin_name(&self.folder).context(|| &folder)?;
         let sdk = self.sdk_source()?;
 
-        let mut files = Staging::new();
+        let mut files = files::prepare(TEMPLATE.map(|(path, _)| self.folder.join(path)))?;
         for (path, template) in TEMPLATE {
             // The user's own text goes in last, so that nothing in it is replaced.
             let text = template.replace("PLUGIN_NAME", &name).replace("\"SDK_SOURCE\"", &sdk.to_string());
-            files.add(&self.folder.join(path), |file| file.write_all(text.as_bytes()).map_err(Error::new))?;
+            files::add_bytes(&mut files, &self.folder.join(path), text)?;
         }
-        files.commit()?;
 
         let mut message = plain(&format!("Wrote plugin {name} to {folder}. In that folder:"));
         message += "\n\n    cargo test\n    cargo build --release\n    tilerun run example.toml\n";
@@ -50,7 +53,7 @@ impl NewPlugin {
                  instead, make the plugin with `--sdk CHECKOUT_OR_GIT_URL`."
             );
         }
-        print(&message)
+        files::publish(files, &message)
     }
 
     /// The value of the `tilerun-sdk` dependency.

@@ -1,16 +1,21 @@
 //! `run` and `estimate`.
 
 use crate::{
+    files::{self, FilesInUse, add_bytes},
     model::{
         self,
         config::{ModelSource, dimension},
     },
     plugins::find_plugins,
-    terminal::{json, print},
+    terminal::json,
     views::{page, summary, trace},
 };
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use std::{io::Write, path::PathBuf, sync::OnceLock};
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
 use tilerun::{Config, Error, Isa, Plugins, Profile, Result, Target};
 use tilerun_formats::Staging;
 use tilerun_model::{ensure, limits};
@@ -75,6 +80,7 @@ impl Run {
         config.target.threads = self.threads.unwrap_or(config.target.threads);
         config.target.simd = self.simd.unwrap_or(config.target.simd);
         let plugins = find_plugins(&config.plugin_paths())?;
+        let mut files = self.common.prepare_files(&config, &plugins, true)?;
         let job = config.compile(&plugins)?;
         for ((_, outline), (_, path)) in job.program.outputs().zip(config.outputs()) {
             tilerun_formats::check_writable(&outline, &path)?;
@@ -85,10 +91,9 @@ impl Run {
         let mut profile = session.profile();
         profile.report.host.run_seconds = seconds;
 
-        let mut files = Staging::new();
         for (name, path) in config.outputs() {
-            let array = session.output(name)?;
-            files.add(&path, |file| tilerun_formats::write(&array, name, &path, file))?;
+            let (array, key) = (session.output(name)?, config.output_key(name, &path));
+            files.add(&path, |file| tilerun_formats::write_keeping_others(&array, &key, &path, file))?;
         }
         self.common.finish(&profile, files, &plugins)
     }
@@ -106,6 +111,10 @@ impl Source {
         model.as_ref().map_err(Error::clone)?.config(&self.sizes, &settings)
     }
 
+    pub fn path(&self) -> &Path {
+        &self.config
+    }
+
     /// The file's name without its folder, which does not belong in something to be passed on.
     pub fn title(&self) -> String {
         self.config.file_name().unwrap_or_default().display().to_string()
@@ -121,10 +130,23 @@ impl Common {
     pub fn estimate(&self) -> Result<()> {
         let config = self.source.open([])?;
         let plugins = find_plugins(&config.plugin_paths())?;
-        self.finish(&estimate(&config, &plugins)?, Staging::new(), &plugins)
+        let files = self.prepare_files(&config, &plugins, false)?;
+        self.finish(&estimate(&config, &plugins)?, files, &plugins)
     }
 
-    /// Adds the reports to `files`, makes them all appear, and prints the summary.
+    /// Checks every file that the command will write, before any work is done.
+    fn prepare_files(&self, config: &Config, plugins: &Plugins, writes_outputs: bool) -> Result<Staging> {
+        let side_files = files::side_files([
+            ("--report", self.report.as_ref()),
+            ("--profile", self.profile.as_ref()),
+            ("--trace", self.trace.as_ref()),
+        ]);
+        let mut in_use = FilesInUse::default();
+        in_use.add(self.source.path(), config, plugins);
+        in_use.prepare(&side_files, writes_outputs)
+    }
+
+    /// Adds the reports to `files`, prints the summary, and makes them all appear.
     fn finish(&self, profile: &Profile, mut files: Staging, plugins: &Plugins) -> Result<()> {
         let mut text = summary::render(profile);
         if let Some(preset) = &self.compare {
@@ -133,8 +155,7 @@ impl Common {
             text = format!("{text}\n\n{}", summary::render(&estimate(&config, plugins)?));
         }
         if let Some(path) = &self.report {
-            let text = json(&profile.report)?;
-            files.add(path, |file| writeln!(file, "{text}").map_err(Error::new))?;
+            add_bytes(&mut files, path, json(&profile.report)? + "\n")?;
         }
         if let Some(path) = &self.profile {
             let page = page::render(profile, &self.source.title());
@@ -143,7 +164,6 @@ impl Common {
         if let Some(path) = &self.trace {
             files.add(path, |file| trace::write(profile, file).map_err(Error::new))?;
         }
-        files.commit()?;
-        print(&text)
+        files::publish(files, &text)
     }
 }

@@ -4,12 +4,15 @@
 #![allow(missing_docs, reason = "what is public is so only for the Python package")]
 
 mod authoring;
+mod files;
 mod job;
 mod listing;
 mod model;
 pub mod plugins;
 mod reference;
 mod schema;
+#[cfg(unix)]
+mod signals;
 pub mod sweep;
 mod terminal;
 pub mod views;
@@ -35,7 +38,7 @@ enum Command {
     Sweep(sweep::Sweep),
     /// Show the tensors in a file, or a model's inputs, outputs and weights
     Inspect {
-        /// A .mtx, .smtx, .npy, .npz, .safetensors or .onnx file
+        /// A .mtx, .mtx.gz, .mm, .smtx, .npy, .npz, .safetensors or .onnx file, or a sharded checkpoint's .json index
         file: PathBuf,
     },
     /// List the plugins
@@ -68,9 +71,8 @@ pub fn start_logging() {
 /// Runs a command line, whose first word is the program's name, and returns the exit code.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     start_logging();
-    // Caught, a file that outgrows `ulimit -f` is a failed write, which tidies up, and not a sudden death.
     #[cfg(unix)]
-    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
+    signals::survive_file_size_limit();
     let outcome = match Arguments::parse_from(arguments).command {
         Command::Run(run) => run.run(),
         Command::Estimate(common) => common.estimate(),

@@ -12,12 +12,12 @@ const OPTION_HEADINGS: [&str; 4] = ["option", "takes", "default", "meaning"];
 /// Prints the op, the vertex or the plugin of this name.
 pub fn describe(name: &str) -> Result<()> {
     let plugins = find_plugins(&[])?;
-    let ops = plugins.manifests().flat_map(|manifest| &manifest.ops).map(|op| (&op.name, describe_op(op)));
-    let vertices = plugins.manifests().flat_map(|manifest| &manifest.vertices);
-    let all: Vec<_> = (plugins.manifests().map(|manifest| (&manifest.name, describe_plugin(manifest))))
-        .chain(ops)
-        .chain(vertices.map(|vertex| (&vertex.name, describe_vertex(vertex))))
-        .collect();
+    let mut all = Vec::new();
+    for manifest in plugins.manifests() {
+        all.push((&manifest.name, describe_plugin(manifest)));
+        all.extend(manifest.ops.iter().map(|op| (&op.name, describe_op(op))));
+        all.extend(manifest.vertices.iter().map(|vertex| (&vertex.name, describe_vertex(vertex))));
+    }
     match all.iter().find(|(known, _)| *known == name) {
         Some((_, text)) => print(text),
         None => Err(plugins.unknown("op, vertex or plugin", name, all.iter().map(|(known, _)| *known))),

@@ -1,15 +1,28 @@
 //! Writing to the terminal.
 
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use tilerun::{Error, Result};
 use tilerun_model::Context;
 
-/// Prints `text` and ends its last line. A reader that has stopped listening, like `head`, is no failure.
+/// Prints `text` and ends its last line.
 pub fn print(text: &str) -> Result<()> {
-    let mut output = std::io::stdout().lock();
-    match writeln!(output, "{}", text.trim_end_matches('\n')).and_then(|()| output.flush()) {
+    write_lines(text, io::stdout().lock()).context(|| "standard output")
+}
+
+/// Like [`print`], to standard error, for when standard output carries a file.
+pub fn print_aside(text: &str) -> Result<()> {
+    write_lines(text, io::stderr().lock()).context(|| "standard error")
+}
+
+fn write_lines(text: &str, output: impl Write) -> io::Result<()> {
+    send(format!("{}\n", text.trim_end_matches('\n')).as_bytes(), output)
+}
+
+/// Writes and flushes. A reader that has stopped listening, like `head`, is no failure.
+pub fn send(bytes: &[u8], mut output: impl Write) -> io::Result<()> {
+    match output.write_all(bytes).and_then(|()| output.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        other => other.context(|| "standard output"),
+        sent => sent,
     }
 }
 

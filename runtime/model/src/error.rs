@@ -137,17 +137,6 @@ macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => { if $condition {} else { $crate::bail!($($message)+) } };
 }
 
-/// The error for a misspelt name: it quotes `name` and suggests the nearest of `known`.
-pub fn unknown_name<S: AsRef<str>>(what: &str, name: &str, known: impl IntoIterator<Item = S>) -> Error {
-    let wanted = name.to_lowercase();
-    let distance = |candidate: &S| strsim::damerau_levenshtein(&wanted, &candidate.as_ref().to_lowercase());
-    let advice = match known.into_iter().min_by_key(distance) {
-        Some(nearest) => format!("did you mean `{}`?", nearest.as_ref()),
-        None => "there are none to choose from".into(),
-    };
-    Error::new(format_args!("unknown {what} `{name}`; {advice}")).with_kind(ErrorKind::UnknownName)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,13 +8,15 @@ mod isa;
 pub mod limits;
 mod manifest;
 mod pattern;
+mod spelling;
 mod target;
 
 pub use array::{Array, Outline, Values};
 pub use dtype::{DType, Element, Float, ForElement};
-pub use error::{Context, Error, ErrorKind, Result, unknown_name};
+pub use error::{Context, Error, ErrorKind, Result};
 pub use half::f16;
 pub use isa::Isa;
 pub use manifest::{FieldInfo, FieldType, Manifest, OpInfo, Scalar, TensorType, VertexInfo, VertexKind};
 pub use pattern::{Pattern, PatternRef};
+pub use spelling::unknown_name;
 pub use target::Target;

@@ -47,6 +47,9 @@ pub struct OpInfo {
     /// Whether like steps may share one of its plans.
     #[serde(default)]
     pub shares_plans: bool,
+    /// The op to suggest to a step that gives this one a sparse matrix where it needs a dense tensor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sparse_counterpart: Option<String>,
 }
 
 impl OpInfo {

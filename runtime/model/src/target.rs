@@ -1,6 +1,7 @@
 //! The machine that a program is planned for.
 
 use crate::{Context, DType, Error, Isa, Result, ensure, limits, unknown_name};
+use std::ops::RangeInclusive;
 
 const BASE: &str = include_str!("../targets/mk2.toml");
 const PRESETS: [(&str, &str); 5] = [
@@ -26,10 +27,13 @@ pub struct Target {
     /// Tile cycles a second.
     pub clock_hz: u64,
     /// AMP units for half inputs and half partials.
+    #[schemars(extend("enum" = [8, 16]))]
     pub amp_units_half: usize,
     /// AMP units for half inputs and float partials.
+    #[schemars(extend("enum" = [8, 16]))]
     pub amp_units_mixed: usize,
     /// AMP units for float inputs.
+    #[schemars(extend("enum" = [8, 16]))]
     pub amp_units_float: usize,
     /// The most iterations of a hardware loop.
     pub max_hardware_loop: usize,
@@ -128,26 +132,30 @@ impl Target {
         if bytes == 0 { 0 } else { workers * (20 + bytes.div_ceil(8 * workers)) }
     }
 
-    /// Checks that every field is in its range.
-    pub fn check(&self) -> Result<()> {
-        let within = |field: &str, value: u64, least: u64, most: usize| {
-            ensure!((least..=most as u64).contains(&value), "target.{field} must be {least} to {most}, not {value}");
-            Ok(())
-        };
+    /// Each field that must lie in a range: its name, its value and that range.
+    #[doc(hidden)]
+    pub fn ranges(&self) -> Vec<(&'static str, u64, RangeInclusive<u64>)> {
         macro_rules! ranges {
             ($($($field:ident),+: $least:expr, $most:expr;)*) => {
-                $($(within(stringify!($field), self.$field as u64, $least, $most)?;)+)*
+                vec![$($((stringify!($field), self.$field as u64, $least..=$most)),+),*]
             };
         }
         ranges! {
-            tiles: 1, limits::TILES;
-            workers: 1, limits::WORKERS;
-            threads: 1, limits::THREADS;
+            tiles: 1, limits::TILES as u64;
+            workers: 1, limits::WORKERS as u64;
+            threads: 1, limits::THREADS as u64;
             tile_bytes, clock_hz, max_hardware_loop: 1, 1 << 40;
             exchange_bytes_per_cycle, paired_bytes_per_cycle: 1, 1 << 20;
             sync_cycles, exchange_latency_cycles, message_cycles, launch_cycles: 0, 1 << 30;
             operand_instructions, partial_instructions, result_instructions, result_grain: 0, 1 << 16;
             l1_bytes, l2_bytes, l3_bytes: if self.is_host() { 1024 } else { 0 }, 1 << 40;
+        }
+    }
+
+    /// Checks that every field is in its range.
+    pub fn check(&self) -> Result<()> {
+        for (field, value, range) in self.ranges() {
+            ensure!(range.contains(&value), "target.{field} must be {} to {}, not {value}", range.start(), range.end());
         }
         for (kind, units) in
             [("half", self.amp_units_half), ("mixed", self.amp_units_mixed), ("float", self.amp_units_float)]

@@ -7,7 +7,10 @@ use crate::{
     support::Survey,
     text::{in_file, printable, quoted},
 };
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
 use tilerun::Plugins;
 use tilerun_model::{Context, Result};
 
@@ -64,6 +67,20 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
 pub fn inspect_with(path: impl AsRef<Path>, plugins: &Plugins) -> Result<Inspection> {
     let path = path.as_ref();
     in_file(ModelFile::open(path).and_then(|file| describe(&file, plugins)), path.display())
+}
+
+/// The files beside a model in which it keeps tensors. A model that cannot be read names none.
+#[doc(hidden)]
+pub fn external_files(path: &Path) -> BTreeSet<PathBuf> {
+    let Some(Ok(file)) = path.is_file().then(|| ModelFile::open(path)) else { return BTreeSet::new() };
+    let attributes = file.graph.node.iter().flat_map(|node| &node.attribute);
+    let tensors = file.graph.initializers().chain(attributes.filter_map(|attribute| attribute.stored()));
+    let parts = tensors.flat_map(|tensor| match tensor {
+        Stored::Dense(dense) => vec![dense],
+        Stored::Sparse(sparse) => vec![&sparse.values, &sparse.indices],
+    });
+    let locations = parts.flat_map(|part| &part.external_data).filter(|entry| entry.key == "location");
+    locations.map(|location| path.with_file_name(&location.value)).collect()
 }
 
 fn describe(file: &ModelFile, plugins: &Plugins) -> Result<Inspection> {

@@ -40,7 +40,7 @@ mod tests;
 mod text;
 
 pub use importer::importer;
-pub use inspect::{Inspection, WeightSummary, inspect, inspect_with};
+pub use inspect::{Inspection, WeightSummary, external_files, inspect, inspect_with};
 pub use model::{Model, Run};
 pub use operators::operator_table;
 pub use options::{Options, Precision, Weights};

@@ -36,6 +36,12 @@ mod _native {
         Ok(())
     }
 
+    /// The message for a misspelt name.
+    #[pyfunction]
+    fn unknown_name(what: &str, name: &str, known: Vec<String>) -> String {
+        tilerun_model::unknown_name(what, name, known).to_string()
+    }
+
     /// Runs the `tilerun` command, and returns its exit code.
     #[pyfunction]
     fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {

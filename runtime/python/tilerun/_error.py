@@ -1,8 +1,9 @@
 """The one exception."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+from tilerun import _native
 
 
 class Error(Exception):
@@ -31,9 +32,8 @@ def about(subject: str) -> Iterator[None]:
 
 def unknown_name(what: str, name: object, known: Iterable[str]) -> Error:
     """The error for a misspelt name, in the runtime's words."""
-    nearest = difflib.get_close_matches(str(name), list(known), n=1, cutoff=0)
-    advice = f"did you mean `{nearest[0]}`?" if nearest else "there are none to choose from"
-    return Error(f"unknown {what} `{name}`; {advice}", "unknown_name")
+    printable = str(name).encode(errors="backslashreplace").decode()
+    return Error(_native.unknown_name(what, printable, list(known)), "unknown_name")
 
 
 def wrong_type(what: str, expected: str, value: object) -> Error:

@@ -10,6 +10,7 @@ _Port: TypeAlias = tuple[str, str, list[int | str | None] | None]
 
 VERSION: str
 
+def unknown_name(what: str, name: str, known: list[str]) -> str: ...
 def main(arguments: list[str]) -> int: ...
 def sum_entries(
     shape: Sequence[int], rows: _Indices, columns: _Indices, values: NDArray[np.float64]

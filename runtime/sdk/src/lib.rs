@@ -83,7 +83,10 @@ pub use vertex::{
 #[doc(hidden)]
 pub mod __private {
     pub use crate::{
-        plan::{dtype_code, dtype_from_code, pattern_from_parts, pattern_parts, scalar_from_connection},
+        plan::{
+            dtype_code, dtype_from_code, not_dense, not_sparse, pattern_from_parts, pattern_parts,
+            scalar_from_connection,
+        },
         register::{Catalogue, Items, Registry},
         shim::{catch_panic, entry},
         vertex::{Field, Frame, copy_view},

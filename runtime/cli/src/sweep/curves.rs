@@ -41,8 +41,7 @@ impl Curves {
         let is_timed = rows.iter().any(|row| row.figures.cycles.is_none() && row.figures.seconds.is_some());
         let unit = if is_timed { Unit::Nanoseconds } else { Unit::Cycles };
         let values: Vec<_> = first.choices.iter().map(|choice| choice[0].clone()).collect();
-        let numbers: Option<Vec<f64>> =
-            values.iter().map(|value| value.replace('_', "").parse().ok().filter(|n: &f64| n.abs() < 1e30)).collect();
+        let numbers: Option<Vec<f64>> = values.iter().map(|value| as_number(value)).collect();
         let place = |index: usize| numbers.as_ref().map_or(index as f64, |numbers| numbers[index]);
         let mut ticks: Vec<_> = values.iter().enumerate().map(|(index, value)| (place(index), value.clone())).collect();
         ticks.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -67,9 +66,9 @@ impl Curves {
     /// If there are just two curves, a sentence for each place where they cross, found by linear interpolation.
     pub fn crossings(&self) -> Vec<String> {
         let ([a, b], true) = (&self.curves[..], self.is_numeric) else { return Vec::new() };
-        let gaps = self.ticks.iter().zip(a.costs.iter().zip(&b.costs));
-        let gaps: Vec<_> =
-            gaps.filter_map(|((x, _), (a, b))| Some((*x, (*a)? - (*b)?))).filter(|&(_, gap)| gap != 0.0).collect();
+        // Each tick's place and how much more `a` costs there, if both fit and they differ.
+        let gap_at = |tick: usize| Some((self.ticks[tick].0, a.costs[tick]? - b.costs[tick]?));
+        let gaps: Vec<_> = (0..self.ticks.len()).filter_map(gap_at).filter(|&(_, gap)| gap != 0.0).collect();
         let crossing = |&[(left, before), (right, after)]: &[(f64, f64); 2]| {
             let at = three_digits(left + (right - left) * before / (before - after));
             let (below, above) = if before < 0.0 { (&a.name, &b.name) } else { (&b.name, &a.name) };
@@ -78,6 +77,11 @@ impl Curves {
         };
         gaps.array_windows().filter_map(crossing).collect()
     }
+}
+
+/// A value as TOML writes a number, if it is small enough for the arithmetic of an axis.
+fn as_number(value: &str) -> Option<f64> {
+    value.replace('_', "").parse().ok().filter(|number: &f64| number.abs() < 1e30)
 }
 
 /// `block = 4, preset = bow`.

@@ -1,5 +1,6 @@
 //! `sweep`: one estimate, or on the host one timing, for each combination of some keys' values.
 
+mod csv_file;
 mod curves;
 mod figures;
 mod grid;
@@ -8,13 +9,17 @@ mod table;
 
 pub use figures::{Figures, check, measure};
 
-use crate::{job::Source, plugins::find_plugins, terminal::print};
+use crate::{
+    files::{self, FilesInUse},
+    job::Source,
+    plugins::find_plugins,
+};
+use csv_file::Csv;
 use curves::Curves;
 use grid::Varied;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::{
     collections::{BTreeMap, btree_map::Entry},
-    io::Write,
     num::{NonZeroU32, NonZeroUsize},
     path::PathBuf,
     sync::{
@@ -23,10 +28,9 @@ use std::{
     },
     thread,
 };
-use table::Csv;
 use tilerun::{Config, Error, ErrorKind, Plugins, Result};
 use tilerun_formats::Staging;
-use tilerun_model::{Context, ensure};
+use tilerun_model::{Context, bail};
 
 /// The heading of the column that `--by-step` adds.
 const STEP: &str = "step";
@@ -70,17 +74,19 @@ impl Sweep {
     pub fn run(&self) -> Result<()> {
         let combinations = grid::combinations(&self.varied)?;
         let (configs, plugins) = self.check(&combinations)?;
+        let mut files = self.prepare_files(&configs, &plugins)?;
         let keys: Vec<_> = self.keys().chain(self.by_step.then_some(STEP)).collect();
 
         let (mut rows, mut written, mut csv) = (Vec::new(), 0, None);
         let work = |place: usize| measure(&configs[place], &plugins[&configs[place].plugin_paths()], self.repeat);
         // A run that is timed must have the machine to itself.
         let is_timed = configs.iter().any(|config| config.target.is_host());
-        let jobs =
-            self.jobs.or(thread::available_parallelism().ok()).filter(|_| !is_timed).map_or(1, NonZeroUsize::get);
+        let wanted_jobs = self.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+        let jobs = if is_timed { 1 } else { wanted_jobs };
         in_order(configs.len(), jobs, work, |place, outcome| {
-            // Until some combination makes sense, the config itself may be at fault, and an earlier file must survive.
-            if csv.is_none() && outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::DoesNotFit) {
+            // Until some combination makes sense, the config itself may be at fault, and no table is begun.
+            let makes_sense = outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::DoesNotFit);
+            if csv.is_none() && makes_sense {
                 csv = Some(Csv::create(&self.csv, &keys)?);
             }
             let found = Figures::of(&outcome, self.by_step);
@@ -91,16 +97,15 @@ impl Sweep {
             }
             Ok(())
         })?;
-        ensure!(csv.is_some(), "{}", rows[0].figures.error.as_deref().unwrap_or_default());
+        let Some(csv) = csv else { bail!("{}", rows[0].figures.error.as_deref().unwrap_or_default()) };
+        csv.finish(&mut files)?;
 
         let curves = Curves::new(&keys, &self.varied[0], &rows);
         if let Some(path) = &self.plot {
             let svg = plot::render(&curves, &self.source.title()).context(|| path.display())?;
-            let mut files = Staging::new();
-            files.add(path, |file| file.write_all(svg.as_bytes()).map_err(Error::new))?;
-            files.commit()?;
+            files::add_bytes(&mut files, path, svg)?;
         }
-        print(&format!("{}\n\n{}", table::render(&keys, &rows), curves.crossings().join("\n")))
+        files::publish(files, &format!("{}\n\n{}", table::render(&keys, &rows), curves.crossings().join("\n")))
     }
 
     fn keys(&self) -> impl Iterator<Item = &str> {
@@ -119,10 +124,17 @@ impl Sweep {
             check(&config, &plugins[&config.plugin_paths()])?;
             configs.push(config);
         }
-
-        let mut rehearsal = Staging::new();
-        [&self.csv].into_iter().chain(&self.plot).try_for_each(|path| rehearsal.add(path, |_| Ok(())))?;
         Ok((configs, plugins))
+    }
+
+    /// Checks the table and the plot against the files of every combination.
+    fn prepare_files(&self, configs: &[Config], plugins: &PluginsByPaths) -> Result<Staging> {
+        let side_files = files::side_files([("--csv", Some(&self.csv)), ("--plot", self.plot.as_ref())]);
+        let mut in_use = FilesInUse::default();
+        for config in configs {
+            in_use.add(self.source.path(), config, &plugins[&config.plugin_paths()]);
+        }
+        in_use.prepare(&side_files, false)
     }
 }
 

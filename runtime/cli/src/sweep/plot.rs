@@ -9,6 +9,9 @@ use plotters::{
 use std::ops::Range;
 
 const SIZE: (u32, u32) = (860, 480);
+const MARGIN: u32 = 14;
+const RIGHT_MARGIN: u32 = 36;
+const Y_LABEL_WIDTH: u32 = 104;
 const LEGEND_ROW: u32 = 20;
 const MOST_CURVES: usize = 24;
 const FONT: (&str, u32) = ("sans-serif", 16);
@@ -39,10 +42,10 @@ pub fn render(data: &Curves, title: &str) -> Result<String, Box<dyn std::error::
     let (x_name, y_name) = (label(&data.key, &x), label(if data.unit == Unit::Cycles { "cycles" } else { "time" }, &y));
     let mut chart = ChartBuilder::on(&above)
         .caption(clipped(title, 80), (FONT.0, 22))
-        .margin(14)
-        .margin_right(36)
+        .margin(MARGIN)
+        .margin_right(RIGHT_MARGIN)
         .x_label_area_size(48)
-        .y_label_area_size(104)
+        .y_label_area_size(Y_LABEL_WIDTH)
         .build_cartesian_2d(x, y)?;
     let mut mesh = chart.configure_mesh();
     mesh.x_desc(x_name).y_desc(y_name).label_style(FONT).light_line_style(TRANSPARENT).bold_line_style(BLACK.mix(0.1));
@@ -89,13 +92,15 @@ impl Axis {
     /// Ticks at the swept values, but for those whose labels would collide.
     fn of_values(data: &Curves) -> Self {
         const CHARACTER_WIDTH: i32 = 8;
+        const AXIS_WIDTH: u32 = SIZE.0 - MARGIN - RIGHT_MARGIN - Y_LABEL_WIDTH;
+
         let (mut axis, mut free) = (Self::spanning(data.ticks.iter().map(|(place, _)| *place)), i32::MIN);
         if !data.is_numeric {
             axis.range = -0.5..data.ticks.len() as f64 - 0.5;
         }
         for (place, value) in &data.ticks {
             let label = clipped(value, 28);
-            let centre = axis.map(place, (0, SIZE.0 as i32 - 154));
+            let centre = axis.map(place, (0, AXIS_WIDTH as i32));
             let half = (label.chars().count() as i32 + 1) * CHARACTER_WIDTH / 2;
             if centre - half >= free {
                 free = centre + half;

@@ -1,8 +1,11 @@
 //! Runs the `tilerun` command as a user would.
 
 mod authoring;
+#[cfg(unix)]
+mod files;
 mod layer;
 mod libraries;
+mod messages;
 mod model;
 mod reference;
 mod run;

@@ -46,7 +46,7 @@ fn the_schema_has_each_ops_options() {
     let options = &rule("faulty.apply")["properties"]["options"];
     assert_eq!(options["properties"]["fault"]["type"], "string");
     assert_eq!(options["additionalProperties"], false);
-    assert_eq!(rule("popops.cast")["required"], json!(["options"]));
+    assert_eq!(rule("popops.cast")["required"], json!(["options", "inputs"]));
     assert_eq!(rule("popops.add")["properties"]["inputs"]["minItems"], 2);
     let counts = |op| ["minItems", "maxItems"].map(|key| rule(op)["properties"]["inputs"][key].as_u64());
     assert_eq!([counts("poplin.matmul"), counts("popops.concat")], [[Some(2), Some(3)], [Some(1), None]]);

@@ -67,8 +67,9 @@ impl Origin {
     /// The file, and the line of the key or else of the nearest table around it.
     pub fn place(&self, keys: &[Key]) -> String {
         let is_new = !self.lines.contains_key(keys);
-        if let Some(set) = self.overridden.iter().find(|set| keys.starts_with(set) || (is_new && set.starts_with(keys)))
-        {
+        // A setting is the cause if it holds the key, or if the key is a table that the file lacks and it has made.
+        let made = |set: &[Key]| is_new && !keys.is_empty() && set.starts_with(keys);
+        if let Some(set) = self.overridden.iter().find(|set| keys.starts_with(set) || made(set)) {
             return format!("{} with {} set", self.file, dotted(set));
         }
         let line = (1..=keys.len()).rev().find_map(|depth| self.lines.get(&keys[..depth]));
@@ -80,7 +81,7 @@ pub(super) fn dotted(keys: &[Key]) -> String {
     keys.iter().map(Key::to_string).collect::<Vec<_>>().join(".")
 }
 
-/// Refuses a key that the JSON Schema does not have, or a word outside its list, and suggests the nearest.
+/// Refuses a key that the JSON Schema does not have, or a word outside its list, and suggests a near one.
 pub(crate) fn check_keys(value: &Value, schema: &Value, what: &str, path: &mut Vec<Key>) -> Result<(), Mistake> {
     let mut descend = |key: Key, value: &Value, schema: Result<&Value, Error>| {
         path.push(key);

@@ -1,6 +1,7 @@
 //! Programs as TOML files.
 
 mod keys;
+mod schema;
 mod setting;
 
 pub(crate) use keys::{Key, Mistake, Origin, check_keys};
@@ -9,10 +10,12 @@ use crate::{
     Array, Constant, Context, Engine, Error, Outline, Plugins, Program, ProgramBuilder, Result, Step, Target,
     checkpoint, engine::DefaultFloatMode,
 };
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::{
     collections::BTreeMap,
+    io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -55,7 +58,7 @@ pub struct Job {
 #[schemars(title = "tilerun config")]
 struct File {
     /// The machine to plan for: a preset, with any of its fields overridden.
-    #[schemars(schema_with = "target_schema")]
+    #[schemars(schema_with = "schema::target")]
     target: serde_json::Map<String, Value>,
     /// Where to look for plugins first.
     plugins: PluginPaths,
@@ -74,17 +77,6 @@ struct PluginPaths {
     paths: Vec<PathBuf>,
 }
 
-/// A target's fields, all optional.
-fn target_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    let mut schema = <Target as schemars::JsonSchema>::json_schema(generator);
-    schema.remove("required");
-    schema.insert("additionalProperties".into(), false.into());
-    if let Some(Value::Object(preset)) = schema.pointer_mut("/properties/preset") {
-        preset.insert("enum".into(), Target::preset_names().collect());
-    }
-    schema
-}
-
 impl Config {
     /// Reads a config file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
@@ -95,14 +87,7 @@ impl Config {
     /// TOML, or else a bare string.
     pub fn open_with(path: impl AsRef<Path>, settings: &[(String, String)]) -> Result<Self> {
         let path = path.as_ref();
-        let mut text = String::new();
-        let read = std::fs::File::open(path).and_then(|file| {
-            std::io::Read::read_to_string(
-                &mut encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file),
-                &mut text,
-            )
-        });
-        read.context(|| path.display())?;
+        let text = read_text(path).context(|| path.display())?;
         Self::parse(&text, path, settings)
     }
 
@@ -135,7 +120,7 @@ impl Config {
 
         let placed = |(keys, error): Mistake| error.at(origin.place(&keys));
         let root = to_json(root, &mut Vec::new()).map_err(placed)?;
-        check_keys(&root, &Self::schema(), "key", &mut Vec::new()).map_err(placed)?;
+        check_keys(&root, &schema::keys(), "key", &mut Vec::new()).map_err(placed)?;
         let file: File = deserialize(root, &[]).map_err(placed)?;
         let target = file.target().map_err(placed)?;
         let folder = path.parent().unwrap_or(path).into();
@@ -145,7 +130,7 @@ impl Config {
     /// The target that a `[target]` table describes.
     pub fn target_from(table: serde_json::Map<String, Value>) -> Result<Target> {
         // Making the schema takes longer than many a program.
-        thread_local!(static SCHEMA: Value = Config::schema());
+        thread_local!(static SCHEMA: Value = schema::keys());
         let root = serde_json::json!({ "target": table });
         let checked = SCHEMA.with(|schema| check_keys(&root, schema, "key", &mut Vec::new()));
         let target = checked.and_then(|()| deserialize::<File>(root, &[])?.target());
@@ -174,8 +159,7 @@ impl Config {
 
     /// The JSON Schema of a config, whatever the plugins.
     pub fn schema() -> Value {
-        let settings = schemars::generate::SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
-        settings.into_generator().into_root_schema_for::<File>().to_value()
+        schema::with_rules(schema::keys())
     }
 
     /// The `[plugins] paths`, for [`Plugins::discover`].
@@ -186,13 +170,29 @@ impl Config {
     /// The files that `[tensors]` reads, and the models that steps name.
     pub fn input_files(&self) -> impl Iterator<Item = PathBuf> {
         let tensors = self.file.tensors.values().filter_map(|source| source.file.as_deref());
-        let models = self.file.steps.iter().filter_map(|step| Some(step.as_model()?.path));
-        tensors.chain(models).map(|path| self.folder.join(path))
+        tensors.map(|path| self.folder.join(path)).chain(self.model_files())
+    }
+
+    /// The models that steps name.
+    #[doc(hidden)]
+    pub fn model_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.file.steps.iter().filter_map(|step| Some(self.folder.join(step.as_model()?.path)))
     }
 
     /// Each tensor of `[outputs]`, and its file.
     pub fn outputs(&self) -> impl Iterator<Item = (&str, PathBuf)> {
         self.file.outputs.iter().map(|(name, path)| (name.as_str(), self.folder.join(path)))
+    }
+
+    /// What the output `name` is called in the file at `path`, if that file names its arrays.
+    ///
+    /// A tensor that was read from there goes back under its key. So does any tensor if the config reads the file's
+    /// only array without a `key`, since a second array would make the next run fail.
+    #[doc(hidden)]
+    pub fn output_key(&self, name: &str, path: &Path) -> String {
+        let keyless = self.file.tensors.values().filter(|source| source.key.is_none());
+        let mut sources = self.file.tensors.get(name).into_iter().chain(keyless);
+        sources.find_map(|source| source.key_in(&self.folder, path)).unwrap_or_else(|| name.into())
     }
 
     /// Checks the name of every op, option and tensor, without reading any tensor.
@@ -224,6 +224,9 @@ impl Config {
         load: impl Fn(&TensorSource) -> Result<(Outline, Option<Array>)>,
     ) -> Result<Job> {
         self.check(engine.plugins())?;
+        if self.file.steps.is_empty() && self.file.outputs.is_empty() {
+            log::warn!("{} has no `[[steps]]` and no `[outputs]`, so there is nothing to do", self.origin.place(&[]));
+        }
         let _mode = DefaultFloatMode::enter();
         let (mut builder, mut inputs) = (self.builder(), Vec::new());
         for (name, source) in &self.file.tensors {
@@ -279,6 +282,12 @@ impl File {
         }
         Ok(target)
     }
+}
+
+/// Reads UTF-8, or UTF-16 with a byte order mark.
+fn read_text(path: &Path) -> io::Result<String> {
+    let file = std::fs::File::open(path)?;
+    io::read_to_string(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file))
 }
 
 /// JSON has no infinities or dates, and no key takes one.

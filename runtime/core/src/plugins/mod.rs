@@ -106,19 +106,14 @@ impl Plugins {
 
     /// The error for a name that nothing registered has. The cause is often a plugin that was not found.
     #[doc(hidden)]
-    pub fn unknown<'a>(&self, what: &str, name: &str, known: impl Iterator<Item = &'a String> + Clone) -> Error {
-        let is_instance = |known: &&String| known.strip_prefix(name).is_some_and(|rest| rest.starts_with('<'));
-        if let Some(instance) = known.clone().find(is_instance) {
-            return unknown_name(what, name, [instance]);
-        }
+    pub fn unknown<'a>(&self, what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Error {
         let misspelt = unknown_name(what, name, known);
-        match name.split_once(['.', ':']).filter(|(plugin, _)| self.find(plugin).is_none()) {
-            Some((plugin, _)) => Error::new(format_args!(
-                "{misspelt} No plugin `{plugin}` is loaded: see `[plugins] paths` and TILERUN_PLUGIN_PATH"
-            ))
-            .with_kind(misspelt.kind()),
-            None => misspelt,
-        }
+        let Some((plugin, _)) = name.split_once(['.', ':']).filter(|(plugin, _)| self.find(plugin).is_none()) else {
+            return misspelt;
+        };
+        let stop = if misspelt.to_string().ends_with('?') { "" } else { "." };
+        let advice = format!("No plugin `{plugin}` is loaded: see `[plugins] paths` and TILERUN_PLUGIN_PATH");
+        Error::new(format_args!("{misspelt}{stop} {advice}")).with_kind(misspelt.kind())
     }
 
     pub(crate) fn vertex(&self, name: &str) -> Result<(Item, &VertexInfo)> {

@@ -5,6 +5,7 @@ mod op;
 mod vertex;
 
 pub(crate) use model::ModelKeys;
+pub(crate) use vertex::MOST_PER_TILE;
 
 use crate::{
     Error, Plugins, Result,

@@ -2,12 +2,13 @@
 
 use super::{Step, Tensors, at};
 use crate::{
-    Context, Error, Plugins, Result,
+    Context, Error, OpInfo, Plugins, Result,
     config::{Mistake, check_keys},
     graph::{Builder, PlannedStep, Planner, ProgramOperand},
 };
 use serde_json::Value;
 use tilerun_model::ensure;
+use tilerun_sdk::__private::{not_dense, not_sparse};
 
 impl Step {
     pub(super) fn check_op(
@@ -51,10 +52,11 @@ impl Step {
         let options = serde_json::to_string(&self.options).context(|| "options")?;
         let plan = |builder: &mut Builder| builder.plan_op(op, &inputs, &options);
         let results = if info.shares_plans {
-            builder.add_shared_plan(Planner::Op(op, options.clone()), &inputs, plan)?
+            builder.add_shared_plan(Planner::Op(op, options.clone()), &inputs, plan)
         } else {
-            builder.add_plan(op.plugin, &inputs, plan)?
+            builder.add_plan(op.plugin, &inputs, plan)
         };
+        let results = results.map_err(|error| self.name_wrong_operand(error, info, &inputs))?;
         ensure!(
             results.len() == self.outputs.len(),
             "`outputs` must name {}, not {}",
@@ -62,5 +64,29 @@ impl Step {
             self.outputs.len()
         );
         Ok(results)
+    }
+
+    /// If a planner refused an input for being sparse or for being dense, says which one and what to do instead.
+    fn name_wrong_operand(&self, error: Error, op: &OpInfo, operands: &[ProgramOperand]) -> Error {
+        let message = error.to_string();
+        let refusal = |operand: &ProgramOperand| match operand.pattern {
+            Some(_) => not_dense(),
+            None => not_sparse(operand.values.shape()),
+        };
+        let inputs = self.inputs.iter().zip(operands);
+        let mut suspects: Vec<_> = inputs
+            .filter(|(_, operand)| message.ends_with(&refusal(operand).to_string()))
+            .map(|(name, _)| name.as_str())
+            .collect();
+        suspects.dedup();
+        if suspects.is_empty() {
+            return error;
+        }
+        let remedy = match &op.sparse_counterpart {
+            _ if !message.ends_with(&not_dense().to_string()) => String::new(),
+            Some(counterpart) => format!("; use `{counterpart}`, or make the tensor dense with `sparse = false`"),
+            None => "; make the tensor dense with `sparse = false`".into(),
+        };
+        Error::new(format_args!("input `{}`: {message}{remedy}", suspects.join("` or `"))).with_kind(error.kind())
     }
 }

@@ -12,6 +12,7 @@ use tilerun_sdk::Tensor;
 
 /// Enough pieces for the host's threads to share out, unless the step says otherwise.
 const HOST_TILES: usize = 64;
+pub(crate) const MOST_PER_TILE: usize = 64;
 
 /// How a tensor is given to a field. A bare name stands for `{ tensor = name }`.
 #[derive(Default, serde::Deserialize, schemars::JsonSchema)]
@@ -165,7 +166,7 @@ impl Step {
         let tiles = self.tiles.unwrap_or(if target.is_host() { HOST_TILES.min(target.tiles) } else { target.tiles });
         let per_tile = self.per_tile.unwrap_or(1);
         ensure!((1..=target.tiles).contains(&tiles), "tiles must be 1 to {}, not {tiles}", target.tiles);
-        ensure!((1..=64).contains(&per_tile), "per_tile must be 1 to 64, not {per_tile}");
+        ensure!((1..=MOST_PER_TILE).contains(&per_tile), "per_tile must be 1 to {MOST_PER_TILE}, not {per_tile}");
         // Cutting at whole units keeps the shares of tensors of different lengths in proportion.
         let lengths =
             bound.iter().filter(|bound| !bound.binding.whole).map(|bound| bound.tensor.shape()[bound.binding.axis]);

@@ -16,7 +16,7 @@ pub use sparse::{Sparse, pattern_from_parts, pattern_parts};
 pub(crate) use tensor::row_major_strides;
 pub use tensor::{Selection, Tensor};
 
-use crate::{DType, Error, Result, bail};
+use crate::{DType, Error, Result};
 use tilerun_abi::NONE;
 
 /// What a step of a config can name. The type is the op's options; its doc comments and defaults are what
@@ -38,6 +38,9 @@ pub trait Op: serde::de::DeserializeOwned + schemars::JsonSchema {
     /// If so, a step that is like an earlier one in its options and in its inputs' types, layouts, tiles and patterns
     /// runs that one's vertices on its own tensors. It costs no call of [`plan`](Self::plan) and almost no memory.
     const SHARES_PLANS: bool = false;
+    /// The op that does the same for a sparse matrix, which the error suggests when a step gives this one a sparse
+    /// input. Its plugin need not be loaded.
+    const SPARSE_COUNTERPART: Option<&'static str> = None;
 
     /// Adds the step to the graph and returns its outputs. A dense output may be any view that selects no rows, of an
     /// input too: then nothing is copied until a later step needs it to be.
@@ -59,7 +62,7 @@ impl Operand {
     pub fn dense(&self) -> Result<Tensor> {
         match self {
             Self::Dense(tensor) => Ok(*tensor),
-            Self::Sparse(_) => bail!("expected a dense tensor, but got a sparse one"),
+            Self::Sparse(_) => Err(not_dense()),
         }
     }
 
@@ -67,10 +70,7 @@ impl Operand {
     pub fn sparse(&self) -> Result<Sparse> {
         match self {
             Self::Sparse(sparse) => Ok(*sparse),
-            Self::Dense(tensor) => bail!(
-                "expected a sparse matrix, but got a dense tensor of shape {:?}; `sparse = true` drops a file's zeros",
-                tensor.shape()
-            ),
+            Self::Dense(tensor) => Err(not_sparse(tensor.shape())),
         }
     }
 
@@ -94,6 +94,19 @@ impl Operand {
         };
         tilerun_abi::Operand { dtype: dtype_code(values.dtype()), pattern, values: *values.region() }
     }
+}
+
+/// The error of [`Operand::dense`]. Only the runtime knows the tensor's name, which it adds on seeing these words.
+/// Plugins that are already built use them too, so they must not change.
+pub fn not_dense() -> Error {
+    Error::new("expected a dense tensor, but got a sparse one")
+}
+
+/// The error of [`Operand::sparse`], whose words are fixed as those of [`not_dense`] are.
+pub fn not_sparse(shape: &[usize]) -> Error {
+    Error::new(format_args!(
+        "expected a sparse matrix, but got a dense tensor of shape {shape:?}; `sparse = true` drops a file's zeros"
+    ))
 }
 
 impl From<Tensor> for Operand {
