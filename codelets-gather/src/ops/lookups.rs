@@ -43,14 +43,40 @@ fn each_of(stack: Tensor, window: impl Fn(Tensor) -> Tensor) -> Tensor {
     window(stack.permute(&[1, 2, 3, 0])).permute(&[3, 0, 1, 2])
 }
 
+/// Has `fill` make a result of `[tables, rows, columns]`. Later steps want its rows whole, so if the split cuts them
+/// apart, and the tiles have room for a second copy, a last compute set joins them.
+fn in_whole_rows(graph: &mut Graph, split: &Split, result: Tensor, fill: impl FnOnce(&mut Graph, Tensor)) {
+    let (target, dtype) = (graph.target(), result.dtype());
+    if target.is_host() || split.parts.columns == 1 || !Split::has_room_to_join(target, result.len() * dtype.size()) {
+        return fill(graph, result);
+    }
+    let cut_apart = graph.variable("columns", dtype, result.shape());
+    fill(graph, cut_apart);
+
+    let shape = [result.shape()[0] * result.shape()[1], result.shape()[2]];
+    let boxes = pieces::cut(&shape, pieces::count(target, result.len()), |axis| [1, split.columns_each()][axis]);
+    let (set, vertex) = (graph.compute_set("join rows"), format!("gather::JoinRows<{}>", dtype.c_name()));
+    for (tile, ranges) in boxes.iter().enumerate() {
+        let [from, to] = [cut_apart, result].map(|tensor| tensor.reshape(&shape).window(ranges));
+        graph.map(&to, tile);
+        let vertex = graph.vertex(set, tile, &vertex).tensor("from", &from).tensor("to", &to);
+        vertex.scalar("run", split.columns_each()).add();
+    }
+    graph.execute(set);
+}
+
 impl Lookups {
     /// Sets `picked` to the rows of the tables at the positions.
     pub fn gather(&self, graph: &mut Graph) {
         if self.picked.is_empty() {
             return;
         }
-        let (split, dtype) = (self.split(graph, Pass::Gather), self.tables.dtype());
-        let blocks = split.parts.rows;
+        let split = self.split(graph, Pass::Gather);
+        in_whole_rows(graph, &split, self.picked, |graph, picked| Self { picked, ..*self }.slice(graph, split));
+    }
+
+    fn slice(&self, graph: &mut Graph, split: Split) {
+        let (blocks, dtype) = (split.parts.rows, self.tables.dtype());
         let candidates = (blocks > 1).then(|| stack(graph, "candidates", dtype, blocks, &self.picked));
         let is_placed = graph.is_mapped(&self.tables);
 
@@ -71,20 +97,35 @@ impl Lookups {
         graph.execute(set);
 
         let Some(candidates) = candidates else { return };
+        let block_numbers = self.block_numbers(graph, split.rows_each());
         let (set, vertex) = (graph.compute_set("choose"), format!("gather::Choose<{}>", dtype.c_name()));
         for part in split.all_parts() {
             let own = |picked| share(part.picked(picked), part.row_part, blocks);
-            let (result, positions) = (own(self.picked), share(part.positions(self.positions), part.row_part, blocks));
+            let (result, numbers) = (own(self.picked), share(part.positions(block_numbers), part.row_part, blocks));
             if !result.is_empty() {
                 graph.map(&result, part.tile);
                 (graph.vertex(set, part.tile, &vertex).tensor("candidates", &each_of(candidates, own)))
-                    .tensor("positions", &positions)
+                    .tensor("blocks", &numbers)
                     .tensor("result", &result)
-                    .scalar("rows_each", split.rows_each())
                     .add();
             }
         }
         graph.execute(set);
+    }
+
+    /// For each position, the block of `rows_each` rows that has it.
+    fn block_numbers(&self, graph: &mut Graph, rows_each: usize) -> Tensor {
+        let numbers = graph.variable("block numbers", DType::Uint, self.positions.shape());
+        let set = graph.compute_set("block numbers");
+        for piece in graph.pieces(&numbers) {
+            (graph.vertex(set, piece.tile, "gather::BlockNumbers"))
+                .tensor("positions", &self.positions.window(&piece.ranges))
+                .tensor("blocks", &numbers.window(&piece.ranges))
+                .scalar("rows_each", rows_each)
+                .add();
+        }
+        graph.execute(set);
+        numbers
     }
 
     /// Sets each row of the tables to the sum of the rows of `picked` that have its position.
@@ -92,8 +133,12 @@ impl Lookups {
         if self.tables.is_empty() {
             return;
         }
-        let (split, dtype) = (self.split(graph, Pass::Gradient), self.tables.dtype().c_name());
-        let depth = split.parts.lookups;
+        let split = self.split(graph, Pass::Gradient);
+        in_whole_rows(graph, &split, self.tables, |graph, tables| Self { tables, ..*self }.add_rows(graph, split));
+    }
+
+    fn add_rows(&self, graph: &mut Graph, split: Split) {
+        let (depth, dtype) = (split.parts.lookups, self.tables.dtype().c_name());
         let partials = (depth > 1).then(|| stack(graph, "partials", DType::Float, depth, &self.tables));
 
         let sums = partials.unwrap_or(self.tables).dtype().c_name();

@@ -1,12 +1,12 @@
 //! How lookups in a batch of tables are shared among tiles.
 
-use crate::costs::{self, BlockSizes};
+use crate::costs::BlockSizes;
 use std::ops::Range;
 use tilerun_kernels::pieces;
 use tilerun_sdk::{DType, Target, cycles};
 
 /// The share of a tile's memory that its block and temporaries should stay within.
-const MEMORY_SHARE: f64 = 0.5;
+const MEMORY_SHARE: f64 = 0.6;
 /// On the host, the most elements of a block that is summed in scratch memory.
 const MOST_HOST_SUMS: usize = 1 << 16;
 
@@ -94,42 +94,42 @@ impl Split {
         candidates.into_iter().min_by_key(badness).unwrap_or(self)
     }
 
-    /// The cycles and the bytes of the busiest tile.
+    /// The cycles and the bytes of the busiest tile. As in PopLibs' planner, starting a compute set is taken to be free.
     fn cost(&self, target: &Target, pass: Pass, is_placed: bool) -> (u64, usize) {
         let (block, parts, size) = (self.largest_block(), self.parts, self.dtype.size());
         let elements = |rows: usize| (block.tables * block.columns).saturating_mul(rows);
         let (table, picked) = (elements(block.rows) * size, elements(block.lookups) * size);
         let positions = block.tables * block.lookups * size_of::<u32>();
         let transfer = |bytes: usize| bytes as u64 / target.exchange_bytes_per_cycle;
-        let second_set = |bytes: usize, senders: usize| {
-            let starting = target.sync_cycles + target.exchange_latency_cycles + target.launch_cycles;
-            starting + transfer(bytes) + senders as u64 * target.message_cycles
-        };
+        // What a tile keeps beyond an even share is charged as if it moved, so that a table is spread widely.
+        let Dimensions { tables, rows, columns, .. } = self.sizes;
+        let kept = table.div_ceil(parts.lookups);
+        let excess = kept.saturating_sub((tables * columns * size).saturating_mul(rows).div_ceil(target.tiles));
 
         if pass == Pass::Gather {
-            let (kept, received) = (table / parts.lookups, if is_placed || parts.lookups > 1 { table } else { 0 });
-            // What a tile keeps is charged as if it moved, so that a large table is spread over the whole chip.
-            let cycles = transfer(kept + received + positions) + costs::slice(target, self.dtype, block);
+            let received = if is_placed || parts.lookups > 1 { table } else { 0 };
+            let slicing = transfer(excess + received + positions) + block.expected_slice(target, self.dtype);
             let bytes = kept + received + positions + picked;
             if parts.rows == 1 {
-                return (cycles, bytes);
+                return (slicing, bytes);
             }
             let chosen = BlockSizes { lookups: block.lookups.div_ceil(parts.rows), all_rows: block.rows, ..block };
-            return (
-                cycles + second_set(picked, parts.rows) + costs::slice(target, self.dtype, chosen),
-                bytes + picked,
-            );
+            return (slicing + transfer(picked) + chosen.expected_slice(target, self.dtype), bytes + picked);
         }
-        let (receiving, bytes) = (transfer(positions + picked), positions + picked + table);
+        let (receiving, bytes) = (transfer(excess + positions + picked), positions + picked + table);
         if parts.lookups == 1 {
-            return (receiving + costs::update(target, self.dtype, block), bytes);
+            return (receiving + block.expected_update(target, self.dtype), bytes);
         }
-        let share = elements(block.rows.div_ceil(parts.lookups));
-        let gathered = share * parts.lookups * size_of::<f32>();
-        let adding = cycles::reduce(target, DType::Float, self.dtype, parts.lookups, share);
-        let cycles =
-            receiving + costs::update(target, DType::Float, block) + second_set(gathered, parts.lookups) + adding;
-        (cycles, bytes + 2 * gathered)
+        let partials = elements(block.rows.next_multiple_of(parts.lookups));
+        let partial_bytes = partials * size_of::<f32>();
+        let updating = cycles::zero(target, partial_bytes) + block.expected_update(target, DType::Float);
+        let adding = cycles::reduce(target, DType::Float, self.dtype, parts.lookups, partials / parts.lookups);
+        (receiving + updating + transfer(partial_bytes) + adding, bytes + 2 * partial_bytes)
+    }
+
+    /// Whether the tiles can hold a result of this many bytes cut apart, on its way, and joined.
+    pub fn has_room_to_join(target: &Target, bytes: usize) -> bool {
+        3.0 * bytes as f64 <= MEMORY_SHARE * (target.tiles * target.tile_bytes) as f64
     }
 
     fn largest_block(&self) -> BlockSizes {
@@ -137,7 +137,7 @@ impl Split {
         BlockSizes {
             tables: sizes.tables.div_ceil(parts.tables),
             rows: self.rows_each(),
-            columns: sizes.columns.min(self.column_grains().div_ceil(parts.columns) * Target::vector_width(self.dtype)),
+            columns: self.columns_each(),
             lookups: sizes.lookups.div_ceil(parts.lookups),
             all_rows: sizes.rows,
         }
@@ -146,6 +146,11 @@ impl Split {
     /// Columns are cut between 64-bit vectors.
     fn column_grains(&self) -> usize {
         self.sizes.columns.div_ceil(Target::vector_width(self.dtype))
+    }
+
+    /// The columns of the widest part.
+    pub fn columns_each(&self) -> usize {
+        self.sizes.columns.min(self.column_grains().div_ceil(self.parts.columns) * Target::vector_width(self.dtype))
     }
 
     /// The rows of every part but the last, so that a division tells which part has a row.
@@ -181,8 +186,8 @@ fn even_parts(size: usize, most: usize) -> usize {
     size.div_ceil(size.div_ceil(most.max(1)).max(1)).max(1)
 }
 
-/// Numbers of parts worth trying: the most that are of use, and then about a fifth fewer each time.
+/// Numbers of parts worth trying, from the most that are of use: the fewest that give each size of part.
 fn part_counts(size: usize, most: usize) -> impl Iterator<Item = usize> {
-    let fewer = move |&parts: &usize| (parts > 1).then(|| even_parts(size, parts * 4 / 5));
+    let fewer = move |&parts: &usize| (parts > 1).then(|| even_parts(size, parts - 1));
     std::iter::successors(Some(even_parts(size, most)), fewer)
 }

@@ -2,8 +2,8 @@
 
 use crate::costs::{self, BlockSizes};
 use tilerun_sdk::{
-    Cycles, DType, Element, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, View, ViewMut,
-    Worker, bail, cycles, ensure, f16,
+    Cycles, Element, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, View, ViewMut,
+    Worker, bail, cycles, f16,
 };
 
 tilerun_sdk::register!(vertices:
@@ -34,7 +34,7 @@ pub(super) fn block_rows(
 }
 
 /// Copies between two vectors of one length.
-fn copy_row<T: Element>(from: View<T>, mut to: ViewMut<T>) {
+pub(super) fn copy_row<T: Element>(from: View<T>, mut to: ViewMut<T>) {
     match (from.as_slice(), to.reborrow().into_slice()) {
         (Some(from), Some(to)) => to.copy_from_slice(from),
         _ => (0..from.len()).for_each(|column| *to.get_mut([column]) = from.get([column])),
@@ -84,7 +84,8 @@ impl<T: Element> Vertex for MultiSlice<T> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        Cycles::new(self.sizes().map_or(0, |sizes| costs::slice(target, T::DTYPE, sizes)))
+        let cycles = |sizes: BlockSizes| sizes.slice(target, T::DTYPE, self.positions.view(), self.first_row);
+        self.sizes().map(cycles).unwrap_or_default()
     }
 }
 
@@ -93,19 +94,17 @@ impl<T: Element> Vertex for MultiSlice<T> {
 struct Choose<T: Element> {
     /// `[blocks, tables, lookups, columns]`
     candidates: Strided<Input<T>>,
-    /// `[tables, lookups]`
-    positions: Strided<Input<u32>>,
+    /// `[tables, lookups]`: the block that has each position.
+    blocks: Strided<Input<u32>>,
     /// `[tables, lookups, columns]`
     result: Strided<Output<T>>,
-    /// The rows of each block.
-    rows_each: u32,
 }
 
 impl<T: Element> Choose<T> {
     /// Every lookup finds its row, as if one block held the whole table.
     fn sizes(&self) -> Result<BlockSizes> {
         let candidate = self.candidates.shape().get(1..).unwrap_or_default();
-        let sizes = block_sizes(candidate, self.positions.shape(), self.result.shape(), 0)?;
+        let sizes = block_sizes(candidate, self.blocks.shape(), self.result.shape(), 0)?;
         Ok(BlockSizes { all_rows: sizes.rows, ..sizes })
     }
 }
@@ -118,11 +117,10 @@ impl<T: Element> Vertex for Choose<T> {
     }
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
-        ensure!(self.rows_each > 0, "rows_each must be at least 1");
         let (sizes, mut result) = (self.sizes()?, self.result.view_mut());
         for table in 0..sizes.tables {
             for lookup in 0..sizes.lookups {
-                let block = self.positions.view().get([table, lookup]) / self.rows_each;
+                let block = self.blocks.view().get([table, lookup]);
                 copy_row(self.candidates.view().at(block as usize).at(table).at(lookup), result.at(table).at(lookup));
             }
         }
@@ -130,14 +128,14 @@ impl<T: Element> Vertex for Choose<T> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        Cycles::new(self.sizes().map_or(0, |sizes| costs::slice(target, T::DTYPE, sizes)))
+        Cycles::new(self.sizes().map_or(0, |sizes| sizes.expected_slice(target, T::DTYPE)))
     }
 }
 
 /// Sets each row of a block to the sum of the `grad[t][j]` whose `positions[t][j]` is that row's. Sums in `float`, and
 /// rounds once.
 #[derive(Fields)]
-struct MultiUpdateAdd<T: Float, O: Float> {
+pub(crate) struct MultiUpdateAdd<T: Float, O: Float> {
     /// `[tables, lookups, columns]`, each row contiguous.
     grad: Strided<Input<T>>,
     /// `[tables, lookups]`
@@ -181,7 +179,8 @@ impl<T: Float, O: Float> Vertex for MultiUpdateAdd<T, O> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        Cycles::new(self.sizes().map_or(0, |sizes| costs::update(target, O::DTYPE, sizes)))
+        let cycles = |sizes: BlockSizes| sizes.update(target, O::DTYPE, self.positions.view(), self.first_row);
+        Cycles::new(cycles::zero(target, self.block.len() * size_of::<O>())) + self.sizes().map(cycles).unwrap_or_default()
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {
@@ -225,8 +224,7 @@ impl<T: Float> Vertex for SumPartials<T> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        let depth = self.partials.shape().first().copied().unwrap_or(0);
-        Cycles::new(cycles::reduce(target, DType::Float, T::DTYPE, depth, self.block.len()))
+        Cycles::new(costs::sum_partials(target, self.partials.len()))
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {

@@ -3,7 +3,10 @@
 use std::fmt::Display;
 use tilerun_sdk::{Cycles, Element, Error, Fields, Input, Output, Result, Target, Vertex, VertexKind, Worker, ensure};
 
-tilerun_sdk::register!(vertices: Positions<i32>, Positions<i16>, Positions<u32>);
+tilerun_sdk::register!(vertices: Positions<i32>, Positions<i16>, Positions<u32>, BlockNumbers);
+
+/// A tile has no instruction that divides integers. A loop shifts, compares and subtracts for each of 32 bits.
+const DIVISION: u64 = 3 * 32;
 
 /// A type of index.
 pub(super) trait Index: Element + Display + Into<i64> {
@@ -55,5 +58,36 @@ impl<I: Index> Vertex for Positions<I> {
     fn cycles(&self, target: &Target) -> Cycles {
         // A load, a conditional addition, a comparison and a store.
         Cycles::instructions(target, 20 + 5 * self.indices.len().div_ceil(target.workers) as u64)
+    }
+}
+
+/// Says which block of a table's rows has each position.
+#[derive(Fields)]
+struct BlockNumbers {
+    /// Any shape.
+    positions: Input<u32>,
+    /// As many.
+    blocks: Output<u32>,
+    /// The rows of each block.
+    rows_each: u32,
+}
+
+impl Vertex for BlockNumbers {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        "gather::BlockNumbers".into()
+    }
+
+    fn compute(&mut self, _: &mut Worker) -> Result<()> {
+        let (rows_each, count) = (self.rows_each, self.positions.len());
+        ensure!(rows_each > 0, "rows_each must be at least 1");
+        ensure!(count == self.blocks.len(), "{count} positions cannot make {} numbers", self.blocks.len());
+        self.blocks.iter_mut().zip(self.positions.iter()).for_each(|(block, position)| *block = position / rows_each);
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        Cycles::instructions(target, 20 + DIVISION * self.positions.len().div_ceil(target.workers) as u64)
     }
 }

@@ -1,7 +1,7 @@
 //! Updates of single elements of a block.
 
 use super::blocks::{block_rows, block_sizes};
-use crate::costs::{self, BlockSizes};
+use crate::costs::BlockSizes;
 use tilerun_sdk::{
     Cycles, Element, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, bail, ensure,
     f16,
@@ -98,6 +98,8 @@ impl<T: Arithmetic> Vertex for Scatter<T> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        Cycles::new(self.sizes().map_or(0, |sizes| costs::update(target, T::DTYPE, sizes)))
+        let cycles = |sizes: BlockSizes| sizes.update(target, T::DTYPE, self.positions.view(), self.first_row);
+        let copying = target.copy_cycles((self.block.len() * size_of::<T>()) as u64);
+        Cycles::new(copying) + self.sizes().map(cycles).unwrap_or_default()
     }
 }
