@@ -43,7 +43,7 @@ impl Arithmetic {
         ensure!(height == 1 || row_step == expected, "the packed row stride is {row_step}, but must be {expected}");
         let channels = if unit.method == Method::HorizontalMac { block[IN] } else { unit.grains()[IN] };
         let pass_columns = match unit.method {
-            Method::Slic(_) => SLIC_WINDOW,
+            Method::Slic { .. } => SLIC_WINDOW,
             Method::VerticalMac => block[KERNEL_COLUMN],
             _ => 1,
         };

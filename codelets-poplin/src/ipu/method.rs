@@ -5,7 +5,7 @@ use tilerun_sdk::{Cycles, DType, Target, cycles, divide_work};
 /// The bytes of weights that one AMP unit holds.
 const UNIT_BYTES: usize = 32;
 /// The groups that the depthwise methods take at once: a *bundle*.
-const BUNDLE: usize = 4;
+pub(super) const BUNDLE: usize = 4;
 /// The kernel columns that SLIC takes at once.
 pub(super) const SLIC_WINDOW: usize = 4;
 
@@ -32,9 +32,12 @@ pub(super) enum Method {
     Amp1x1,
     /// Takes 1, 2 or 4 kernel rows at once.
     AmpNx1(usize),
+    /// Likewise, but the AMP's channels are one channel each of many groups, and its weights are a diagonal.
+    AmpBundles(usize),
     HorizontalMac,
-    /// Depthwise, on halves: slides a 1×4 window along the columns, with this stride of 1 or 2.
-    Slic(usize),
+    /// On halves: slides a 1×4 window along the columns, with a `stride` of 1 or 2. It takes 1, 2 or 4 input and output
+    /// `channels` of each of 4, 2 or 1 groups.
+    Slic { stride: usize, channels: usize },
     /// Depthwise, on halves: one multiply-add for each group of a bundle at once.
     VerticalMac,
 }
@@ -43,6 +46,15 @@ impl Method {
     /// Whether its vertex is told its strides in one word.
     pub fn has_packed_strides(self) -> bool {
         matches!(self, Self::Amp1x1 | Self::AmpNx1(_))
+    }
+
+    /// Whether a tile may have a block of these sizes.
+    pub fn takes(self, block: &Dims) -> bool {
+        match self {
+            Self::Slic { channels, .. } => block[IN].max(block[OUT]) <= channels,
+            Self::VerticalMac => block[OUT] == 1,
+            _ => true,
+        }
     }
 }
 
@@ -61,7 +73,8 @@ impl Unit<'_> {
             Method::Amp1x1 => "1x1",
             Method::AmpNx1(_) => "nx1",
             Method::HorizontalMac => "HorizontalMac",
-            Method::Slic(_) => "1x4SLIC",
+            Method::AmpBundles(_) => "Bundles",
+            Method::Slic { .. } => "1x4SLIC",
             Method::VerticalMac => "VerticalMac",
         };
         format!("poplin::ConvPartial{family}<{},{}>", input.c_name(), partials.c_name())
@@ -69,7 +82,7 @@ impl Unit<'_> {
 
     /// The kernel rows that are taken at once.
     pub fn height(&self) -> usize {
-        if let Method::AmpNx1(height) = self.method { height } else { 1 }
+        if let Method::AmpNx1(height) | Method::AmpBundles(height) = self.method { height } else { 1 }
     }
 
     /// The input channels in one load.
@@ -82,14 +95,23 @@ impl Unit<'_> {
         let mut grains = [1; COUNT];
         match self.method {
             Method::HorizontalMac => [grains[IN], grains[OUT]] = [self.load(), 4 / self.partials.size()],
-            Method::Slic(_) => [grains[GROUP], grains[KERNEL_COLUMN]] = [BUNDLE, SLIC_WINDOW],
+            Method::Slic { channels, .. } => {
+                [grains[GROUP], grains[IN], grains[OUT]] = [BUNDLE / channels, channels, channels];
+                grains[KERNEL_COLUMN] = SLIC_WINDOW;
+            }
+            Method::AmpBundles(height) => [grains[GROUP], grains[KERNEL_ROW]] = [self.amp_inputs(), height],
             Method::VerticalMac => grains[GROUP] = BUNDLE,
             Method::Amp1x1 | Method::AmpNx1(_) => {
                 grains[KERNEL_ROW] = self.height();
-                [grains[IN], grains[OUT]] = [UNIT_BYTES / self.input.size() / self.height(), self.amp_units()];
+                [grains[IN], grains[OUT]] = [self.amp_inputs(), self.amp_units()];
             }
         }
         grains
+    }
+
+    /// The input channels that the AMP takes at once.
+    fn amp_inputs(&self) -> usize {
+        UNIT_BYTES / self.input.size() / self.height()
     }
 
     pub fn amp_units(&self) -> usize {
@@ -100,7 +122,8 @@ impl Unit<'_> {
     pub fn peak(&self) -> f64 {
         match self.method {
             Method::HorizontalMac => (self.load() * self.grains()[OUT]) as f64,
-            Method::Slic(_) => (BUNDLE * SLIC_WINDOW) as f64 / self.slic_phases() as f64,
+            Method::Slic { channels, .. } => (BUNDLE * channels * SLIC_WINDOW) as f64 / self.slic_phases() as f64,
+            Method::AmpBundles(_) => self.by_input(1.0, 4.0),
             Method::VerticalMac => BUNDLE as f64 / 2.0,
             Method::Amp1x1 | Method::AmpNx1(_) => self.amp_units() as f64 * self.by_input(1.0, 4.0),
         }
@@ -111,7 +134,7 @@ impl Unit<'_> {
     pub fn working_bytes(&self, block: &Dims) -> usize {
         let image = BUNDLE * block[ROW] * block[COLUMN] * self.partials.size();
         match self.method {
-            Method::Slic(_) => block[BATCH] * image,
+            Method::Slic { .. } => block[BATCH] * image,
             Method::VerticalMac => self.target.workers * block[BATCH] * image,
             _ => 0,
         }
@@ -129,7 +152,13 @@ impl Unit<'_> {
             Method::Amp1x1 => self.amp_1x1(&counts, runs),
             Method::AmpNx1(height) => self.amp_nx1(height, &counts, runs),
             Method::HorizontalMac => self.horizontal_mac(&counts, runs),
-            Method::Slic(stride) => self.slic(stride, &counts, runs),
+            Method::AmpBundles(height) => {
+                // Each of a bundle's groups needs a unit for its output.
+                let mut counts = counts;
+                counts[OUT] *= self.amp_inputs().div_ceil(self.amp_units()) as u64;
+                self.amp_nx1(height, &counts, runs)
+            }
+            Method::Slic { stride, channels } => self.slic(stride, channels, &counts, runs),
             Method::VerticalMac => self.vertical_mac(&counts, runs),
         }
     }
@@ -192,8 +221,8 @@ impl Unit<'_> {
     }
 
     /// Each pass takes one window of one bundle, whose weights it loads first.
-    fn slic(&self, stride: usize, counts: &[u64; COUNT], runs: Runs) -> Cycles {
-        const WEIGHT_LOAD: u64 = 97;
+    fn slic(&self, stride: usize, channels: usize, counts: &[u64; COUNT], runs: Runs) -> Cycles {
+        let weight_load = [97, 109, 34][channels.ilog2() as usize];
         let [bundles, _, _, _, kernel_rows, windows, ins, outs] = *counts;
         let (sums, passes) = (bundles * outs, ins * kernel_rows * windows);
         let float_partials = u64::from(self.partials == DType::Float);
@@ -212,8 +241,8 @@ impl Unit<'_> {
             self.launches(count, 0, runs.costs(run).map(|cost| 17 + 2 * narrow + cost))
         };
         let supervisor = match narrow {
-            0 => 18 + sums * (21 + passes * (WEIGHT_LOAD + 26)),
-            _ => 15 + sums * (20 + 2 * runs.positions as u64 + passes * (WEIGHT_LOAD + 22)),
+            0 => 18 + sums * (21 + passes * (weight_load + 26)),
+            _ => 15 + sums * (20 + 2 * runs.positions as u64 + passes * (weight_load + 22)),
         };
         Cycles::new(supervisor) + launches(sums, 1) + launches(sums * (passes - 1), 0)
     }

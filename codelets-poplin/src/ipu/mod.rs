@@ -3,50 +3,42 @@
 
 mod arithmetic;
 mod method;
+mod operands;
 mod partition;
 mod plan;
 mod search;
+mod transform;
+mod unfold;
 mod vertices;
 mod walk;
 
-use crate::{
-    cuts::cut,
-    problem::{Conv, repeats_along},
-};
-use method::{Method, Unit, dim::*};
-use partition::{Part, Share, place};
-use plan::{Plan, SHARE_INPUT, SHARE_OUT, SHARE_WEIGHTS, round_depths};
+use crate::{cuts::cut, problem::Conv};
+use method::{Method, Unit};
+use operands::Whereabouts;
+use partition::{Part, Share};
+use plan::{Plan, SHARE_OUT, round_depths};
 use tilerun_sdk::{ComputeSet, Graph, Precision, Result, Target, Tensor};
 
-pub(crate) fn plan(graph: &mut Graph, conv: &Conv, precision: &Precision) -> Result<()> {
+/// `are_matrices` says that the convolution stands for a matrix product.
+pub(crate) fn plan(graph: &mut Graph, conv: &Conv, are_matrices: bool, precision: &Precision) -> Result<()> {
     let partials = precision.partials(conv.input.dtype())?;
-    let placed = [conv.input, conv.weights].map(|operand| is_placed(graph, &operand));
-    let plan = search::best_plan(graph, conv, placed, partials, precision.available_memory()?)?;
+    let whereabouts = Whereabouts::of(graph, conv, are_matrices);
+    let plan = search::best_plan(graph, conv, whereabouts, partials, precision.available_memory()?)?;
     graph.describe_plan(&plan.to_string(), conv.flops());
 
     let steps: Vec<_> = (0..plan.steps).map(|step| Part::all(&plan, step)).collect();
-    if !placed[1] {
-        for part in steps.iter().flatten() {
-            place(graph, &plan, part, part.weights(conv.weights), SHARE_WEIGHTS);
-        }
-    }
-    // Asked again, since the input may be the weights' own variable.
-    if !is_placed(graph, &conv.input) {
-        for part in steps.iter().take(if plan.serial == IN { plan.steps } else { 1 }).flatten() {
-            place(graph, &plan, part, part.home_input(&plan), SHARE_INPUT);
-        }
-    }
+    let conv = &operands::prepare(graph, &plan, conv, &steps);
     if !plan.accumulates() {
         let result = |parts: &[Part]| conv.out.slice(2, parts[0].step_channels.clone());
-        return steps.iter().try_for_each(|parts| step(graph, &plan, parts, result(parts)));
+        return steps.iter().try_for_each(|parts| step(graph, &plan, conv, parts, result(parts)));
     }
 
     // A pair holds the sum so far and the next step's result.
     let new_pair = |graph: &mut Graph| stack(graph, &plan, "running sum", 2, &conv.out);
     let mut pair = new_pair(graph);
-    step(graph, &plan, &steps[0], pair.at(0, 0))?;
+    step(graph, &plan, conv, &steps[0], pair.at(0, 0))?;
     for (index, parts) in steps.iter().enumerate().skip(1) {
-        step(graph, &plan, parts, pair.at(0, 1))?;
+        step(graph, &plan, conv, parts, pair.at(0, 1))?;
         let next = (index + 1 < plan.steps).then(|| new_pair(graph));
         reduce(graph, &plan, parts, pair, next.map_or(as_stack(conv.out), |next| next.slice(0, 0..1)));
         pair = next.unwrap_or(pair);
@@ -54,13 +46,8 @@ pub(crate) fn plan(graph: &mut Graph, conv: &Conv, precision: &Precision) -> Res
     Ok(())
 }
 
-/// Whether the plan has no say in where an operand lies. One that repeats elements is left to the runtime to spread.
-fn is_placed(graph: &Graph, operand: &Tensor) -> bool {
-    graph.is_mapped(operand) || (0..operand.rank()).any(|axis| repeats_along(operand, axis))
-}
-
 /// Computes the outputs of `parts` into `result`.
-fn step(graph: &mut Graph, plan: &Plan, parts: &[Part], result: Tensor) -> Result<()> {
+fn step(graph: &mut Graph, plan: &Plan, conv: &Conv, parts: &[Part], result: Tensor) -> Result<()> {
     let depth = plan.sharers(SHARE_OUT);
     let direct = depth == 1 && result.dtype() == plan.unit.partials;
     let mut partials = if direct { as_stack(result) } else { stack(graph, plan, "partials", depth, &result) };
@@ -68,7 +55,7 @@ fn step(graph: &mut Graph, plan: &Plan, parts: &[Part], result: Tensor) -> Resul
     for part in parts {
         let out = part.out(partials.at(0, part.rank(plan, SHARE_OUT)));
         graph.map(&out, part.tile);
-        convolve(graph, set, plan, part, &out)?;
+        convolve(graph, set, plan, conv, part, &out)?;
     }
     graph.execute(set);
     for left in round_depths(depth).filter(|_| !direct) {
@@ -79,12 +66,12 @@ fn step(graph: &mut Graph, plan: &Plan, parts: &[Part], result: Tensor) -> Resul
     Ok(())
 }
 
-fn convolve(graph: &mut Graph, set: ComputeSet, plan: &Plan, part: &Part, out: &Tensor) -> Result<()> {
-    let (unit, block, (input, [top, left])) = (&plan.unit, part.block(), part.input(plan));
+fn convolve(graph: &mut Graph, set: ComputeSet, plan: &Plan, conv: &Conv, part: &Part, out: &Tensor) -> Result<()> {
+    let (unit, block, (input, [top, left])) = (&plan.unit, part.block(), part.input(conv));
     let (walk, name) = (plan.walk(&block), Unit::vertex_name(unit.method, unit.input, unit.partials));
     let mut vertex = (graph.vertex(set, part.tile, &name))
         .tensor("input", &input)
-        .tensor("weights", &part.weights(plan.conv.weights))
+        .tensor("weights", &conv.weights.window(&part.weight_ranges()))
         .tensor("out", out)
         .scalar("pad_top", top)
         .scalar("pad_left", left);
@@ -94,8 +81,10 @@ fn convolve(graph: &mut Graph, set: ComputeSet, plan: &Plan, part: &Part, out: &
         let packed = walk.pack(unit, &block)?;
         vertex = vertex.scalar("strides", packed.word).scalar("stride_bits", packed.bits.get());
     }
-    if let Method::AmpNx1(height) = unit.method {
-        vertex = vertex.scalar("kernel_height", height);
+    match unit.method {
+        Method::AmpNx1(height) | Method::AmpBundles(height) => vertex = vertex.scalar("kernel_height", height),
+        Method::Slic { channels, .. } => vertex = vertex.scalar("channels", channels),
+        _ => {}
     }
     if unit.method != Method::Amp1x1 {
         vertex = (vertex.scalar("row_stride", walk.stride[0]))
@@ -136,5 +125,5 @@ fn stack(graph: &mut Graph, plan: &Plan, name: &str, depth: usize, result: &Tens
 }
 
 fn as_stack(result: Tensor) -> Tensor {
-    result.reshape(&[&[1], result.shape()].concat())
+    result.broadcast(&[&[1], result.shape()].concat())
 }

@@ -2,12 +2,12 @@
 
 use super::{
     method::{Dims, dim::*},
-    plan::{Plan, decimation, sizes},
+    plan::{Plan, decimation},
 };
-use crate::cuts::cut;
+use crate::{cuts::cut, problem::Conv};
 use std::ops::Range;
 use tilerun_kernels::dense::Axis;
-use tilerun_sdk::{Graph, Tensor};
+use tilerun_sdk::Tensor;
 
 /// One tile's work in one serial step.
 pub(super) struct Part {
@@ -21,7 +21,7 @@ pub(super) struct Part {
 
 impl Part {
     pub fn all(plan: &Plan, step: usize) -> Vec<Self> {
-        let (mut whole, grains) = (sizes(plan.conv).map(|size| 0..size), plan.unit.grains());
+        let (mut whole, grains) = (plan.shape.sizes.map(|size| 0..size), plan.unit.grains());
         whole[plan.serial] = cut(whole[plan.serial].clone(), grains[plan.serial], plan.steps, step);
         let part = |tile: usize| {
             let index: Dims =
@@ -41,25 +41,25 @@ impl Part {
         dims.iter().fold(0, |rank, &dim| rank * plan.split[dim] + self.index[dim])
     }
 
-    fn window<const N: usize>(&self, tensor: Tensor, dims: [usize; N]) -> Tensor {
-        tensor.window(&dims.map(|dim| self.ranges[dim].clone()))
+    fn ranges_of<const N: usize>(&self, dims: [usize; N]) -> [Range<usize>; N] {
+        dims.map(|dim| self.ranges[dim].clone())
     }
 
-    pub fn weights(&self, weights: Tensor) -> Tensor {
-        self.window(weights, [GROUP, OUT, IN, KERNEL_ROW, KERNEL_COLUMN])
+    pub fn weight_ranges(&self) -> [Range<usize>; 5] {
+        self.ranges_of([GROUP, OUT, IN, KERNEL_ROW, KERNEL_COLUMN])
     }
 
     /// The block's outputs, in a tensor whose last axes are the step's.
     pub fn out(&self, out: Tensor) -> Tensor {
-        let mut ranges = [BATCH, GROUP, OUT, ROW, COLUMN].map(|dim| self.ranges[dim].clone());
+        let mut ranges = self.ranges_of([BATCH, GROUP, OUT, ROW, COLUMN]);
         ranges[2] = ranges[2].start - self.step_channels.start..ranges[2].end - self.step_channels.start;
         trailing_window(out, &ranges)
     }
 
     /// The input that the block reads, and the zeros that come before it on each axis.
-    pub fn input(&self, plan: &Plan) -> (Tensor, [usize; 2]) {
-        let (mut input, mut lead) = (self.window(plan.conv.input, [BATCH, GROUP, IN]), [0; 2]);
-        for (index, axis) in plan.conv.axes.iter().enumerate() {
+    pub fn input(&self, conv: &Conv) -> (Tensor, [usize; 2]) {
+        let (mut input, mut lead) = (conv.input.window(&self.ranges_of([BATCH, GROUP, IN])), [0; 2]);
+        for (index, axis) in conv.axes.iter().enumerate() {
             let (outputs, taps) = (&self.ranges[ROW + index], &self.ranges[KERNEL_ROW + index]);
             let (step, stride) = decimation(index, axis, outputs.len(), taps.len());
             let start = outputs.start * axis.stride + axis.offset(taps.start).min(axis.offset(taps.end - 1));
@@ -72,7 +72,7 @@ impl Part {
     }
 
     /// The input that lies under the block's outputs. Unlike what blocks read, these cover the input exactly once.
-    pub fn home_input(&self, plan: &Plan) -> Tensor {
+    pub fn home_input(&self, plan: &Plan) -> [Range<usize>; 5] {
         let under = |axis: &Axis, outputs: &Range<usize>| {
             let edge = |output: usize| match output {
                 0 => 0,
@@ -83,10 +83,8 @@ impl Part {
             };
             edge(outputs.start)..edge(outputs.end)
         };
-        let [rows, columns] = &plan.conv.axes;
-        (self.window(plan.conv.input, [BATCH, GROUP, IN]))
-            .slice(3, under(rows, &self.ranges[ROW]))
-            .slice(4, under(columns, &self.ranges[COLUMN]))
+        let [images, groups, channels, rows, columns] = self.ranges_of([BATCH, GROUP, IN, ROW, COLUMN]);
+        [images, groups, channels, under(&plan.shape.axes[0], &rows), under(&plan.shape.axes[1], &columns)]
     }
 }
 
@@ -115,6 +113,11 @@ impl Share {
         ranges.iter().all(|range| !range.is_empty()).then_some(Self(ranges))
     }
 
+    /// The share of a box that has the shape that was shared.
+    pub fn within(&self, outer: &[Range<usize>]) -> Vec<Range<usize>> {
+        self.0.iter().zip(outer).map(|(own, outer)| outer.start + own.start..outer.start + own.end).collect()
+    }
+
     /// The share of a tensor whose last axes have the shape that was shared.
     pub fn of(&self, tensor: Tensor) -> Tensor {
         trailing_window(tensor, &self.0)
@@ -123,14 +126,4 @@ impl Share {
 
 fn trailing_window(tensor: Tensor, ranges: &[Range<usize>]) -> Tensor {
     (tensor.rank() - ranges.len()..).zip(ranges).fold(tensor, |tensor, (axis, range)| tensor.slice(axis, range.clone()))
-}
-
-/// Gives a tile its share of the operand that it and the tiles along `sharers` use.
-pub(super) fn place(graph: &mut Graph, plan: &Plan, part: &Part, operand: Tensor, sharers: [usize; 3]) {
-    /// Smaller pieces would cost more in messages than they save.
-    const LEAST_BYTES: usize = 128;
-    let grain = LEAST_BYTES / operand.dtype().size();
-    if let Some(share) = Share::new(operand.shape(), part.rank(plan, sharers), plan.sharers(sharers), grain) {
-        graph.map(&share.of(operand), part.tile);
-    }
 }

@@ -2,9 +2,11 @@
 
 use super::{
     method::{Dims, Method, Unit, dim::*},
+    operands::{Preparation, Whereabouts},
+    transform::{Shape, Transform},
+    unfold,
     walk::Walk,
 };
-use crate::problem::Conv;
 use std::fmt;
 use tilerun_kernels::dense::Axis;
 use tilerun_sdk::{DType, cycles};
@@ -16,10 +18,12 @@ pub(super) const SHARE_OUT: [usize; 3] = [KERNEL_ROW, KERNEL_COLUMN, IN];
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Plan<'a> {
-    pub conv: &'a Conv,
+    pub transform: Transform,
+    /// Once it is transformed.
+    pub shape: Shape,
     pub unit: Unit<'a>,
-    /// Whether an earlier step has already put the input and the weights where it suited that step.
-    pub placed: [bool; 2],
+    /// Of the input and of the weights, as they were given.
+    pub whereabouts: [Whereabouts; 2],
     /// The parts of each dimension that run side by side.
     pub split: Dims,
     /// The channels, [`IN`] or [`OUT`], that are also cut into `steps` parts that run one after another.
@@ -32,11 +36,6 @@ pub(super) struct Bytes {
     /// Its share of the operands and the result.
     pub resident: usize,
     pub temporary: usize,
-}
-
-pub(super) fn sizes(conv: &Conv) -> Dims {
-    let (out, [rows, columns]) = (conv.out.shape(), conv.axes);
-    [conv.groups(), conv.batch(), out[3], out[4], rows.kernel, columns.kernel, conv.in_channels(), conv.out_channels()]
 }
 
 /// How many rows of partials are left after each round of adding `depth` of them. Deep sums take several rounds, so
@@ -82,7 +81,7 @@ impl Plan<'_> {
 
     /// The largest block that a tile gets in a step.
     pub fn block(&self) -> Dims {
-        let (sizes, grains) = (sizes(self.conv), self.unit.grains());
+        let (sizes, grains) = (self.shape.sizes, self.unit.grains());
         std::array::from_fn(|dim| {
             let parts = self.split[dim] * if dim == self.serial { self.steps } else { 1 };
             sizes[dim].min(sizes[dim].div_ceil(grains[dim] * parts) * grains[dim])
@@ -91,8 +90,8 @@ impl Plan<'_> {
 
     /// How the vertex of a block walks, but for its padding.
     pub fn walk(&self, block: &Dims) -> Walk {
-        let mut walk = Walk { flip_kernel: self.conv.axes[1].flip, ..Walk::POINTWISE };
-        for (index, axis) in self.conv.axes.iter().enumerate() {
+        let mut walk = Walk { flip_kernel: self.shape.axes[1].flip, ..Walk::POINTWISE };
+        for (index, axis) in self.shape.axes.iter().enumerate() {
             let taps = block[KERNEL_ROW + index];
             walk.stride[index] = decimation(index, axis, block[ROW + index], taps).1;
             walk.dilation[index] = if taps == 1 { 1 } else { axis.dilation };
@@ -100,15 +99,58 @@ impl Plan<'_> {
         walk
     }
 
-    /// Whether the vertex can be told its strides.
+    /// Whether the vertex can take its block, and be told its strides.
     pub fn is_encodable(&self) -> bool {
-        let block = self.block();
-        !self.unit.method.has_packed_strides() || self.walk(&block).pack(&self.unit, &block).is_ok()
+        let (block, method) = (self.block(), self.unit.method);
+        method.takes(&block) && (!method.has_packed_strides() || self.walk(&block).pack(&self.unit, &block).is_ok())
+    }
+
+    /// Whether the vertex loads a vector of groups, while a group's own channels lie between them. That is a depthwise
+    /// layer's weight gradient, both of whose operands were laid out for other passes.
+    fn regroups(&self) -> bool {
+        let grains = self.unit.grains();
+        grains[GROUP] > 1 && self.shape.sizes[IN] > grains[IN]
+    }
+
+    /// For the input and for the weights.
+    pub fn preparations(&self) -> [Preparation; 2] {
+        let [input, weights] = self.whereabouts.map(|operand| match operand {
+            Whereabouts::Nowhere | Whereabouts::Placed if self.regroups() => Whereabouts::Transposed,
+            other => other,
+        });
+        let for_weights = |operand: Whereabouts| operand.preparation(self.sharers(SHARE_WEIGHTS));
+        match self.transform {
+            Transform::None => [input.preparation(self.sharers(SHARE_INPUT)), for_weights(weights)],
+            Transform::Expand(_) => [Preparation::Unfold, for_weights(weights)],
+            Transform::Swap => [Preparation::Unfold, for_weights(input)],
+        }
+    }
+
+    /// The elements of the input, the weights and the result that the fullest tile keeps.
+    fn shares(&self, block: &Dims) -> [usize; 3] {
+        // A tile's share grows with its block, which may be larger than the mean.
+        let share = |shape: [usize; 5], dims: [usize; 5], sharers: [usize; 3]| {
+            let in_all_steps = |dim: usize| block[dim] * if dim == self.serial { self.steps } else { 1 };
+            let part: f64 = dims.into_iter().map(|dim| in_all_steps(dim) as f64 / self.shape.sizes[dim] as f64).product();
+            let elements: f64 = shape.into_iter().map(|size| size as f64).product();
+            (elements * part / self.sharers(sharers) as f64).ceil() as usize
+        };
+        [
+            share(self.shape.input(), [GROUP, BATCH, ROW, COLUMN, IN], SHARE_INPUT),
+            share(self.shape.weights(), [GROUP, KERNEL_ROW, KERNEL_COLUMN, IN, OUT], SHARE_WEIGHTS),
+            share(self.shape.out(), [GROUP, BATCH, ROW, COLUMN, OUT], SHARE_OUT),
+        ]
+    }
+
+    /// The elements that the fullest tile is given by one kind of preparation.
+    fn prepared(&self, block: &Dims, kind: Preparation) -> usize {
+        let operands = self.preparations().into_iter().zip(self.shares(block));
+        operands.filter(|&(preparation, _)| preparation == kind).map(|(_, elements)| elements).sum()
     }
 
     /// The bytes of input and of weights that a block receives. What no other tile uses is put there to begin with.
     fn received(&self, block: &Dims) -> [usize; 2] {
-        let (walk, [rows, columns]) = (self.walk(block), &self.conv.axes);
+        let (walk, [rows, columns]) = (self.walk(block), &self.shape.axes);
         let channels = block[GROUP] * block[IN] * self.unit.input.size();
         let input =
             [block[BATCH], walk.rows(block), walk.pitch(block)].into_iter().fold(channels, usize::saturating_mul);
@@ -117,35 +159,24 @@ impl Plan<'_> {
         let input_moves =
             self.sharers(SHARE_INPUT) > 1 || overlaps(rows, self.split[ROW]) || overlaps(columns, self.split[COLUMN]);
         let moves = [input_moves, self.sharers(SHARE_WEIGHTS) > 1];
-        [0, 1].map(|index| if moves[index] || self.placed[index] { [input, weights][index] } else { 0 })
+        let lies_elsewhere = self.preparations().map(|preparation| preparation == Preparation::Nothing);
+        [0, 1].map(|index| if moves[index] || lies_elsewhere[index] { [input, weights][index] } else { 0 })
     }
 
     pub fn bytes(&self) -> Bytes {
-        let (block, Conv { input, weights, out, .. }) = (self.block(), self.conv);
+        let (block, out) = (self.block(), self.shape.out().iter().product::<usize>());
         let (depth, tiles) = (self.sharers(SHARE_OUT), self.tiles());
         let direct = depth == 1 && self.step_dtype() == self.unit.partials;
         let partials = if direct { 0 } else { outputs(&block) * self.unit.partials.size() };
         let gathered = if depth > 1 { partials } else { 0 };
         // The sum so far and the step's result, and the same pair for the next step.
-        let running = if self.accumulates() { 4 * out.len().div_ceil(tiles) * self.unit.partials.size() } else { 0 };
+        let running = if self.accumulates() { 4 * out.div_ceil(tiles) * self.unit.partials.size() } else { 0 };
         let [received_input, received_weights] = self.received(&block);
-        let temporary = received_input
-            .saturating_add(received_weights)
-            .max(gathered)
-            .saturating_add(partials + running + self.unit.working_bytes(&block));
-
-        // A tile's share grows with its block, which may be larger than the mean.
-        let (sizes, elements) = (sizes(self.conv), [input.len(), weights.len(), out.len()]);
-        let share = |elements: usize, dims: &[usize], sharers: [usize; 3]| {
-            let part = |&dim: &usize| {
-                (block[dim] * if dim == self.serial { self.steps } else { 1 }) as f64 / sizes[dim] as f64
-            };
-            elements as f64 * dims.iter().map(part).product::<f64>() / self.sharers(sharers) as f64
-        };
-        let resident = share(elements[0], &[GROUP, BATCH, ROW, COLUMN, IN], SHARE_INPUT)
-            + share(elements[1], &[GROUP, KERNEL_ROW, KERNEL_COLUMN, IN, OUT], SHARE_WEIGHTS)
-            + share(elements[2], &[GROUP, BATCH, ROW, COLUMN, OUT], SHARE_OUT);
-        Bytes { resident: resident.ceil() as usize * self.unit.input.size(), temporary }
+        let [copied, unfolded] = [Preparation::Copy, Preparation::Unfold].map(|kind| self.prepared(&block, kind));
+        let size = self.unit.input.size();
+        let temporary = (received_input.saturating_add(received_weights).max(gathered).max(unfolded * size))
+            .saturating_add(partials + running + (copied + unfolded) * size + self.unit.working_bytes(&block));
+        Bytes { resident: self.shares(&block).iter().sum::<usize>() * size, temporary }
     }
 
     pub fn cycles(&self) -> u64 {
@@ -181,7 +212,12 @@ impl Plan<'_> {
             step += compute(cycles::cast(target, outputs));
         }
         let additions = if self.accumulates() { self.steps as u64 - 1 } else { 0 };
-        step * self.steps as u64
+        let moving = |elements: usize| latency(exchange(elements * self.unit.input.size(), single, 1));
+        let preparing = match [Preparation::Copy, Preparation::Unfold].map(|kind| self.prepared(&block, kind)) {
+            [copied, 0] => moving(copied),
+            [copied, unfolded] => moving(copied) + moving(unfolded) + compute(unfold::cycles(target, unfolded)),
+        };
+        preparing + step * self.steps as u64
             + additions * compute(cycles::reduce(target, partials, partials, 2, outputs.div_ceil(tiles)))
     }
 }
@@ -198,7 +234,8 @@ impl fmt::Display for Plan<'_> {
             Method::Amp1x1 => write!(f, "AMP 1×1")?,
             Method::AmpNx1(height) => write!(f, "AMP n×1 (n = {height})")?,
             Method::HorizontalMac => write!(f, "horizontal MAC")?,
-            Method::Slic(_) => write!(f, "SLIC")?,
+            Method::AmpBundles(_) => write!(f, "AMP n×1 on {} groups at once", self.unit.grains()[GROUP])?,
+            Method::Slic { .. } => write!(f, "SLIC")?,
             Method::VerticalMac => write!(f, "vertical MAC")?,
         }
         let splits: Vec<_> = (0..COUNT)
@@ -212,6 +249,6 @@ impl fmt::Display for Plan<'_> {
         if self.steps > 1 {
             write!(f, "; {} in {} serial steps", NAMES[self.serial], self.steps)?;
         }
-        Ok(())
+        write!(f, "{}", self.transform)
     }
 }

@@ -1,68 +1,87 @@
 //! Finds the plan with the fewest cycles that fits a tile.
 
 use super::{
-    method::{Dims, Method, Unit, dim::*},
-    plan::{Plan, sizes},
+    method::{BUNDLE, Dims, Method, Unit, dim::*},
+    operands::Whereabouts,
+    plan::Plan,
+    transform::{Shape, Transform},
 };
 use crate::{cuts::part_counts, problem::Conv};
-use tilerun_sdk::{DType, Error, ErrorKind, Graph, Result, Target};
+use tilerun_sdk::{DType, Error, ErrorKind, Graph, Result};
 
 /// Serial steps are unrolled, so their number is bounded by the size of the graph.
 const MOST_VERTICES: usize = 1 << 17;
 
 /// Searches once for all the steps of a program that have these sizes, wherever their operands lie.
-pub(super) fn best_plan<'a, 'g: 'a>(
-    graph: &mut Graph<'g>,
-    conv: &'a Conv,
-    placed: [bool; 2],
+pub(super) fn best_plan<'a>(
+    graph: &mut Graph<'a>,
+    conv: &Conv,
+    whereabouts: [Whereabouts; 2],
     partials: DType,
     available: f64,
 ) -> Result<Plan<'a>> {
-    let (target, input) = (graph.target(), conv.input.dtype());
-    let key = format!("plan of {:?}", (sizes(conv), conv.axes, input, partials, placed, available));
-    let (method, split, serial, steps) = graph.memo(&key, |_| {
-        let found = search(conv, placed, partials, available, target)?;
-        Ok((found.unit.method, found.split, found.serial, found.steps))
+    let (shape, input) = (Shape::of(conv), conv.input.dtype());
+    let unit = Unit { method: Method::HorizontalMac, input, partials, target: graph.target() };
+    let whole = Plan { transform: Transform::None, shape, unit, whereabouts, split: [1; COUNT], serial: OUT, steps: 1 };
+    let key = format!("plan of {:?}", (shape, input, partials, whereabouts, available));
+    let (transform, method, split, serial, steps) = graph.memo(&key, |_| {
+        let found = search(whole, available)?;
+        Ok((found.transform, found.unit.method, found.split, found.serial, found.steps))
     })?;
-    Ok(Plan { conv, unit: Unit { method, input, partials, target }, placed, split, serial, steps })
+    Ok(Plan { split, serial, steps, ..whole.restated(transform, method) })
+}
+
+impl Plan<'_> {
+    fn restated(self, transform: Transform, method: Method) -> Self {
+        Self { transform, shape: transform.shape(&self.shape), unit: Unit { method, ..self.unit }, ..self }
+    }
 }
 
 /// The methods that can compute a convolution. The likeliest come first, so that their cycles bound the search.
-fn methods(conv: &Conv) -> Vec<Method> {
+fn methods(Shape { sizes, axes }: &Shape, input: DType) -> Vec<Method> {
     let mut methods = Vec::new();
-    if conv.groups() > 1 && conv.in_channels() == 1 && conv.input.dtype() == DType::Half {
-        let is_plain = conv.axes.iter().all(|axis| axis.kernel == 1 || axis.dilation == 1 && !axis.flip);
-        let stride = conv.axes[1].stride;
-        methods.extend((is_plain && stride <= 2).then_some(Method::Slic(stride)));
-        methods.push(Method::VerticalMac);
+    let heights: &[usize] = if axes[0].kernel == 1 { &[1] } else { &[1, 2, 4] };
+    if sizes[GROUP] > 1 && sizes[IN].min(sizes[OUT]) <= BUNDLE {
+        if input == DType::Half {
+            let is_plain = axes.iter().all(|axis| axis.kernel == 1 || axis.dilation == 1 && !axis.flip);
+            let stride = axes[1].stride;
+            if is_plain && stride <= 2 {
+                methods.extend([1, 2, 4].map(|channels| Method::Slic { stride, channels }));
+            }
+            methods.push(Method::VerticalMac);
+        }
+        if sizes[IN] <= 2 {
+            methods.extend(heights.iter().copied().map(Method::AmpBundles));
+        }
     }
-    match conv.axes.map(|axis| axis.kernel) {
+    match axes.map(|axis| axis.kernel) {
         [1, 1] => methods.push(Method::Amp1x1),
-        [1, _] => methods.push(Method::AmpNx1(1)),
-        _ => methods.extend([1, 2, 4].map(Method::AmpNx1)),
+        _ => methods.extend(heights.iter().copied().map(Method::AmpNx1)),
     }
     methods.push(Method::HorizontalMac);
     methods
 }
 
-/// Keeps temporaries within the share `available` of a tile, doubling that for as long as nothing fits.
-fn search<'a>(
-    conv: &'a Conv,
-    placed: [bool; 2],
-    partials: DType,
-    available: f64,
-    target: &'a Target,
-) -> Result<Plan<'a>> {
+/// Keeps temporaries within the share `available` of a tile, doubling that for as long as nothing fits. `whole` is the
+/// convolution as it was given, on one tile.
+fn search(whole: Plan<'_>, available: f64) -> Result<Plan<'_>> {
+    let target = whole.unit.target;
     let limit = ((available * target.tile_bytes as f64) as usize).max(1);
     let mut search =
         Search { limit, best: None, cycles: u64::MAX, least_temporary: usize::MAX, least_bytes: usize::MAX };
     loop {
-        for method in methods(conv) {
-            let unit = Unit { method, input: conv.input.dtype(), partials, target };
-            let (sizes, grain) = (sizes(conv), unit.grains());
-            let grains = std::array::from_fn(|dim| sizes[dim].div_ceil(grain[dim]));
-            let work = (0..COUNT).map(|dim| (grains[dim] * grain[dim]) as f64).product::<f64>() / unit.peak();
-            search.split(Plan { conv, unit, placed, split: [1; COUNT], serial: OUT, steps: 1 }, &grains, COUNT, work);
+        for transform in Transform::all(&whole.shape) {
+            let shape = transform.shape(&whole.shape);
+            if transform != Transform::None && !fits_the_chip(&shape, &whole.unit) {
+                continue;
+            }
+            for method in methods(&shape, whole.unit.input) {
+                let plan = whole.restated(transform, method);
+                let grain = plan.unit.grains();
+                let grains = std::array::from_fn(|dim| shape.sizes[dim].div_ceil(grain[dim]));
+                let work = (0..COUNT).map(|dim| (grains[dim] * grain[dim]) as f64).product::<f64>() / plan.unit.peak();
+                search.split(plan, &grains, COUNT, work);
+            }
         }
         if let Some(plan) = search.best {
             return Ok(plan);
@@ -77,6 +96,12 @@ fn search<'a>(
         }
         search.least_temporary = usize::MAX;
     }
+}
+
+/// Whether the input could be on the tiles at all, which an expanded one often could not.
+fn fits_the_chip(shape: &Shape, unit: &Unit) -> bool {
+    let bytes = shape.input().into_iter().fold(unit.input.size(), usize::saturating_mul);
+    bytes <= (unit.target.tiles * unit.target.tile_bytes).min(i32::MAX as usize)
 }
 
 struct Search<'a> {

@@ -14,6 +14,7 @@ tilerun_sdk::register!(vertices:
     ConvPartial1x1<f32, f32>, ConvPartial1x1<f16, f32>, ConvPartial1x1<f16, f16>,
     ConvPartialNx1<f32, f32>, ConvPartialNx1<f16, f32>, ConvPartialNx1<f16, f16>,
     ConvPartialHorizontalMac<f32, f32>, ConvPartialHorizontalMac<f16, f32>, ConvPartialHorizontalMac<f16, f16>,
+    ConvPartialBundles<f32, f32>, ConvPartialBundles<f16, f32>, ConvPartialBundles<f16, f16>,
     ConvPartialSlic<f16, f32>, ConvPartialSlic<f16, f16>,
     ConvPartialVerticalMac<f16, f32>, ConvPartialVerticalMac<f16, f16>,
 );
@@ -110,10 +111,11 @@ conv_partial! {
 
 /// Declares a vertex that is told each stride in a field of its own.
 macro_rules! unpacked_conv_partial {
-    ($(#[$doc:meta])* $name:ident, $method:expr) => {
+    ($(#[$doc:meta])* $name:ident, $method:expr, { $($own_fields:tt)* }) => {
         conv_partial! {
             $(#[$doc])*
             $name, $method, {
+                $($own_fields)*
                 /// The input columns between two output columns.
                 column_stride: u32,
                 /// The input rows between two output rows.
@@ -130,7 +132,8 @@ macro_rules! unpacked_conv_partial {
         impl<T: Float, P: Float> $name<T, P> {
             fn walk(&self, _: &Unit) -> Result<(Walk, isize)> {
                 let dilation = [self.row_dilation, self.column_dilation];
-                Ok((sliding([self.row_stride, self.column_stride], dilation, self.flip_kernel)?, 0))
+                let walk = sliding([self.row_stride, self.column_stride], dilation, self.flip_kernel)?;
+                Ok((walk, walk.kernel_row_step(&self.block()?)))
             }
         }
     };
@@ -138,17 +141,28 @@ macro_rules! unpacked_conv_partial {
 
 unpacked_conv_partial! {
     /// Convolves without the AMP, one output channel at a time (two with half partials). It suits few channels.
-    ConvPartialHorizontalMac, Method::HorizontalMac
+    ConvPartialHorizontalMac, Method::HorizontalMac, {}
 }
 
 unpacked_conv_partial! {
-    /// Convolves depthwise, sliding a 1×4 window of four groups at once. The column stride is 1 or 2.
-    ConvPartialSlic, Method::Slic(1)
+    /// Convolves depthwise on the AMP, whose channels are one channel each of many groups.
+    ConvPartialBundles, Method::AmpBundles(1), {
+        /// The kernel rows that are taken at once: 1, 2 or 4.
+        kernel_height: u32,
+    }
+}
+
+unpacked_conv_partial! {
+    /// Convolves small groups, sliding a 1×4 window of four channels at once. The column stride is 1 or 2.
+    ConvPartialSlic, Method::Slic { stride: 1, channels: 1 }, {
+        /// How many of the four are of one group: 1, 2 or 4.
+        channels: u32,
+    }
 }
 
 unpacked_conv_partial! {
     /// Convolves depthwise without the AMP, four groups at once. It takes any stride and dilation.
-    ConvPartialVerticalMac, Method::VerticalMac
+    ConvPartialVerticalMac, Method::VerticalMac, {}
 }
 
 impl<T: Float, P: Float> ConvPartial1x1<T, P> {
@@ -165,9 +179,7 @@ impl<T: Float, P: Float> ConvPartial1x1<T, P> {
 
 impl<T: Float, P: Float> ConvPartialNx1<T, P> {
     fn method(&self) -> Result<Method> {
-        let height = self.kernel_height;
-        ensure!(matches!(height, 1 | 2 | 4), "kernel_height must be 1, 2 or 4, not {height}");
-        Ok(Method::AmpNx1(height as usize))
+        one_two_or_four("kernel_height", self.kernel_height).map(Method::AmpNx1)
     }
 
     fn walk(&self, unit: &Unit) -> Result<(Walk, isize)> {
@@ -187,7 +199,7 @@ impl<T: Float, P: Float> ConvPartialSlic<T, P> {
         let (stride, dilation) = (self.column_stride, [self.row_dilation, self.column_dilation]);
         ensure!(matches!(stride, 1 | 2), "column_stride must be 1 or 2, not {stride}");
         ensure!(dilation == [1, 1], "the dilations must be 1, not {dilation:?}");
-        Ok(Method::Slic(stride as usize))
+        Ok(Method::Slic { stride: stride as usize, channels: one_two_or_four("channels", self.channels)? })
     }
 }
 
@@ -195,6 +207,17 @@ impl<T: Float, P: Float> ConvPartialVerticalMac<T, P> {
     fn method(&self) -> Result<Method> {
         Ok(Method::VerticalMac)
     }
+}
+
+impl<T: Float, P: Float> ConvPartialBundles<T, P> {
+    fn method(&self) -> Result<Method> {
+        one_two_or_four("kernel_height", self.kernel_height).map(Method::AmpBundles)
+    }
+}
+
+fn one_two_or_four(field: &str, value: u32) -> Result<usize> {
+    ensure!(matches!(value, 1 | 2 | 4), "{field} must be 1, 2 or 4, not {value}");
+    Ok(value as usize)
 }
 
 fn sliding(stride: [u32; 2], dilation: [u32; 2], flip_kernel: bool) -> Result<Walk> {
@@ -286,8 +309,14 @@ mod tests {
         let block = [8, 1, 6, 7, 3, 3, 1, 1];
         let cycles = |vertex| sliding(vertex).scalar("column_stride", 1).cycles();
         let total = |later: u64| 18 + 2 * (21 + 3 * (97 + 26) + 6 * (later + 1 + 2 * later));
-        assert_eq!(cycles(harness::<ConvPartialSlic<f16, f16>, f16, f16>(block)), Ok(total(17 + 10 + 17)));
-        assert_eq!(cycles(harness::<ConvPartialSlic<f16, f32>, f16, f32>(block)), Ok(total(17 + 13 + 2 * 16)));
+        let slic = |vertex: Harness| cycles(vertex.scalar("channels", 1));
+        assert_eq!(slic(harness::<ConvPartialSlic<f16, f16>, f16, f16>(block)), Ok(total(17 + 10 + 17)));
+        assert_eq!(slic(harness::<ConvPartialSlic<f16, f32>, f16, f32>(block)), Ok(total(17 + 13 + 2 * 16)));
+
+        // Eight groups of floats are the AMP's eight input channels.
+        let bundles = harness::<ConvPartialBundles<f32, f32>, f32, f32>(block).scalar("kernel_height", 1);
+        let channels = harness::<ConvPartialNx1<f32, f32>, f32, f32>([1, 1, 6, 7, 3, 3, 8, 8]);
+        assert_eq!(cycles(bundles), sliding(packed(channels, 0)).scalar("kernel_height", 1).cycles());
 
         let worker = 18 + 21 * (11 + 2 * 3);
         let expected = 100 + 2 * (46 + 24 + 6 * worker + 11 + 12 * 7 / 4);

@@ -188,7 +188,7 @@ impl CommonOptions {
         if graph.target().is_host() {
             host::plan_conv(graph, &conv, [bias, residual], self.activation)?;
         } else {
-            ipu::plan(graph, &conv.simplified(), &self.precision)?;
+            ipu::plan(graph, &conv.simplified(), false, &self.precision)?;
             finish::plan(graph, &out, bias_of_each_output, first_activation);
             add_residual(graph);
         }

@@ -48,7 +48,7 @@ impl Op for Matmul {
             host::plan_products(graph, products, None, self.activation)?;
         } else {
             let products = Products { bias: None, ..products }.with_batch_rank(graph, 1);
-            ipu::plan(graph, &as_convolution(products), &self.precision)?;
+            ipu::plan(graph, &as_convolution(products), true, &self.precision)?;
             finish::plan(graph, &out, bias, self.activation);
         }
         Ok(vec![out.into()])

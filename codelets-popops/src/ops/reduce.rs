@@ -1,4 +1,4 @@
-//! Reduces each piece on one tile, where it lies if that suits. Where pieces cut the axis, a second compute set combines
+//! Reduces each piece on one tile, where it lies if that suits. Where pieces cut the axis, further compute sets combine
 //! their results. Axes that cannot be viewed as one are reduced one after another.
 
 use super::common::{ARITHMETIC, check_dtype, describe, place, repeats, with_size};
@@ -10,8 +10,14 @@ use tilerun_sdk::{DType, Graph, Op, Operand, Piece, Result, Tensor, ensure};
 
 tilerun_sdk::register!(ops: Reduce);
 
-/// The axis is not cut shorter than this, so that the partials are far fewer than the elements.
-const LEAST_DEPTH: usize = 64;
+/// On the host the axis is not cut shorter than this, so that the partials are far fewer than the elements.
+const LEAST_HOST_DEPTH: usize = 64;
+/// On a chip a tile that holds fewer entries than this sends them on as they are.
+const LEAST_LOCAL_DEPTH: usize = 4;
+/// On a chip, more partials than this for each result are combined in two stages, as in PopLibs.
+const MOST_LAST_DEPTH: usize = 64;
+/// The results that a tile's accumulators hold at once.
+const LEAST_RESULTS: usize = 8;
 
 /// Combines the entries of some axes of a float, half or int tensor. Sums of floating-point numbers are kept in float
 /// and rounded once. A mean of ints is cut toward zero.
@@ -140,20 +146,16 @@ impl Reduction {
     fn of_axis(self, graph: &mut Graph, x: &Tensor, axis: usize) -> (Tensor, Vec<Piece>) {
         let shape = x.shape();
         let out = graph.variable(self.with.names().0, self.result, &[&shape[..axis], &shape[axis + 1..]].concat());
-        let pieces =
-            placed_pieces(graph, x, axis).unwrap_or_else(|| cut(graph, shape, axis, shape[axis] / LEAST_DEPTH));
-        place(graph, x, &pieces);
-        let one_slot = out.reshape(&with_size(shape, axis, 1));
-        match slots(&pieces, axis).len() {
-            0 | 1 => self.execute(graph, x, axis, &pieces, &one_slot),
-            depth => {
-                let partials = graph.variable("partials", self.partial().result, &with_size(shape, axis, depth));
-                self.partial().execute(graph, x, axis, &pieces, &partials);
-                let whole_depths = cut(graph, partials.shape(), axis, 1);
-                self.execute(graph, &partials, axis, &whole_depths, &one_slot);
-            }
+        let first_pieces = first_pieces(graph, x, axis);
+        place(graph, x, &first_pieces);
+        let (mut from, mut pieces) = (*x, first_pieces.clone());
+        while let depth @ 2.. = slots(&pieces, axis).len() {
+            let partials = graph.variable("partials", self.partial().result, &with_size(shape, axis, depth));
+            self.partial().execute(graph, &from, axis, &pieces, &partials);
+            (from, pieces) = (partials, next_stage(graph, partials.shape(), axis));
         }
-        (out, pieces)
+        self.execute(graph, &from, axis, &pieces, &out.reshape(&with_size(shape, axis, 1)));
+        (out, first_pieces)
     }
 
     /// Reduces each piece of `from` to its slot of `to`'s axis, which stays on the piece's tile.
@@ -181,15 +183,32 @@ fn slots(pieces: &[Piece], axis: usize) -> Vec<(usize, usize)> {
     ranges.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// Where an earlier step left `x`, if those pieces all cut the axis at the same few places.
-fn placed_pieces(graph: &mut Graph, x: &Tensor, axis: usize) -> Option<Vec<Piece>> {
-    if graph.target().is_host() || x.is_empty() || repeats(x) || !graph.is_mapped(x) {
-        return None;
+/// The pieces that `x` is read in: where it lies, if there is enough to combine there.
+fn first_pieces(graph: &mut Graph, x: &Tensor, axis: usize) -> Vec<Piece> {
+    let (shape, depth) = (x.shape(), x.shape()[axis]);
+    if graph.target().is_host() {
+        return cut(graph, shape, axis, depth / LEAST_HOST_DEPTH);
+    }
+    if x.is_empty() || repeats(x) || !graph.is_mapped(x) {
+        return cut(graph, shape, axis, parts_to_fill_the_tiles(graph, shape, axis).min(depth / LEAST_LOCAL_DEPTH));
     }
     let pieces = graph.pieces(x);
     let slots = slots(&pieces, axis);
-    let few = slots.len() <= (x.shape()[axis] / LEAST_DEPTH).max(1);
-    (few && slots.windows(2).all(|pair| pair[0].1 == pair[1].0)).then_some(pieces)
+    let are_few = slots.len() <= (depth / LEAST_LOCAL_DEPTH).max(1);
+    let are_aligned = slots.windows(2).all(|pair| pair[0].1 == pair[1].0);
+    if are_few && are_aligned { pieces } else { next_stage(graph, shape, axis) }
+}
+
+/// The pieces of a stage whose tiles receive what they combine.
+fn next_stage(graph: &Graph, shape: &[usize], axis: usize) -> Vec<Piece> {
+    let is_last = graph.target().is_host() || shape[axis] <= MOST_LAST_DEPTH;
+    cut(graph, shape, axis, if is_last { 1 } else { parts_to_fill_the_tiles(graph, shape, axis).min(shape[axis].isqrt()) })
+}
+
+/// The parts that the axis needs if the tiles share the results first, a few to each.
+fn parts_to_fill_the_tiles(graph: &Graph, shape: &[usize], axis: usize) -> usize {
+    let results: usize = with_size(shape, axis, 1).iter().product();
+    graph.tiles_for(shape.iter().product()) / results.div_ceil(LEAST_RESULTS).max(1)
 }
 
 /// Even pieces, outer axes first, with `axis` in at most `most` parts. They cover the results even if it is empty.

@@ -1,0 +1,128 @@
+//! Brings the input and the weights to the tiles from which a plan broadcasts them.
+
+use super::{
+    method::dim::IN,
+    partition::{Part, Share},
+    plan::{Plan, SHARE_INPUT, SHARE_WEIGHTS},
+    transform::{Read, Unfolding},
+};
+use crate::problem::{Conv, repeats_along};
+use std::ops::Range;
+use tilerun_sdk::{Graph, Tensor};
+
+/// An operand that goes to more tiles than this is laid out first, as in PopLibs. Otherwise each of them would need
+/// exchange code for all its scattered pieces.
+const MOST_DIRECT_READERS: usize = 7;
+/// Smaller shares would cost more in messages than they save.
+const LEAST_SHARE_BYTES: usize = 128;
+
+/// Where an operand is before the step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Whereabouts {
+    /// On no tile yet, so it starts where the plan prefers.
+    Nowhere,
+    /// Where an earlier step left it.
+    Placed,
+    /// The same, but its channels are not innermost.
+    Transposed,
+    /// It repeats elements, so it is left to the runtime to spread.
+    Broadcast,
+}
+
+/// What is done to an operand before the tiles receive it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Preparation {
+    Map,
+    Nothing,
+    Copy,
+    Unfold,
+}
+
+impl Whereabouts {
+    /// Of the input and of the weights. A convolution's images are taken to have their channels innermost on the chip,
+    /// whatever their shape says. A matrix lies as its strides say.
+    pub fn of(graph: &Graph, conv: &Conv, are_matrices: bool) -> [Self; 2] {
+        [conv.input, conv.weights].map(|operand| {
+            if (0..operand.rank()).any(|axis| repeats_along(&operand, axis)) {
+                Self::Broadcast
+            } else if !graph.is_mapped(&operand) {
+                Self::Nowhere
+            } else if are_matrices && operand.shape()[2] > 1 && operand.strides()[2] > 1 {
+                Self::Transposed
+            } else {
+                Self::Placed
+            }
+        })
+    }
+
+    /// What it needs if `readers` tiles receive each of its elements.
+    pub fn preparation(self, readers: usize) -> Preparation {
+        match self {
+            Self::Nowhere => Preparation::Map,
+            Self::Transposed => Preparation::Unfold,
+            Self::Placed if readers > MOST_DIRECT_READERS => Preparation::Copy,
+            Self::Placed | Self::Broadcast => Preparation::Nothing,
+        }
+    }
+}
+
+/// A box of an operand, and the tile that keeps it.
+type Home = (usize, Vec<Range<usize>>);
+
+/// Restates the convolution as the plan says, and prepares its operands. `steps` has the parts of each serial step.
+pub(super) fn prepare(graph: &mut Graph, plan: &Plan, conv: &Conv, steps: &[Vec<Part>]) -> Conv {
+    let (mut conv, unfolding) = plan.transform.apply(graph, conv);
+    let input_parts = steps.iter().take(if plan.serial == IN { plan.steps } else { 1 }).flatten();
+    let input_homes = homes(plan, input_parts, |part| part.home_input(plan), SHARE_INPUT);
+    let weight_homes = homes(plan, steps.iter().flatten(), Part::weight_ranges, SHARE_WEIGHTS);
+    let [for_input, for_weights] = plan.preparations();
+
+    let (set, mut copies) = (graph.compute_set("lay out the operands"), Vec::new());
+    let operands = [(&mut conv.weights, weight_homes, for_weights, None), (&mut conv.input, input_homes, for_input, unfolding)];
+    for (operand, homes, preparation, unfolding) in operands {
+        let source = *operand;
+        match preparation {
+            Preparation::Nothing => continue,
+            // The input may be the weights' own variable.
+            Preparation::Map if graph.is_mapped(&source) => continue,
+            Preparation::Map => {}
+            Preparation::Copy | Preparation::Unfold if unfolding.is_none() && is_at_home(graph, &source, &homes) => continue,
+            Preparation::Copy => {
+                *operand = graph.variable("laid-out operand", source.dtype(), source.shape());
+                copies.push((source, *operand));
+            }
+            Preparation::Unfold => {
+                let unfolding = unfolding.unwrap_or_else(|| {
+                    *operand = graph.variable("transposed operand", source.dtype(), source.shape());
+                    Unfolding { source, reads: [Read::AS_IT_IS; 2] }
+                });
+                homes.iter().for_each(|(tile, ranges)| unfolding.add_vertex(graph, set, *tile, *operand, ranges));
+            }
+        }
+        homes.iter().for_each(|(tile, ranges)| graph.map(&operand.window(ranges), *tile));
+    }
+    graph.copy("lay out the operands", &copies);
+    graph.execute(set);
+    conv
+}
+
+/// Each part's share of the box that it and the tiles along `sharers` use.
+fn homes<'a>(
+    plan: &Plan,
+    parts: impl Iterator<Item = &'a Part>,
+    used: impl Fn(&Part) -> [Range<usize>; 5],
+    sharers: [usize; 3],
+) -> Vec<Home> {
+    let grain = LEAST_SHARE_BYTES / plan.unit.input.size();
+    let home = |part: &Part| {
+        let used = used(part);
+        let share = Share::new(&used.each_ref().map(Range::len), part.rank(plan, sharers), plan.sharers(sharers), grain)?;
+        Some((part.tile, share.within(&used)))
+    };
+    parts.filter_map(home).collect()
+}
+
+/// Whether an earlier step with the same plan has put the operand just where this one wants it.
+fn is_at_home(graph: &mut Graph, operand: &Tensor, homes: &[Home]) -> bool {
+    homes.iter().all(|(tile, ranges)| graph.pieces(&operand.window(ranges)).iter().all(|piece| piece.tile == *tile))
+}
