@@ -183,4 +183,8 @@ pub struct GraphTable {
     /// Keeps an object with a pattern: for this program or, if it is a constant's, for every program.
     pub remember: unsafe extern "C" fn(*mut c_void, u32, RStr<'_>, Object),
     pub threads: unsafe extern "C" fn(*mut c_void) -> Threads,
+    /// Adds another op to the plan. Takes its name, its inputs and its options as a JSON object. Gives its outputs and
+    /// their count, valid until the next call, or null if it failed.
+    pub call_op:
+        unsafe extern "C" fn(*mut c_void, RStr<'_>, RSlice<'_, Operand>, RStr<'_>, &mut usize) -> *const Operand,
 }

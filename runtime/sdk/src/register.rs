@@ -25,8 +25,8 @@ impl Plugin {
 
 /// Declares this crate a plugin and defines its `PLUGIN` constant. Use it once, in the crate's root.
 ///
-/// The name starts that of every vertex (`name::`) and op (`name.`). `requires` lists the plugins whose vertices its
-/// ops use: `plugin!("demo", requires: ["popops"])`.
+/// The name starts that of every vertex (`name::`) and op (`name.`). `requires` lists the plugins whose vertices or
+/// ops it uses: `plugin!("demo", requires: ["popops"])`.
 #[macro_export]
 macro_rules! plugin {
     ($name:literal $(, requires: [$($required:literal),* $(,)?])? $(,)?) => {

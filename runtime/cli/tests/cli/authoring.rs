@@ -109,6 +109,7 @@ fn the_guide_is_a_plugin_that_does_what_it_says() -> Result<()> {
         for (step, x, expected) in [
             (step("demo.scale").option("factor", 3), &x, &[3f32, 6.0, 9.0, 12.0, 15.0, 18.0][..]),
             (step("demo.column_sums"), &x, &[5.0, 7.0, 9.0]),
+            (step("demo.centre"), &x, &[-1.5, -1.5, -1.5, 1.5, 1.5, 1.5]),
             (step("demo.square").option("times", 2), &x, &[1.0, 16.0, 81.0, 256.0, 625.0, 1296.0]),
             (step("demo.turn"), &x, &[1.0, 4.0, 2.0, 5.0, 3.0, 6.0]),
             (step("demo.row_sums"), &w, &[3.0, 0.0, 7.0]),

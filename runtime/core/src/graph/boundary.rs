@@ -1,7 +1,7 @@
 //! The runtime's side of planning across the ABI: one `extern "C"` function for each entry of the graph table.
 
 use super::{Builder, ProgramOperand, Value, check_planning_memory};
-use crate::{Pattern, Result, engine::Threads, plugins::Item};
+use crate::{Context, Pattern, Result, engine::Threads, plugins::Item};
 use abi_stable::prefix_type::{PrefixRef, WithMetadata};
 use std::ffi::c_void;
 use tilerun_abi::{
@@ -120,6 +120,12 @@ table! {
     } or std::ptr::null();
     fn remember(builder, pattern: u32, key: RStr, note: Object) -> () { builder.remember(pattern, &key, note) } or ();
     fn threads(builder) -> tilerun_abi::Threads { Ok(lend(&builder.graph.threads)) } or lend(&builder.graph.threads);
+    fn call_op(builder, name: RStr, inputs: RSlice<tilerun_abi::Operand>, options: RStr, len: &mut usize) -> *const tilerun_abi::Operand {
+        let inputs = inputs.iter().map(|input| builder.operand_from_abi(input)).collect::<Result<_>>();
+        let outputs = inputs.and_then(|inputs| builder.call_op(&name, inputs, &options)).context(|| format!("calling {name}"))?;
+        (*len, builder.open.called_outputs) = (outputs.len(), outputs.iter().map(|output| output.to_abi()).collect());
+        Ok(builder.open.called_outputs.as_ptr())
+    } or std::ptr::null();
 }
 
 fn lend(threads: &Threads) -> tilerun_abi::Threads {

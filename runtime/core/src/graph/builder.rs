@@ -23,10 +23,13 @@ pub(crate) struct Builder<'a> {
     pub(super) copies_of_views: HashMap<Tensor, Tensor>,
 }
 
-/// The plan being made. A step has its op's, and one for each view that the runtime copies for it.
+/// The plan being made. A step has its op's, and one for each view that the runtime copies for it. An op that is
+/// called by another has its own, which then joins its caller's.
 #[derive(Default)]
 pub(super) struct OpenPlan {
     pub plugin: usize,
+    /// How many callers it has above it.
+    pub depth: usize,
     pub first_variable: usize,
     pub first_superstep: usize,
     /// Variables that it has mapped.
@@ -34,8 +37,8 @@ pub(super) struct OpenPlan {
     /// The patterns that it was given and has not allowed to change.
     pub fixed_patterns: Vec<usize>,
     pub body: Vec<Node>,
-    /// Whether the body has a compute set that an earlier step made.
-    pub runs_earlier_sets: bool,
+    /// Whether it cannot serve a like step: it runs an earlier step's compute set, or calls an op that shares no plans.
+    pub is_unique: bool,
     /// Its unfinished loops and branches, the innermost last: kind, count or superstep, and body.
     pub blocks: Vec<(BlockKind, u64, Vec<Node>)>,
     pub outputs: Vec<ProgramOperand>,
@@ -43,6 +46,8 @@ pub(super) struct OpenPlan {
     pub error: Option<Error>,
     /// The last answer to a planner's `pieces`.
     pub pieces: Vec<usize>,
+    /// The last answer to a planner's `call_op`.
+    pub called_outputs: Vec<tilerun_abi::Operand>,
 }
 
 impl<'a> Builder<'a> {
@@ -87,8 +92,23 @@ impl<'a> Builder<'a> {
         inputs: &[ProgramOperand],
         plan: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Vec<ProgramOperand>> {
+        self.make_plan(plugin, inputs, 0, plan)?;
+        let body = self.open.body.clone();
+        self.current_step().body.extend(body);
+        Ok(std::mem::take(&mut self.open.outputs))
+    }
+
+    /// Opens a plan, has `plan` build it, and places its variables.
+    pub(super) fn make_plan(
+        &mut self,
+        plugin: usize,
+        inputs: &[ProgramOperand],
+        depth: usize,
+        plan: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
         self.open = OpenPlan {
             plugin,
+            depth,
             first_variable: self.graph.variables.len(),
             first_superstep: self.graph.supersteps.len(),
             fixed_patterns: inputs.iter().filter_map(|input| input.pattern).collect(),
@@ -106,12 +126,10 @@ impl<'a> Builder<'a> {
         if !self.graph.target.is_host() {
             self.variables_on_tiles().into_iter().try_for_each(|variable| self.place(variable))?;
         }
-        let body = self.open.body.clone();
-        self.current_step().body.extend(body);
-        Ok(std::mem::take(&mut self.open.outputs))
+        Ok(())
     }
 
-    fn place(&mut self, variable: usize) -> Result<()> {
+    pub(super) fn place(&mut self, variable: usize) -> Result<()> {
         self.graph.place(variable, &mut self.geometry, &mut self.known_mappings)
     }
 

@@ -3,6 +3,7 @@
 mod area;
 mod boundary;
 mod builder;
+mod calls;
 mod encoders;
 mod index;
 mod mapping;

@@ -123,7 +123,7 @@ impl Builder<'_> {
         };
         let supersteps = &self.graph.supersteps[self.open.first_superstep..];
         let mut touched = supersteps.iter().flat_map(|superstep| superstep.work.variables());
-        !self.open.runs_earlier_sets
+        !self.open.is_unique
             && touched.all(|variable| is_reachable(variable) && stays_put(variable))
             && outputs.iter().filter_map(ProgramOperand::variable).all(is_reachable)
     }

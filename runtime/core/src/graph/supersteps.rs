@@ -28,7 +28,7 @@ impl Builder<'_> {
 
     pub fn execute(&mut self, set: usize) -> Result<()> {
         self.compute_set(set)?;
-        self.open.runs_earlier_sets |= set < self.open.first_superstep;
+        self.open.is_unique |= set < self.open.first_superstep;
         self.body().push(Node::Run(set));
         Ok(())
     }

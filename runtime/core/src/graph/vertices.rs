@@ -26,15 +26,21 @@ impl Builder<'_> {
         }
     }
 
-    pub fn add_vertex(&mut self, set: usize, tile: usize, name: &str, values: &[(&str, Value)]) -> Result<()> {
-        let (ty, info) = self.plugins.vertex(name)?;
-        let [user, owner] = [self.open.plugin, ty.plugin].map(|plugin| &self.plugins.loaded()[plugin].manifest);
+    /// Refuses a vertex or an op of a plugin that the planner's does not require.
+    pub(super) fn check_may_use(&self, name: &str, item: Item) -> Result<()> {
+        let [user, owner] = [self.open.plugin, item.plugin].map(|plugin| &self.plugins.loaded()[plugin].manifest);
         ensure!(
             user.name == owner.name || user.requires.contains(&owner.name),
             "plugin {} uses {name}, so it must list `{}` under `requires`",
             user.name,
             owner.name
         );
+        Ok(())
+    }
+
+    pub fn add_vertex(&mut self, set: usize, tile: usize, name: &str, values: &[(&str, Value)]) -> Result<()> {
+        let (ty, info) = self.plugins.vertex(name)?;
+        self.check_may_use(name, ty)?;
         ensure!(set >= self.open.first_superstep, "{name} cannot join a compute set of an earlier step");
         self.check_tile(tile).context(|| name)?;
         self.context(ty.plugin)?;

@@ -13,11 +13,8 @@ impl Builder<'_> {
         if let Some(&values) = self.copies_of_views.get(&operand.values) {
             return Ok(ProgramOperand { pattern: None, values });
         }
-        let copies = self.add_shared_plan(Planner::CopyOfView, &[operand], |builder| {
-            let values = builder.copy_to_new_variable(&operand.values)?;
-            builder.add_output(ProgramOperand { pattern: None, values });
-            Ok(())
-        })?;
+        let copies =
+            self.add_shared_plan(Planner::CopyOfView, &[operand], |builder| builder.output_copy_of(&operand.values))?;
         self.copies_of_views.insert(operand.values, copies[0].values);
         Ok(copies[0])
     }
@@ -33,7 +30,14 @@ impl Builder<'_> {
         Ok(operand)
     }
 
-    fn needs_no_copy(&self, operand: &ProgramOperand) -> bool {
+    /// The whole of a plan that copies a view.
+    pub(super) fn output_copy_of(&mut self, view: &Tensor) -> Result<()> {
+        let values = self.copy_to_new_variable(view)?;
+        self.add_output(ProgramOperand { pattern: None, values });
+        Ok(())
+    }
+
+    pub(super) fn needs_no_copy(&self, operand: &ProgramOperand) -> bool {
         operand.pattern.is_some() || self.graph.is_whole(&operand.values)
     }
 

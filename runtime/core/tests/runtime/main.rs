@@ -1,5 +1,6 @@
 //! The runtime, driven through a small plugin whose one op plans whatever a test asks for.
 
+mod calls;
 mod config;
 mod constants;
 mod control_flow;

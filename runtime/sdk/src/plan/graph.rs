@@ -1,7 +1,7 @@
 //! The graph that a planner adds to.
 
 use super::{Operand, Selection, Tensor, VertexBuilder, dtype_code};
-use crate::{DType, Element, Result, Target, shim::ProgramContext};
+use crate::{DType, Element, Result, Target, ensure, shim::ProgramContext};
 use std::{ffi::c_void, ops::Range};
 use tilerun_abi::{BlockKind, GraphTableRef, PlanCall, Region};
 
@@ -10,7 +10,7 @@ use tilerun_abi::{BlockKind, GraphTableRef, PlanCall, Region};
 /// A program is a series of supersteps: compute sets and copies, under control flow. The runtime works out the
 /// exchange from where each vertex and its tensors are, so a planner connects tensors wherever they lie.
 ///
-/// The methods return no errors. The runtime notes the first mistake, and fails the step with it.
+/// Most methods return no errors. The runtime notes the first mistake, and fails the step with it.
 pub struct Graph<'a> {
     pub(super) builder: *mut c_void,
     pub(super) table: GraphTableRef,
@@ -153,6 +153,33 @@ impl<'a> Graph<'a> {
     /// Starts a vertex of the named type, from this plugin or one that it requires.
     pub fn vertex<'b>(&'b mut self, set: ComputeSet, tile: usize, name: &'b str) -> VertexBuilder<'b> {
         VertexBuilder::new(self, set, tile, name)
+    }
+
+    /// Runs another op at this point, as a step would, and returns its outputs:
+    /// `graph.call("popops.reduce", &[x.into()], &[("axis", 0.into())])`.
+    ///
+    /// The op is of this plugin or of one that it requires. The inputs may be views. Write to neither them nor the
+    /// outputs afterwards, since the op may keep what it made of them for later steps. For the same reason a call
+    /// cannot be inside a loop or a branch. Calls nest at most 16 deep, and one that fails always fails the step.
+    ///
+    /// The op's operations are added to the step's, and its line about the plan serves if the step has none yet. A later
+    /// [`describe_plan`](Self::describe_plan) replaces both. The step [shares its plan](super::Op::SHARES_PLANS) only if
+    /// every op that it calls allows that too.
+    pub fn call(
+        &mut self,
+        op: &str,
+        inputs: &[Operand],
+        options: &[(&str, serde_json::Value)],
+    ) -> Result<Vec<Operand>> {
+        let inputs: Vec<_> = inputs.iter().map(|input| input.to_abi()).collect();
+        let options = options.iter().cloned().collect::<serde_json::Value>().to_string();
+        let mut len = 0;
+        let outputs =
+            call_newer!(self, call_op(op.into(), inputs.as_slice().into(), options.as_str().into(), &mut len));
+        // The runtime has the cause, and reports it in place of this.
+        ensure!(!outputs.is_null(), "the call of {op} failed");
+        // SAFETY: the runtime returns `len` operands, valid until the next call.
+        unsafe { std::slice::from_raw_parts(outputs, len) }.iter().map(Operand::from_abi).collect()
     }
 
     /// Runs an element-wise vertex on the tiles of the first input, to whose shape the others are broadcast, and returns
