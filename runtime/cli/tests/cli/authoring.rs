@@ -93,6 +93,10 @@ fn the_guide_is_a_plugin_that_does_what_it_says() -> Result<()> {
     // SAFETY: the library is this project's own.
     unsafe { plugins.load(test_and_build(&folder)) }?;
 
+    let mut describe = tilerun();
+    describe.current_dir(&folder).env("TILERUN_PLUGIN_PATH", "target/release").args(["describe", "demo"]);
+    assert!(exits(0, &mut describe).stdout.contains("demo.scale"));
+
     let configs = guide_blocks("toml");
     assert!(!configs.is_empty());
     for config in configs {

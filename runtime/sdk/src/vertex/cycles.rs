@@ -21,7 +21,19 @@ impl Cycles {
         Self::new(count.saturating_mul(target.workers as u64))
     }
 
-    /// The slowest of the workers, given each one's tile cycles. The profile shows how long the others wait.
+    /// The slowest of the workers, given each one's time in **tile cycles**. The profile shows how long the others wait.
+    ///
+    /// Unlike [`instructions`](Self::instructions), this multiplies by nothing. Multiply each worker's instructions by
+    /// `target.workers` first:
+    ///
+    /// ```
+    /// # use tilerun_sdk::{Cycles, Target};
+    /// let target = Target::preset("bow")?;
+    /// let instructions = [32, 32, 32, 30, 30, 30];
+    /// let cycles = Cycles::busiest(instructions.map(|count| count * target.workers as u64));
+    /// assert_eq!(cycles.total(), Cycles::instructions(&target, 32).total());
+    /// # Ok::<(), tilerun_sdk::Error>(())
+    /// ```
     pub fn busiest(workers: impl IntoIterator<Item = u64>) -> Self {
         let (count, sum, total) = (workers.into_iter()).fold((0u64, 0u64, 0), |(count, sum, most), cycles| {
             (count + 1, sum.saturating_add(cycles), cycles.max(most))
