@@ -13,6 +13,10 @@ use std::{
 #[doc = include_str!("../../docs/embedding.md")]
 struct Embedding;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/sparsity.md")]
+struct Sparsity;
+
 /// The root of the checkout.
 pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()

@@ -39,18 +39,23 @@ fn every_example_gives_the_same_numbers_on_the_host() {
 }
 
 #[test]
-fn the_manuals_configs_parse_and_those_that_need_no_file_compile() {
-    for page in ["usage.md", "formats.md"] {
-        let path = checkout().join("docs").join(page);
-        let text = std::fs::read_to_string(&path).unwrap();
-        let blocks: Vec<_> = text.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
-        assert!(!blocks.is_empty());
-        for block in blocks {
+fn the_manuals_configs_parse_and_run_if_their_files_are_here() {
+    let mut runs = 0;
+    for page in checkout().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        if page.extension().is_none_or(|extension| extension != "md") {
+            continue;
+        }
+        let text = std::fs::read_to_string(&page).unwrap();
+        // Their paths start at the folder of the examples.
+        let path = checkout().join("config").join(page.file_name().unwrap());
+        for block in text.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0) {
             let config = Config::parse(block, &path, &[]).unwrap();
-            // `demo` stands for the reader's own plugin.
-            if config.input_files().next().is_none() && !block.contains("demo::") {
-                run(&config).unwrap();
+            // `demo` is the plugin of the guide, whose own test runs its configs.
+            if config.input_files().all(|file| file.exists()) && !block.contains("\"demo") {
+                run(&config).unwrap_or_else(|error| panic!("{error}\n{block}"));
+                runs += 1;
             }
         }
     }
+    assert!(runs > 0);
 }
