@@ -10,7 +10,7 @@ use crate::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tilerun_kernels::epilogue::Activation;
-use tilerun_sdk::{Graph, Op, Operand, Precision, Result, Sparse, Tensor, bail, ensure};
+use tilerun_sdk::{Evidence, Graph, Op, Operand, Precision, Result, Sparse, Tensor, bail, ensure};
 
 tilerun_sdk::register!(ops: StaticMatmul, DynamicMatmul, Forward, GradInput, GradWeights);
 
@@ -91,6 +91,7 @@ fn default_shared() -> bool {
 
 impl Op for StaticMatmul {
     const NAME: &str = "popsparse.static_matmul";
+    const COMPARED_WITH: Evidence = Evidence::Hardware;
     const INPUTS: &[&str] = &[MATMUL_INPUTS[0], MATMUL_INPUTS[1], "bias: broadcast to m×n"];
     const OPTIONAL_INPUTS: usize = 1;
     const SHARES_PLANS: bool = true;
@@ -110,6 +111,7 @@ impl Op for StaticMatmul {
 
 impl Op for DynamicMatmul {
     const NAME: &str = "popsparse.dynamic_matmul";
+    const COMPARED_WITH: Evidence = Evidence::Hardware;
     const INPUTS: &[&str] = MATMUL_INPUTS;
     const SHARES_PLANS: bool = true;
 

@@ -6,7 +6,7 @@ use super::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tilerun_sdk::{Graph, Op, Operand, Result, Tensor, bail, ensure};
+use tilerun_sdk::{Evidence, Graph, Op, Operand, Result, Tensor, bail, ensure};
 
 tilerun_sdk::register!(ops: Rows, RowsGrad);
 
@@ -21,6 +21,7 @@ struct Rows {
 
 impl Op for Rows {
     const NAME: &str = "gather.rows";
+    const COMPARED_WITH: Evidence = Evidence::Hardware;
     const INPUTS: &[&str] = &["table", "indices"];
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
@@ -50,6 +51,7 @@ struct RowsGrad {
 
 impl Op for RowsGrad {
     const NAME: &str = "gather.rows_grad";
+    const COMPARED_WITH: Evidence = Evidence::Hardware;
     const INPUTS: &[&str] = &["grad", "indices"];
     const SHARES_PLANS: bool = true;
 

@@ -5,7 +5,7 @@ use crate::{finish, host, ipu, problem::Conv};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tilerun_kernels::{dense::Axis, epilogue::Activation};
-use tilerun_sdk::{Graph, Op, Operand, Precision, Result, Tensor, bail, ensure};
+use tilerun_sdk::{Evidence, Graph, Op, Operand, Precision, Result, Tensor, bail, ensure};
 
 tilerun_sdk::register!(ops: Conv2d, Conv1d);
 
@@ -76,6 +76,7 @@ impl Default for CommonOptions {
 
 impl Op for Conv2d {
     const NAME: &str = "poplin.conv2d";
+    const COMPARED_WITH: Evidence = Evidence::VendorModel;
     const INPUTS: &[&str] = &[
         "images, N×C×H×W",
         "weights, O×(C/groups)×KH×KW",
@@ -117,6 +118,7 @@ impl Window {
 
 impl Op for Conv1d {
     const NAME: &str = "poplin.conv1d";
+    const COMPARED_WITH: Evidence = Evidence::VendorModel;
     const INPUTS: &[&str] = &["signals, N×C×L", "weights, O×(C/groups)×K", "bias, [O]"];
     const OPTIONAL_INPUTS: usize = 1;
     const SHARES_PLANS: bool = true;

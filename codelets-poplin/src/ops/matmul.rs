@@ -6,7 +6,7 @@ use crate::{
     problem::{Conv, Products, repeats_along},
 };
 use tilerun_kernels::epilogue::Activation;
-use tilerun_sdk::{Graph, Op, Operand, Precision, Result, Tensor, bail, ensure};
+use tilerun_sdk::{Evidence, Graph, Op, Operand, Precision, Result, Tensor, bail, ensure};
 
 tilerun_sdk::register!(ops: Matmul);
 
@@ -22,6 +22,7 @@ pub(super) struct Matmul {
 
 impl Op for Matmul {
     const NAME: &str = "poplin.matmul";
+    const COMPARED_WITH: Evidence = Evidence::Hardware;
     const INPUTS: &[&str] = &["a, […, m, k]", "b, […, k, n]", "bias, broadcast to […, m, n]"];
     const OPTIONAL_INPUTS: usize = 1;
     const TAKES_VIEWS: bool = true;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeSet;
 use tilerun_kernels::shapes::{self, resolve_axis};
-use tilerun_sdk::{DType, Graph, Op, Operand, Piece, Result, Tensor, ensure};
+use tilerun_sdk::{Evidence, DType, Graph, Op, Operand, Piece, Result, Tensor, ensure};
 
 tilerun_sdk::register!(ops: Reduce);
 
@@ -64,6 +64,7 @@ impl With {
 
 impl Op for Reduce {
     const NAME: &str = "popops.reduce";
+    const COMPARED_WITH: Evidence = Evidence::VendorModel;
     const INPUTS: &[&str] = &["x"];
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;

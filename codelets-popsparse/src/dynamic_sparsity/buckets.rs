@@ -5,13 +5,13 @@ use super::{
     cost::{self, Cost},
     encode::{Contents, EMPTY, overflow_words},
     layout::Tiled,
-    plan::{Plan, X, Y},
+    plan::{Plan, X, Y, Z},
     planner,
     ring::{CONTROL_TILE, OverflowInfo},
 };
 use crate::problem::{Headroom, block_capacity, check_capacity};
 use std::sync::{Arc, Mutex, PoisonError};
-use tilerun_sdk::{DType, Element, Encoding, Graph, Result, Sparse, Tensor, f16};
+use tilerun_sdk::{Part, DType, Element, Encoding, Graph, Result, Sparse, Tensor, f16};
 
 /// The variables that the host encodes an operand into. Steps with the same operand and cut share them.
 #[derive(Clone, Copy)]
@@ -44,6 +44,9 @@ impl Params {
         Self { block, dtype, meta_info_oversize, ..Self::new(usage, pattern.shape(), batch, max_density) }
     }
 }
+
+const IF_OVERFULL: &str = "The rest spills to other tiles' buckets, which then have to travel round the chip. A larger \
+                           `max_density` makes room, and popsparse.static_matmul deals any pattern evenly.";
 
 impl Buckets {
     /// Those of the best plan for a product or a layer.
@@ -83,6 +86,10 @@ impl Buckets {
         })?;
         let [rows, columns] = if params.usage == Usage::DenseSparse { [Y, X] } else { [X, Y] };
         graph.describe_partition(sparse, &buckets.plan.cuts(rows), &buckets.plan.cuts(columns));
+        let (plan, partitions) = (&buckets.plan, buckets.plan.places().filter(|place| place[Z] == 0));
+        let room = plan.parts[Z] * plan.bucket_values();
+        let part = |place| Part::new(plan.range(rows, place), plan.range(columns, place)).with_room(room);
+        graph.describe_parts(sparse, &partitions.map(part).collect::<Vec<_>>(), IF_OVERFULL);
         Ok(buckets)
     }
 

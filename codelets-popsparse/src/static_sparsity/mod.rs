@@ -18,7 +18,8 @@ pub use partitioner::{MatMul, Partitioner};
 
 use crate::problem::Product;
 use resident::Resident;
-use tilerun_sdk::{Graph, Result};
+use std::ops::Range;
+use tilerun_sdk::{Graph, Part, Result};
 
 pub(crate) fn plan_product(graph: &mut Graph, product: &Product) -> Result<()> {
     let Product { sparse, transposed, dense, result, partials, available_memory } = *product;
@@ -38,5 +39,10 @@ pub(crate) fn plan_product(graph: &mut Graph, product: &Product) -> Result<()> {
     let cuts: Vec<usize> = partition.bands[1..].iter().map(|band| band.columns.start * pattern.block()).collect();
     let (rows, columns) = if transposed { (&cuts[..], &[][..]) } else { (&[][..], &cuts[..]) };
     graph.describe_partition(&sparse, rows, columns);
+    let part = |([rows, columns], values): ([Range<usize>; 2], usize)| {
+        if transposed { Part::new(columns, rows) } else { Part::new(rows, columns) }.holding(values)
+    };
+    let outlines = partition.outlines(result.shape()[0], pattern.block());
+    graph.describe_parts(&sparse, &outlines.into_iter().map(part).collect::<Vec<_>>(), "");
     Ok(())
 }

@@ -136,6 +136,23 @@ impl Partition {
         self.runs.iter().map(load)
     }
 
+    /// For each tile of a slice, in elements: the rows and columns that its run roughly covers, and its values. A run
+    /// is taken to reach from its first row to the next run's, though they may share that row.
+    pub fn outlines(&self, rows: usize, block: usize) -> Vec<([Range<usize>; 2], usize)> {
+        let mut outlines = Vec::new();
+        for band in &self.bands {
+            let (runs, mut top) = (&self.runs[band.tiles.clone()], 0);
+            for (number, run) in runs.iter().enumerate() {
+                let next_row = runs.get(number + 1).and_then(|next| self.partial_rows[next.partial_rows.clone()].first());
+                let bottom = next_row.map_or(rows, |&row| top.max(row as usize * block));
+                let columns = band.columns.start * block..band.columns.end * block;
+                outlines.push(([top..bottom, columns], run.entries.len() * block * block));
+                top = bottom;
+            }
+        }
+        outlines
+    }
+
     /// The columns in a slice of a Z of length `batch`, padding included.
     pub fn width(&self, batch: usize) -> usize {
         slice_width(batch, self.slices, self.grain)

@@ -131,6 +131,18 @@ pub struct Tasks {
 // SAFETY: whoever makes one promises that any thread may call its closure.
 unsafe impl Sync for Tasks {}
 
+/// A box of a sparse matrix, as a start and an end on each axis.
+#[repr(C)]
+#[derive(StableAbi, Debug, Clone, Copy)]
+pub struct MatrixPart {
+    pub rows: [usize; 2],
+    pub columns: [usize; 2],
+    /// If absent, those that the pattern has in the box.
+    pub values: abi_stable::std_types::ROption<usize>,
+    /// The most values that its tiles can hold.
+    pub room: abi_stable::std_types::ROption<usize>,
+}
+
 /// The runtime's graph builder. It checks every argument; the first mistake fails the step once the planner returns.
 #[repr(C)]
 #[derive(StableAbi)]
@@ -187,4 +199,6 @@ pub struct GraphTable {
     /// their count, valid until the next call, or null if it failed.
     pub call_op:
         unsafe extern "C" fn(*mut c_void, RStr<'_>, RSlice<'_, Operand>, RStr<'_>, &mut usize) -> *const Operand,
+    /// Takes a pattern, its parts, and what to tell the user if one has too little room.
+    pub describe_parts: unsafe extern "C" fn(*mut c_void, u32, RSlice<'_, MatrixPart>, RStr<'_>),
 }

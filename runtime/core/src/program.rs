@@ -1,7 +1,7 @@
 //! Describing a program, and compiling it.
 
 use crate::{
-    Array, Constant, Context, Engine, ModelStep, Outline, Plugins, Profile, Report, Result, Session, Step, Target,
+    Array, Constant, Context, Engine, Error, ErrorKind, ModelStep, Outline, Plugins, Profile, Report, Result, Session, Step, Target,
     checkpoint,
     compile::{Compiled, compile},
     config::{Key, Origin},
@@ -132,9 +132,30 @@ impl ProgramBuilder {
         Engine::shared(plugins.clone()).compile(self)
     }
 
+    /// A planner knows nothing of what the other steps keep on the tiles. If the plans together overfill one, the
+    /// planners are asked again for smaller tiles, so that they use less temporary memory.
     fn plan(&self, engine: &Engine) -> Result<Compiled> {
         self.check_given(engine.plugins())?;
+        let is_misfit = |error: &Error| error.kind() == ErrorKind::DoesNotFit;
+        let Builder { graph, geometry, .. } = self.build(engine, self.target.tile_bytes)?;
+        let misfit = match compile(graph, geometry) {
+            Err(error) if is_misfit(&error) => error,
+            other => return other,
+        };
+        for quarters in [3, 2] {
+            let smaller = self.build(engine, (self.target.tile_bytes * quarters).div_ceil(4));
+            match smaller.and_then(|builder| compile(builder.graph, builder.geometry)) {
+                Err(error) if is_misfit(&error) => {}
+                other => return other,
+            }
+        }
+        Err(misfit)
+    }
+
+    /// Plans every step, for tiles of this size.
+    fn build<'a>(&self, engine: &'a Engine, tile_bytes: usize) -> Result<Builder<'a>> {
         let mut builder = Builder::new(self.target.clone(), engine);
+        builder.graph.planned_tile_bytes = tile_bytes;
         let inputs =
             self.inputs.iter().map(|(name, outline)| builder.add_input(name, outline)).collect::<Result<_>>()?;
         let tensors = self.plan_steps(engine, &mut builder, inputs, "")?;
@@ -142,7 +163,7 @@ impl ProgramBuilder {
             let output = builder.whole_for_caller(tensors[name]).context(|| format!("output `{name}`"))?;
             builder.graph.outputs.push((name.clone(), output));
         }
-        compile(builder.graph, builder.geometry)
+        Ok(builder)
     }
 
     /// Adds the constants and the steps to a graph that has the `inputs`. Errors about a step start with `place`.

@@ -1,8 +1,8 @@
 //! What a run cost. A [`Report`] is stored as JSON, so keys are only ever added, each with a default.
 
-use crate::{Isa, Pattern, Target};
+use crate::{Evidence, Isa, Pattern, Target};
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
+use std::{fmt, ops::Range, sync::Arc};
 
 pub(crate) const SCHEMA: u32 = 1;
 
@@ -18,6 +18,12 @@ pub struct Report {
     pub cycles: Option<Cycles>,
     /// The fullest tile.
     pub memory: MemoryReport,
+    /// What fills that tile when it is fullest.
+    #[serde(default)]
+    pub peak: Option<PeakReport>,
+    /// Reasons to doubt that a real chip would give these figures, a sentence or two each.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     /// Tiles that ran a vertex.
     pub tiles_used: usize,
     /// Each step, in order.
@@ -69,6 +75,75 @@ pub struct MemoryReport {
     pub fullest_tile: Option<usize>,
 }
 
+/// The moment at which the fullest tile holds most.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PeakReport {
+    /// A place in [`Report::steps`].
+    pub step: usize,
+    /// The name of the superstep, or `None` at the end of the program.
+    pub superstep: Option<String>,
+    /// The largest things on the tile, and then the sums of the others of each kind. They add up to the tile's bytes.
+    pub contents: Vec<HeldReport>,
+}
+
+/// Something that a tile holds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HeldReport {
+    /// What it is.
+    pub kind: HeldKind,
+    /// A tensor's name, or what a planner called its variable. `None` for a sum.
+    pub name: Option<String>,
+    /// The step that made it, as a place in [`Report::steps`].
+    pub step: Option<usize>,
+    /// The tile's bytes of it.
+    pub bytes: u64,
+}
+
+/// The kinds of thing that a tile holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum HeldKind {
+    /// Part of an input of the program.
+    Input,
+    /// Part of a constant, such as a layer's weights.
+    Constant,
+    /// Part of a sparse matrix, in an op's own form.
+    Sparse,
+    /// Part of a step's result.
+    Result,
+    /// Part of a variable that a step uses for itself.
+    Temporary,
+    /// A copy of elements that lie on other tiles.
+    Buffer,
+    /// The small tables that planners give their vertices.
+    Tables,
+    /// The pointers and the scalars of the tile's vertices.
+    VertexState,
+}
+
+/// Such as ``the input `x` `` or `other constants`.
+impl fmt::Display for HeldReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (one, others) = match self.kind {
+            HeldKind::Input => ("the input", "other inputs"),
+            HeldKind::Constant => ("the constant", "other constants"),
+            HeldKind::Sparse => ("a sparse matrix's", "other sparse data"),
+            HeldKind::Result => ("the result", "other results"),
+            HeldKind::Temporary => ("the temporary", "other temporaries"),
+            HeldKind::Buffer => ("an exchange buffer for", "other exchange buffers"),
+            HeldKind::Tables => ("the table", "the vertices' tables"),
+            HeldKind::VertexState => ("the state of", "the vertices' state"),
+        };
+        match &self.name {
+            Some(name) => write!(f, "{one} `{name}`"),
+            None => f.write_str(others),
+        }
+    }
+}
+
 /// One step's figures.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -91,6 +166,12 @@ pub struct StepReport {
     pub flops: f64,
     /// Its cycles.
     pub cycles: Option<Cycles>,
+    /// What the cycles of its kind of step have been compared with.
+    #[serde(default)]
+    pub compared_with: Option<Evidence>,
+    /// If its sparse matrix has more values in some part than the plan has room for there: how many, and what helps.
+    #[serde(default)]
+    pub overflow: Option<String>,
     /// The most bytes that any tile holds during it.
     pub max_tile_bytes: Option<u64>,
     /// Which tile that is.
@@ -203,8 +284,24 @@ pub struct PartitionProfile {
     pub step: usize,
     /// The matrix's pattern.
     pub pattern: Arc<Pattern>,
-    /// The rows at which it is cut.
+    /// The rows at which all of it is cut.
     pub rows: Vec<usize>,
-    /// The columns at which it is cut.
+    /// The columns at which all of it is cut.
     pub columns: Vec<usize>,
+    /// The parts that are left by those cuts, and by any others.
+    pub parts: Arc<[PartProfile]>,
+}
+
+/// A box of a sparse matrix that one tile, or one team of tiles, works on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartProfile {
+    /// Its rows.
+    pub rows: Range<usize>,
+    /// Its columns.
+    pub columns: Range<usize>,
+    /// The stored values that it holds.
+    pub values: usize,
+    /// The most values that its tiles have room for, if the plan sets a limit.
+    pub room: Option<usize>,
 }

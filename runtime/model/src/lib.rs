@@ -15,6 +15,6 @@ pub use dtype::{DType, Element, Float, ForElement};
 pub use error::{Context, Error, ErrorKind, Result, unknown_name};
 pub use half::f16;
 pub use isa::Isa;
-pub use manifest::{FieldInfo, FieldType, Manifest, OpInfo, Scalar, TensorType, VertexInfo, VertexKind};
+pub use manifest::{Evidence, FieldInfo, FieldType, Manifest, OpInfo, Scalar, TensorType, VertexInfo, VertexKind};
 pub use pattern::{Pattern, PatternRef};
 pub use target::Target;

@@ -47,6 +47,24 @@ pub struct OpInfo {
     /// Whether like steps may share one of its plans.
     #[serde(default)]
     pub shares_plans: bool,
+    /// What its modelled cycles have been compared with.
+    #[serde(default)]
+    pub compared_with: Evidence,
+}
+
+/// What the modelled cycles of a kind of step have been compared with, which says how far to trust them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Evidence {
+    /// Measurements on a chip.
+    Hardware,
+    /// The figures of the vendor's own model of the chip.
+    VendorModel,
+    /// Nothing: the cycles follow from formulas alone.
+    #[default]
+    #[serde(other)]
+    Nothing,
 }
 
 impl OpInfo {

@@ -66,12 +66,12 @@ mod vertex;
 
 pub use log;
 pub use plan::{
-    ComputeSet, Encoded, Encoding, Graph, Op, Operand, Piece, Precision, Selection, Sparse, Tensor, VertexBuilder,
+    ComputeSet, Encoded, Encoding, Graph, Op, Operand, Part, Piece, Precision, Selection, Sparse, Tensor, VertexBuilder,
 };
 pub use register::Plugin;
 pub use tilerun_macros::Fields;
 pub use tilerun_model::{
-    Context, DType, Element, Error, ErrorKind, Float, ForElement, Isa, Pattern, PatternRef, Result, Scalar, Target,
+    Context, DType, Element, Error, ErrorKind, Evidence, Float, ForElement, Isa, Pattern, PatternRef, Result, Scalar, Target,
     VertexKind, bail, ensure, f16,
 };
 pub use tilerun_simd as simd;

@@ -135,6 +135,7 @@ impl Items {
         info.variadic = O::VARIADIC;
         info.takes_views = O::TAKES_VIEWS;
         info.shares_plans = O::SHARES_PLANS;
+        info.compared_with = O::COMPARED_WITH;
         info.options = settings.into_generator().into_root_schema_for::<O>().to_value();
         self.ops.push((info, |options, graph, inputs| {
             let options = serde_json::from_str::<serde_json::Value>(options).map_err(Error::new)?;

@@ -120,6 +120,11 @@ impl Movement {
     }
 }
 
+/// The bytes of the buffer that a vertex on `tile` needs for a region: none if all of that is there.
+pub(super) fn buffer_bytes(graph: &ProgramGraph, region: &Region, tile: usize, geometry: &mut Geometry) -> u64 {
+    route(graph, Users::from([(*region, vec![tile])]), Direction::Fetch, geometry)[tile].buffered
+}
+
 fn copy_cycles(ports: &[Port], target: &Target) -> impl Iterator<Item = (usize, u64)> {
     ports
         .iter()

@@ -4,6 +4,7 @@ mod arena;
 mod dispatch;
 mod exchange;
 mod liveness;
+mod peak;
 mod races;
 mod tile_memory;
 
@@ -51,7 +52,7 @@ pub(crate) fn compile(graph: ProgramGraph, mut geometry: Geometry) -> Result<Com
     let chip = if graph.target.is_host() {
         None
     } else {
-        Some(Chip { memory: TileMemory::new(&graph, &liveness, &movements)?, movements })
+        Some(Chip { memory: TileMemory::new(&graph, &liveness, &movements, &mut geometry)?, movements })
     };
     Ok(Compiled { graph, dispatches, liveness, chip })
 }

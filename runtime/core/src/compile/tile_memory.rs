@@ -1,28 +1,34 @@
 //! How many bytes each tile needs at its fullest: live variables, vertex state and what the exchange lands.
 
-use super::{Movement, liveness::Liveness};
+use super::{Movement, liveness::Liveness, peak::Peak};
 use crate::{
-    Error, ErrorKind, FieldType, Result,
-    graph::{ProgramGraph, Work},
+    Error, ErrorKind, FieldType, PeakReport, Result,
+    graph::{Geometry, ProgramGraph, Work},
 };
 use std::collections::HashSet;
 
 /// A vertex's state on the chip: a pointer and a length for each tensor, and a word for each scalar.
 const TENSOR_STATE_BYTES: u64 = 8;
 const SCALAR_STATE_BYTES: u64 = 4;
+/// How many of the things on an overfull tile the error names.
+const NAMED_IN_ERROR: usize = 5;
 
 pub(crate) struct TileMemory {
     /// Each tile's peak.
     pub tiles: Vec<u64>,
     /// For each step, its fullest tile and that tile's bytes.
     pub steps: Vec<(usize, u64)>,
+    /// `None` if the program has no steps.
+    pub peak: Option<PeakReport>,
 }
 
 impl TileMemory {
     /// Fails if the program does not fit.
-    pub(super) fn new(graph: &ProgramGraph, liveness: &Liveness, movements: &[Movement]) -> Result<Self> {
+    pub(super) fn new(graph: &ProgramGraph, liveness: &Liveness, movements: &[Movement], geometry: &mut Geometry) -> Result<Self> {
         let mut live = copies_of_literals(graph);
-        let mut memory = Self { tiles: live.clone(), steps: vec![(0, 0); graph.steps.len()] };
+        let mut memory = Self { tiles: live.clone(), steps: vec![(0, 0); graph.steps.len()], peak: None };
+        // For each tile, the first place at which it is fullest.
+        let mut peak_places = vec![0; graph.target.tiles];
         let shares = |variable: usize| {
             let variable = &graph.variables[variable];
             variable.mapping.boxes().iter().map(|(area, tile)| (*tile, area.volume() * variable.dtype.size() as u64))
@@ -34,7 +40,11 @@ impl TileMemory {
                 movements[superstep].buffers.iter().for_each(|&(tile, bytes)| now[tile] += bytes);
                 add_vertex_state(graph, &graph.supersteps[superstep].work, &mut now);
             }
-            memory.tiles.iter_mut().zip(&now).for_each(|(peak, &bytes)| *peak = bytes.max(*peak));
+            for (tile, &bytes) in now.iter().enumerate() {
+                if bytes > memory.tiles[tile] {
+                    (memory.tiles[tile], peak_places[tile]) = (bytes, place);
+                }
+            }
             let step = liveness.order.get(place).map_or(graph.steps.len().saturating_sub(1), |&(step, _)| step);
             if let Some(peak) = memory.steps.get_mut(step) {
                 *peak = std::cmp::max_by_key(fullest(&now), *peak, |&(_, bytes)| bytes);
@@ -42,13 +52,16 @@ impl TileMemory {
             dying.into_iter().flat_map(shares).for_each(|(tile, bytes)| live[tile] -= bytes);
         }
 
-        let room = graph.target.tile_bytes as u64;
-        let worst = graph.steps.iter().zip(&memory.steps).max_by_key(|(_, (_, bytes))| bytes);
-        if let Some((step, (tile, bytes))) = worst.filter(|(_, (_, bytes))| *bytes > room) {
+        let ((tile, bytes), room) = (memory.fullest(), graph.target.tile_bytes as u64);
+        memory.peak = Peak { graph, liveness, tile, place: peak_places[tile] }.report(geometry);
+        if let Some(peak) = memory.peak.as_ref().filter(|_| bytes > room) {
+            let largest = peak.contents.iter().take(NAMED_IN_ERROR).map(|held| format!("{} for {held}", held.bytes));
             let cause = format!(
-                "the program does not fit: the fullest tile, {tile}, needs {bytes} bytes, but tile_bytes is {room}"
+                "the program does not fit: the fullest tile, {tile}, needs {bytes} bytes, but tile_bytes is {room}; \
+                 it holds {}",
+                largest.collect::<Vec<_>>().join(", ")
             );
-            return Err(Error::new(cause).at(&step.label).with_kind(ErrorKind::DoesNotFit));
+            return Err(Error::new(cause).at(&graph.steps[peak.step].label).with_kind(ErrorKind::DoesNotFit));
         }
         Ok(memory)
     }
@@ -59,7 +72,7 @@ impl TileMemory {
 }
 
 /// By tile: the bytes of unmapped literals that its vertices read, which are loaded with its code.
-fn copies_of_literals(graph: &ProgramGraph) -> Vec<u64> {
+pub(super) fn copies_of_literals(graph: &ProgramGraph) -> Vec<u64> {
     let (mut tiles, mut held) = (vec![0; graph.target.tiles], HashSet::new());
     for superstep in &graph.supersteps {
         let Work::Compute(set) = &superstep.work else { continue };
@@ -81,7 +94,7 @@ fn fullest(tiles: &[u64]) -> (usize, u64) {
     tiles.iter().copied().enumerate().rev().max_by_key(|&(_, bytes)| bytes).unwrap_or_default()
 }
 
-fn add_vertex_state(graph: &ProgramGraph, work: &Work, tiles: &mut [u64]) {
+pub(super) fn add_vertex_state(graph: &ProgramGraph, work: &Work, tiles: &mut [u64]) {
     let Work::Compute(set) = work else { return };
     for vertex in &set.vertices {
         let fields = graph.vertex_info(vertex.ty).fields.iter().zip(&set.arguments[vertex.arguments.clone()]);

@@ -5,7 +5,7 @@ use crate::{Context, Pattern, Result, engine::Threads, plugins::Item};
 use abi_stable::prefix_type::{PrefixRef, WithMetadata};
 use std::ffi::c_void;
 use tilerun_abi::{
-    BlockKind, Connection, Encoder, GraphTable, GraphTableRef, NONE, Object, PatternParts, PlanCall, RSlice, RStr,
+    BlockKind, Connection, Encoder, GraphTable, GraphTableRef, MatrixPart, NONE, Object, PatternParts, PlanCall, RSlice, RStr,
     Region, ValueKind,
 };
 use tilerun_model::bail;
@@ -108,6 +108,9 @@ table! {
     } or ();
     fn describe_partition(builder, pattern: u32, rows: RSlice<usize>, columns: RSlice<usize>) -> () {
         builder.describe_partition(pattern, &rows, &columns)
+    } or ();
+    fn describe_parts(builder, pattern: u32, parts: RSlice<MatrixPart>, if_overfull: RStr) -> () {
+        builder.describe_parts(pattern, &parts, &if_overfull)
     } or ();
     fn is_constant(builder, operand: &tilerun_abi::Operand) -> bool {
         Ok(builder.operand_from_abi(operand).is_ok_and(|operand| builder.is_constant(&operand)))

@@ -55,6 +55,7 @@ impl<'a> Builder<'a> {
         let plugins = engine.plugins();
         let graph = ProgramGraph {
             threads: Arc::new(engine.threads(target.threads)),
+            planned_tile_bytes: target.tile_bytes,
             target,
             plugins: plugins.loaded().to_vec(),
             contexts: plugins.loaded().iter().map(|_| None).collect(),
@@ -177,8 +178,9 @@ impl<'a> Builder<'a> {
         match &mut self.graph.contexts[plugin] {
             Some(context) => Ok(context),
             slot => {
-                let (target, mut context) =
-                    (serde_json::to_string(&self.graph.target).map_err(Error::new)?, Object::default());
+                let mut target = self.graph.target.clone();
+                target.tile_bytes = self.graph.planned_tile_bytes;
+                let (target, mut context) = (serde_json::to_string(&target).map_err(Error::new)?, Object::default());
                 let plugin = &self.graph.plugins[plugin];
                 plugin.attempt(|error| plugin.table.new_context()(target.as_str().into(), &mut context, error))?;
                 Ok(slot.insert(context))

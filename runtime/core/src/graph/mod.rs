@@ -8,6 +8,7 @@ mod encoders;
 mod index;
 mod mapping;
 mod operands;
+mod partition;
 mod sharing;
 mod supersteps;
 mod vertices;
@@ -17,11 +18,12 @@ pub(crate) use area::{Area, Geometry};
 pub(crate) use builder::Builder;
 pub(crate) use index::AreaIndex;
 pub(crate) use mapping::Mapping;
+pub(crate) use partition::Partition;
 pub(crate) use sharing::Planner;
 pub(crate) use vertices::Value;
 
 use crate::{
-    Constant, DType, FieldInfo, FieldType, Outline, Pattern, Target, TensorType, Values, VertexInfo,
+    Constant, DType, Evidence, FieldInfo, FieldType, Outline, Pattern, Target, TensorType, Values, VertexInfo,
     constant::{Notes, Pack},
     engine::Threads,
     plugins::{Item, LoadedPlugin},
@@ -33,6 +35,8 @@ use tilerun_sdk::Tensor;
 
 pub(crate) struct ProgramGraph {
     pub target: Target,
+    /// The size of a tile as planners are told it, which is less than the target's if their first plans did not fit.
+    pub planned_tile_bytes: usize,
     /// Encoders hold its address.
     pub threads: Arc<Threads>,
     pub plugins: Vec<Arc<LoadedPlugin>>,
@@ -124,15 +128,11 @@ pub(crate) struct PlannedStep {
     pub flops: f64,
     /// Of its first sparse input.
     pub density: Option<f64>,
-    pub partition: Option<Partition>,
-}
-
-/// Where a plan cuts a pattern, in elements.
-#[derive(Clone)]
-pub(crate) struct Partition {
-    pub pattern: usize,
-    pub rows: Vec<usize>,
-    pub columns: Vec<usize>,
+    /// Like steps share it.
+    pub partition: Option<Arc<Partition>>,
+    pub compared_with: Evidence,
+    /// The variable of each of its outputs.
+    pub results: Vec<Option<usize>>,
 }
 
 /// Control flow. The numbers are supersteps; those of loops and branches are [`Work::Read`]s.

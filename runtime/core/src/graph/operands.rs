@@ -1,6 +1,6 @@
 //! The builder's inputs and outputs: dense and sparse operands, constants and patterns.
 
-use super::{Builder, Partition, PatternOwner, PatternSlot, ProgramOperand, Source};
+use super::{Builder, PatternOwner, PatternSlot, ProgramOperand, Source};
 use crate::{Constant, Outline, Pattern, Result};
 use std::sync::Arc;
 use tilerun_abi::NONE;
@@ -117,12 +117,5 @@ impl Builder<'_> {
     pub fn describe_plan(&mut self, plan: &str, flops: f64) {
         let step = self.current_step();
         (step.plan, step.flops) = (plan.into(), if flops.is_finite() { flops } else { 0.0 });
-    }
-
-    pub(super) fn describe_partition(&mut self, pattern: u32, rows: &[usize], columns: &[usize]) -> Result<()> {
-        self.pattern(pattern)?;
-        self.current_step().partition =
-            Some(Partition { pattern: pattern as usize, rows: rows.into(), columns: columns.into() });
-        Ok(())
     }
 }

@@ -6,7 +6,7 @@
 
 use super::{Builder, Mapping, Node, Partition, ProgramOperand, Source, StandIn, Variable};
 use crate::{DType, Result, plugins::Item};
-use std::{collections::HashMap, rc::Rc};
+use std::{collections::HashMap, rc::Rc, sync::Arc};
 use tilerun_abi::Region;
 use tilerun_sdk::Tensor;
 
@@ -57,7 +57,7 @@ struct SharedPlan {
     computed: Vec<(usize, Mapping)>,
     outputs: Vec<ProgramOperand>,
     /// What an op said of it: its line, its operations and its partition.
-    account: Option<(String, f64, Option<Partition>)>,
+    account: Option<(String, f64, Option<Arc<Partition>>)>,
 }
 
 #[derive(Default)]

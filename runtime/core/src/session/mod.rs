@@ -11,6 +11,7 @@ mod machine;
 mod memory;
 mod reporting;
 mod scheduler;
+mod warnings;
 
 pub use binding::Binding;
 pub use reporting::RunRecord;

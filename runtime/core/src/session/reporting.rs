@@ -1,15 +1,15 @@
 //! Turns a session's ledger into a report and a profile.
 
-use super::{Session, ledger::Ledger};
+use super::{Session, ledger::Ledger, warnings::warnings};
 use crate::{
-    Cycles, HostReport, MemoryReport, Pattern, Profile, Report, StepReport, SuperstepProfile, TileProfile,
+    Cycles, HostReport, MemoryReport, Pattern, PatternRef, Profile, Report, StepReport, SuperstepProfile, TileProfile,
     VertexReport,
     compile::Compiled,
-    graph::Work,
+    graph::{Partition, Work},
     plugins::Item,
     report::{PartitionProfile, SCHEMA},
 };
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::{BTreeMap, HashMap}, sync::Arc, time::Duration};
 use tilerun_abi::VertexCycles;
 
 /// What a session noted of one run, from which its report can be had after the session has moved on.
@@ -53,8 +53,9 @@ impl RunRecord {
     /// What the run cost.
     pub fn report(&self) -> Report {
         let (graph, chip, ledger) = (&self.compiled.graph, self.compiled.chip.as_ref(), &self.ledger);
-        let mut steps: Vec<_> = (graph.steps.iter().enumerate())
-            .map(|(step, planned)| StepReport {
+        let overflows = self.for_each_partition(Partition::overflow);
+        let mut steps: Vec<_> = (graph.steps.iter().zip(overflows).enumerate())
+            .map(|(step, (planned, overflow))| StepReport {
                 op: planned.op.clone(),
                 name: planned.name.clone(),
                 inputs: planned.inputs.clone(),
@@ -63,6 +64,8 @@ impl RunRecord {
                 plan: planned.plan.clone(),
                 flops: planned.flops,
                 cycles: chip.map(|_| Cycles::default()),
+                compared_with: chip.map(|_| planned.compared_with),
+                overflow: overflow.flatten(),
                 max_tile_bytes: chip.map(|chip| chip.memory.steps[step].1),
                 fullest_tile: chip.map(|chip| chip.memory.steps[step].0),
                 host_seconds: self.numbers.then_some(0.0),
@@ -104,6 +107,8 @@ impl RunRecord {
                 max_tile_bytes: fullest.map(|(_, bytes)| bytes),
                 fullest_tile: fullest.map(|(tile, _)| tile),
             },
+            peak: chip.and_then(|chip| chip.memory.peak.clone()),
+            warnings: warnings(&self.compiled),
             tiles_used: used.len(),
             steps,
             vertices,
@@ -137,10 +142,11 @@ impl RunRecord {
             worker_balance: self.balance(cycles),
             max_bytes,
         });
-        let partitions = graph.steps.iter().enumerate().filter_map(|(step, planned)| {
-            let partition = planned.partition.as_ref()?;
+        let loads = self.for_each_partition(|partition, pattern| Arc::from(partition.loads(pattern)));
+        let partitions = graph.steps.iter().zip(loads).enumerate().filter_map(|(step, (planned, parts))| {
+            let (partition, parts) = planned.partition.as_ref().zip(parts)?;
             let (rows, columns) = (partition.rows.clone(), partition.columns.clone());
-            Some(PartitionProfile { step, pattern: self.patterns[partition.pattern].clone(), rows, columns })
+            Some(PartitionProfile { step, pattern: self.patterns[partition.pattern].clone(), rows, columns, parts })
         });
         Profile {
             report: self.report(),
@@ -149,6 +155,16 @@ impl RunRecord {
             tiles: tiles.collect(),
             partitions: partitions.collect(),
         }
+    }
+
+    /// For each step that cuts up a matrix, what `study` makes of that. It is asked once for all that share a plan.
+    fn for_each_partition<T: Clone>(&self, study: impl Fn(&Partition, PatternRef) -> T) -> Vec<Option<T>> {
+        let mut known = HashMap::new();
+        let mut studied = |partition: &Arc<Partition>| {
+            let study = || study(partition, self.patterns[partition.pattern].view());
+            known.entry(Arc::as_ptr(partition)).or_insert_with(study).clone()
+        };
+        self.compiled.graph.steps.iter().map(|step| step.partition.as_ref().map(&mut studied)).collect()
     }
 
     fn balance(&self, cycles: VertexCycles) -> f64 {

@@ -135,6 +135,7 @@ impl Step {
         };
         let plan = if self.op.is_some() { Self::plan_op } else { Self::plan_vertex };
         let results = plan(self, plugins, builder, step, tensors)?;
+        builder.current_step().results = results.iter().map(ProgramOperand::variable).collect();
         tensors.extend(builder.current_step().outputs.iter().cloned().zip(results));
         Ok(())
     }

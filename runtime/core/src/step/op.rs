@@ -42,6 +42,7 @@ impl Step {
     ) -> Result<Vec<ProgramOperand>> {
         builder.begin_step(PlannedStep { inputs: self.inputs.clone(), outputs: self.outputs.clone(), ..step });
         let (op, info) = plugins.op(self.op_name())?;
+        builder.current_step().compared_with = info.compared_with;
         let mut inputs: Vec<_> = self.inputs.iter().map(|name| tensors[name]).collect();
         let pattern = inputs.iter().find_map(|input| input.pattern);
         builder.current_step().density = pattern.map(|slot| builder.graph.patterns[slot].pattern.view().density());

@@ -4,6 +4,7 @@ mod connect;
 mod encoding;
 mod graph;
 mod packing;
+mod parts;
 mod precision;
 mod sparse;
 mod tensor;
@@ -11,12 +12,13 @@ mod tensor;
 pub use connect::{VertexBuilder, scalar_from_connection};
 pub use encoding::{Encoded, Encoding};
 pub use graph::{ComputeSet, Graph, Piece};
+pub use parts::Part;
 pub use precision::Precision;
 pub use sparse::{Sparse, pattern_from_parts, pattern_parts};
 pub(crate) use tensor::row_major_strides;
 pub use tensor::{Selection, Tensor};
 
-use crate::{DType, Error, Result, bail};
+use crate::{DType, Error, Evidence, Result, bail};
 use tilerun_abi::NONE;
 
 /// What a step of a config can name. The type is the op's options; its doc comments and defaults are what
@@ -38,6 +40,8 @@ pub trait Op: serde::de::DeserializeOwned + schemars::JsonSchema {
     /// If so, a step that is like an earlier one in its options and in its inputs' types, layouts, tiles and patterns
     /// runs that one's vertices on its own tensors. It costs no call of [`plan`](Self::plan) and almost no memory.
     const SHARES_PLANS: bool = false;
+    /// What the op's cycles have been compared with. Reports print it beside them.
+    const COMPARED_WITH: Evidence = Evidence::Nothing;
 
     /// Adds the step to the graph and returns its outputs. A dense output may be any view that selects no rows, of an
     /// input too: then nothing is copied until a later step needs it to be.
