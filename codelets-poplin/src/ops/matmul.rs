@@ -6,7 +6,7 @@ use crate::{
     problem::{Conv, Products, repeats_along},
 };
 use tilerun_kernels::epilogue::Activation;
-use tilerun_sdk::{Graph, Op, Operand, Precision, Result, Tensor, bail, ensure};
+use tilerun_sdk::{Evidence, Graph, Op, Operand, Precision, Result, Tensor, bail, ensure};
 
 tilerun_sdk::register!(ops: Matmul);
 
@@ -23,6 +23,7 @@ pub(super) struct Matmul {
 impl Op for Matmul {
     const NAME: &str = "poplin.matmul";
     const SPARSE_COUNTERPART: Option<&str> = Some("popsparse.static_matmul");
+    const COMPARED_WITH: Evidence = Evidence::Hardware;
     const INPUTS: &[&str] = &["a, […, m, k]", "b, […, k, n]", "bias, broadcast to […, m, n]"];
     const OPTIONAL_INPUTS: usize = 1;
     const TAKES_VIEWS: bool = true;
@@ -49,7 +50,7 @@ impl Op for Matmul {
             host::plan_products(graph, products, None, self.activation)?;
         } else {
             let products = Products { bias: None, ..products }.with_batch_rank(graph, 1);
-            ipu::plan(graph, &as_convolution(products), &self.precision)?;
+            ipu::plan(graph, &as_convolution(products), true, &self.precision)?;
             finish::plan(graph, &out, bias, self.activation);
         }
         Ok(vec![out.into()])

@@ -50,6 +50,24 @@ pub struct OpInfo {
     /// The op to suggest to a step that gives this one a sparse matrix where it needs a dense tensor.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sparse_counterpart: Option<String>,
+    /// What its modelled cycles have been compared with.
+    #[serde(default)]
+    pub compared_with: Evidence,
+}
+
+/// What the modelled cycles of a kind of step have been compared with, which says how far to trust them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Evidence {
+    /// Measurements on a chip.
+    Hardware,
+    /// The figures of the vendor's own model of the chip.
+    VendorModel,
+    /// Nothing: the cycles follow from formulas alone.
+    #[default]
+    #[serde(other)]
+    Nothing,
 }
 
 impl OpInfo {

@@ -3,12 +3,13 @@
 import json
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import jsonschema
 import numpy as np
 import pytest
+
+tomllib = pytest.importorskip("tomllib", reason="Python 3.10 cannot read TOML")
 
 COMMAND = [sys.executable, "-m", "tilerun"]
 EXAMPLES = sorted((Path(__file__).parents[3] / "config").glob("*.toml"))

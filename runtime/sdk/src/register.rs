@@ -25,8 +25,8 @@ impl Plugin {
 
 /// Declares this crate a plugin and defines its `PLUGIN` constant. Use it once, in the crate's root.
 ///
-/// The name starts that of every vertex (`name::`) and op (`name.`). `requires` lists the plugins whose vertices its
-/// ops use: `plugin!("demo", requires: ["popops"])`.
+/// The name starts that of every vertex (`name::`) and op (`name.`). `requires` lists the plugins whose vertices or
+/// ops it uses: `plugin!("demo", requires: ["popops"])`.
 #[macro_export]
 macro_rules! plugin {
     ($name:literal $(, requires: [$($required:literal),* $(,)?])? $(,)?) => {
@@ -136,6 +136,7 @@ impl Items {
         info.takes_views = O::TAKES_VIEWS;
         info.shares_plans = O::SHARES_PLANS;
         info.sparse_counterpart = O::SPARSE_COUNTERPART.map(Into::into);
+        info.compared_with = O::COMPARED_WITH;
         info.options = settings.into_generator().into_root_schema_for::<O>().to_value();
         self.ops.push((info, |options, graph, inputs| {
             let options = serde_json::from_str::<serde_json::Value>(options).map_err(Error::new)?;

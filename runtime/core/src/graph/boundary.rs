@@ -1,11 +1,11 @@
 //! The runtime's side of planning across the ABI: one `extern "C"` function for each entry of the graph table.
 
 use super::{Builder, ProgramOperand, Value, check_planning_memory};
-use crate::{Pattern, Result, engine::Threads, plugins::Item};
+use crate::{Context, Pattern, Result, engine::Threads, plugins::Item};
 use abi_stable::prefix_type::{PrefixRef, WithMetadata};
 use std::ffi::c_void;
 use tilerun_abi::{
-    BlockKind, Connection, Encoder, GraphTable, GraphTableRef, NONE, Object, PatternParts, PlanCall, RSlice, RStr,
+    BlockKind, Connection, Encoder, GraphTable, GraphTableRef, MatrixPart, NONE, Object, PatternParts, PlanCall, RSlice, RStr,
     Region, ValueKind,
 };
 use tilerun_model::bail;
@@ -109,6 +109,9 @@ table! {
     fn describe_partition(builder, pattern: u32, rows: RSlice<usize>, columns: RSlice<usize>) -> () {
         builder.describe_partition(pattern, &rows, &columns)
     } or ();
+    fn describe_parts(builder, pattern: u32, parts: RSlice<MatrixPart>, if_overfull: RStr) -> () {
+        builder.describe_parts(pattern, &parts, &if_overfull)
+    } or ();
     fn is_constant(builder, operand: &tilerun_abi::Operand) -> bool {
         Ok(builder.operand_from_abi(operand).is_ok_and(|operand| builder.is_constant(&operand)))
     } or false;
@@ -120,6 +123,12 @@ table! {
     } or std::ptr::null();
     fn remember(builder, pattern: u32, key: RStr, note: Object) -> () { builder.remember(pattern, &key, note) } or ();
     fn threads(builder) -> tilerun_abi::Threads { Ok(lend(&builder.graph.threads)) } or lend(&builder.graph.threads);
+    fn call_op(builder, name: RStr, inputs: RSlice<tilerun_abi::Operand>, options: RStr, len: &mut usize) -> *const tilerun_abi::Operand {
+        let inputs = inputs.iter().map(|input| builder.operand_from_abi(input)).collect::<Result<_>>();
+        let outputs = inputs.and_then(|inputs| builder.call_op(&name, inputs, &options)).context(|| format!("calling {name}"))?;
+        (*len, builder.open.called_outputs) = (outputs.len(), outputs.iter().map(|output| output.to_abi()).collect());
+        Ok(builder.open.called_outputs.as_ptr())
+    } or std::ptr::null();
 }
 
 fn lend(threads: &Threads) -> tilerun_abi::Threads {
