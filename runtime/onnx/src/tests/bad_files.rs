@@ -87,6 +87,8 @@ fn external_data_is_read_through_links_and_is_not_needed_afterwards() {
         std::os::unix::fs::symlink("../blob", folder.path().join("model/link")).unwrap();
         models.push(with_external_weight(folder.path(), "link", "3").unwrap());
     }
+    let beside = crate::external_files(&folder.path().join("model/model.onnx"));
+    assert_eq!(beside, [folder.path().join(if cfg!(unix) { "model/link" } else { "model/w.data" })].into());
     fs::write(folder.path().join("model/w.data"), []).unwrap();
     for model in models {
         assert_near(&model.run(&linear().given()).unwrap().outputs, &linear().as_written(), 0.0, "y");
