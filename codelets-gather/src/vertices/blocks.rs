@@ -2,8 +2,8 @@
 
 use crate::costs::{self, BlockSizes};
 use tilerun_sdk::{
-    Cycles, Element, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, View, ViewMut,
-    Worker, bail, cycles, f16,
+    Cycles, Element, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, View, ViewMut, Worker,
+    bail, cycles, f16,
 };
 
 tilerun_sdk::register!(vertices:
@@ -180,7 +180,8 @@ impl<T: Float, O: Float> Vertex for MultiUpdateAdd<T, O> {
 
     fn cycles(&self, target: &Target) -> Cycles {
         let cycles = |sizes: BlockSizes| sizes.update(target, O::DTYPE, self.positions.view(), self.first_row);
-        Cycles::new(cycles::zero(target, self.block.len() * size_of::<O>())) + self.sizes().map(cycles).unwrap_or_default()
+        Cycles::new(cycles::zero(target, self.block.len() * size_of::<O>()))
+            + self.sizes().map(cycles).unwrap_or_default()
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {

@@ -1,7 +1,9 @@
 //! Puts rows together again, after tiles have made them a few columns each.
 
 use super::blocks::copy_row;
-use tilerun_sdk::{Cycles, Element, Fields, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, ensure, f16};
+use tilerun_sdk::{
+    Cycles, Element, Fields, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, ensure, f16,
+};
 
 tilerun_sdk::register!(vertices:
     JoinRows<f32>, JoinRows<f16>, JoinRows<i32>, JoinRows<i16>, JoinRows<u32>, JoinRows<u16>, JoinRows<i8>, JoinRows<u8>,

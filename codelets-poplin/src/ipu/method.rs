@@ -37,7 +37,10 @@ pub(super) enum Method {
     HorizontalMac,
     /// On halves: slides a 1×4 window along the columns, with a `stride` of 1 or 2. It takes 1, 2 or 4 input and output
     /// `channels` of each of 4, 2 or 1 groups.
-    Slic { stride: usize, channels: usize },
+    Slic {
+        stride: usize,
+        channels: usize,
+    },
     /// Depthwise, on halves: one multiply-add for each group of a bundle at once.
     VerticalMac,
 }

@@ -78,7 +78,8 @@ pub(super) fn prepare(graph: &mut Graph, plan: &Plan, conv: &Conv, steps: &[Vec<
     let [for_input, for_weights] = plan.preparations();
 
     let (set, mut copies) = (graph.compute_set("lay out the operands"), Vec::new());
-    let operands = [(&mut conv.weights, weight_homes, for_weights, None), (&mut conv.input, input_homes, for_input, unfolding)];
+    let operands =
+        [(&mut conv.weights, weight_homes, for_weights, None), (&mut conv.input, input_homes, for_input, unfolding)];
     for (operand, homes, preparation, unfolding) in operands {
         let source = *operand;
         match preparation {
@@ -86,7 +87,9 @@ pub(super) fn prepare(graph: &mut Graph, plan: &Plan, conv: &Conv, steps: &[Vec<
             // The input may be the weights' own variable.
             Preparation::Map if graph.is_mapped(&source) => continue,
             Preparation::Map => {}
-            Preparation::Copy | Preparation::Unfold if unfolding.is_none() && is_at_home(graph, &source, &homes) => continue,
+            Preparation::Copy | Preparation::Unfold if unfolding.is_none() && is_at_home(graph, &source, &homes) => {
+                continue;
+            }
             Preparation::Copy => {
                 *operand = graph.variable("laid-out operand", source.dtype(), source.shape());
                 copies.push((source, *operand));
@@ -116,7 +119,8 @@ fn homes<'a>(
     let grain = LEAST_SHARE_BYTES / plan.unit.input.size();
     let home = |part: &Part| {
         let used = used(part);
-        let share = Share::new(&used.each_ref().map(Range::len), part.rank(plan, sharers), plan.sharers(sharers), grain)?;
+        let share =
+            Share::new(&used.each_ref().map(Range::len), part.rank(plan, sharers), plan.sharers(sharers), grain)?;
         Some((part.tile, share.within(&used)))
     };
     parts.filter_map(home).collect()

@@ -131,7 +131,8 @@ impl Plan<'_> {
         // A tile's share grows with its block, which may be larger than the mean.
         let share = |shape: [usize; 5], dims: [usize; 5], sharers: [usize; 3]| {
             let in_all_steps = |dim: usize| block[dim] * if dim == self.serial { self.steps } else { 1 };
-            let part: f64 = dims.into_iter().map(|dim| in_all_steps(dim) as f64 / self.shape.sizes[dim] as f64).product();
+            let part: f64 =
+                dims.into_iter().map(|dim| in_all_steps(dim) as f64 / self.shape.sizes[dim] as f64).product();
             let elements: f64 = shape.into_iter().map(|size| size as f64).product();
             (elements * part / self.sharers(sharers) as f64).ceil() as usize
         };
@@ -217,7 +218,8 @@ impl Plan<'_> {
             [copied, 0] => moving(copied),
             [copied, unfolded] => moving(copied) + moving(unfolded) + compute(unfold::cycles(target, unfolded)),
         };
-        preparing + step * self.steps as u64
+        preparing
+            + step * self.steps as u64
             + additions * compute(cycles::reduce(target, partials, partials, 2, outputs.div_ceil(tiles)))
     }
 }

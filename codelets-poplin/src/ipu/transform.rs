@@ -157,7 +157,9 @@ impl Read {
     }
 
     pub fn source(&self, place: usize, tap: usize) -> i64 {
-        self.start.saturating_add((place as i64).saturating_mul(self.step)).saturating_add((tap as i64).saturating_mul(self.tap_step))
+        self.start
+            .saturating_add((place as i64).saturating_mul(self.step))
+            .saturating_add((tap as i64).saturating_mul(self.tap_step))
     }
 
     /// The part of a source of this `size` that some taps' places read, and how they read just that part.

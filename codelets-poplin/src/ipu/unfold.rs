@@ -20,7 +20,14 @@ fn vertex_name(dtype: DType) -> String {
 
 impl Unfolding {
     /// Adds the vertex that makes one box of `operand`.
-    pub fn add_vertex(&self, graph: &mut Graph, set: ComputeSet, tile: usize, operand: Tensor, ranges: &[Range<usize>]) {
+    pub fn add_vertex(
+        &self,
+        graph: &mut Graph,
+        set: ComputeSet,
+        tile: usize,
+        operand: Tensor,
+        ranges: &[Range<usize>],
+    ) {
         let [down, across] = self.reads;
         let (taps, unfolded) = (down.taps * across.taps, &ranges[2]);
         let channels = unfolded.start / taps..unfolded.end.div_ceil(taps);

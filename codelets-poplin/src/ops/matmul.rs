@@ -49,20 +49,21 @@ impl Op for Matmul {
             host::plan_products(graph, products, None, self.activation)?;
         } else {
             let products = Products { bias: None, ..products }.with_batch_rank(graph, 1);
-            ipu::plan(graph, &as_convolution(products), true, &self.precision)?;
+            let conv = as_convolution(graph, products);
+            ipu::plan(graph, &conv, true, &self.precision)?;
             finish::plan(graph, &out, bias, self.activation);
         }
         Ok(vec![out.into()])
     }
 }
 
-/// The AMP's weights are the operand that the whole batch shares, or else the larger. Streaming the larger past a thin
-/// one instead would be up to three times as quick by the estimators, but a Bow's measured products take just what
-/// this way round costs.
-fn as_convolution(products: Products) -> Conv {
+/// The AMP's weights are the operand that the whole batch shares; or else the one that no step has placed, as a layer's
+/// weights are; or else the larger. Streaming the larger past a thin one instead would be up to three times as quick by
+/// the estimators, but a Bow's measured products take just what this way round costs.
+fn as_convolution(graph: &Graph, products: Products) -> Conv {
     let [rows, _, columns] = products.sizes();
-    let [a_is_shared, b_is_shared] = [products.a, products.b].map(|operand| repeats_along(&operand, 0));
-    let a_is_weights = if a_is_shared == b_is_shared { rows >= columns } else { a_is_shared };
+    let claim = |operand: Tensor, size: usize| (repeats_along(&operand, 0), !graph.is_mapped(&operand), size);
+    let a_is_weights = claim(products.a, rows) >= claim(products.b, columns);
     let Products { a: weights, b: input, out, .. } = if a_is_weights { products } else { products.transposed() };
     Conv::of_products(weights, input, out)
 }

@@ -17,6 +17,8 @@ tilerun_sdk::register!(ops: Attention);
 
 /// The share of a tile's memory that its operands and partial results should stay within.
 const MEMORY_SHARE: f64 = 0.3;
+/// The fewest tiles that share a box of heads, in the splits that are tried.
+const TEAMS: [usize; 5] = [1, 2, 3, 4, 8];
 /// Keys are cut at multiples of this, which is as many halves as an AMP unit holds.
 const KEY_GRAIN: usize = 16;
 /// The multiplications of a product that take the host as long as one addition of elements from memory.
@@ -110,7 +112,15 @@ impl Heads {
 
     /// The quickest split that stays within its share of memory, or else the smallest.
     fn split_for_tiles(&self, target: &Target) -> Split {
-        let groups = pieces::cut(&self.batch, target.tiles, |_| 1);
+        // With slightly more heads than tiles, a tile is better off with part of several than with the whole of two.
+        let splits = TEAMS
+            .into_iter()
+            .map(|team| self.split_groups(target, pieces::cut(&self.batch, target.tiles / team, |_| 1)));
+        splits.min_by_key(|&(badness, _)| badness).expect("there are teams").1
+    }
+
+    /// The best split in which each box of heads has an equal team of tiles, and how bad it is.
+    fn split_groups(&self, target: &Target, groups: Vec<Vec<Range<usize>>>) -> ((usize, u64), Split) {
         let heads = groups.iter().map(|ranges| ranges.iter().map(Range::len).product()).max().unwrap_or(1);
         let (tiles, queries) = (target.tiles / groups.len(), self.sizes.queries);
         // Partial results have an axis more than the operands.
@@ -127,7 +137,7 @@ impl Heads {
         for group in &groups {
             boxes.extend((0..parts).map(|part| [&group[..], &[pieces::part(queries, 1, part, parts)]].concat()));
         }
-        Split { queries: boxes, key_parts }
+        (badness(&key_parts), Split { queries: boxes, key_parts })
     }
 
     /// The cycles and the temporary bytes of the busiest tile, which has `heads` heads.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeSet;
 use tilerun_kernels::shapes::{self, resolve_axis};
-use tilerun_sdk::{Evidence, DType, Graph, Op, Operand, Piece, Result, Tensor, ensure};
+use tilerun_sdk::{DType, Evidence, Graph, Op, Operand, Piece, Result, Tensor, ensure};
 
 tilerun_sdk::register!(ops: Reduce);
 
@@ -203,7 +203,12 @@ fn first_pieces(graph: &mut Graph, x: &Tensor, axis: usize) -> Vec<Piece> {
 /// The pieces of a stage whose tiles receive what they combine.
 fn next_stage(graph: &Graph, shape: &[usize], axis: usize) -> Vec<Piece> {
     let is_last = graph.target().is_host() || shape[axis] <= MOST_LAST_DEPTH;
-    cut(graph, shape, axis, if is_last { 1 } else { parts_to_fill_the_tiles(graph, shape, axis).min(shape[axis].isqrt()) })
+    cut(
+        graph,
+        shape,
+        axis,
+        if is_last { 1 } else { parts_to_fill_the_tiles(graph, shape, axis).min(shape[axis].isqrt()) },
+    )
 }
 
 /// The parts that the axis needs if the tiles share the results first, a few to each.

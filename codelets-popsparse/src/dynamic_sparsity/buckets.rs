@@ -11,7 +11,7 @@ use super::{
 };
 use crate::problem::{Headroom, block_capacity, check_capacity};
 use std::sync::{Arc, Mutex, PoisonError};
-use tilerun_sdk::{Part, DType, Element, Encoding, Graph, Result, Sparse, Tensor, f16};
+use tilerun_sdk::{DType, Element, Encoding, Graph, Part, Result, Sparse, Tensor, f16};
 
 /// The variables that the host encodes an operand into. Steps with the same operand and cut share them.
 #[derive(Clone, Copy)]

@@ -139,7 +139,7 @@ fn multiply(plan: &Plan, target: &Target, axis: usize, batch: usize) -> u64 {
     if params.block > 1 {
         let load = Load { rows: buckets * rows, entries: buckets * entries };
         return Search::BLOCK.uniform(buckets)
-            + BlockType::of_problem(params).product_cycles(target, axis == Y, batch, load);
+            + BlockType::of_problem(params).product_cycles(target, axis == Y, batch.div_ceil(workers), load);
     }
     let (family, far) = (plan.family(axis), is_far(params.dtype, plan.part[1 - axis] * batch));
     let (load, batch) = if axis == Y && !transposed_meta {

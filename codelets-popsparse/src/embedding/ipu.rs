@@ -150,7 +150,8 @@ fn cost(plan: &Plan, target: &Target) -> Cost {
     let (rows, updates) = (expected_load(plan, X).1.rows, dense + 4 * indices);
     let values = ((indices * plan.part[Y]) as f64 * params.max_density / steps as f64).ceil() as usize;
     let pass = |(access, travelling): (Access, usize)| {
-        let work = Search::FORWARD.uniform(1) + access.cycles(target, params.dtype, rows, indices, values);
+        let work = Search::FORWARD.uniform(1)
+            + access.cycles(target, params.dtype, rows, [indices, indices.div_ceil(steps)], values);
         work.saturating_mul(steps as u64).saturating_add(ring_step(target, travelling) * (steps as u64 - 1))
     };
     let passes = Access::widest(params.block).into_iter().zip([bucket, updates]).map(pass);

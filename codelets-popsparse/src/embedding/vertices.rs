@@ -4,6 +4,7 @@ use crate::dynamic_sparsity::{
     meta::{Row, SubGroup},
     vertices::search::{Search, buckets, values_per_bucket},
 };
+use std::ops::Range;
 use tilerun_sdk::{
     Cycles, DType, Fields, Float, InOut, Input, Result, Strided, Target, Vertex, VertexKind, Worker, ensure, f16,
 };
@@ -37,8 +38,16 @@ impl Access {
         }
     }
 
-    /// The tile cycles, without the search, to compare `rows` rows with `indices` indices and handle `values` values.
-    pub fn cycles(self, target: &Target, dtype: DType, rows: usize, indices: usize, values: usize) -> u64 {
+    /// The tile cycles, without the search. Each worker checks its share of the `indices` against the span of the
+    /// `rows`, sorts those that lie `within` it, and meets them in one walk over the rows. Then it handles its `values`.
+    pub fn cycles(
+        self,
+        target: &Target,
+        dtype: DType,
+        rows: usize,
+        [indices, within]: [usize; 2],
+        values: usize,
+    ) -> u64 {
         let (vectors, each) = match self {
             Self::Slice(0) => (values, if dtype == DType::Float { 5 } else { 10 }),
             Self::Slice(bytes) => ((values * dtype.size()).div_ceil(bytes), 2),
@@ -46,7 +55,9 @@ impl Access {
             Self::Update(elements) => (values.div_ceil(elements), 3),
         };
         let workers = target.workers;
-        (workers * (20 + rows * (10 + 4 * indices.div_ceil(workers)) + each * vectors.div_ceil(workers))) as u64
+        let own = within.div_ceil(workers);
+        let walk = if own == 0 { 0 } else { 14 * rows + own * (4 + 6 * own.ilog2() as usize) };
+        (workers * (20 + 4 * indices.div_ceil(workers) + walk + each * vectors.div_ceil(workers))) as u64
     }
 }
 
@@ -60,14 +71,18 @@ struct Wanted<'a> {
 }
 
 impl Wanted<'_> {
+    /// The table's rows from a sub-group's first to its last.
+    fn span(&self, group: SubGroup) -> Range<usize> {
+        let top = group.partition()[0] * self.rows_per_x;
+        let [first, last] = [group.rows().next(), group.rows().last()].map(|row| row.map_or(0, |row| row.index));
+        top + first * self.side..top + (last + 1) * self.side
+    }
+
     /// Calls `visit` with the place of an index and a bucket, for each stored row that holds the index's row.
     fn rows(&self, mut visit: impl FnMut(usize, usize, &Row)) {
         for (bucket, words) in buckets(self.meta).enumerate() {
             for group in SubGroup::all(words).filter(|group| group.partition()[1] == self.y) {
-                let top = group.partition()[0] * self.rows_per_x;
-                let [first, last] =
-                    [group.rows().next(), group.rows().last()].map(|row| row.map_or(0, |row| row.index));
-                let held = top + first * self.side..top + (last + 1) * self.side;
+                let (top, held) = (group.partition()[0] * self.rows_per_x, self.span(group));
                 for (place, &index) in
                     self.indices.iter().enumerate().filter(|&(_, &index)| held.contains(&(index as usize)))
                 {
@@ -99,15 +114,17 @@ impl Wanted<'_> {
 
     fn cycles(&self, target: &Target, access: Access, dtype: DType) -> Cycles {
         let wanted = |group: SubGroup| group.partition()[1] == self.y;
-        let rows = buckets(self.meta)
-            .flat_map(SubGroup::all)
-            .filter(|&group| wanted(group))
-            .map(|group| group.load().rows)
-            .sum();
+        let (mut rows, mut within) = (0, 0);
+        for group in buckets(self.meta).flat_map(SubGroup::all).filter(|&group| wanted(group)) {
+            let held = self.span(group);
+            rows += group.load().rows;
+            within += self.indices.iter().filter(|&&index| held.contains(&(index as usize))).count();
+        }
         let mut values = 0;
         self.rows(|_, _, row| values += row.entries.len() * self.side);
         Cycles::new(
-            Search::FORWARD.cycles(self.meta, wanted) + access.cycles(target, dtype, rows, self.indices.len(), values),
+            Search::FORWARD.cycles(self.meta, wanted)
+                + access.cycles(target, dtype, rows, [self.indices.len(), within], values),
         )
     }
 }

@@ -143,7 +143,8 @@ impl Partition {
         for band in &self.bands {
             let (runs, mut top) = (&self.runs[band.tiles.clone()], 0);
             for (number, run) in runs.iter().enumerate() {
-                let next_row = runs.get(number + 1).and_then(|next| self.partial_rows[next.partial_rows.clone()].first());
+                let next_row =
+                    runs.get(number + 1).and_then(|next| self.partial_rows[next.partial_rows.clone()].first());
                 let bottom = next_row.map_or(rows, |&row| top.max(row as usize * block));
                 let columns = band.columns.start * block..band.columns.end * block;
                 outlines.push(([top..bottom, columns], run.entries.len() * block * block));

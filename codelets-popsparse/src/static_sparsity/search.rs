@@ -183,7 +183,7 @@ impl Search<'_> {
             let rows = load.rows.div_ceil(workers);
             element_wise_cycles(target, input, rows, rows * load.entries / load.rows.max(1), width)
         } else {
-            block_cycles(target, input, block, load.rows, load.entries, width.div_ceil(workers))
+            block_cycles(target, [input, partials], block, load.rows, load.entries, width.div_ceil(workers))
                 + cycles::zero(target, partial_bytes)
         };
         let reduce = cycles::reduce_rows(target, partials, outputs * bands.len(), outputs);

@@ -171,7 +171,7 @@ impl<T: Float, P: Float, const SIDE: usize> Vertex for Block<T, P, SIDE> {
     fn cycles(&self, target: &Target) -> Cycles {
         let (rows, blocks, z) = (self.row_lengths.len(), self.columns.len(), self.q.shape()[2]);
         let zeroing = if T::DTYPE == DType::Float && SIDE >= 8 { cycles::zero(target, 4 * self.q.len()) } else { 0 };
-        let worker = |id| block_cycles(target, T::DTYPE, SIDE, rows, blocks, (z + id) / target.workers);
+        let worker = |id| block_cycles(target, [T::DTYPE, P::DTYPE], SIDE, rows, blocks, (z + id) / target.workers);
         Cycles::new(zeroing) + Cycles::busiest((0..target.workers).map(worker))
     }
 
@@ -181,14 +181,23 @@ impl<T: Float, P: Float, const SIDE: usize> Vertex for Block<T, P, SIDE> {
 }
 
 /// The tile cycles for `blocks` blocks in `rows` rows, where the busiest worker has `z` columns. Zeroing is extra.
-pub(super) fn block_cycles(target: &Target, input: DType, side: usize, rows: usize, blocks: usize, z: usize) -> u64 {
+pub(super) fn block_cycles(
+    target: &Target,
+    [input, partials]: [DType; 2],
+    side: usize,
+    rows: usize,
+    blocks: usize,
+    z: usize,
+) -> u64 {
+    // Each of a block's rows needs an AMP unit, so with too few of them the columns pass by again.
+    let passes = side.div_ceil(target.amp_units(input, partials));
     let [start, per_row, per_block] = match (input, side) {
         (DType::Half, 4) => [17, 1, 7 + z + if z > 2 { 6 } else { 0 }],
         (DType::Half, 8) => [13, 1, 12 + 2 * z],
-        (DType::Half, _) => [13, 1, 15 + 4 * z],
+        (DType::Half, _) => [13, 1, passes * (15 + 4 * z)],
         (_, 4) => [13, 1, 8 + 4 * z],
         (_, 8) => [13, 4, 11 + 8 * z],
-        (_, _) => [16, 4, 58 + if z > 1 { 16 * z } else { 0 }],
+        (_, _) => [16, 4, passes * (58 + if z > 1 { 16 * z } else { 0 })],
     };
     let supervisor = 30 + 17 * rows + blocks * (16 + side * side * input.size() / 8);
     (supervisor + target.workers * (start + rows * per_row + blocks * per_block)) as u64

@@ -35,7 +35,7 @@ pub struct Source {
 pub struct Common {
     #[command(flatten)]
     source: Source,
-    /// Also print an estimate for another preset
+    /// Also give an estimate for another preset, in the summary and on the page
     #[arg(long, value_name = "PRESET", value_parser = PossibleValuesParser::new(Target::preset_names()))]
     compare: Option<String>,
     /// Write the figures as JSON
@@ -118,6 +118,12 @@ fn estimate(config: &Config, plugins: &Plugins) -> Result<Profile> {
 }
 
 impl Common {
+    fn estimate_on(&self, preset: &str, plugins: &Plugins) -> Result<Profile> {
+        let mut config = self.source.open([])?;
+        config.target = Target::preset(preset)?;
+        estimate(&config, plugins)
+    }
+
     pub fn estimate(&self) -> Result<()> {
         let config = self.source.open([])?;
         let plugins = find_plugins(&config.plugin_paths())?;
@@ -127,17 +133,16 @@ impl Common {
     /// Adds the reports to `files`, makes them all appear, and prints the summary.
     fn finish(&self, profile: &Profile, mut files: Staging, plugins: &Plugins) -> Result<()> {
         let mut text = summary::render(profile);
-        if let Some(preset) = &self.compare {
-            let mut config = self.source.open([])?;
-            config.target = Target::preset(preset)?;
-            text = format!("{text}\n\n{}", summary::render(&estimate(&config, plugins)?));
+        let other = self.compare.as_ref().map(|preset| self.estimate_on(preset, plugins)).transpose()?;
+        if let Some(other) = &other {
+            text = format!("{text}\n\n{}", summary::render(other));
         }
         if let Some(path) = &self.report {
             let text = json(&profile.report)?;
             files.add(path, |file| writeln!(file, "{text}").map_err(Error::new))?;
         }
         if let Some(path) = &self.profile {
-            let page = page::render(profile, &self.source.title());
+            let page = page::render(profile, other.as_ref().map(|other| &other.report), &self.source.title());
             files.add(path, |file| file.write_all(page.as_bytes()).map_err(Error::new))?;
         }
         if let Some(path) = &self.trace {

@@ -51,14 +51,14 @@ pub use importer::{Importer, ModelStep};
 pub use plugins::Plugins;
 pub use program::{Program, ProgramBuilder};
 pub use report::{
-    Cycles, HostReport, HeldKind, HeldReport, MemoryReport, PartProfile, PartitionProfile, PeakReport, PluginReport, Profile, Report, Span, StepReport,
-    SuperstepProfile, TileProfile, VertexReport,
+    Cycles, HeldKind, HeldReport, HostReport, MemoryReport, PartProfile, PartitionProfile, PeakReport, PluginReport,
+    Profile, Report, Span, StepReport, SuperstepProfile, TileProfile, VertexReport,
 };
 pub use session::{Binding, RunRecord, Session};
 pub use step::Step;
 pub use tilerun_model::{
-    Array, DType, Element, Error, ErrorKind, Evidence, FieldInfo, FieldType, Isa, Manifest, OpInfo, Outline, Pattern, PatternRef,
-    Result, Target, TensorType, Values, VertexInfo, VertexKind, f16,
+    Array, DType, Element, Error, ErrorKind, Evidence, FieldInfo, FieldType, Isa, Manifest, OpInfo, Outline, Pattern,
+    PatternRef, Result, Target, TensorType, Values, VertexInfo, VertexKind, f16,
 };
 pub use tilerun_sdk::Plugin;
 

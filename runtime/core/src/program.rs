@@ -1,8 +1,8 @@
 //! Describing a program, and compiling it.
 
 use crate::{
-    Array, Constant, Context, Engine, Error, ErrorKind, ModelStep, Outline, Plugins, Profile, Report, Result, Session, Step, Target,
-    checkpoint,
+    Array, Constant, Context, Engine, Error, ErrorKind, ModelStep, Outline, Plugins, Profile, Report, Result, Session,
+    Step, Target, checkpoint,
     compile::{Compiled, compile},
     config::{Key, Origin},
     engine::DefaultFloatMode,

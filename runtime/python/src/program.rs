@@ -143,6 +143,6 @@ impl PyProfile {
 
     /// What `--profile` writes.
     fn page(&self, py: Python<'_>, title: &str) -> PyResult<String> {
-        on_this_thread(py, || Ok(page::render(&self.0, title)))
+        on_this_thread(py, || Ok(page::render(&self.0, None, title)))
     }
 }

@@ -63,8 +63,11 @@ impl<T: Float, P: Float, const SIDE: usize, const GRAD_A: bool> Vertex for Block
         let rearranging = if self.rearrange { rearranging_cycles(target, self.dense.len(), self.out.len()) } else { 0 };
         let zeroing = if self.zero == 0 { 0 } else { cycles::zero(target, self.zero * batch * size_of::<P>()) };
         let load = matching(&self.meta, id).map(|group| group.load()).sum();
-        let work = BlockType::of::<T, P>(SIDE).product_cycles(target, GRAD_A, batch, load);
-        Cycles::new(rearranging + zeroing + Search::BLOCK.cycles(&self.meta, |group| group.id() == id) + work)
+        let work = |worker| {
+            BlockType::of::<T, P>(SIDE).product_cycles(target, GRAD_A, (batch + worker) / target.workers, load)
+        };
+        let search = Search::BLOCK.cycles(&self.meta, |group| group.id() == id);
+        Cycles::new(rearranging + zeroing + search) + Cycles::busiest((0..target.workers).map(work))
     }
 
     fn scratch_bytes(&self, target: &Target) -> usize {
@@ -107,8 +110,8 @@ impl BlockType {
         }
     }
 
-    /// The tile cycles of a product, without searching and zeroing. The workers split the batch.
-    pub fn product_cycles(self, target: &Target, grad_a: bool, batch: usize, load: Load) -> u64 {
+    /// The tile cycles of a product, without searching and zeroing, for a worker that has `z` of the batch's columns.
+    pub fn product_cycles(self, target: &Target, grad_a: bool, z: usize, load: Load) -> u64 {
         use DType::{Float, Half};
         let ((side, load), workers) = (self.as_run(load), target.workers as u64);
         let two_passes = side == 16 && target.amp_units(self.dtype, self.partials) == 8;
@@ -123,8 +126,9 @@ impl BlockType {
             (_, _, Half) if !two_passes => (22, 4, [22, 23, 22]),
             _ => (23, 4, [24, 25, 24]),
         };
-        let (z, forward) = (batch.div_ceil(target.workers), u64::from(!grad_a));
-        let pass = 12 + workers * (pipeline[z.clamp(1, 3) - 1] + position * z as u64 - 3 * forward);
+        let forward = u64::from(!grad_a);
+        let instructions = if z == 0 { 0 } else { pipeline[z.min(3) - 1] + position * z as u64 - 3 * forward };
+        let pass = 12 + workers * instructions;
         let block = 3 + (side * side * self.dtype.size() / 8) as u64 + (1 + u64::from(two_passes)) * pass;
         2 + workers * setup + load.rows as u64 * forward + load.entries as u64 * block
     }

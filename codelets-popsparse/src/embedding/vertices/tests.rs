@@ -93,6 +93,6 @@ fn cycles_follow_the_rows_compared_and_the_values_that_match() {
     let buckets = Buckets { groups: vec![vec![(true, vec![(0, vec![0, 1, 2, 3]), (2, vec![1])])]], side: 1 };
     let case = Case { buckets, indices: vec![5, 5, 0, 6, 7, 0, 0], values: vec![0.0; 5], dense: vec![0.0; 28] };
     let harness = case.harness::<Slice<f32, 0>, f32>("out").tensor("values", &case.values).scalar("y", WANTED[2]);
-    // The search, then two rows against two indices a worker, and nine values for six workers.
-    assert_eq!(harness.cycles(), Ok(123 + 6 * (20 + 2 * (10 + 4 * 2) + 5 * 2)));
+    // The search, two indices for each worker to check, two rows against the one of those that is near, and nine values.
+    assert_eq!(harness.cycles(), Ok(123 + 6 * (20 + 4 * 2 + 2 * 14 + 4 + 5 * 2)));
 }

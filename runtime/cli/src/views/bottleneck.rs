@@ -1,6 +1,7 @@
-//! One sentence on what holds a program back.
+//! A few sentences on what holds a program back.
 
 use super::{
+    groups::{self, Group},
     steps,
     timeline::{self, PHASES},
     words::{self, percent},
@@ -11,27 +12,39 @@ use tilerun::{Cycles, Profile};
 /// Below this, uneven tiles or workers are worth a mention.
 const WELL_BALANCED: f64 = 0.7;
 
-/// `None` if nothing took any time.
-pub fn sentence(profile: &Profile) -> Option<String> {
-    let (report, totals) = (&profile.report, timeline::totals(profile));
-    let place = |span: &tilerun::Span| {
-        let layer = report.steps[span.step].name.as_deref().map(|name| format!(", {}", words::layer(name)));
-        format!("“{}” of step {}{}", timeline::name(profile, span), span.step, layer.unwrap_or_default())
+/// None if nothing took any time.
+pub fn sentences(profile: &Profile) -> Vec<String> {
+    let report = &profile.report;
+    let seconds = |group: &Group| group.iter().map(|&step| steps::seconds(&report.steps[step], report)).sum::<f64>();
+    let costliest = groups::summarised(report).into_iter().rev().max_by(|a, b| seconds(a).total_cmp(&seconds(b)));
+    let Some(costliest) = costliest.filter(|group| seconds(group) > 0.0) else { return Vec::new() };
+
+    let subject = match costliest[..] {
+        [step] => format!("step is {}", words::numbered_step(report, step)),
+        _ => format!("steps are {} × {}", costliest.len(), steps::name(&costliest, report)),
     };
-    let Some(cycles) = report.cycles else {
-        let worst = totals.first()?;
-        let (op, share) = (&report.steps[worst.sum.step].op, worst.seconds / steps::total_seconds(report));
-        return Some(format!("The bottleneck is {} ({op}), with {} of the time.", place(&worst.sum), percent(share)));
-    };
+    let share = percent(seconds(&costliest) / steps::total_seconds(report));
+    let unit = if report.cycles.is_some() { "cycles" } else { "time" };
+    let mut sentences = vec![format!("The costliest {subject}, with {share} of the {unit}.")];
+    sentences.extend(report.cycles.and_then(|cycles| phase(profile, cycles)));
+    let overflow = costliest.iter().find_map(|&step| report.steps[step].overflow.as_deref());
+    sentences.extend(overflow.map(|overflow| words::clipped(overflow, 400)));
+    sentences
+}
+
+/// Which phase takes most of the program's cycles, and why.
+fn phase(profile: &Profile, cycles: Cycles) -> Option<String> {
     let (phase, part) = PHASES.into_iter().max_by_key(|(_, part)| part(cycles))?;
-    let worst = &totals.iter().max_by_key(|total| part(total.sum.cycles))?.sum;
     let cause = match phase {
-        "exchange" => format!(", which moves {}", HumanBytes(worst.exchange_bytes)),
+        "exchange" => {
+            let bytes = profile.timeline.iter().fold(0, |sum: u64, span| sum.saturating_add(span.exchange_bytes));
+            format!("; the tiles receive {} in all", HumanBytes(bytes))
+        }
         "compute" => imbalance(profile, cycles).unwrap_or_default(),
-        _ => "; the supersteps do too little work each".into(),
+        _ => format!("; the {} do too little work each", words::counted(timeline::spans(profile).count(), "superstep")),
     };
-    let [share, lead] = [cycles, worst.cycles].map(|some| percent(part(some) as f64 / cycles.total as f64));
-    Some(format!("The bottleneck is {phase}, with {share} of the cycles, led by {} ({lead}){cause}.", place(worst)))
+    let share = percent(part(cycles) as f64 / cycles.total as f64);
+    Some(format!("The bottleneck is {phase}, with {share} of all cycles{cause}."))
 }
 
 fn imbalance(profile: &Profile, cycles: Cycles) -> Option<String> {

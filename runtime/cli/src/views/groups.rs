@@ -6,6 +6,8 @@ use tilerun::{Report, StepReport};
 /// Places in a report's steps, in the order that they ran. It is never empty.
 pub type Group = Vec<usize>;
 
+const MOST_SINGLES: usize = 9;
+
 /// What like steps have in common, besides their op.
 #[derive(PartialEq, Eq, Hash)]
 enum Likeness<'a> {
@@ -22,6 +24,11 @@ impl<'a> Likeness<'a> {
             None => Self::Work(&step.plan, step.flops.to_bits()),
         }
     }
+}
+
+/// The rows of a summary: each step alone if there are few, and otherwise the like ones together.
+pub fn summarised(report: &Report) -> Vec<Group> {
+    if report.steps.len() > MOST_SINGLES { alike(report) } else { singles(report) }
 }
 
 /// Each step alone.

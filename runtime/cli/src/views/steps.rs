@@ -1,6 +1,7 @@
 //! The table of steps that the summary and the page share.
 
 use super::{
+    evidence,
     groups::{self, Group},
     words::{self, Cell},
 };
@@ -11,8 +12,8 @@ pub struct StepTable {
     /// Of the rows' figures.
     pub headings: &'static [&'static str],
     pub rows: Vec<StepRow>,
-    /// Given if there are several steps.
-    pub total: Option<StepRow>,
+    /// The sum of the steps that have no row, if there are any, and then of all, if there are several.
+    pub sums: Vec<StepRow>,
 }
 
 pub struct StepRow {
@@ -30,23 +31,25 @@ impl StepRow {
     fn of_group(group: &Group, report: &Report) -> Self {
         let steps = steps_of(group, report);
         let (first, count) = (steps[0], steps.len());
-        let name = match groups::common_name(steps.iter().filter_map(|step| step.name.as_deref())) {
-            Some(name) => words::layer(&name),
-            None if count == 1 => words::step(first),
-            None => words::clipped(&first.op, 64),
-        };
         let densities: Option<Vec<_>> = steps.iter().map(|step| step.density).collect();
         let mean_density = densities.map(|densities| densities.iter().sum::<f64>() / count as f64);
         // Without a name, the op is in the row already.
         let op = first.name.is_some().then(|| words::op(&first.op, mean_density));
         let is_shared = !first.plan.is_empty() && steps.iter().all(|step| step.plan == first.plan);
         let plan = is_shared.then(|| words::clipped(&first.plan, 300));
-        let method = op.into_iter().chain(plan).collect::<Vec<_>>().join(": ");
-        Self { number: (count == 1).then_some(group[0]), count, name, method, figures: figures(&steps, report) }
+        let mut method = op.into_iter().chain(plan).collect::<Vec<_>>().join(": ");
+        if steps.iter().any(|step| step.overflow.is_some()) {
+            method += "; the matrix overflows";
+        }
+        let number = (count == 1).then_some(group[0]);
+        Self { number, count, name: name(group, report), method, figures: figures(&steps, report) }
     }
 
     fn sum(name: String, steps: &[&StepReport], report: &Report) -> Self {
-        Self { number: None, count: 1, name, method: String::new(), figures: figures(steps, report) }
+        let mut figures = figures(steps, report);
+        // One label would not be true of unlike steps.
+        figures.iter_mut().filter(|cell| cell.value.is_none()).for_each(|label| label.text.clear());
+        Self { number: None, count: 1, name, method: String::new(), figures }
     }
 }
 
@@ -64,17 +67,32 @@ impl StepTable {
         let others = steps_of(&groups.split_off(shown).concat(), report);
         groups.sort_unstable();
 
-        let sum = |name, steps: &[_]| StepRow::sum(name, steps, report);
-        let mut rows: Vec<_> = groups.iter().map(|group| StepRow::of_group(group, report)).collect();
-        rows.extend((!others.is_empty()).then(|| sum(words::counted(others.len(), "other step"), &others)));
+        let rows = groups.iter().map(|group| StepRow::of_group(group, report)).collect();
         let headings: &[_] = match (report.cycles, report.host.run_seconds.is_empty()) {
-            (Some(_), _) => &["cycles", "time", "TFLOP/s", "compute", "exchange", "sync", "fullest tile"],
+            (Some(_), _) => {
+                &["cycles", "time", "TFLOP/s", "compute", "exchange", "sync", "fullest tile", "compared with"]
+            }
             (None, false) => &["time", "GFLOP/s", "share"],
             (None, true) => &[],
         };
-        let total = (report.steps.len() > 1 && !headings.is_empty())
-            .then(|| sum("total".into(), &report.steps.iter().collect::<Vec<_>>()));
-        Self { headings, rows, total }
+        let mut sums = Vec::new();
+        if !others.is_empty() {
+            sums.push(StepRow::sum(words::counted(others.len(), "other step"), &others, report));
+        }
+        if report.steps.len() > 1 && !headings.is_empty() {
+            sums.push(StepRow::sum("total".into(), &report.steps.iter().collect::<Vec<_>>(), report));
+        }
+        Self { headings, rows, sums }
+    }
+}
+
+/// What like steps are called together.
+pub fn name(group: &Group, report: &Report) -> String {
+    let steps = steps_of(group, report);
+    match groups::common_name(steps.iter().filter_map(|step| step.name.as_deref())) {
+        Some(name) => words::layer(&name),
+        None if steps.len() == 1 => words::step(steps[0]),
+        None => words::clipped(&steps[0].op, 64),
     }
 }
 
@@ -101,6 +119,7 @@ fn figures(steps: &[&StepReport], report: &Report) -> Vec<Cell> {
             share(cycles.exchange),
             share(cycles.sync),
             Cell::bytes(steps.iter().filter_map(|step| step.max_tile_bytes).max().unwrap_or(0)),
+            Cell::text(evidence::label(steps)),
         ]
     } else if report.host.run_seconds.is_empty() {
         Vec::new()

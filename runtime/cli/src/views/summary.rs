@@ -1,7 +1,7 @@
 //! The few lines that `run` and `estimate` print.
 
 use super::{
-    bottleneck, groups,
+    bottleneck, evidence, groups,
     steps::{StepRow, StepTable, sparse_share},
     words,
 };
@@ -9,15 +9,14 @@ use crate::terminal::{aligned, plain};
 use tilerun::Profile;
 
 const MOST_ROWS: usize = 8;
-/// With these limits, a model's lines take about 120 columns.
+/// With these limits, a model's lines take about 130 columns.
 const WIDEST_LAYER: usize = 48;
 const WIDEST_METHOD: usize = 116;
 
 pub fn render(profile: &Profile) -> String {
     let report = &profile.report;
     let mut paragraphs = vec![words::target(report)];
-    let groups = if report.steps.len() > MOST_ROWS + 1 { groups::alike(report) } else { groups::singles(report) };
-    let mut table = StepTable::new(report, groups, MOST_ROWS);
+    let mut table = StepTable::new(report, groups::summarised(report), MOST_ROWS);
     if report.steps.iter().any(|step| step.name.is_some()) {
         for row in &mut table.rows {
             row.name = words::clipped_start(&row.name, WIDEST_LAYER);
@@ -26,17 +25,20 @@ pub fn render(profile: &Profile) -> String {
     }
     paragraphs.extend((!report.steps.is_empty()).then(|| steps(&table)));
     // One step on the host is its own bottleneck.
-    let bottleneck = bottleneck::sentence(profile).filter(|_| report.cycles.is_some() || report.steps.len() > 1);
+    let has_bottleneck = report.cycles.is_some() || report.steps.len() > 1;
     let hint = (report.cycles.is_none() && report.host.run_seconds.is_empty())
         .then(|| "The host counts no cycles: use `run` to time it, or --set target.preset=bow.".into());
-    let notes = [sparse_share(report), bottleneck, Some(words::cpu_time(report)), hint];
-    paragraphs.push(notes.iter().flatten().map(|note| plain(note)).collect::<Vec<_>>().join("\n"));
+    let notes = (sparse_share(report).into_iter())
+        .chain(bottleneck::sentences(profile).into_iter().filter(|_| has_bottleneck))
+        .chain([evidence::sentence(report), Some(words::cpu_time(report)), hint].into_iter().flatten())
+        .chain(report.warnings.iter().map(|warning| format!("Warning: {warning}")));
+    paragraphs.push(notes.map(|note| plain(&note)).collect::<Vec<_>>().join("\n"));
     paragraphs.join("\n\n")
 }
 
 /// A line of figures for each row, with its method below.
 fn steps(table: &StepTable) -> String {
-    let rows = || table.rows.iter().chain(&table.total);
+    let rows = || table.rows.iter().chain(&table.sums);
     let heading = ["step"].iter().chain(table.headings).map(|&heading| heading.into()).collect();
     let cells =
         rows().map(|row| [label(row)].into_iter().chain(row.figures.iter().map(|cell| cell.text.clone())).collect());

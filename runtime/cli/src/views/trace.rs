@@ -28,7 +28,7 @@ pub fn write(profile: &Profile, file: impl Write) -> io::Result<()> {
         let step = &report.steps[timed.span.step];
         let details = json!({
             "step": timed.span.step, "op": step.op, "sparse": step.density.is_some(), "density": step.density,
-            "plan": step.plan, "flops": step.flops, "cycles": step.cycles,
+            "plan": step.plan, "flops": step.flops, "cycles": step.cycles, "compared_with": step.compared_with,
         });
         slice(Track::Steps, &words::step(step), timed.time, details)
     });

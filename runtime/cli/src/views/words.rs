@@ -81,6 +81,16 @@ pub fn clipped_start(text: &str, limit: usize) -> String {
     }
 }
 
+/// Like [`clipped`], but it keeps both ends, since long names may differ at either.
+fn clipped_middle(text: &str, limit: usize) -> String {
+    let characters: Vec<_> = plain(text).chars().collect();
+    if characters.len() <= limit {
+        return characters.into_iter().collect();
+    }
+    let (start, end) = (limit / 3, limit - limit / 3 - 1);
+    characters[..start].iter().chain(&['…']).chain(&characters[characters.len() - end..]).collect()
+}
+
 /// The name that a model or a config gives a step.
 pub fn layer(name: &str) -> String {
     clipped_start(name, 160)
@@ -97,7 +107,11 @@ pub fn step(step: &StepReport) -> String {
     if let Some(name) = &step.name {
         return layer(name);
     }
-    let (outputs, inputs) = (clipped(&step.outputs.join(", "), 24), clipped(&step.inputs.join(", "), 48));
+    let list = |names: &[String]| {
+        let names: Vec<_> = names.iter().map(|name| clipped_middle(name, 36)).collect();
+        clipped(&names.join(", "), 112)
+    };
+    let (outputs, inputs) = (list(&step.outputs), list(&step.inputs));
     format!("{outputs} = {}({inputs})", clipped(&step.op, 64))
 }
 
@@ -135,4 +149,17 @@ pub fn cpu_time(report: &Report) -> String {
 
 fn cpu(report: &Report) -> String {
     format!("{}, {}", counted(report.host.threads, "thread"), report.host.simd)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_keep_what_tells_them_apart() {
+        let name = |layer| format!("model.encoder.layers.attention.output.dense.{layer}.weight");
+        assert_eq!(clipped_middle(&name(7), 24), "model.en….dense.7.weight");
+        assert_ne!(clipped_middle(&name(7), 36), clipped_middle(&name(8), 36));
+        assert_eq!(clipped_middle("é", 1), "é");
+    }
 }

@@ -29,7 +29,8 @@ impl Peak<'_> {
     /// `None` if the program has no steps.
     pub fn report(&self, geometry: &mut Geometry) -> Option<PeakReport> {
         let (graph, last_step) = (self.graph, self.graph.steps.len().checked_sub(1)?);
-        let running = self.liveness.order.get(self.place).map(|&(step, superstep)| (step, &graph.supersteps[superstep]));
+        let running =
+            self.liveness.order.get(self.place).map(|&(step, superstep)| (step, &graph.supersteps[superstep]));
         let (mut held, mut vertex_state) = (self.variables(), vec![0; graph.target.tiles]);
         if let Some((step, superstep)) = running {
             held.extend(self.buffers(step, &superstep.work, geometry));
@@ -55,7 +56,8 @@ impl Peak<'_> {
 
     /// The tile's share of each live variable.
     fn variables(&self) -> Vec<HeldReport> {
-        let is_live = |&variable: &usize| self.liveness.spans[variable].as_ref().is_some_and(|span| span.contains(&self.place));
+        let is_live =
+            |&variable: &usize| self.liveness.spans[variable].as_ref().is_some_and(|span| span.contains(&self.place));
         let share = |number: usize| {
             let variable = &self.graph.variables[number];
             let own = variable.mapping.boxes().iter().filter(|&&(_, tile)| tile == self.tile);
@@ -69,13 +71,16 @@ impl Peak<'_> {
     fn buffers(&self, step: usize, work: &Work, geometry: &mut Geometry) -> Vec<HeldReport> {
         let Work::Compute(set) = work else { return Vec::new() };
         let own = set.vertices.iter().filter(|vertex| vertex.tile == self.tile);
-        let regions: HashSet<_> = own.flat_map(|vertex| self.graph.connected(set, vertex)).map(|tensor| tensor.region).collect();
+        let regions: HashSet<_> =
+            own.flat_map(|vertex| self.graph.connected(set, vertex)).map(|tensor| tensor.region).collect();
         let mut sums = BTreeMap::<usize, u64>::new();
         for region in regions {
             *sums.entry(self.stand_in(step, region.variable as usize)).or_default() +=
                 buffer_bytes(self.graph, region, self.tile, geometry);
         }
-        sums.into_iter().map(|(variable, bytes)| HeldReport { kind: HeldKind::Buffer, ..self.describe(variable, bytes) }).collect()
+        sums.into_iter()
+            .map(|(variable, bytes)| HeldReport { kind: HeldKind::Buffer, ..self.describe(variable, bytes) })
+            .collect()
     }
 
     /// The variable that a step uses where its plan, which may be an earlier step's, names `planned`.

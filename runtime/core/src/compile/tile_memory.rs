@@ -24,7 +24,12 @@ pub(crate) struct TileMemory {
 
 impl TileMemory {
     /// Fails if the program does not fit.
-    pub(super) fn new(graph: &ProgramGraph, liveness: &Liveness, movements: &[Movement], geometry: &mut Geometry) -> Result<Self> {
+    pub(super) fn new(
+        graph: &ProgramGraph,
+        liveness: &Liveness,
+        movements: &[Movement],
+        geometry: &mut Geometry,
+    ) -> Result<Self> {
         let mut live = copies_of_literals(graph);
         let mut memory = Self { tiles: live.clone(), steps: vec![(0, 0); graph.steps.len()], peak: None };
         // For each tile, the first place at which it is fullest.

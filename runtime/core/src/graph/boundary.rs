@@ -5,8 +5,8 @@ use crate::{Context, Pattern, Result, engine::Threads, plugins::Item};
 use abi_stable::prefix_type::{PrefixRef, WithMetadata};
 use std::ffi::c_void;
 use tilerun_abi::{
-    BlockKind, Connection, Encoder, GraphTable, GraphTableRef, MatrixPart, NONE, Object, PatternParts, PlanCall, RSlice, RStr,
-    Region, ValueKind,
+    BlockKind, Connection, Encoder, GraphTable, GraphTableRef, MatrixPart, NONE, Object, PatternParts, PlanCall,
+    RSlice, RStr, Region, ValueKind,
 };
 use tilerun_model::bail;
 use tilerun_sdk::__private::{catch_panic, dtype_from_code, pattern_parts, scalar_from_connection};

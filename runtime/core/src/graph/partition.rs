@@ -28,7 +28,8 @@ impl Builder<'_> {
     pub(super) fn describe_parts(&mut self, pattern: u32, parts: &[MatrixPart], if_overfull: &str) -> Result<()> {
         let shape = self.pattern(pattern)?.view().shape();
         for MatrixPart { rows, columns, .. } in parts {
-            let is_inside = [rows, columns].into_iter().zip(shape).all(|(&[start, end], size)| start <= end && end <= size);
+            let is_inside =
+                [rows, columns].into_iter().zip(shape).all(|(&[start, end], size)| start <= end && end <= size);
             ensure!(is_inside, "a part with the rows {rows:?} and the columns {columns:?} is outside {shape:?}");
         }
         let partition = self.partition_of(pattern)?;
@@ -53,7 +54,8 @@ impl Partition {
             PartProfile { rows, columns, values, room }
         };
         if self.parts.is_empty() {
-            let [down, across] = [(&self.rows, 0), (&self.columns, 1)].map(|(cuts, axis)| between(cuts, pattern.shape()[axis]));
+            let [down, across] =
+                [(&self.rows, 0), (&self.columns, 1)].map(|(cuts, axis)| between(cuts, pattern.shape()[axis]));
             let cells = down.iter().flat_map(|rows| across.iter().map(move |columns| (rows, columns)));
             return cells.map(|(rows, columns)| load(rows.clone(), columns.clone(), None, None)).collect();
         }
@@ -67,7 +69,8 @@ impl Partition {
     pub fn overflow(&self, pattern: PatternRef) -> Option<String> {
         self.parts.iter().find(|part| part.room.is_some())?;
         let loads = self.loads(pattern);
-        let overfull = || loads.iter().filter_map(|part| Some((part.values, part.room.filter(|&room| part.values > room)?)));
+        let overfull =
+            || loads.iter().filter_map(|part| Some((part.values, part.room.filter(|&room| part.values > room)?)));
         let (values, room) = overfull().max()?;
         let (count, all, remedy) = (overfull().count(), loads.len(), &self.if_overfull);
         Some(format!(

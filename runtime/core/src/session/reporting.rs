@@ -9,7 +9,11 @@ use crate::{
     plugins::Item,
     report::{PartitionProfile, SCHEMA},
 };
-use std::{collections::{BTreeMap, HashMap}, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 use tilerun_abi::VertexCycles;
 
 /// What a session noted of one run, from which its report can be had after the session has moved on.

@@ -21,7 +21,10 @@ pub(super) fn warnings(compiled: &Compiled) -> Vec<String> {
             ));
         }
         if bytes > real.tile_bytes as u64 {
-            warnings.push(format!("Tile {tile} needs {bytes} bytes, but a real {preset}'s tiles have {}.", real.tile_bytes));
+            warnings.push(format!(
+                "Tile {tile} needs {bytes} bytes, but a real {preset}'s tiles have {}.",
+                real.tile_bytes
+            ));
         }
     }
     if bytes * 100 > room * MODELLED_PERCENT {

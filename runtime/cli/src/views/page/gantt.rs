@@ -28,7 +28,7 @@ pub fn section(profile: &Profile) -> Markup {
     };
     let bar = |timed: &Timed, name: String| {
         let details = format!("{name}\n{}", details(timed));
-        html! { div style=(place(&timed.time)) title=(details) { @if timed.seconds() > end * NAMED { (name) } } }
+        html! { div style=(place(&timed.time)) title=(details) { @if timed.seconds() > end * NAMED { bdi { (name) } } } }
     };
     let step_name = |timed: &Timed| {
         let (number, step) = (timed.span.step, &report.steps[timed.span.step]);
@@ -40,13 +40,17 @@ pub fn section(profile: &Profile) -> Markup {
             h2 { "Timeline" }
             .lanes {
                 span { "steps" }
-                .lane.steps { @for step in &steps { (bar(step, step_name(step))) } }
+                .lane.steps tabindex="0" role="group" aria-label="steps" {
+                    @for step in &steps { (bar(step, step_name(step))) }
+                }
                 span { "supersteps" }
-                .lane.supersteps { @for timed in &supersteps { (bar(timed, timeline::name(profile, &timed.span))) } }
+                .lane.supersteps tabindex="0" role="group" aria-label="supersteps" {
+                    @for timed in &supersteps { (bar(timed, timeline::name(profile, &timed.span))) }
+                }
                 @if let Some(cycles) = report.cycles {
                     @for (phase, part) in PHASES {
                         span { (phase) " " b { (words::percent(part(cycles) as f64 / cycles.total as f64)) } }
-                        .lane.phase.(phase) {
+                        .lane.phase.(phase) tabindex="0" role="group" aria-label=(phase) {
                             @for (_, time) in phases.iter().filter(|(name, _)| *name == phase) {
                                 div style=(place(time)) title={ (phase) " " (words::time(time.end - time.start)) } {}
                             }
@@ -55,11 +59,12 @@ pub fn section(profile: &Profile) -> Markup {
                 }
                 span {}
                 .lane.axis {
-                    @for tick in RangedCoordf64::from(0.0..end * 0.96).key_points(10) {
+                    @for tick in RangedCoordf64::from(0.0..end * 0.92).key_points(10) {
                         div style=(format!("left:{:.2}%", tick / end * 100.0)) { (tick_label(tick)) }
                     }
                 }
             }
+            (super::readout())
         }
     }
 }

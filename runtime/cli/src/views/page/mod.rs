@@ -1,19 +1,23 @@
 //! `--profile`: one HTML file that needs nothing else. Every part has a limit, so that the page stays small.
 
+mod comparison;
 mod gantt;
+mod layers;
+mod memory;
 mod pattern;
 mod tables;
 mod tiles;
 
 use super::{
-    bottleneck, steps,
+    bottleneck, evidence, steps,
     words::{self, Cell},
 };
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use tilerun::{Profile, Report};
 
-pub fn render(profile: &Profile, title: &str) -> String {
-    let report = &profile.report;
+/// `other` is the same program's report for another target.
+pub fn render(profile: &Profile, other: Option<&Report>, title: &str) -> String {
+    let (report, bottleneck) = (&profile.report, bottleneck::sentences(profile).join(" "));
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -25,17 +29,22 @@ pub fn render(profile: &Profile, title: &str) -> String {
             }
             body {
                 header { h1 { (title) } p.note { (words::target(report)) } }
-                p #bottleneck { (bottleneck::sentence(profile).as_deref().unwrap_or("Nothing was timed or counted.")) }
-                @if let Some(sentence) = steps::sparse_share(report) { p.note { (sentence) } }
+                p #bottleneck { (if bottleneck.is_empty() { "Nothing was timed or counted." } else { &bottleneck }) }
+                @for warning in &report.warnings { p.warning { strong { "Warning: " } (warning) } }
                 (headlines(report))
+                @for note in [evidence::sentence(report), steps::sparse_share(report)].iter().flatten() { p.note { (note) } }
+                @if let Some(other) = other { (comparison::section(report, other)) }
                 (gantt::section(profile))
                 (tiles::section(profile))
+                (memory::section(report))
+                (layers::section(report))
                 (tables::steps(report))
                 (tables::vertices(report))
                 (tables::supersteps(profile))
                 (pattern::section(profile))
                 footer.note { (words::cpu_time(report)) " Made by tilerun " (env!("CARGO_PKG_VERSION")) "." }
                 script type="module" { (PreEscaped(include_str!("sort.js"))) }
+                script type="module" { (PreEscaped(include_str!("explore.js"))) }
             }
         }
     };
@@ -56,16 +65,32 @@ fn headlines(report: &Report) -> Markup {
             ]
         }
         _ if report.host.run_seconds.is_empty() => Vec::new(),
-        _ => vec![
-            (Cell::time(seconds), "measured time".into()),
-            (Cell::rate(rate / 1e9), "useful GFLOP/s".into()),
-            (Cell::time(report.host.compile_seconds), "planning".into()),
-            (Cell::bytes(report.host.tensor_bytes), "of tensors".into()),
-        ],
+        _ => {
+            let runs = &report.host.run_seconds;
+            let mut figures = vec![
+                (
+                    Cell::time(seconds),
+                    if runs.len() > 1 { "the last run, which this page shows" } else { "measured time" }.into(),
+                ),
+                (Cell::rate(rate / 1e9), "useful GFLOP/s".into()),
+                (Cell::time(report.host.compile_seconds), "planning".into()),
+                (Cell::bytes(report.host.tensor_bytes), "of tensors".into()),
+            ];
+            if runs.len() > 1 {
+                let fastest = Cell::time(runs.iter().copied().fold(f64::INFINITY, f64::min));
+                figures.insert(0, (fastest, format!("the fastest of {}", words::counted(runs.len(), "run"))));
+            }
+            figures
+        }
     };
     html! {
         .headlines { @for (figure, meaning) in figures { div { strong { (figure.text) } span.note { (meaning) } } } }
     }
+}
+
+/// Where `explore.js` says what the pointer or the arrow keys are on, in the element before it.
+fn readout() -> Markup {
+    html! { p.readout.note aria-live="polite" {} }
 }
 
 #[cfg(test)]
@@ -93,7 +118,7 @@ mod tests {
         let (count, span) = (100_000, *profile.timeline.iter().max_by_key(|span| span.cycles.total).unwrap());
         profile.report.steps = vec![profile.report.steps[0].clone(); 2_000];
         for (number, step) in profile.report.steps.iter_mut().enumerate() {
-            (step.name, step.plan) = (Some(format!("{name}{number}")), "a plan ".repeat(100));
+            (step.name, step.plan) = (Some(format!("/{}/{name}{number}", number / 9)), "a plan ".repeat(100));
         }
         profile.supersteps = vec![profile.supersteps[span.superstep.unwrap()].clone(); count];
         profile.timeline = vec![span; count];
@@ -104,7 +129,7 @@ mod tests {
         profile.partitions = vec![profile.partitions[0].clone(); 2_000];
         profile.partitions.iter_mut().enumerate().for_each(|(step, partition)| partition.step = step);
 
-        let page = render(&profile, "largest");
+        let page = render(&profile, Some(&profile.report), "largest");
         assert!(page.len() < 5_000_000, "{} bytes", page.len());
         assert!(super::super::summary::render(&profile).lines().count() < 30);
     }

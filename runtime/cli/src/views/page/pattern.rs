@@ -1,19 +1,21 @@
-//! Pictures of the sparse matrices, with the lines along which their plans cut them.
+//! Pictures of the sparse matrices: where their values are, how their plans cut them, and each part's load.
 
+use super::tiles::{scale, shade};
 use crate::views::{
     steps,
-    words::{self, counted},
+    words::{self, Cell, counted},
 };
 use maud::{Markup, html};
 use std::fmt::Write;
-use tilerun::{PartitionProfile, PatternRef, Profile};
+use tilerun::{PartProfile, PartitionProfile, PatternRef, Profile};
 
 const MOST_PICTURES: usize = 6;
 /// Pixels along the longer side of a picture.
 const SIDE: usize = 128;
 const SHADES: usize = 8;
-/// More cuts than this along one side would hide the pattern.
-const MOST_CUTS: usize = 64;
+/// The outlines of more parts than this would hide the pattern, so only the picture of the load has them.
+const MOST_OUTLINES: usize = 256;
+const MOST_PARTS: usize = 2048;
 
 pub fn section(profile: &Profile) -> Markup {
     let report = &profile.report;
@@ -26,52 +28,89 @@ pub fn section(profile: &Profile) -> Markup {
         @if !shown.is_empty() {
             section #patterns {
                 h2 { "Sparsity and partition" (super::tables::costliest(shown.len(), profile.partitions.len())) }
-                .figures {
-                    @for partition in shown {
-                        figure {
-                            figcaption { (words::numbered_step(report, partition.step)) }
-                            (picture(partition))
-                        }
+                @for partition in shown {
+                    h3 { (words::numbered_step(report, partition.step)) }
+                    @if let Some(overflow) = &report.steps[partition.step].overflow {
+                        p.warning { (words::clipped(overflow, 400)) }
                     }
+                    .figures { (pattern(partition)) (load(partition)) }
                 }
             }
         }
     }
 }
 
-fn picture(partition: &PartitionProfile) -> Markup {
-    let pattern = partition.pattern.view();
+/// A picture's width over its height. A very oblong matrix is stretched so that it can be seen.
+fn aspect(pattern: PatternRef) -> f64 {
     let [rows, columns] = pattern.shape();
-    // A very oblong matrix is stretched so that it can be seen.
-    let aspect = (columns.max(1) as f64 / rows.max(1) as f64).clamp(0.125, 8.0);
+    (columns.max(1) as f64 / rows.max(1) as f64).clamp(0.125, 8.0)
+}
+
+fn size_style(pattern: PatternRef) -> String {
+    format!("aspect-ratio:{:.3};width:{:.0}%", aspect(pattern), aspect(pattern).min(1.0) * 100.0)
+}
+
+fn pattern(partition: &PartitionProfile) -> Markup {
+    let (pattern, parts) = (partition.pattern.view(), &partition.parts);
+    let ([rows, columns], aspect) = (pattern.shape(), aspect(pattern));
     let room = [SIDE as f64 / aspect.max(1.0), SIDE as f64 * aspect.min(1.0)];
     let [height, width] = [0, 1].map(|axis| pattern.grid()[axis].clamp(1, room[axis] as usize));
-
-    let [row_cuts, column_cuts] = [(&partition.rows, rows), (&partition.columns, columns)].map(|(cuts, size)| {
-        cuts.iter().filter(|&&cut| 0 < cut && cut < size).map(|&cut| cut as f64 / size as f64).collect::<Vec<_>>()
-    });
-    let stride = |cuts: &[f64]| cuts.len().div_ceil(MOST_CUTS).max(1);
-    let across = row_cuts.iter().step_by(stride(&row_cuts)).map(|at| format!("M0 {:.2}H{width}", at * height as f64));
-    let down =
-        column_cuts.iter().step_by(stride(&column_cuts)).map(|at| format!("M{:.2} 0V{height}", at * width as f64));
-    let size = format!("aspect-ratio:{aspect:.3};width:{:.0}%", aspect.min(1.0) * 100.0);
+    // Each part draws its top and its left edge.
+    let outline = |part: &PartProfile| {
+        format!("M{} {}V{}H{}", part.columns.start, part.rows.end, part.rows.start, part.columns.end)
+    };
+    let outlines: String = parts.iter().filter(|_| (2..=MOST_OUTLINES).contains(&parts.len())).map(outline).collect();
+    let to_pixels = format!("scale({} {})", width as f64 / columns.max(1) as f64, height as f64 / rows.max(1) as f64);
     html! {
-        svg.pattern viewBox={ "0 0 " (width) " " (height) } preserveAspectRatio="none"
-            style=(size) role="img" aria-label="Sparsity pattern" {
-            @for (shade, path) in paths(&shades(pattern, height, width), width).iter().enumerate() {
-                path d=(path) opacity=((shade + 1) as f64 / SHADES as f64) {}
+        figure {
+            svg.pattern viewBox={ "0 0 " (width) " " (height) } preserveAspectRatio="none"
+                style=(size_style(pattern)) role="img" aria-label="Sparsity pattern" {
+                @for (shade, path) in paths(&shades(pattern, height, width), width).iter().enumerate() {
+                    path d=(path) opacity=((shade + 1) as f64 / SHADES as f64) {}
+                }
+                path.cuts d=(outlines) transform=(to_pixels) {}
             }
-            path.cuts d=(across.chain(down).collect::<String>()) {}
+            p.note {
+                (rows) "×" (columns) ", " (counted(pattern.value_count(), "value")) " ("
+                (words::three_digits(pattern.density() * 100.0)) "%)"
+                @if pattern.block() > 1 { " in blocks of " (pattern.block()) }
+                @if parts.len() > 1 { ", cut into " (counted(parts.len(), "part")) } @else { ", not cut" }
+            }
         }
-        p.note {
-            (rows) "×" (columns) ", " (counted(pattern.value_count(), "value")) " ("
-            (words::three_digits(pattern.density() * 100.0)) "%)"
-            @if pattern.block() > 1 { " in blocks of " (pattern.block()) }
-            br;
-            @if row_cuts.is_empty() && column_cuts.is_empty() { "not cut" } @else {
-                "cut into " (row_cuts.len() + 1) "×" (column_cuts.len() + 1) " parts"
+    }
+}
+
+/// Each part, shaded by the values that it holds.
+fn load(partition: &PartitionProfile) -> Markup {
+    let (pattern, parts) = (partition.pattern.view(), &partition.parts);
+    let [rows, columns] = pattern.shape();
+    let values = || parts.iter().map(|part| part.values);
+    let (least, most) = (values().min().unwrap_or(0), values().max().unwrap_or(0));
+    let count = |values: usize| Cell::count(values as u64).text;
+    let details = |PartProfile { rows, columns, values, room, .. }: &PartProfile| {
+        let room = room.map(|room| format!(", room for {}", count(room))).unwrap_or_default();
+        format!("rows {rows:?}, columns {columns:?}: {}{room}", counted(*values, "value"))
+    };
+    html! {
+        @if parts.len() > 1 {
+            figure {
+                @if parts.len() <= MOST_PARTS {
+                    svg.load viewBox={ "0 0 " (columns) " " (rows) } preserveAspectRatio="none" style=(size_style(pattern))
+                        tabindex="0" role="group" aria-label="The values in each part" {
+                        @for part in parts.iter() {
+                            rect.overfull[part.room.is_some_and(|room| part.values > room)]
+                                x=(part.columns.start) y=(part.rows.start) width=(part.columns.len()) height=(part.rows.len())
+                                fill=(shade(part.values as f64 / most.max(1) as f64)) { title { (details(part)) } }
+                        }
+                    }
+                    (scale(&counted(most, "value")))
+                }
+                p.note {
+                    "A part holds " (count(least)) " to " (counted(most, "value")) ", and "
+                    (count(values().sum::<usize>() / parts.len())) " on average."
+                }
+                (super::readout())
             }
-            @if row_cuts.len().max(column_cuts.len()) > MOST_CUTS { "; only some cuts are drawn" }
         }
     }
 }

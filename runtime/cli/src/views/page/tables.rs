@@ -8,13 +8,12 @@ use crate::views::{
 };
 use maud::{Markup, html};
 use tilerun::{Profile, Report};
-use tilerun_model::limits;
 
 /// Enough for every layer of a large model.
 const MOST_STEPS: usize = 2000;
 const MOST_GROUPS: usize = 100;
 /// A table with more rows than this scrolls, so that the rest of the page stays within reach.
-const SCREENFUL: usize = 20;
+pub const SCREENFUL: usize = 20;
 const MOST_VERTICES: usize = 500;
 const MOST_SUPERSTEPS: usize = 20;
 
@@ -36,8 +35,8 @@ fn step_section(id: &str, title: &str, lead: &str, number: fn(&StepRow) -> Optio
     let row = |row: &StepRow| {
         html! {
             tr {
-                td data-value=(number(row).unwrap_or(limits::STEPS)) { @if let Some(number) = number(row) { (number) } }
-                td { (row.name) .note { (row.method) } }
+                td data-value=[number(row)] { @if let Some(number) = number(row) { (number) } }
+                td.name { (row.name) .note { (row.method) } }
                 @for figure in &row.figures { (cell(figure)) }
             }
         }
@@ -46,11 +45,11 @@ fn step_section(id: &str, title: &str, lead: &str, number: fn(&StepRow) -> Optio
         @if !table.rows.is_empty() {
             section id=(id) {
                 h2 { (title) }
-                div.scrolls[table.rows.len() > SCREENFUL] {
+                .frame.scrolls[table.rows.len() > SCREENFUL] tabindex="0" role="group" aria-label=(title) {
                     table {
-                        (head(&[&[lead, "step and plan"], table.headings].concat(), |column| column != 1))
+                        (head(&[&[lead, "step and plan"], table.headings].concat(), 1, |column| column != 1))
                         tbody { @for step in &table.rows { (row(step)) } }
-                        @if let Some(total) = &table.total { tfoot { (row(total)) } }
+                        tfoot { @for sum in &table.sums { (row(sum)) } }
                     }
                 }
             }
@@ -104,27 +103,35 @@ pub fn costliest(shown: usize, all: usize) -> Markup {
     html! { @if shown < all { " " span.note { "the " (shown) " costliest of " (Cell::count(all as u64).text) } } }
 }
 
-/// Headings beyond the rows' length are left out.
+/// The first column names the rows. Headings beyond the rows' length are left out.
 fn section(title: &str, headings: &[&str], rows: &[Vec<Cell>], all: usize) -> Markup {
     html! {
-        @if let Some(first) = rows.first() {
-            section id=(title.to_lowercase()) {
-                h2 { (title) (costliest(rows.len(), all)) }
-                table {
-                    (head(&headings[..first.len()], |column| first[column].value.is_some()))
-                    tbody { @for row in rows { tr { @for item in row { (cell(item)) } } } }
-                }
+        @if !rows.is_empty() {
+            section id=(title.to_lowercase()) { h2 { (title) (costliest(rows.len(), all)) } (table(title, headings, rows)) }
+        }
+    }
+}
+
+/// As in [`section`].
+pub fn table(title: &str, headings: &[&str], rows: &[Vec<Cell>]) -> Markup {
+    let Some(first) = rows.first() else { return html! {} };
+    html! {
+        .frame tabindex="0" role="group" aria-label=(title) {
+            table {
+                (head(&headings[..first.len()], 0, |column| first[column].value.is_some()))
+                tbody { @for row in rows { tr { td.name { (row[0].text) } @for item in &row[1..] { (cell(item)) } } } }
             }
         }
     }
 }
 
-fn head(headings: &[&str], is_figure: impl Fn(usize) -> bool) -> Markup {
+/// The column of `names` stays in sight when a narrow screen scrolls the table sideways.
+fn head(headings: &[&str], names: usize, is_figure: impl Fn(usize) -> bool) -> Markup {
     html! {
         thead {
             tr {
                 @for (column, heading) in headings.iter().enumerate() {
-                    th.figure[is_figure(column)] { button { (heading) } }
+                    th.figure[is_figure(column)].name[column == names] scope="col" { button { (heading) } }
                 }
             }
         }

@@ -55,7 +55,8 @@ fn heat_map(
     html! {
         figure {
             figcaption { (title) }
-            svg.heat viewBox={ "0 0 " (across) " " (cells.div_ceil(across)) } role="img" aria-label=(title) {
+            svg.heat viewBox={ "0 0 " (across) " " (cells.div_ceil(across)) } tabindex="0" data-across=(across)
+                role="group" aria-label=(title) {
                 @for (cell, value) in tiles.chunks(group).map(mean).enumerate() {
                     rect x=(cell % across) y=(cell / across) width="1" height="1"
                         fill=[value.map(|value| shade(value / top))] {
@@ -63,17 +64,25 @@ fn heat_map(
                     }
                 }
             }
-            .scale.note {
-                "0"
-                i style={ "background:linear-gradient(90deg," ([0.0, 0.5, 1.0].map(shade).join(",")) ")" } {}
-                (show(top))
-            }
+            (scale(&show(top)))
             @if let Some(mean) = mean(tiles) { p.note { "mean " (show(mean)) ", most " (show(largest)) } }
+            (super::readout())
         }
     }
 }
 
-fn shade(share: f64) -> String {
+/// The key to the shades, from zero to `top`.
+pub fn scale(top: &str) -> Markup {
+    html! {
+        .scale.note {
+            "0"
+            i style={ "background:linear-gradient(90deg," ([0.0, 0.5, 1.0].map(shade).join(",")) ")" } {}
+            (top)
+        }
+    }
+}
+
+pub fn shade(share: f64) -> String {
     let RGBColor(red, green, blue) = DerivedColorMap::new(&SHADES).get_color(share.clamp(0.0, 1.0));
     format!("#{red:02x}{green:02x}{blue:02x}")
 }

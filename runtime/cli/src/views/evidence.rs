@@ -1,0 +1,33 @@
+//! How far to trust modelled cycles: what their kinds of step were compared with.
+
+use super::words::percent;
+use tilerun::{Evidence, Report, StepReport};
+
+/// Each kind of evidence, from the best: in a table, and in a sentence.
+const WORDS: [(Evidence, &str, &str); 3] = [
+    (Evidence::Hardware, "hardware", "hardware"),
+    (Evidence::VendorModel, "vendor's model", "the vendor's model"),
+    (Evidence::Nothing, "nothing", "nothing"),
+];
+
+/// The weakest evidence of those steps that take any cycles.
+pub fn label(steps: &[&StepReport]) -> &'static str {
+    let weakest = steps.iter().filter(|step| cycles(step) > 0).filter_map(|step| step.compared_with).max();
+    WORDS.iter().find(|(evidence, ..)| Some(*evidence) == weakest).map_or("", |(_, label, _)| label)
+}
+
+/// The share of a program's cycles that rests on each kind. `None` if there are no cycles.
+pub fn sentence(report: &Report) -> Option<String> {
+    let total = report.cycles?.total;
+    let shares = WORDS.iter().filter_map(|&(evidence, _, phrase)| {
+        let steps = report.steps.iter().filter(|step| step.compared_with == Some(evidence));
+        let part = steps.map(cycles).fold(0, u64::saturating_add);
+        (part > 0).then(|| format!("{phrase} for {}", percent(part as f64 / total as f64)))
+    });
+    let shares = shares.collect::<Vec<_>>().join(", ");
+    (total > 0).then(|| format!("The model's kinds of step were compared with {shares} of these cycles."))
+}
+
+fn cycles(step: &StepReport) -> u64 {
+    step.cycles.map_or(0, |cycles| cycles.total)
+}
