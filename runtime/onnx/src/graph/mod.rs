@@ -108,6 +108,11 @@ impl Graph {
         }
     }
 
+    /// What `value` broadcasts, or else `value` itself.
+    pub fn without_broadcast(&self, value: Value) -> Value {
+        if let Op::Broadcast(_) = self[value].op { self[value].inputs[0] } else { value }
+    }
+
     /// Whether `value` is an input that was given as a sparse matrix.
     pub fn is_sparse_input(&self, value: Value) -> bool {
         let uncast = if let Op::Cast(_) = self[value].op { self[value].inputs[0] } else { value };

@@ -74,11 +74,7 @@ impl Graph {
 
     fn simplify_elementwise(&mut self, op: &Op, inputs: &[Value], shape: &[usize]) -> Result<Option<Value>> {
         // Broadcasting comes last, so that a mask for every query is worked out for one.
-        let unstretched = |&input: &Value| match self[input].op {
-            Op::Broadcast(_) => self[input].inputs[0],
-            _ => input,
-        };
-        let smaller: Vec<_> = inputs.iter().map(unstretched).collect();
+        let smaller: Vec<_> = inputs.iter().map(|&input| self.without_broadcast(input)).collect();
         let result = match (op, inputs) {
             _ if smaller != inputs => self.add(op.clone(), smaller)?,
             (Op::Binary(function), &[a, b]) if self.is_neutral(*function, b) => a,

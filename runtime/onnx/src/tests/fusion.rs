@@ -122,6 +122,21 @@ fn attention_with_selected_masks_and_merged_heads() {
 }
 
 #[test]
+fn a_selected_mask_replaces_the_masks_before_it() {
+    // The second matrix has every key masked, so each query takes the mean of the values.
+    for first in ["Where(keep, heads, -3e38)", "Add(heads, [0.0, -3e38, 0, 5])"] {
+        for shape in ["[2, 4, 4]", "[1, 2, 4, 4]"] {
+            let formula = format!(
+                "scores = MatMul(x, k); heads = Reshape(scores, {shape}); once = {first}
+                twice = Where(keep, once, -3e38); merged = Reshape(twice, [2, 4, 4]); shares = Softmax(merged)
+                y = MatMul(shares, x)"
+            );
+            assert!(fused(&formula, "y").ends_with("attention"), "{formula}");
+        }
+    }
+}
+
+#[test]
 fn attention_as_pytorch_guards_it_gives_zeros_where_all_is_masked() {
     let formula = "q = Mul(x, 0.5); flat = Reshape(k, [2, 4, 4]); kt = Transpose<perm=[0,2,1]>(flat); c = Mul(kt, 0.5)
         scores = MatMul(q, c); low = Log(0.0); mask = Where(keep, 0.0, low); masked = Add(scores, mask)

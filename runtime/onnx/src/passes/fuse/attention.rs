@@ -1,6 +1,6 @@
 //! Attention: `softmax(scale·q·kᵀ + mask)·v`.
 
-use crate::graph::{Binary, Graph, Op, Real, Unary, Value};
+use crate::graph::{Binary, Graph, Node, Op, Real, Unary, Value};
 use tilerun_model::Result;
 
 /// Adding a number this low to any score gives the number itself, so it may be added in place of being selected.
@@ -104,30 +104,42 @@ fn build(graph: &mut Graph, scores: Scores, v: Value, scale: Real, shape: &[usiz
         let whole = [&shape[..shape.len() - 2], &graph[matrices].shape[graph.rank(matrices) - 2..]].concat();
         inputs.push(graph.broadcast(matrices, &whole)?);
     }
-    let mut sum = None;
+    let mut addend = None;
     for (mask, node) in scores.masks {
-        let mask = additive(graph, mask, node, shape)?;
-        sum = Some(sum.map_or(Ok(mask), |sum| graph.binary(Binary::Add, sum, mask))?);
+        addend = Some(with_mask(graph, addend, mask, node, shape)?);
     }
     // The op broadcasts its mask itself.
-    inputs.extend(sum.map(|sum| if let Op::Broadcast(_) = graph[sum].op { graph[sum].inputs[0] } else { sum }));
+    inputs.extend(addend.map(|addend| graph.without_broadcast(addend)));
     graph.add(Op::Attention { scale }, inputs)
 }
 
-/// A mask as what to add to scores of `shape`.
-fn additive(graph: &mut Graph, mask: Mask, node: Value, shape: &[usize]) -> Result<Value> {
-    let node = graph[node].clone();
-    let mask = match mask {
-        Mask::Added(mask) => mask,
-        Mask::Selected(side) => {
-            let mut inputs = node.inputs;
-            inputs[side] = graph.number(inputs[side], 0.0);
-            graph.add(Op::Select, inputs)?
+/// What to add to scores of `shape`, for the `earlier` masks and then the one that `node` applies.
+fn with_mask(graph: &mut Graph, earlier: Option<Value>, mask: Mask, node: Value, shape: &[usize]) -> Result<Value> {
+    let Node { mut inputs, shape: node_shape, .. } = graph[node].clone();
+    let shaped_as_scores = |graph: &mut Graph, x: Value| {
+        if node_shape == shape {
+            return Ok(x);
         }
+        let whole = graph.broadcast(x, &node_shape)?;
+        graph.reshape(whole, shape)
     };
-    if node.shape == shape {
-        return Ok(mask);
+    match (mask, earlier) {
+        (Mask::Added(mask), _) => {
+            let mask = shaped_as_scores(graph, mask)?;
+            earlier.map_or(Ok(mask), |earlier| graph.binary(Binary::Add, earlier, mask))
+        }
+        (Mask::Selected(side), None) => {
+            inputs[side] = graph.number(inputs[side], 0.0);
+            let mask = graph.add(Op::Select, inputs)?;
+            shaped_as_scores(graph, mask)
+        }
+        // The low number replaces the earlier masks too. Added to theirs, it could overflow to -∞.
+        (Mask::Selected(side), Some(earlier)) => {
+            let low_side = 3 - side;
+            inputs[0] = shaped_as_scores(graph, inputs[0])?;
+            inputs[side] = earlier;
+            inputs[low_side] = graph.reshape(inputs[low_side], &[])?;
+            graph.add(Op::Select, inputs)
+        }
     }
-    let whole = graph.broadcast(mask, &node.shape)?;
-    graph.reshape(whole, shape)
 }
