@@ -49,7 +49,13 @@ fn retype(graph: &mut Graph, value: Value, wanted: Element) -> Result<Option<Val
         }
         _ if starts || node.inputs.iter().any(has_spread) => {
             let inputs = node.inputs.iter().map(|&input| convert(graph, input, wanted)).collect::<Result<Vec<_>>>()?;
-            let op = if matches!(node.op, Op::Cast(to) if to.is_float()) { Op::Cast(wanted) } else { node.op };
+            let op = match node.op {
+                Op::Cast(to) if to.is_float() => Op::Cast(wanted),
+                Op::Pad { before, after, value } if node.element.is_float() => {
+                    Op::Pad { before, after, value: convert_option(value, wanted)? }
+                }
+                op => op,
+            };
             graph.add(op, inputs).map(Some)
         }
         _ => Ok(None),
@@ -77,12 +83,19 @@ fn convert(graph: &mut Graph, value: Value, wanted: Element) -> Result<Value> {
     Ok(result)
 }
 
+fn convert_literal(literal: &Literal, wanted: Element) -> Result<Literal> {
+    Ok(Literal::from_array(wanted, &converted(literal.to_array()?, wanted.dtype())?))
+}
+
+/// A number that an op writes into its result, converted as a constant would be.
+fn convert_option(number: Real, wanted: Element) -> Result<Real> {
+    let literal = convert_literal(&Literal::numbers(Element::Float, &[], [number.get()]), wanted)?;
+    Ok(Real::new(literal.to_numbers()[0]).expect("a finite number stays finite"))
+}
+
 fn convert_whole(graph: &mut Graph, value: Value, wanted: Element) -> Result<Value> {
     match &graph[value].op {
-        Op::Literal(literal) => {
-            let array = converted(literal.to_array()?, wanted.dtype())?;
-            Ok(graph.literal(Literal::from_array(wanted, &array)))
-        }
+        Op::Literal(literal) => Ok(graph.literal(convert_literal(literal, wanted)?)),
         Op::Weight(_) => Ok(graph.push(graph[value].op.clone(), Vec::new(), wanted, graph[value].shape.clone())),
         _ if wanted == Element::Half && !graph.is_sparse_input(value) => {
             // It may be a mask of float's lowest value.

@@ -60,7 +60,12 @@ fn a_constant_that_is_far_larger_than_its_sources_is_not_kept() {
 
 #[test]
 fn half_precision_keeps_masks_of_the_lowest_float() {
-    let masks = ["Mul(dropped, -3.4028235e38)", "Where(is_dropped, -3.4028235e38, 0.0)", "Identity(given)"];
+    let masks = [
+        "Mul(dropped, -3.4028235e38)",
+        "Where(is_dropped, -3.4028235e38, 0.0)",
+        "Identity(given)",
+        "Pad(given, [-1, 1], -3.4028235e38)",
+    ];
     for mask in masks {
         let formula = format!(
             "dropped = Cast<to=1>(is_dropped); mask = {mask}; scores = MatMul(x, w); masked = Add(scores, mask)
