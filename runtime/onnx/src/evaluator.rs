@@ -35,7 +35,7 @@ impl Evaluator {
         }
         let part = graph.ancestry(value);
         self.constants.get(part.nodes.clone(), |_| {
-            let lowering = Lowering { target: &self.host, inputs: &[], options: &Options::default(), is_passing: true };
+            let lowering = Lowering { target: &self.host, inputs: &[], options: &Options::default(), runs_once: true };
             let program = self.engine.compile(&lowering.program(&part)?)?;
             let mut session = program.session(std::iter::empty::<(&str, Array)>())?;
             session.run()?;
@@ -61,7 +61,7 @@ impl Evaluator {
     /// The type and shape of each result of a plugin's op, which only its planner knows.
     pub fn plugin_results(&self, call: &Arc<PluginCall>, inputs: &[&Node]) -> Result<Vec<(Element, Vec<usize>)>> {
         let outlines = inputs.iter().map(|node| Outline::dense(node.element.dtype(), &node.shape));
-        let lowering = Lowering { target: &self.target, inputs: &[], options: &Options::default(), is_passing: true };
+        let lowering = Lowering { target: &self.target, inputs: &[], options: &Options::default(), runs_once: true };
         let program = self.plan_alone(lowering, &Op::Plugin(call.clone()), outlines.collect::<Result<_>>()?)?;
         // ONNX's indices are int64, unless the op is given narrower ones.
         let is_int32 = inputs.iter().any(|node| node.element == Element::Int32);

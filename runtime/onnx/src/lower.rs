@@ -17,7 +17,7 @@ pub struct Lowering<'a> {
     pub inputs: &'a [(String, Outline)],
     pub options: &'a Options,
     /// Whether the program runs just once, so that the forms of its weights are not worth keeping.
-    pub is_passing: bool,
+    pub runs_once: bool,
 }
 
 impl Lowering<'_> {
@@ -71,7 +71,7 @@ impl Lowering<'_> {
         let dtype = node.element.dtype();
         Ok(Some(match &node.op {
             Op::Literal(literal) => Constant::new(literal.to_array()?),
-            Op::Weight(weight) if self.is_passing => Constant::new(weight.dense()?),
+            Op::Weight(weight) if self.runs_once => Constant::new(weight.dense()?),
             Op::Weight(weight) => weight.constant(Form { dtype, block: None })?,
             Op::SparseWeight { weight, block } => weight.constant(Form { dtype, block: Some(*block) })?,
             _ => return Ok(None),

@@ -96,9 +96,9 @@ impl Network {
             let (name, element) = (quoted(&port.name), graph[value].element);
             ensure!(!graph.is_sparse_input(value), "input {name} must be dense, since it is an output too");
             // A plugin cannot say which of ONNX's integers it gives.
-            let is_plugins = matches!(graph[value].op, Op::PluginResult(_)) && element.dtype() == port.dtype();
+            let is_from_plugin = matches!(graph[value].op, Op::PluginResult(_)) && element.dtype() == port.dtype();
             ensure!(
-                element == port.element || is_plugins,
+                element == port.element || is_from_plugin,
                 "output {name} is declared {}, but is {element}",
                 port.element
             );
@@ -123,9 +123,9 @@ impl Network {
             );
         }
         graph.layer = layer.name.clone();
-        let (attributes, results) = (&layer.attributes, layer.outputs.len());
-        let results =
-            layer.action.expand(graph, &Call { attributes, inputs, results, opset: self.opset, evaluator })?;
+        let call =
+            Call { attributes: &layer.attributes, inputs, results: layer.outputs.len(), opset: self.opset, evaluator };
+        let results = layer.action.expand(graph, &call)?;
         for (number, slot) in layer.outputs.iter().enumerate() {
             match (slot, results.get(number)) {
                 (Some(slot), Some(&result)) => values[*slot] = Some(result),

@@ -45,7 +45,7 @@ impl Planner {
     }
 
     pub fn lowering<'a>(&'a self, inputs: &'a [(String, Outline)]) -> Lowering<'a> {
-        Lowering { target: &self.evaluator.target, inputs, options: &self.options, is_passing: false }
+        Lowering { target: &self.evaluator.target, inputs, options: &self.options, runs_once: false }
     }
 
     pub fn optimise(&self, graph: Graph, lowering: Lowering) -> Result<Graph> {

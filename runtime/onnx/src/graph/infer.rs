@@ -5,25 +5,13 @@ use super::{
     op::{Binary, Op, Quantised, Unary, Window},
 };
 use crate::Element;
+use tilerun_kernels::shapes::broadcast;
 use tilerun_model::{Error, Result, bail, ensure, limits};
 
 /// A size from a file.
 pub fn size(number: i64) -> Result<usize> {
     let size = usize::try_from(number).ok().filter(|&size| size <= limits::DIMENSION);
     size.ok_or_else(|| Error::new(format_args!("a size must be from 0 to {}, not {number}", limits::DIMENSION)))
-}
-
-/// The shape that NumPy broadcasts two shapes to.
-pub fn broadcast(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
-    let (longer, shorter) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = longer.to_vec();
-    for (size, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
-        ensure!(*size == other || *size == 1 || other == 1, "shapes {a:?} and {b:?} do not broadcast");
-        if *size == 1 {
-            *size = other;
-        }
-    }
-    Ok(shape)
 }
 
 /// Whether `from` broadcasts to exactly `to`.
@@ -130,8 +118,9 @@ fn shape(op: &Op, inputs: &[&Node]) -> Result<Vec<usize>> {
         Op::Attention { .. } => [&x[..x.len() - 1], &inputs[2].shape[x.len() - 1..]].concat(),
         Op::MatMul { .. } | Op::Quantised(Quantised { conv: None, .. }) => product(x, &inputs[1].shape)?,
         Op::SparseMatMul { transposed, .. } => {
-            let outer = |factor: usize| inputs[factor].shape[factor ^ usize::from(*transposed == Some(factor))];
-            vec![outer(0), outer(1)]
+            let rows = inputs[0].shape[if *transposed == Some(0) { 1 } else { 0 }];
+            let columns = inputs[1].shape[if *transposed == Some(1) { 0 } else { 1 }];
+            vec![rows, columns]
         }
         Op::Conv { window, groups, .. } | Op::Quantised(Quantised { conv: Some((window, groups)), .. }) => {
             let w = &inputs[1].shape;

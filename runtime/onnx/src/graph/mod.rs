@@ -13,7 +13,7 @@ mod shorthand;
 mod simplify;
 mod weight;
 
-pub use infer::{broadcast, size, stretches};
+pub use infer::{size, stretches};
 pub use literal::Literal;
 pub use node::{Node, Value};
 pub use op::{Binary, Combine, Cut, Known, Op, PluginCall, Quantised, Real, Slide, Unary, Window};
@@ -111,6 +111,14 @@ impl Graph {
     /// What `value` broadcasts, or else `value` itself.
     pub fn without_broadcast(&self, value: Value) -> Value {
         if let Op::Broadcast(_) = self[value].op { self[value].inputs[0] } else { value }
+    }
+
+    /// The matrix that `value` transposes, or else `value` itself; and whether it was transposed.
+    pub fn without_transpose(&self, value: Value) -> (Value, bool) {
+        match &self[value].op {
+            Op::Permute(axes) if axes == &[1, 0] => (self[value].inputs[0], true),
+            _ => (value, false),
+        }
     }
 
     /// Whether `value` is an input that was given as a sparse matrix.

@@ -1,7 +1,8 @@
 //! Short ways to add common nodes.
 
-use super::{Binary, Combine, Cut, Graph, Literal, Op, Quantised, Slide, Unary, Value};
+use super::{Binary, Combine, Cut, Graph, Literal, Op, Quantised, Slide, Unary, Value, Window};
 use crate::Element;
+use tilerun_kernels::shapes::axis_first;
 use tilerun_model::Result;
 
 impl Graph {
@@ -81,8 +82,7 @@ impl Graph {
     /// Picks entries of one axis, whose place the axes of `indices` take.
     pub fn take(&mut self, x: Value, axis: usize, indices: Value) -> Result<Value> {
         let (rank, picks) = (self.rank(x), self.rank(indices));
-        let axis_first = [axis].into_iter().chain(0..axis).chain(axis + 1..rank).collect();
-        let table = self.add(Op::Permute(axis_first), [x])?;
+        let table = self.add(Op::Permute(axis_first(axis, rank)), [x])?;
         let rows = self.add(Op::Rows, [table, indices])?;
         let restored = (picks..picks + axis).chain(0..picks).chain(picks + axis..picks + rank - 1).collect();
         self.add(Op::Permute(restored), [rows])
@@ -102,18 +102,32 @@ impl Graph {
         }
     }
 
-    /// Adds a [`Quantised`] op. A sequence is an image of one row.
-    pub fn quantised(&mut self, mut op: Quantised, mut inputs: Vec<Value>) -> Result<Value> {
-        let Some((window, _)) = op.conv.as_mut().filter(|(window, _)| window.len() == 1) else {
-            return self.add(Op::Quantised(op), inputs);
-        };
+    /// Adds a [`Quantised`] op, whose window may have one axis.
+    pub fn quantised(&mut self, op: Quantised, inputs: Vec<Value>) -> Result<Value> {
+        let Some((window, groups)) = op.conv.clone() else { return self.add(Op::Quantised(op), inputs) };
+        self.convolve_as_images(window, inputs, |window| {
+            Op::Quantised(Quantised { conv: Some((window, groups)), ..op })
+        })
+    }
+
+    /// Adds a convolution whose `op` takes only a window of two axes. A sequence goes through it as an image of one row.
+    pub fn convolve_as_images(
+        &mut self,
+        mut window: Window,
+        mut inputs: Vec<Value>,
+        op: impl FnOnce(Window) -> Op,
+    ) -> Result<Value> {
+        if window.len() == 2 {
+            return self.add(op(window), inputs);
+        }
         window.insert(0, Slide::STILL);
         for factor in &mut inputs[..2] {
-            let mut shape = self[*factor].shape.clone();
-            shape.insert(2, 1);
-            *factor = self.reshape(*factor, &shape)?;
+            // Sparse weights are a matrix, whatever the window.
+            if let [outer, channels, length] = self[*factor].shape[..] {
+                *factor = self.reshape(*factor, &[outer, channels, 1, length])?;
+            }
         }
-        let images = self.add(Op::Quantised(op), inputs)?;
+        let images = self.add(op(window), inputs)?;
         let mut shape = self[images].shape.clone();
         shape.remove(2);
         self.reshape(images, &shape)

@@ -28,12 +28,13 @@ fn with_only_finite_numbers(graph: &mut Graph, x: Value) -> Result<Value> {
 
 pub fn clip(graph: &mut Graph, call: &Call) -> Result<Value> {
     let (mut x, bounds) = (call.input(0)?, [call.optional(1), call.optional(2)]);
-    let options = bounds.map(|bound| bound.and_then(|bound| graph.scalar(bound)).and_then(Real::new));
-    if graph[x].element.is_float()
-        && options.map(|option| option.is_some()) == bounds.map(|bound| bound.is_some())
-        && let [min, max] = options
-        && min.zip(max).map_or(min.or(max).is_some(), |(min, max)| min.get() <= max.get())
-    {
+    let [min, max] = bounds.map(|bound| bound.and_then(|bound| graph.scalar(bound)).and_then(Real::new));
+    let are_options = [min.is_some(), max.is_some()] == bounds.map(|bound| bound.is_some());
+    let make_a_range = match (min, max) {
+        (Some(min), Some(max)) => min.get() <= max.get(),
+        _ => min.or(max).is_some(),
+    };
+    if graph[x].element.is_float() && are_options && make_a_range {
         return graph.add(Op::Clip { min, max }, [x]);
     }
     for (function, bound) in [Binary::Max, Binary::Min].into_iter().zip(bounds) {

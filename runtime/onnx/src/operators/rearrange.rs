@@ -4,7 +4,8 @@ use super::{
     call::{self, Call, axes, axes_or_all, check_table},
     constants::steps_before,
 };
-use crate::graph::{Cut, Graph, Literal, Op, Real, Value, broadcast, size};
+use crate::graph::{Cut, Graph, Literal, Op, Real, Value, size};
+use tilerun_kernels::shapes::broadcast;
 use tilerun_model::{Result, bail, ensure, limits};
 
 pub fn concat(graph: &mut Graph, call: &Call) -> Result<Value> {

@@ -1,8 +1,10 @@
 //! Operators that slide a window over images.
 
 use super::call::Call;
-use crate::Element;
-use crate::graph::{Combine, Graph, Op, Slide, Value, Window, size};
+use crate::{
+    Element,
+    graph::{Combine, Graph, Op, Slide, Value, Window, size},
+};
 use tilerun_model::{Result, bail, ensure};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,10 +82,10 @@ fn pool_floats(graph: &mut Graph, call: &Call, mut x: Value, with: Combine) -> R
     let (ceil, count_padding) = (call.flag("ceil_mode", false)?, call.flag("count_include_pad", false)?);
     // ONNX's reference counts an overhang as padding and onnxruntime does not. Models come from PyTorch, which agrees
     // with onnxruntime but has no dilated means, so for those nothing says which was meant.
-    let is_open =
+    let is_disputed =
         |(slide, &size): (&Slide, &usize)| slide.dilation > 1 && slide.count(size, true) != slide.count(size, false);
     ensure!(
-        !(ceil && count_padding && window.iter().zip(&graph[x].shape[2..]).any(is_open)),
+        !(ceil && count_padding && window.iter().zip(&graph[x].shape[2..]).any(is_disputed)),
         "runtimes disagree on whether `count_include_pad` counts what a dilated window overhangs with `ceil_mode`; \
          turn one of them off"
     );

@@ -20,6 +20,7 @@ pub fn fold_constants(mut graph: Graph, evaluator: &Evaluator) -> Result<Graph> 
 
 /// The last constant nodes on each path to the outputs that are worth keeping, in order.
 fn to_fold(graph: &Graph, is_host: bool) -> Vec<Value> {
+    // For each node, the elements of all the leaves that it is made from.
     let mut sources = Vec::with_capacity(graph.nodes.len());
     for node in &graph.nodes {
         let own = if node.op.is_leaf() { node.len() } else { 0 };

@@ -27,7 +27,7 @@ pub fn set_precision(graph: Graph, precision: Precision) -> Result<Graph> {
 fn retype(graph: &mut Graph, value: Value, wanted: Element) -> Result<Option<Value>> {
     let node = graph[value].clone();
     let has_spread = |&input: &Value| graph[input].element == wanted && !graph[input].is_constant;
-    let starts = match node.op {
+    let starts_spreading = match node.op {
         Op::Rows | Op::Conv { .. } | Op::Attention { .. } => true,
         // Rotary embeddings multiply positions by frequencies as a product with nothing to sum.
         Op::MatMul { .. } => graph[node.inputs[0]].shape.last() != Some(&1),
@@ -47,7 +47,7 @@ fn retype(graph: &mut Graph, value: Value, wanted: Element) -> Result<Option<Val
             let (is_coding, result) = (node.op == Op::ChooseCoding, graph.add(node.op, inputs)?);
             Ok(Some(if is_coding { result } else { convert(graph, result, wanted)? }))
         }
-        _ if starts || node.inputs.iter().any(has_spread) => {
+        _ if starts_spreading || node.inputs.iter().any(has_spread) => {
             let inputs = node.inputs.iter().map(|&input| convert(graph, input, wanted)).collect::<Result<Vec<_>>>()?;
             let op = match node.op {
                 Op::Cast(to) if to.is_float() => Op::Cast(wanted),

@@ -3,12 +3,12 @@
 use crate::{
     Weights,
     evaluator::Evaluator,
-    graph::{Graph, Node, Op, Slide, Value, Weight, in_blocks},
+    graph::{Graph, Node, Op, Value, Weight, in_blocks},
     lower::Lowering,
     memo::Memo,
 };
 use tilerun_kernels::{dense, sparse};
-use tilerun_model::{Array, DType, ErrorKind, Outline, Result, Target, bail, ensure};
+use tilerun_model::{Array, DType, ErrorKind, Outline, PatternRef, Result, Target, bail, ensure};
 
 /// The sizes that sparse ops take, besides 1. Each divides the next.
 const BLOCKS: [usize; 3] = [4, 8, 16];
@@ -85,20 +85,20 @@ impl Chooser {
         let [features, depth] = if is_flipped { [columns, rows] } else { [rows, columns] };
         let width = if self.has_fixed_shapes { node.len() / features } else { USUAL_WIDTH };
         self.blocks.get((candidate.weight.clone(), is_flipped, width), |_| {
-            let mut best = (f64::INFINITY, None);
+            let (mut least_seconds, mut best_block) = (f64::INFINITY, None);
             if self.weights == Weights::Auto {
-                best.0 = dense::seconds(target, [features, depth, width]);
+                least_seconds = dense::seconds(target, [features, depth, width]);
             }
             for matrix in sparse_forms(&candidate.weight)? {
-                let pattern = matrix.outline().pattern().expect("it is sparse").view();
+                let pattern = pattern_of(&matrix);
                 let flipped = is_flipped.then(|| pattern.transposed().0);
                 let seconds =
                     sparse::seconds(target, flipped.as_ref().map_or(pattern, |flipped| flipped.view()), width);
-                if seconds < best.0 {
-                    best = (seconds, Some(pattern.block()));
+                if seconds < least_seconds {
+                    (least_seconds, best_block) = (seconds, Some(pattern.block()));
                 }
             }
-            Ok(best.1)
+            Ok(best_block)
         })
     }
 
@@ -132,23 +132,23 @@ impl Chooser {
             })
         };
         let forms = sparse_forms(&candidate.weight)?;
-        let mut best = match self.weights {
+        let (mut least_cycles, mut best_block) = match self.weights {
             Weights::Auto => (trial(graph, node, None)?, None),
             _ if forms.len() == 1 => return Ok(Some(1)),
             _ => (None, Some(1)),
         };
         for matrix in &forms {
-            let block = matrix.outline().pattern().expect("it is sparse").view().block();
+            let block = pattern_of(matrix).block();
             let mut product = candidate.make_sparse(graph, node, block)?;
             while matches!(graph[product].op, Op::Reshape(_) | Op::Permute(_)) {
                 product = graph[product].inputs[0];
             }
             let cycles = trial(graph, &graph[product], Some(matrix))?;
-            if cycles.is_some_and(|cycles| best.0.is_none_or(|least| cycles < least)) {
-                best = (cycles, Some(block));
+            if cycles.is_some_and(|cycles| least_cycles.is_none_or(|least| cycles < least)) {
+                (least_cycles, best_block) = (cycles, Some(block));
             }
         }
-        Ok(best.1)
+        Ok(best_block)
     }
 }
 
@@ -165,13 +165,18 @@ fn sparse_forms(weight: &Weight) -> Result<Vec<Array>> {
     Ok(forms)
 }
 
+fn pattern_of(matrix: &Array) -> PatternRef<'_> {
+    matrix.outline().pattern().expect("it is sparse").view()
+}
+
 /// The share of what blocks of this size would store that is not zero.
 fn fill(matrix: &Array, block: usize) -> f64 {
-    let pattern = matrix.outline().pattern().expect("it is sparse").view();
+    let pattern = pattern_of(matrix);
     // For each column of blocks, the last row of blocks that had an entry in it.
     let (mut last_rows, mut blocks) = (vec![usize::MAX; pattern.shape()[1] / block], 0);
     for (row, column) in pattern.positions() {
-        blocks += usize::from(std::mem::replace(&mut last_rows[column / block], row / block) != row / block);
+        let last_row = std::mem::replace(&mut last_rows[column / block], row / block);
+        blocks += usize::from(last_row != row / block);
     }
     pattern.block_count() as f64 / (blocks * block * block).max(1) as f64
 }
@@ -179,9 +184,7 @@ fn fill(matrix: &Array, block: usize) -> f64 {
 impl Candidate {
     fn find(graph: &Graph, node: &Node) -> Option<Self> {
         let on_side = |side: usize| {
-            let factor = &graph[node.inputs[side]];
-            let is_transposed = factor.op == Op::Permute(vec![1, 0]);
-            let source = if is_transposed { factor.inputs[0] } else { node.inputs[side] };
+            let (source, is_transposed) = graph.without_transpose(node.inputs[side]);
             let Op::Weight(weight) = &graph[source].op else { return None };
             Some(Self { side, source, weight: weight.clone(), is_transposed })
         };
@@ -202,15 +205,9 @@ impl Candidate {
         let Op::Conv { window, activation, .. } = &node.op else {
             return sparse_product(graph, node, self.side, matrix, self.is_transposed);
         };
-        // A sequence is an image of one row.
-        let (mut inputs, mut window) = (node.inputs.clone(), window.clone());
-        if let [batch, channels, length] = graph[inputs[0]].shape[..] {
-            inputs[0] = graph.reshape(inputs[0], &[batch, channels, 1, length])?;
-            window.insert(0, Slide::STILL);
-        }
+        let mut inputs = node.inputs.clone();
         inputs[1] = matrix;
-        let images = graph.add(Op::SparseConv { window, activation: *activation }, inputs)?;
-        graph.reshape(images, &node.shape)
+        graph.convolve_as_images(window.clone(), inputs, |window| Op::SparseConv { window, activation: *activation })
     }
 }
 

@@ -20,19 +20,19 @@ pub fn gelu(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
 
 /// Which gelu has `gate` as its `1 + …`.
 fn gelu_gate(graph: &Graph, x: Value, gate: Value) -> Option<Unary> {
-    let (curve, 1.0) = graph.shifted(graph.private(gate)?)? else { return None };
-    if let Some(argument) = graph.argument(Unary::Erf, graph.private(curve)?) {
+    let (curve, 1.0) = graph.shifted(graph.read_once(gate)?)? else { return None };
+    if let Some(argument) = graph.argument(Unary::Erf, graph.read_once(curve)?) {
         return is_monomial(graph, argument, FRAC_1_SQRT_2, &[x]).then_some(Unary::Gelu);
     }
-    let argument = graph.factors(graph.private(graph.argument(Unary::Tanh, curve)?)?);
+    let argument = graph.factors(graph.read_once(graph.argument(Unary::Tanh, curve)?)?);
     let is_cubic = match argument.tensors[..] {
         [sum] => {
             let is_sum = |linear, cube| (linear == x && is_monomial(graph, cube, CUBIC, &[x, x, x])).then_some(());
-            graph.either(Binary::Add, graph.private(sum)?, is_sum).is_some()
+            graph.either(Binary::Add, graph.read_once(sum)?, is_sum).is_some()
         }
         // With x taken out of the sum.
         [a, b] if a == x || b == x => {
-            let (square, one) = graph.shifted(graph.private(if a == x { b } else { a })?)?;
+            let (square, one) = graph.shifted(graph.read_once(if a == x { b } else { a })?)?;
             one == 1.0 && is_monomial(graph, square, CUBIC, &[x, x])
         }
         _ => false,
@@ -48,7 +48,7 @@ fn is_monomial(graph: &Graph, value: Value, number: f64, tensors: &[Value]) -> b
 /// `x·sigmoid(x)`, or `x·hard_sigmoid(x)` with a slope of 1/6.
 pub fn gated(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (function, x) = graph.either(Binary::Mul, value, |x, gate| {
-        let function = match graph[graph.private(gate)?].op {
+        let function = match graph[graph.read_once(gate)?].op {
             Op::Unary(Unary::Sigmoid) => Unary::Silu,
             Op::HardSigmoid { alpha, beta } if graph.is_near(x, alpha.get(), 1.0 / 6.0) && beta.get() == 0.5 => {
                 Unary::HardSwish

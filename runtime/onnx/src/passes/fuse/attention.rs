@@ -28,7 +28,7 @@ pub fn attention(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::MatMul { activation: None }, &[weights, v]) = (&graph[value].op, &graph[value].inputs[..]) else {
         return None;
     };
-    let guarded = without_nan_guard(graph, graph.private(weights)?);
+    let guarded = without_nan_guard(graph, graph.read_once(weights)?);
     let softmax = guarded.unwrap_or(weights);
     if graph[softmax].op != (Op::Softmax { axis: graph.rank(softmax).checked_sub(1)?, log: false }) {
         return None;
@@ -49,7 +49,7 @@ pub fn attention(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
 /// The `x` of `select(is_nan(x), 0, x)`, with which PyTorch gives no weights to a query whose keys are all masked.
 fn without_nan_guard(graph: &Graph, value: Value) -> Option<Value> {
     let (Op::Select, &[is_nan, zero, x]) = (&graph[value].op, &graph[value].inputs[..]) else { return None };
-    let is_guard = graph.argument(Unary::IsNan, graph.private(is_nan)?) == Some(x) && graph.scalar(zero) == Some(0.0);
+    let is_guard = graph.argument(Unary::IsNan, graph.read_once(is_nan)?) == Some(x) && graph.scalar(zero) == Some(0.0);
     (is_guard && graph.reads(x) == 2 && graph[x].shape == graph[value].shape).then_some(x)
 }
 
@@ -60,7 +60,7 @@ fn nan_to_zero(graph: &mut Graph, x: Value) -> Result<Value> {
 }
 
 fn scores(graph: &Graph, value: Value, layers: usize) -> Option<Scores> {
-    let node = &graph[graph.private(value)?];
+    let node = &graph[graph.read_once(value)?];
     let below = |input: Value| scores(graph, input, layers.checked_sub(1)?);
     let masked = |input: Value, mask| {
         let mut scores = below(input).filter(|_| graph[input].shape == node.shape)?;

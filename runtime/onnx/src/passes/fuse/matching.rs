@@ -13,13 +13,19 @@ pub struct Factors {
 
 impl Graph {
     /// `value`, if it is read just once.
-    pub(super) fn private(&self, value: Value) -> Option<Value> {
+    pub(super) fn read_once(&self, value: Value) -> Option<Value> {
         (self.reads(value) == 1).then_some(value)
     }
 
     /// The `x` of `function(x)`.
     pub(super) fn argument(&self, function: Unary, value: Value) -> Option<Value> {
         (self[value].op == Op::Unary(function)).then(|| self[value].inputs[0])
+    }
+
+    /// The function and the `x` of `function(x)`, if products can apply that function as they store their results.
+    pub(super) fn activated(&self, value: Value) -> Option<(Unary, Value)> {
+        let Op::Unary(function @ (Unary::Relu | Unary::Relu6 | Unary::Gelu)) = self[value].op else { return None };
+        Some((function, self[value].inputs[0]))
     }
 
     /// The `a` and `b` of `function(a, b)`.

@@ -5,12 +5,12 @@ use tilerun_model::Result;
 
 /// `x/√(mean(x²) + ε)`, which is a layer norm if `x` is `y - mean(y)`.
 pub fn norm(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
-    let by_reciprocal = |x, factor| Some((x, graph.argument(Unary::Reciprocal, graph.private(factor)?)?));
+    let by_reciprocal = |x, factor| Some((x, graph.argument(Unary::Reciprocal, graph.read_once(factor)?)?));
     let (x, root) = graph.operands(Binary::Div, value).or_else(|| graph.either(Binary::Mul, value, by_reciprocal))?;
-    let sum = graph.argument(Unary::Sqrt, graph.private(root)?)?;
-    let (mean_square, epsilon) = graph.shifted(graph.private(sum)?)?;
+    let sum = graph.argument(Unary::Sqrt, graph.read_once(root)?)?;
+    let (mean_square, epsilon) = graph.shifted(graph.read_once(sum)?)?;
     let (square, axis) = mean(graph, mean_square)?;
-    if graph.operands(Binary::Mul, graph.private(square)?)? != (x, x) {
+    if graph.operands(Binary::Mul, graph.read_once(square)?)? != (x, x) {
         return None;
     }
     let epsilon = Real::new(epsilon).filter(|epsilon| epsilon.get() >= 0.0)?;
@@ -23,7 +23,7 @@ pub fn norm(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
 
 /// The `x` and the one axis of a `mean(x)` that is read once.
 fn mean(graph: &Graph, value: Value) -> Option<(Value, usize)> {
-    match &graph[graph.private(value)?].op {
+    match &graph[graph.read_once(value)?].op {
         Op::Reduce { axes, with: Combine::Mean } if axes.len() == 1 => Some((graph[value].inputs[0], axes[0])),
         _ => None,
     }
@@ -33,7 +33,7 @@ fn mean(graph: &Graph, value: Value) -> Option<(Value, usize)> {
 pub fn affine(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
     let Op::Binary(function @ (Binary::Mul | Binary::Add)) = graph[value].op else { return None };
     let (norm, vector) = graph.either(function, value, |norm, vector| {
-        let Op::Norm { centred, axis, .. } = graph[graph.private(norm)?].op else { return None };
+        let Op::Norm { centred, axis, .. } = graph[graph.read_once(norm)?].op else { return None };
         let is_next =
             matches!((function, graph[norm].inputs.len(), centred), (Binary::Mul, 1, _) | (Binary::Add, 2, true));
         (is_next && graph.lies_along(vector, norm, axis)).then_some((norm, vector))

@@ -1,11 +1,11 @@
 //! What products and convolutions can do to their results as they store them.
 
-use crate::graph::{Binary, Graph, Literal, Op, Unary, Value};
+use crate::graph::{Binary, Graph, Literal, Op, Value};
 use tilerun_model::Result;
 
 /// The axis of features, if `value` is a product or a convolution that is read once and has no activation yet.
 fn features(graph: &Graph, value: Value) -> Option<usize> {
-    match graph[graph.private(value)?].op {
+    match graph[graph.read_once(value)?].op {
         Op::MatMul { activation: None } => Some(graph.rank(value) - 1),
         Op::Conv { activation: None, .. } => Some(1),
         _ => None,
@@ -71,8 +71,7 @@ pub fn residual(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
 
 /// `relu(product)`, `relu6(product)` or `gelu(product)`
 pub fn activation(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
-    let Op::Unary(function @ (Unary::Relu | Unary::Relu6 | Unary::Gelu)) = graph[value].op else { return None };
-    let product = graph[value].inputs[0];
+    let (function, product) = graph.activated(value)?;
     features(graph, product)?;
     let mut node = graph[product].clone();
     if let Op::MatMul { activation } | Op::Conv { activation, .. } = &mut node.op {

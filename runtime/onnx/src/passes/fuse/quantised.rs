@@ -2,14 +2,14 @@
 
 use crate::{
     Element,
-    graph::{Binary, Graph, Literal, Op, Quantised, Unary, Value},
+    graph::{Binary, Graph, Literal, Op, Quantised, Value},
 };
 use tilerun_model::Result;
 
 /// The inputs of a [`Quantised`] op up to its scales.
 const SCALED_INPUTS: usize = 5;
 
-/// The input, the scale and the zero point of a conversion that has just one of each of those two.
+/// The input, the scale and the zero point of a conversion, if the last two are scalars.
 fn per_tensor(graph: &Graph, value: Value) -> Option<[Value; 3]> {
     let inputs @ [_, scale, zero] = graph[value].inputs[..].try_into().ok()?;
     (graph.rank(scale) == 0 && graph.rank(zero) == 0).then_some(inputs)
@@ -21,7 +21,7 @@ fn dequantised(graph: &Graph, value: Value) -> Option<[Value; 3]> {
 
 /// The op of a quantised layer that is read once, and gives `result` with no activation yet.
 fn open_layer(graph: &Graph, value: Value, result: Element) -> Option<&Quantised> {
-    let Op::Quantised(op) = &graph[graph.private(value)?].op else { return None };
+    let Op::Quantised(op) = &graph[graph.read_once(value)?].op else { return None };
     (op.result == result && op.activation.is_none()).then_some(op)
 }
 
@@ -38,14 +38,17 @@ fn float(graph: &mut Graph, number: f64) -> Value {
     graph.literal(Literal::numbers(Element::Float, &[], [number]))
 }
 
-/// Adds a layer with scales. If only a product reads its bytes, it quantises them itself.
-fn add_scaled(graph: &mut Graph, op: Quantised, mut inputs: Vec<Value>) -> Result<Value> {
-    let (bytes, zero, scale) = (inputs[0], inputs[2], inputs[3]);
-    let is_its_own = op.conv.is_none() && graph.reads(bytes) == 1 && graph[bytes].op == Op::Quantise(Element::Uint8);
-    if let Some([floats, ..]) = per_tensor(graph, bytes).filter(|coded| is_its_own && coded[1..] == [scale, zero]) {
-        inputs[0] = floats;
+/// Adds the op of the integer `sums` again, with scales. A product that alone reads its bytes quantises them itself.
+fn add_scaled(graph: &mut Graph, op: Quantised, sums: Value, [x_scale, w_scale]: [Value; 2]) -> Result<Value> {
+    let [mut x, w, x_zero] = graph[sums].inputs[..] else { unreachable!("integer sums have no scales") };
+    let is_only_reader = op.conv.is_none() && graph.reads(x) == 1 && graph[x].op == Op::Quantise(Element::Uint8);
+    if is_only_reader
+        && let Some([floats, scale, zero]) = per_tensor(graph, x)
+        && [scale, zero] == [x_scale, x_zero]
+    {
+        x = floats;
     }
-    inputs[4] = graph.flatten(inputs[4])?;
+    let inputs = vec![x, w, x_zero, x_scale, graph.flatten(w_scale)?];
     graph.quantised(Quantised { result: Element::Float, ..op }, inputs)
 }
 
@@ -58,8 +61,7 @@ pub fn between_conversions(graph: &mut Graph, value: Value) -> Option<Result<Val
         _ => return None,
     };
     let [x, x_scale, x_zero] = dequantised(graph, node.inputs[0])?;
-    let is_transposed = graph[node.inputs[1]].op == Op::Permute(vec![1, 0]);
-    let real = if is_transposed { graph[node.inputs[1]].inputs[0] } else { node.inputs[1] };
+    let (real, is_transposed) = graph.without_transpose(node.inputs[1]);
     let (Op::Dequantise, &[w, w_scale, w_zero]) = (&graph[real].op, &graph[real].inputs[..]) else { return None };
     let feature_axis = if conv.is_some() || is_transposed { 0 } else { graph.rank(w) - 1 };
     if !graph[w].is_constant || !suits_axis(graph, w_scale, w, feature_axis) {
@@ -79,7 +81,8 @@ pub fn between_conversions(graph: &mut Graph, value: Value) -> Option<Result<Val
 /// `float(sums)·scale`, where the scale is often that of the inputs times those of the weights.
 pub fn scaled_sums(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (sums, op, scale) = graph.either(Binary::Mul, value, |floats, scale| {
-        let (Op::Cast(Element::Float), &[sums]) = (&graph[graph.private(floats)?].op, &graph[floats].inputs[..]) else {
+        let (Op::Cast(Element::Float), &[sums]) = (&graph[graph.read_once(floats)?].op, &graph[floats].inputs[..])
+        else {
             return None;
         };
         let op = open_layer(graph, sums, Element::Int32)?;
@@ -89,8 +92,7 @@ pub fn scaled_sums(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
     let factors =
         graph.either(Binary::Mul, scale, |a, b| (graph[a].len() == 1 && graph[b].is_constant).then_some([a, b]));
     let scales = factors.unwrap_or_else(|| [float(graph, 1.0), scale]);
-    let inputs = [&graph[sums].inputs[..], &scales].concat();
-    Some(add_scaled(graph, op, inputs))
+    Some(add_scaled(graph, op, sums, scales))
 }
 
 /// `layer + bias`
@@ -106,8 +108,7 @@ pub fn bias(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
 
 /// `relu(layer)`, `relu6(layer)` or `gelu(layer)`
 pub fn activation(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
-    let Op::Unary(function @ (Unary::Relu | Unary::Relu6 | Unary::Gelu)) = graph[value].op else { return None };
-    let layer = graph[value].inputs[0];
+    let (function, layer) = graph.activated(value)?;
     let op = Quantised { activation: Some(function), ..open_layer(graph, layer, Element::Float)?.clone() };
     graph.extend_layer(layer);
     Some(graph.add(Op::Quantised(op), graph[layer].inputs.clone()))
@@ -117,7 +118,7 @@ pub fn activation(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
 pub fn requantise(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
     let Op::Quantise(result) = graph[value].op else { return None };
     let [layer, scale, zero] = per_tensor(graph, value)?;
-    let Op::Quantised(op) = graph[graph.private(layer)?].op.clone() else { return None };
+    let Op::Quantised(op) = graph[graph.read_once(layer)?].op.clone() else { return None };
     let mut inputs = graph[layer].inputs.clone();
     graph.extend_layer(layer);
     if inputs.len() == SCALED_INPUTS {
@@ -131,7 +132,7 @@ pub fn requantise(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
 pub fn add(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
     let Op::Quantise(element) = graph[value].op else { return None };
     let [sum, scale, zero] = per_tensor(graph, value)?;
-    let (a, b) = graph.operands(Binary::Add, graph.private(sum)?)?;
+    let (a, b) = graph.operands(Binary::Add, graph.read_once(sum)?)?;
     let terms = [dequantised(graph, a)?, dequantised(graph, b)?];
     if terms.iter().any(|&[bytes, ..]| graph[bytes].element != element) {
         return None;
