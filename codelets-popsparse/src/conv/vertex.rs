@@ -1,6 +1,9 @@
 //! The vertex that writes out patches, on any target.
 
-use tilerun_kernels::dense::{Axis, MatrixMut, Patches, Sliding, unfold};
+use tilerun_kernels::{
+    dense::{Axis, MatrixMut, Patches, unfold},
+    sliding_vertex,
+};
 use tilerun_sdk::{
     Cycles, DType, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, VertexKind, Worker, bail,
     ensure, f16,
@@ -12,39 +15,30 @@ pub(super) fn name(dtype: DType) -> String {
     format!("popsparse::Unfold<{}>", dtype.c_name())
 }
 
-/// Writes out what a convolution's outputs read: a row for each channel, kernel row and kernel column.
-#[derive(Fields)]
-struct Unfold<T: Float> {
-    /// Each is `[channels, height, width]`, without the padding.
-    images: List<Input<T>>,
-    /// `[images, rows, positions]`, with the positions contiguous.
-    out: Strided<Output<T>>,
-    /// The first of the rows.
-    top: usize,
-    /// The first of the positions, counted along the rows of the output image.
-    first: usize,
-    /// The kernel's height in the high 32 bits, and its width in the low.
-    kernel: u64,
-    /// The stride, in the same form.
-    stride: u64,
-    /// The zeros above an image and to its left, in the same form.
-    padding_before: u64,
-    /// The zeros below an image and to its right, in the same form.
-    padding_after: u64,
-    /// The dilation, in the same form.
-    dilation: u64,
+sliding_vertex! {
+    /// Writes out what a convolution's outputs read: a row for each channel, kernel row and kernel column.
+    #[derive(Fields)]
+    struct Unfold<T: Float> {
+        /// Each is `[channels, height, width]`, without the padding.
+        images: List<Input<T>>,
+        /// `[images, rows, positions]`, with the positions contiguous.
+        out: Strided<Output<T>>,
+        /// The first of the rows.
+        top: usize,
+        /// The first of the positions, counted along the rows of the output image.
+        first: usize,
+    }
 }
 
 impl<T: Float> Unfold<T> {
     /// The axes of one image, checked to have the rows and the positions of `out`.
     fn axes(&self, image: usize) -> Result<[Axis; 2]> {
-        let Self { top, first, kernel, stride, padding_before, padding_after, dilation, .. } = *self;
+        let Self { top, first, .. } = *self;
         let (input, out) = (self.images.shape(image), self.out.shape());
         let (&[channels, height, width], &[_, rows, positions]) = (input, out) else {
             bail!("cannot unfold an image of {input:?} to {out:?}");
         };
-        let sliding = Sliding { kernel, stride, padding_before, padding_after, dilation, flip_kernel: false };
-        let axes = sliding.axes([height, width], first, positions)?;
+        let axes = self.sliding().axes([height, width], first, positions)?;
         let depth = channels.saturating_mul(axes[0].kernel * axes[1].kernel);
         ensure!(
             top.saturating_add(rows) <= depth,
@@ -102,6 +96,7 @@ impl<T: Float> Vertex for Unfold<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use tilerun_kernels::dense::Sliding;
     use tilerun_sdk::testing::Harness;
 
     #[test]

@@ -1,8 +1,8 @@
 //! The vertices that `host` plans are made of. They exist for no IPU, so they cost no cycles.
 
 use tilerun_kernels::{
-    dense::Sliding,
     epilogue::{Activation, Bias, Epilogue},
+    sliding_vertex,
     sparse::{Factor, Multiply, MultiplyNarrow, Packed, Positions, Sample, Window},
 };
 use tilerun_sdk::{
@@ -79,33 +79,25 @@ impl<T: Float> Vertex for HostMatMul<T> {
     }
 }
 
-/// Computes one tile of a convolution with sparse weights on the host.
-#[derive(Fields)]
-struct HostConv<T: Float> {
-    w: Prepared<Packed>,
-    /// The tile's first chunk of filters, and the one after its last.
-    first_chunk: usize,
-    end_chunk: usize,
-    /// `[channels, height, width]`
-    image: Input<T>,
-    /// The tile's first position, counted along the rows of the output image.
-    first: usize,
-    /// The tile's part of a bias and of a residual, of those that there are.
-    bias: List<Strided<Input<T>>>,
-    /// The code of the activation.
-    activation: u32,
-    /// `[filters, positions]`
-    y: Strided<Output<T>>,
-    /// The kernel's height in the high 32 bits, and its width in the low.
-    kernel: u64,
-    /// The stride, in the same form.
-    stride: u64,
-    /// The zeros above an image and to its left, in the same form.
-    padding_before: u64,
-    /// The zeros below an image and to its right, in the same form.
-    padding_after: u64,
-    /// The dilation, in the same form.
-    dilation: u64,
+sliding_vertex! {
+    /// Computes one tile of a convolution with sparse weights on the host.
+    #[derive(Fields)]
+    struct HostConv<T: Float> {
+        w: Prepared<Packed>,
+        /// The tile's first chunk of filters, and the one after its last.
+        first_chunk: usize,
+        end_chunk: usize,
+        /// `[channels, height, width]`
+        image: Input<T>,
+        /// The tile's first position, counted along the rows of the output image.
+        first: usize,
+        /// The tile's part of a bias and of a residual, of those that there are.
+        bias: List<Strided<Input<T>>>,
+        /// The code of the activation.
+        activation: u32,
+        /// `[filters, positions]`
+        y: Strided<Output<T>>,
+    }
 }
 
 impl<T: Float> Vertex for HostConv<T> {
@@ -114,18 +106,16 @@ impl<T: Float> Vertex for HostConv<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let Self { first, kernel, stride, padding_before, padding_after, dilation, .. } = *self;
         let (&[channels, height, width], &[_, positions]) = (self.image.shape(), self.y.shape()) else {
             bail!("cannot make {:?} from an image of {:?}", self.y.shape(), self.image.shape());
         };
-        let sliding = Sliding { kernel, stride, padding_before, padding_after, dilation, flip_kernel: false };
-        let (isa, axes) = (worker.isa(), sliding.axes([height, width], first, positions)?);
+        let (isa, axes) = (worker.isa(), self.sliding().axes([height, width], self.first, positions)?);
         let multiply = Multiply {
             w: &self.w,
             arranged: None,
             chunks: self.first_chunk..self.end_chunk,
             x: Factor::patches(&self.image, channels, &axes),
-            left: first,
+            left: self.first,
             prefetch: false,
             y: window(&mut self.y, false, &self.bias, self.activation)?,
             scratch: worker.scratch(),

@@ -34,17 +34,19 @@ mod patches;
 pub mod planes;
 mod product;
 mod register_block;
+mod sliding;
 mod strategy;
 mod streams;
 #[cfg(test)]
 mod tests;
 pub mod unfold;
 
-pub use axis::{Axis, Sliding};
+pub use axis::Axis;
 pub(crate) use cost::FMA_RATE;
 pub use cost::seconds;
 pub use matrix::{Matrix, MatrixMut};
 pub use patches::Patches;
 pub use product::{Left, Product, Right};
 pub(crate) use register_block::panel_width;
+pub use sliding::Sliding;
 pub use strategy::Strategy;

@@ -3,79 +3,58 @@
 use super::scalars::{name, scalar_cycles, strategy_from_code};
 use crate::host::views;
 use tilerun_kernels::{
-    dense::{Axis, Patches, Product, Right, Sliding, planes},
+    dense::{Axis, Patches, Product, Right, planes},
     epilogue::{Activation, Epilogue},
+    sliding_vertex,
 };
 use tilerun_sdk::{
     Cycles, Error, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, View, Worker, bail, ensure, f16,
 };
 
-/// Declares a vertex with the fields that both have, and registers it.
-macro_rules! host_conv {
-    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: [$($kind:tt)*],)* }) => {
-        $(#[$doc])*
-        #[derive(Fields)]
-        struct $name<T: Float> {
-            /// `[batch, groups, input channels, height, width]`, with each image contiguous.
-            input: Strided<Input<T>>,
-            $($(#[$field_doc])* $field: $($kind)*,)*
-            /// 0 for none, 1 for relu, 2 for gelu, 3 for relu6.
-            activation: u32,
-            /// The kernel's height in the high 32 bits, and its width in the low.
-            kernel: u64,
-            /// The stride, in the same form.
-            stride: u64,
-            /// The zeros above the image and to its left, in the same form.
-            padding_before: u64,
-            /// The zeros below the image and to its right, in the same form.
-            padding_after: u64,
-            /// The dilation, in the same form.
-            dilation: u64,
-            /// Whether the kernel is reversed on both axes.
-            flip_kernel: bool,
-        }
+tilerun_sdk::register!(vertices: HostConvPatches<f32>, HostConvPatches<f16>, HostConvDepthwise<f32>, HostConvDepthwise<f16>);
 
-        tilerun_sdk::register!(vertices: $name<f32>, $name<f16>);
-
-        impl<T: Float> $name<T> {
-            fn sliding(&self) -> Sliding {
-                let Self { kernel, stride, padding_before, padding_after, dilation, flip_kernel, .. } = *self;
-                Sliding { kernel, stride, padding_before, padding_after, dilation, flip_kernel }
-            }
-        }
-    };
-}
-
-host_conv! {
+sliding_vertex! {
     /// Convolves by multiplying the weights and the image's patches, with this CPU's vector instructions.
-    HostConvPatches {
+    #[derive(Fields)]
+    struct HostConvPatches<T: Float> {
+        /// `[batch, groups, input channels, height, width]`, with each image contiguous.
+        input: Strided<Input<T>>,
         /// `[groups, filters, depth]`, or if they are packed, `[groups, blocks, filters × block_depth]`.
-        weights: [Strided<Input<T>>],
+        weights: Strided<Input<T>>,
         /// 0 unless the weights are packed.
-        block_depth: [usize],
+        block_depth: usize,
         /// Up to two tensors shaped as `out`, such as a bias and a residual.
-        bias: [List<Strided<Input<T>>>],
+        bias: List<Strided<Input<T>>>,
         /// `[batch, groups, filters, positions]`, with the positions contiguous.
-        out: [Strided<Output<T>>],
+        out: Strided<Output<T>>,
         /// The first of the positions, counted along the rows of the output image.
-        first: [usize],
+        first: usize,
         /// The kernel to use: 0 for packed panels, 1 for dot products.
-        strategy: [u32],
+        strategy: u32,
+        /// 0 for none, 1 for relu, 2 for gelu, 3 for relu6.
+        activation: u32,
     }
+    with flip_kernel
 }
 
-host_conv! {
+sliding_vertex! {
     /// Convolves groups of few filters, with this CPU's vector instructions.
-    HostConvDepthwise {
+    #[derive(Fields)]
+    struct HostConvDepthwise<T: Float> {
+        /// `[batch, groups, input channels, height, width]`, with each image contiguous.
+        input: Strided<Input<T>>,
         /// `[groups, filters, input channels, kernel height, kernel width]`
-        weights: [Input<T>],
+        weights: Input<T>,
         /// None, or one tensor, `[groups × filters]`.
-        bias: [List<Input<T>>],
+        bias: List<Input<T>>,
         /// `[batch, groups × filters, positions]`, where the positions are contiguous and make whole rows.
-        out: [Strided<Output<T>>],
+        out: Strided<Output<T>>,
         /// The first of those rows.
-        top: [usize],
+        top: usize,
+        /// 0 for none, 1 for relu, 2 for gelu, 3 for relu6.
+        activation: u32,
     }
+    with flip_kernel
 }
 
 fn contiguous<T: Float>(image: View<'_, T>) -> Result<&[T]> {

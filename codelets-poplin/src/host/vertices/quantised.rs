@@ -3,9 +3,9 @@
 use super::scalars::scalar_cycles;
 use bytemuck::cast_slice;
 use tilerun_kernels::{
-    dense::Sliding,
     epilogue::Activation,
     integer::{Coding, InputShape, Inputs, Product, Results, Scaling, Weights},
+    sliding_vertex,
 };
 use tilerun_sdk::{
     Cycles, DType, Element, Fields, Input, List, Output, Prepared, Result, Strided, Target, Vertex, ViewMut, Worker,
@@ -22,45 +22,35 @@ pub(in crate::host) fn name(inputs: DType, results: DType) -> String {
     format!("poplin::HostQuantised<{},{}>", inputs.c_name(), results.c_name())
 }
 
-/// Computes some features of a product or of a convolution of 8-bit integers, with this CPU's vector instructions.
-#[derive(Fields)]
-struct HostQuantised<A: Element, Y: Element> {
-    weights: Prepared<Weights>,
-    /// `[tokens, channels]`, or `[batch, channels, height, width]`.
-    a: Input<A>,
-    /// The op's inputs from `a_zero` on. Those that vary are for the features of `out`.
-    numbers: List<Input<f32>>,
-    /// 0 for none, 1 for relu, 2 for gelu, 3 for relu6.
-    activation: u32,
-    /// `[tokens, features]`, or `[batch, features, positions]`, with the last axis contiguous.
-    out: Strided<Output<Y>>,
-    /// The first of the features.
-    first_feature: usize,
-    /// The first of the positions, counted along the rows of the output image.
-    first: usize,
-    /// The kernel's height in the high 32 bits, and its width in the low.
-    kernel: u64,
-    /// The stride, in the same form.
-    stride: u64,
-    /// The zeros above an image and to its left, in the same form.
-    padding_before: u64,
-    /// The zeros below an image and to its right, in the same form.
-    padding_after: u64,
-    /// The dilation, in the same form.
-    dilation: u64,
-    /// Whether the kernel is reversed.
-    flip_kernel: bool,
+sliding_vertex! {
+    /// Computes some features of a product or of a convolution of 8-bit integers, with this CPU's vector instructions.
+    #[derive(Fields)]
+    struct HostQuantised<A: Element, Y: Element> {
+        weights: Prepared<Weights>,
+        /// `[tokens, channels]`, or `[batch, channels, height, width]`.
+        a: Input<A>,
+        /// The op's inputs from `a_zero` on. Those that vary are for the features of `out`.
+        numbers: List<Input<f32>>,
+        /// 0 for none, 1 for relu, 2 for gelu, 3 for relu6.
+        activation: u32,
+        /// `[tokens, features]`, or `[batch, features, positions]`, with the last axis contiguous.
+        out: Strided<Output<Y>>,
+        /// The first of the features.
+        first_feature: usize,
+        /// The first of the positions, counted along the rows of the output image.
+        first: usize,
+    }
+    with flip_kernel
 }
 
 impl<A: Element, Y: Element> HostQuantised<A, Y> {
     /// Where the columns are among the inputs, and how many there are.
     fn columns(&self) -> Result<(InputShape, usize)> {
-        let Self { first, kernel, stride, padding_before, padding_after, dilation, flip_kernel, .. } = *self;
         match (self.a.shape(), self.out.shape()) {
             (&[tokens, _], &[rows, _]) if tokens == rows => Ok((InputShape::Tokens, tokens)),
             (&[batch, _, height, width], &[images, _, positions]) if batch == images => {
-                let sliding = Sliding { kernel, stride, padding_before, padding_after, dilation, flip_kernel };
-                Ok((InputShape::Image { axes: sliding.axes([height, width], first, positions)?, first }, positions))
+                let axes = self.sliding().axes([height, width], self.first, positions)?;
+                Ok((InputShape::Image { axes, first: self.first }, positions))
             }
             (inputs, results) => bail!("cannot make {results:?} from {inputs:?}"),
         }

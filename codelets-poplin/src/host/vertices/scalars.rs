@@ -27,9 +27,6 @@ pub(super) fn strategy_from_code(code: u32) -> Result<Strategy> {
 /// Sets the fields that make a [`Sliding`].
 pub(in crate::host) fn connect_axes<'a>(vertex: VertexBuilder<'a>, axes: &[Axis; 2]) -> VertexBuilder<'a> {
     let sliding = Sliding::of(axes);
-    (vertex.scalar("kernel", sliding.kernel).scalar("stride", sliding.stride))
-        .scalar("padding_before", sliding.padding_before)
-        .scalar("padding_after", sliding.padding_after)
-        .scalar("dilation", sliding.dilation)
-        .scalar("flip_kernel", sliding.flip_kernel)
+    let vertex = sliding.fields().into_iter().fold(vertex, |vertex, (name, value)| vertex.scalar(name, value));
+    vertex.scalar("flip_kernel", sliding.flip_kernel)
 }
