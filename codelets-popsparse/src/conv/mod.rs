@@ -89,6 +89,7 @@ impl Op for Conv2d {
         let unfolding = Unfolding::begin(graph, images, axes);
         let operands: Vec<_> =
             [weights.into(), unfolding.patches.into()].into_iter().chain(bias.map(Operand::from)).collect();
+        // The residual has a superstep of its own here, and the activation waits for that.
         let activation = if residual.is_some() { Activation::None } else { self.activation };
         let product = StaticMatmul { precision: self.precision, transpose_sparse: false, activation };
         let filters_first = product.plan(graph, &operands)?[0].dense()?.reshape(&[filters, batch, shape[2], shape[3]]);

@@ -1,7 +1,7 @@
 //! The graph of a convolution on the host, whose kernel lays out each strip of patches only as it needs it.
 
 use super::{
-    product::{choose_plan, pack},
+    product::{choose_plan, describe, pack},
     rearrange::tile_of,
     vertices,
 };
@@ -26,7 +26,7 @@ pub(crate) fn plan_conv(
     if !plan.is_banded() {
         return false;
     }
-    graph.describe_plan(&plan.to_string(), 2.0 * pattern.value_count() as f64 * (batch * positions) as f64);
+    describe(graph, (weights, false), &plan, batch * positions);
     let w = pack(graph, weights, false, &plan.form, None);
     let (set, name) = (graph.compute_set("convolve"), vertices::name("Conv", images.dtype()));
     for image in 0..batch {

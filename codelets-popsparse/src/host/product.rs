@@ -28,7 +28,9 @@ pub(crate) fn plan_product(
         return Ok(());
     }
     let batch_major = !dense.is_contiguous() || !result.is_contiguous();
-    let plan = choose_plan(graph, (sparse, transposed), dense.shape()[1], capacity, batch_major);
+    let width = dense.shape()[1];
+    let plan = choose_plan(graph, (sparse, transposed), width, capacity, batch_major);
+    describe(graph, (sparse, transposed), &plan, width);
     let w = pack(graph, sparse, transposed, &plan.form, max_density);
     if result.is_empty() {
         return Ok(());
@@ -41,7 +43,8 @@ pub(crate) fn plan_product(
         values = Some(arrange(graph, w, &computed, words));
     }
 
-    let (stored, width) = (|tensor: Tensor| if batch_major { tensor.transpose() } else { tensor }, dense.shape()[1]);
+    let stored = |tensor: Tensor| if batch_major { tensor.transpose() } else { tensor };
+    // The narrow kernel reads padded rows of floats. Of the others, only the banded one can read a transpose.
     let (x, x_transposed) = match plan.narrow_pitch {
         Some(pitch) if batch_major || pitch != width || dtype != DType::Float => {
             (pad_rows(graph, &stored(dense), batch_major, pitch), false)
@@ -74,7 +77,7 @@ pub(crate) fn plan_product(
     Ok(())
 }
 
-/// Plans for patterns of up to `capacity` values, and describes the plan. Only an operand's first plan reads its pattern.
+/// Plans for patterns of up to `capacity` values. Only an operand's first plan reads its pattern.
 pub(super) fn choose_plan(
     graph: &mut Graph,
     (sparse, transposed): (Sparse, bool),
@@ -85,20 +88,22 @@ pub(super) fn choose_plan(
     let key = if transposed { "survey of the transpose" } else { "survey" };
     let survey = graph.remember(&sparse, key, |pattern| Arc::new(Survey::new(Source::new(pattern, transposed))));
     let mut problem = Problem::new(&survey, width, graph.target());
-    let flops = 2.0 * problem.values as f64 * problem.width as f64;
     // A generous `max_density` says little about the patterns to come.
     problem.values = capacity.min(4 * problem.values + (1 << 20));
     problem.computed_values = sparse.values().is_some();
     problem.dtype = sparse.dtype();
     problem.batch_major = batch_major;
-    let plan = problem.plan();
+    problem.plan()
+}
 
+/// Tells the profile of a plan that multiplies `width` columns in all.
+pub(super) fn describe(graph: &mut Graph, (sparse, transposed): (Sparse, bool), plan: &Plan, width: usize) {
+    let flops = 2.0 * graph.pattern(&sparse).value_count() as f64 * width as f64;
     graph.describe_plan(&plan.to_string(), flops);
     let mut cuts: Vec<usize> = [0].into_iter().chain(plan.tiles.iter().map(|tile| tile.rows.end)).collect();
     cuts.dedup();
     let (rows, columns) = if transposed { (&[][..], &cuts[..]) } else { (&cuts[..], &[][..]) };
     graph.describe_partition(&sparse, rows, columns);
-    plan
 }
 
 /// Has the host keep the operand packed in `form`, once for all the steps that ask for that.
