@@ -1,5 +1,6 @@
 //! The inner loops of tilerun on the host, as plain functions over slices.
 
+mod cpu;
 pub mod dense;
 pub mod epilogue;
 pub mod integer;

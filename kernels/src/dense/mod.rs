@@ -42,7 +42,6 @@ mod tests;
 pub mod unfold;
 
 pub use axis::Axis;
-pub(crate) use cost::FMA_RATE;
 pub use cost::seconds;
 pub use matrix::{Matrix, MatrixMut};
 pub use patches::Patches;

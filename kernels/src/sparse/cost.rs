@@ -6,7 +6,7 @@ use super::{
     lines::CACHE_LINE,
     survey::Survey,
 };
-use crate::dense::FMA_RATE;
+use crate::cpu::{BANDWIDTH, FMA_RATE, level_holding};
 use tilerun_model::Target;
 use tilerun_simd::Registers;
 
@@ -16,8 +16,6 @@ const LOAD_RATE: f64 = 2.0;
 const LINE_LOAD_RATE: f64 = 1.3;
 /// Cycles before an FMA's result can be added to.
 const FMA_LATENCY: f64 = 4.0;
-/// Bytes that reach a core in a cycle from L2, from L3 and from memory.
-const BANDWIDTH: [f64; 3] = [28.0, 14.0, 4.0];
 /// Bytes a cycle from L2 on a core whose vectors are whole cache lines, which has a path twice as wide.
 const WIDE_L2_BANDWIDTH: f64 = 48.0;
 /// Cycles to start and end a loop over a row whose length the CPU predicts, and one whose length it does not.
@@ -60,7 +58,7 @@ impl Costs<'_> {
 
     /// Bytes a cycle from the nearest level past L1 that holds this many.
     fn bandwidth(self, bytes: usize) -> f64 {
-        match usize::from(bytes > self.target.l2_bytes / 2) + usize::from(bytes > self.target.l3_bytes / 2) {
+        match level_holding(self.target, bytes as f64) {
             0 => self.l2_bandwidth(),
             level => BANDWIDTH[level],
         }

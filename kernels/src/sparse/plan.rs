@@ -11,6 +11,7 @@ use super::{
     source::Source,
     survey::{ROW_GRAIN, Survey},
 };
+use crate::cpu::CLOCK_HZ;
 use std::{fmt, ops::Range};
 use tilerun_model::{DType, PatternRef, Target};
 use tilerun_simd::Registers;
@@ -29,8 +30,6 @@ const MOST_SPILL: usize = 4;
 const ROW_WORK: usize = 2;
 /// A kernel that needs a form of its own must be this many times quicker than the one that the typical width uses.
 const WORTH_A_FORM: f64 = 1.25;
-/// A typical clock, which puts cycles on the scale of seconds.
-const CLOCK_HZ: f64 = 3e9;
 
 /// A product to plan. Start from [`Problem::new`] and change any field.
 #[derive(Debug, Clone, Copy)]
