@@ -30,16 +30,22 @@ class Result:
         return min(seconds for name, seconds in self.seconds.items() if name != "tilerun") / self.seconds["tilerun"]
 
 
+def milliseconds(seconds: float) -> str:
+    """To three significant digits, without an exponent."""
+    rounded = float(f"{seconds * 1e3:.3g}")
+    return f"{rounded:g} ms"
+
+
 def race(job: str, engines: Mapping[str, Callable[[], object]]) -> Result:
     """The engines take turns. Each gets the median of its best round, so that a busy moment counts against none."""
-    best = {name: min(timeit.repeat(call, number=1, repeat=2)) for name, call in engines.items()}
+    one_call = {name: min(timeit.repeat(call, number=1, repeat=2)) for name, call in engines.items()}
     medians: dict[str, list[float]] = {name: [] for name in engines}
     for _ in range(ROUNDS):
         for name, call in engines.items():
             time.sleep(PAUSE_SECONDS)
-            medians[name].append(median(timeit.repeat(call, number=1, repeat=3 + int(ROUND_SECONDS / best[name]))))
+            medians[name].append(median(timeit.repeat(call, number=1, repeat=3 + int(ROUND_SECONDS / one_call[name]))))
     result = Result(job, {name: min(rounds) for name, rounds in medians.items()})
-    times = " | ".join(f"{float(f'{seconds * 1e3:.3g}'):g} ms" for seconds in result.seconds.values())
+    times = " | ".join(map(milliseconds, result.seconds.values()))
     print(f"| {job} | {times} | {result.lead:.2f}\N{MULTIPLICATION SIGN} |", flush=True)
     return result
 

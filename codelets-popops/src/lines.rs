@@ -32,16 +32,18 @@ fn for_each_line<A: Element, B: Element>(
     let fits = rank > 0 && (out.shape() == x.shape() || out.shape() == &x.shape()[1..]);
     ensure!(fits, "the lines of {:?} cannot make {:?}", x.shape(), out.shape());
     ensure!(x.selection().is_none() && out.view().selection().is_none(), "lines cannot be taken from selected rows");
-    let (others, kept) = (&x.shape()[1..], out_rank + 1 - rank);
+    let others = &x.shape()[1..];
+    // 1 if `out` has the line's axis too, and 0 if not.
+    let line_axes = out_rank + 1 - rank;
     let mut index = [0; Tensor::MAX_RANK];
     for _ in 0..others.iter().product() {
         let offset = |strides: &[usize]| strides.iter().zip(index).map(|(stride, index)| stride * index).sum::<usize>();
-        let (from, to) = (offset(&x.strides()[1..]), offset(&out.strides()[kept..]));
+        let (from, to) = (offset(&x.strides()[1..]), offset(&out.strides()[line_axes..]));
         // SAFETY: the index is inside both views, so these are their own elements, and `out` is borrowed exclusively.
         let (line, result) = unsafe {
             let line = View::from_raw_parts(x.as_ptr().wrapping_add(from), &x.shape()[..1], &x.strides()[..1], None);
             let first = out.as_mut_ptr().wrapping_add(to);
-            (line, ViewMut::from_raw_parts(first, &out.shape()[..kept], &out.strides()[..kept], None))
+            (line, ViewMut::from_raw_parts(first, &out.shape()[..line_axes], &out.strides()[..line_axes], None))
         };
         visit(line, result)?;
         for (index, size) in index.iter_mut().zip(others).rev() {
@@ -122,7 +124,7 @@ impl<T: Number> Vertex for CumSum<T> {
             for place in (0..length).map(|step| if self.reverse { length - 1 - step } else { step }) {
                 let after = before + line.get([place]).to_exact();
                 let sum = if self.exclusive { before } else { after };
-                // Only a floating-point type holds the infinity to which a sum overflows.
+                // A sum that overflows becomes infinite in a floating-point type, and is an error in an integer one.
                 let rounded = T::from_exact(sum).or_else(|| T::from_exact(sum * f64::INFINITY));
                 *out.get_mut([place]) = rounded.map_or_else(|| T::holding(sum, sum as i64), Ok)?;
                 before = after;

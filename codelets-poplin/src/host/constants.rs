@@ -105,7 +105,8 @@ fn matrices<T: Float>(batch: View<T>) -> Vec<Matrix<T>> {
     }
 }
 
-/// The operand's own matrices. This view names the packed form, so nothing of the batch size is left in it.
+/// The operand without the batch axes that only repeat it. This view names the packed form, so all batch sizes
+/// share one.
 fn without_repeats(operand: Tensor) -> Tensor {
     let is_repeat = |&axis: &usize| operand.shape()[axis] == 1 || repeats_along(&operand, axis);
     (0..operand.rank() - 2).rev().filter(is_repeat).fold(operand, |view, axis| view.at(axis, 0))

@@ -29,6 +29,7 @@ pub(crate) fn plan_conv(
     let suits_dots = Strategy::Dots.beats_panels(target, [filters, depth, positions]);
     if !suits_dots && planes::suits(&conv.axes, filters) {
         let Some(residual) = residual else { return plan_planes(graph, conv, bias, activation) };
+        // That kernel adds no residual, so the residual has a superstep of its own, and the activation waits for that.
         plan_planes(graph, conv, bias, Activation::None)?;
         finish::plan(graph, &conv.out.reshape(&sizes), Some(residual.reshape(&sizes)), activation);
         return Ok(());
@@ -43,8 +44,8 @@ pub(crate) fn plan_conv(
         return plan_products(graph, Products { a, b, bias, out }, residual, activation);
     }
 
-    let (weights, strategy) =
-        (LeftOperand::new(graph, weights), if suits_dots { Strategy::Dots } else { Strategy::Panels });
+    let weights = LeftOperand::new(graph, weights);
+    let strategy = if suits_dots { Strategy::Dots } else { Strategy::Panels };
     let (set, name) = (graph.compute_set("convolve"), vertices::name("HostConvPatches", out.dtype()));
     for (tile, ranges) in Tiling::of_products(target, strategy, out.dtype(), sizes, depth).tiles(graph, strategy)? {
         vertices::connect_axes(graph.vertex(set, tile, &name), &conv.axes)

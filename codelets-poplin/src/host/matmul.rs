@@ -17,7 +17,8 @@ pub(crate) fn plan_products(
     activation: Activation,
 ) -> Result<()> {
     let products = if residual.is_some() { products } else { along_memory(graph, products) };
-    let (Products { a, b, bias, out }, sizes @ [rows, depth, columns]) = (products, products.sizes());
+    let Products { a, b, bias, out } = products;
+    let sizes @ [rows, depth, columns] = products.sizes();
     let (target, left) = (graph.target(), LeftOperand::new(graph, a));
     let panels = (can_be_packed(graph, &b) && columns > Strategy::DOT_COLUMNS).then(|| right_panels(graph, b));
     let strategy = if left.has_contiguous_rows() && Strategy::Dots.beats_panels(target, sizes) {

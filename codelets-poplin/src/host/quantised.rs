@@ -16,8 +16,9 @@ const LAY_OUT_COST: f64 = 24.0;
 /// positions]`. Without, row-major `[tokens, channels]` give `[tokens, features]`.
 pub(crate) fn plan_quantised(graph: &mut Graph, problem: &Quantised, axes: Option<[Axis; 2]>) -> Result<Tensor> {
     let Quantised { a, b, weight_zero, ref numbers, activation, storage, result } = *problem;
-    let (target, features, depth) = (graph.target(), b.shape()[0], [b.shape()[1], b.shape()[2] * b.shape()[3]]);
-    let layout = Layout::new(target, storage, depth);
+    let (features, channels, taps) = (b.shape()[0], b.shape()[1], b.shape()[2] * b.shape()[3]);
+    let target = graph.target();
+    let layout = Layout::new(target, storage, [channels, taps]);
     let pack = match b.dtype() {
         DType::Int8 => pack::<i8>,
         DType::Uint8 => pack::<u8>,
@@ -28,8 +29,11 @@ pub(crate) fn plan_quantised(graph: &mut Graph, problem: &Quantised, axes: Optio
             pack(encoding, layout, weight_zero).map(|weights| *packed = weights)
         });
 
-    let (batch, columns) =
-        axes.map_or((1, a.shape()[0]), |[down, across]| (a.shape()[0], down.outputs() * across.outputs()));
+    // A column is a position of an image, or a token.
+    let (batch, columns) = match axes {
+        Some([down, across]) => (a.shape()[0], down.outputs() * across.outputs()),
+        None => (1, a.shape()[0]),
+    };
     let shape = if axes.is_some() { vec![batch, features, columns] } else { vec![columns, features] };
     let (out, set) = (graph.variable("product", result, &shape), graph.compute_set("multiply"));
     let tiling = Tiling {
@@ -41,7 +45,7 @@ pub(crate) fn plan_quantised(graph: &mut Graph, problem: &Quantised, axes: Optio
     };
     let (name, tiles) = (vertices::quantised_name(a.dtype(), result), tiling.tiles(graph, "8-bit integers")?);
     let plan = format!("8-bit integers on {} tiles", tiles.len());
-    graph.describe_plan(&plan, 2.0 * out.len() as f64 * (depth[0] * depth[1]) as f64);
+    graph.describe_plan(&plan, 2.0 * out.len() as f64 * (channels * taps) as f64);
     for (tile, [images, _, rows, columns]) in tiles {
         let (inputs, results) = match axes {
             Some(_) => (a.slice(0, images.clone()), out.window(&[images, rows.clone(), columns.clone()])),

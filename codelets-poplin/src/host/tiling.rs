@@ -11,7 +11,7 @@ const TILE_COST: f64 = 30_000.0;
 pub(super) const FETCH_COST: f64 = 6.0;
 /// Elements that could be fetched in the wait for the start of a row.
 const ROW_START: f64 = 16.0;
-/// Columns that take about as long as a tile loses on the last vector of an odd number.
+/// What a tile loses by having an odd number of vectors, which kernels take in pairs, as a number of further columns.
 const UNPAIRED_COST: f64 = 2.0;
 
 /// A number for each axis of a result: the batch, the groups, the rows and the columns.
@@ -88,14 +88,17 @@ impl Tiling {
         near.chain(multiples).collect()
     }
 
-    /// In multiply-adds.
+    /// How long the threads take if each axis is cut into so many parts, in multiply-adds.
     fn time(&self, parts: Sizes, threads: usize) -> f64 {
         let largest_part = |axis: usize| self.sizes[axis].div_ceil(self.grain(axis) * parts[axis]) * self.grain(axis);
         let [batch, groups, rows, mut columns] = [0, 1, 2, 3].map(|axis| largest_part(axis) as f64);
-        if !self.sizes[3].div_ceil(self.grains[1]).is_multiple_of(2 * parts[3]) {
+        let vectors = self.sizes[3].div_ceil(self.grains[1]);
+        if !vectors.is_multiple_of(2 * parts[3]) {
             columns += UNPAIRED_COST;
         }
-        let each_term = (rows + self.lay_out_cost) * columns + FETCH_COST * (ROW_START + rows / 4.0);
+        let multiply_and_lay_out = (rows + self.lay_out_cost) * columns;
+        let fetch = FETCH_COST * (ROW_START + rows / 4.0);
+        let each_term = multiply_and_lay_out + fetch;
         let tile = batch * groups * self.depth as f64 * each_term + TILE_COST;
         let rounds = parts.iter().product::<usize>().div_ceil(threads) as f64;
         // Threads never keep step, so some wait for the end of the last tile.

@@ -30,7 +30,10 @@ impl Walk {
                 Some(outer) if outer.from == size * from && outer.to == size * to => {
                     *outer = Axis { size: outer.size * size, from, to };
                 }
-                _ => (walk.axes[walk.rank], walk.rank) = (Axis { size, from, to }, walk.rank + 1),
+                _ => {
+                    walk.axes[walk.rank] = Axis { size, from, to };
+                    walk.rank += 1;
+                }
             }
         }
         walk
@@ -84,11 +87,7 @@ pub(super) struct RowStarts<'a> {
 
 impl<'a> RowStarts<'a> {
     /// For a block that is taken whole, as row 0.
-    pub const WHOLE: Self = Self::every(0);
-
-    pub const fn every(step: usize) -> Self {
-        Self { step, selection: None }
-    }
+    pub const WHOLE: Self = Self { step: 0, selection: None };
 
     #[inline]
     pub fn of<T: Element>(view: View<'a, T>) -> Self {

@@ -150,7 +150,7 @@ impl Copies {
         let Self { count, from, steps: [from_step, to_step], stride } = *self;
         let own_bits = simd.and(simd.splat_bits(run.lanes), simd.load::<f32>(bytemuck::cast_slice(&LANE_BITS)));
         let mask = simd.lt(simd.zero(), simd.int_to_float(own_bits));
-        // Whole vectors are loaded from the starts below this.
+        // A run that starts below this is loaded as whole vectors, which end within the image. Others are gathered.
         let starts = if stride <= 2 { (image.len() + 1).saturating_sub(stride * S::LANES) } else { 0 };
         let (mut start, mut to) = (from.wrapping_add(run.start), to[..(count - 1) * to_step + S::LANES].as_mut_ptr());
         for _ in 0..count {

@@ -35,7 +35,7 @@ impl Sliding {
         }
     }
 
-    /// The name and the value of each field but `flip_kernel`, as [`sliding_vertex!`](crate::sliding_vertex) declares them.
+    /// The name and the value of each field but `flip_kernel`, as [`crate::sliding_vertex!`] declares them.
     pub fn fields(&self) -> [(&'static str, u64); 5] {
         [
             ("kernel", self.kernel),

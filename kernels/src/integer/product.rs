@@ -59,6 +59,7 @@ impl Product<'_> {
             .map(|len| scratch.split_off_mut(..len).expect("the scratch memory is too short"));
         dispatch(dots.isa(), LayOut { layout, inputs, shape, coding, columns, staging, panels });
 
+        // The panels hold the bytes signed or not, as the CPU wants them, and the zero point moves with them.
         let shift = 128.0 * (f32::from(coding.is_signed) - f32::from(dots.has_signed_inputs()));
         let input_coding = Coding { zero: coding.zero + shift, ..coding };
         for top in (0..features).step_by(Layout::CHUNK) {

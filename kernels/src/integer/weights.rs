@@ -134,42 +134,51 @@ fn take_part(quad: &mut Quad, pair_limit: i16) -> u32 {
 
 impl Chunk {
     fn new(layout: Layout, mut quads: Vec<Quad>) -> Self {
-        let (depth, pair_limit) = (layout.quads(), layout.dots.pair_limit());
         let total =
             |row: &[Quad]| row.as_flattened().iter().fold(0, |sum: i32, &weight| sum.wrapping_add(weight.into()));
-        let totals: Vec<i32> = quads.chunks_exact(depth).map(total).collect();
+        let totals: Vec<i32> = quads.chunks_exact(layout.quads()).map(total).collect();
         let kept = quads.iter().filter(|&&quad| quad != Quad::default()).count();
         let is_dense = match layout.storage {
             Storage::Auto => kept as f64 * SPARSE_COST > quads.len() as f64,
             storage => storage == Storage::Dense,
         };
 
-        let mut dense = Vec::new();
-        if is_dense {
-            dense = vec![0; dense::padded_rows(totals.len()) * depth];
-            for sliver in dense::slivers(totals.len()) {
-                let (words, rows) = (&mut dense[sliver.start * depth..], &mut quads[sliver.start * depth..]);
-                for (row, quads) in rows.chunks_exact_mut(depth).take(sliver.len()).enumerate() {
-                    for (step, quad) in quads.iter_mut().enumerate() {
-                        words[step * sliver.len() + row] = take_part(quad, pair_limit);
-                    }
-                }
-            }
-        }
-
-        let (mut starts, mut columns, mut words) = (vec![0], Vec::new(), Vec::new());
-        for row in quads.chunks_exact_mut(depth) {
-            for (column, quad) in (0..).zip(row) {
-                while *quad != Quad::default() {
-                    columns.push(column);
-                    words.push(take_part(quad, pair_limit));
-                }
-            }
-            starts.push(words.len());
-        }
-        let sparse = (!is_dense || !words.is_empty()).then(|| {
-            banded::pack(Extract::checked(depth, starts, columns, words).rows(0..totals.len()), layout.banding, 0)
-        });
+        let dense = if is_dense { take_first_parts(&mut quads, layout) } else { Vec::new() };
+        let rest = take_all_parts(&mut quads, layout);
+        let rest = rest.rows(0..totals.len());
+        let sparse = (!is_dense || rest.value_count() > 0).then(|| banded::pack(rest, layout.banding, 0));
         Self { dense, sparse, totals }
     }
+}
+
+/// Takes one part from each quad, and lays those out in slivers.
+fn take_first_parts(quads: &mut [Quad], layout: Layout) -> Vec<u32> {
+    let (depth, pair_limit) = (layout.quads(), layout.dots.pair_limit());
+    let features = quads.len() / depth;
+    let mut parts = vec![0; dense::padded_rows(features) * depth];
+    for sliver in dense::slivers(features) {
+        let (words, rows) = (&mut parts[sliver.start * depth..], &mut quads[sliver.start * depth..]);
+        for (row, quads) in rows.chunks_exact_mut(depth).take(sliver.len()).enumerate() {
+            for (step, quad) in quads.iter_mut().enumerate() {
+                words[step * sliver.len() + row] = take_part(quad, pair_limit);
+            }
+        }
+    }
+    parts
+}
+
+/// Takes what is left of the quads, as a sparse matrix that has an entry for each part.
+fn take_all_parts(quads: &mut [Quad], layout: Layout) -> Extract {
+    let (depth, pair_limit) = (layout.quads(), layout.dots.pair_limit());
+    let (mut starts, mut columns, mut words) = (vec![0], Vec::new(), Vec::new());
+    for row in quads.chunks_exact_mut(depth) {
+        for (column, quad) in (0..).zip(row) {
+            while *quad != Quad::default() {
+                columns.push(column);
+                words.push(take_part(quad, pair_limit));
+            }
+        }
+        starts.push(words.len());
+    }
+    Extract::checked(depth, starts, columns, words)
 }

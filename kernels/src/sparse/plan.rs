@@ -93,11 +93,13 @@ pub fn seconds(target: &Target, pattern: PatternRef, width: usize) -> f64 {
 
 /// How many tiles to cut work of about this many cycles into, if it loses nothing by being cut.
 pub fn tiles_worth_making(cycles: f64, target: &Target) -> usize {
+    /// A thread gets several tiles only if each lasts this many times as long as handing it over.
+    const FORKS_PER_EXTRA_TILE: usize = 16;
     let (worthwhile, threads) = ((cycles / FORK_CYCLES) as usize, target.threads);
     match worthwhile {
         _ if threads == 1 => 1,
         _ if worthwhile <= threads => worthwhile.max(1),
-        _ => threads * (worthwhile / threads / TILES_PER_THREAD / TILES_PER_THREAD).clamp(1, TILES_PER_THREAD),
+        _ => threads * (worthwhile / threads / FORKS_PER_EXTRA_TILE).clamp(1, TILES_PER_THREAD),
     }
 }
 
@@ -158,8 +160,10 @@ impl<'a> Problem<'a> {
     fn sliced(&self, costs: Costs, pitch: usize) -> Plan {
         /// Sorting fewer slices than this leaves much padding.
         const LEAST_SLICES: usize = 4;
+        /// Rows of blocks take all the lanes each if they average this many values.
+        const LONG_ROW: usize = 32;
         let (rows, lanes) = (self.survey.shape[0], self.registers.lanes);
-        let has_long_blocks = self.survey.block.is_multiple_of(sliced::NEIGHBOURS) && self.values >= 32 * rows;
+        let has_long_blocks = self.survey.block.is_multiple_of(sliced::NEIGHBOURS) && self.values >= LONG_ROW * rows;
         let in_blocks = pitch == 1 && has_long_blocks;
         let window_cost = costs.window_percent().filter(|_| pitch == 1 && !in_blocks && !self.computed_values);
         let by_work = (self.work() / CHUNK_VALUES).min(rows.div_ceil(LEAST_SLICES * lanes).max(2));
@@ -192,23 +196,31 @@ impl<'a> Problem<'a> {
         let chunks = rows.div_ceil(longest).next_multiple_of(threads);
         let form =
             Form { method: Method::Banded(banding), cuts: self.cuts(chunks, (2 * longest).min(Banding::MAX_CHUNK)) };
+        let (cycles, down, width) = self.cut_banded(costs, banding, (form.cuts.len() - 1).max(1));
+        Plan { tiles: tiles(&form, down, self.width, width), form, narrow_pitch: None, prefetch: false, cycles }
+    }
 
-        // More parts of the rows copy the dense operand more often; more parts of the columns may narrow the strips.
-        let (chunks, vectors) = ((form.cuts.len() - 1).max(1), costs.width.div_ceil(self.registers.lanes));
+    /// The cycles of the quickest cut into tiles, its parts of the rows, and the columns of a tile.
+    ///
+    /// More parts of the rows copy the dense operand more often; more parts of the columns may narrow the strips.
+    fn cut_banded(&self, costs: Costs, banding: Banding, chunks: usize) -> (f64, usize, usize) {
+        let (rows, threads) = (self.survey.shape[0], self.target.threads);
+        let vectors = costs.width.div_ceil(self.registers.lanes);
         let strips = costs.width.div_ceil(banding.strip);
         let mut best = (f64::INFINITY, 1, costs.width);
-        let fewest_parts = rows.div_ceil(MOST_SPILL * longest).clamp(1, chunks);
+        let fewest_parts = rows.div_ceil(MOST_SPILL * rows_in_l2(banding, self.target)).clamp(1, chunks);
         let chunks_per_part = (1..=chunks.div_ceil(fewest_parts)).rev();
         let mut row_parts: Vec<usize> = chunks_per_part.map(|count| chunks.div_ceil(count)).collect();
         row_parts.dedup();
         for down in row_parts {
+            // The parts of the columns that give every thread so many tiles.
             let filling = [TILES_PER_THREAD, 2, 1].map(|rounds| (rounds * threads).div_ceil(down));
             for across in filling.into_iter().chain([strips.min(filling[0]), 1]) {
                 let across = if threads == 1 { 1 } else { across.min(vectors) };
                 let width = (vectors.div_ceil(across) * self.registers.lanes).min(costs.width);
                 let tiles = down * costs.width.div_ceil(width);
-                let largest = (chunks.div_ceil(down) * down) as f64 / chunks as f64;
-                let busiest = tiles.div_ceil(threads) as f64 * largest * costs.banded(banding, down, width);
+                let imbalance = (chunks.div_ceil(down) * down) as f64 / chunks as f64;
+                let busiest = tiles.div_ceil(threads) as f64 * imbalance * costs.banded(banding, down, width);
                 let cycles = busiest + if threads > 1 && tiles > 1 { FORK_CYCLES } else { 0.0 };
                 // Rounding must not upset the order of preference among equals.
                 if cycles < best.0 * (1.0 - 1e-6) {
@@ -216,8 +228,7 @@ impl<'a> Problem<'a> {
                 }
             }
         }
-        let (cycles, down, width) = best;
-        Plan { tiles: tiles(&form, down, self.width, width), form, narrow_pitch: None, prefetch: false, cycles }
+        best
     }
 }
 

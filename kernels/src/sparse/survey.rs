@@ -72,14 +72,16 @@ impl Survey {
     }
 }
 
-/// The pattern stands in for its transpose.
+/// Measures [`Survey::reuse`] on the middle of the pattern. A transposed source gets the figures of the pattern itself,
+/// which spares transposing it.
 fn reuse(source: Source) -> [f32; 33] {
     let all = source.pattern.columns();
     let count = all.len().min(SAMPLED_ENTRIES);
     let (mut last_use, mut tally) = (vec![0u32; source.pattern.grid()[1]], [0u32; 33]);
     for (now, &column) in (1..).zip(&all[(all.len() - count) / 2..][..count]) {
         let last = std::mem::replace(&mut last_use[column as usize], now);
-        tally[(u32::BITS - (now - last - 1).leading_zeros()) as usize] += u32::from(last != 0);
+        let entries_between = now - last - 1;
+        tally[(u32::BITS - entries_between.leading_zeros()) as usize] += u32::from(last != 0);
     }
     let mut total = 0;
     tally.map(|found| {

@@ -82,7 +82,8 @@ impl<K: Eq + Clone> SessionCache<K> {
         })
     }
 
-    /// Where every call has a new key, each hands its memory on to the next. A key that comes again keeps its own.
+    /// If `key` has never run, an idle session of a key that has run only once, for its memory to be taken over.
+    /// So calls that each have a new key share one arena, and a key that comes again keeps its own.
     fn take_session_used_once(&self, key: &K) -> Option<Box<Session>> {
         self.with_entry(key, |entry| entry.loans).filter(|&loans| loans == 0)?;
         self.entries.with(|entries| {

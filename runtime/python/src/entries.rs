@@ -52,10 +52,12 @@ fn group_by_row(shape: [usize; 2], rows: &[u32], columns: &[u32], values: &[f64]
         rows.len(),
         columns.len()
     );
-    let (entry_bytes, row_bytes) =
-        (size_of::<(u32, f64)>() + size_of::<u32>() + size_of::<f64>(), 2 * size_of::<u32>());
+    // Each entry and each row is held twice: in `Grouped` and in `Csr`.
+    let entry_bytes = size_of::<(u32, f64)>() + size_of::<u32>() + size_of::<f64>();
+    let row_bytes = 2 * size_of::<u32>();
     check_memory((count * entry_bytes + shape[0] * row_bytes) as u64, "sorting the matrix")?;
 
+    // For each row: first its length, then where its next entry goes, and so at last its end.
     let mut places = vec![0u32; shape[0]];
     for batch in rows.chunks(BATCH) {
         checkpoint()?;

@@ -24,7 +24,6 @@ enum Size {
 #[pyclass(name = "Model", module = "tilerun._native", frozen)]
 pub struct PyModel {
     model: Arc<Model>,
-    is_host: bool,
 }
 
 #[pymethods]
@@ -32,15 +31,15 @@ impl PyModel {
     /// `options` is a JSON object.
     #[staticmethod]
     fn open(py: Python<'_>, engine: &PyEngine, path: PathBuf, target: &PyTarget, options: &str) -> PyResult<Self> {
-        let (engine, planned_for) = (engine.0.clone(), target.0.clone());
-        Self::load(py, target, options, move |options| Model::open(&engine, &path, planned_for, options))
+        let (engine, target) = (engine.0.clone(), target.0.clone());
+        Self::load(py, options, move |options| Model::open(&engine, &path, target, options))
     }
 
     #[staticmethod]
     fn from_bytes(py: Python<'_>, engine: &PyEngine, file: &[u8], target: &PyTarget, options: &str) -> PyResult<Self> {
         tilerun_formats::check_memory(file.len() as u64, "the model").or_raise()?;
-        let (engine, planned_for, file) = (engine.0.clone(), target.0.clone(), file.to_vec());
-        Self::load(py, target, options, move |options| Model::from_bytes(&engine, file, planned_for, options))
+        let (engine, target, file) = (engine.0.clone(), target.0.clone(), file.to_vec());
+        Self::load(py, options, move |options| Model::from_bytes(&engine, file, target, options))
     }
 
     #[getter]
@@ -60,7 +59,7 @@ impl PyModel {
         let model = self.model.clone();
         let work = move || model.run(&borrowed(&inputs));
         // The host plans each step in a moment, and its runs are too short to start a thread for.
-        let mut run = if self.is_host { on_this_thread(py, work) } else { on_own_thread(py, work) }?;
+        let mut run = if self.model.target().is_host() { on_this_thread(py, work) } else { on_own_thread(py, work) }?;
         let outputs = std::mem::take(&mut run.outputs).into_iter().map(PyArray).collect();
         Ok((outputs, PyRun(run)))
     }
@@ -74,13 +73,12 @@ impl PyModel {
 impl PyModel {
     fn load(
         py: Python<'_>,
-        target: &PyTarget,
         options: &str,
         read: impl FnOnce(&Options) -> Result<Model> + Send + 'static,
     ) -> PyResult<Self> {
         let options = engine::json_object(options).and_then(|options| Options::from_json(&options)).or_raise()?;
         let model = on_own_thread(py, move || read(&options))?;
-        Ok(Self { model: Arc::new(model), is_host: target.0.is_host() })
+        Ok(Self { model: Arc::new(model) })
     }
 }
 

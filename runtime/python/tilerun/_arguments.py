@@ -63,9 +63,12 @@ def table(value: object, what: str) -> dict[str, Any]:
 
 def dtype(value: Any) -> np.dtype[Any]:
     """One of tilerun's types, from its own name or from NumPy's or PyTorch's."""
+    # To NumPy, `float` would mean float64.
+    if value is float:
+        return DTYPES["float"]
     name = value if isinstance(value, str) else str(value).removeprefix("torch.")
-    if name in DTYPES or value is float:
-        return DTYPES.get(name, DTYPES["float"])
+    if name in DTYPES:
+        return DTYPES[name]
     for candidate in value, name:
         try:
             found = np.dtype(candidate)

@@ -192,5 +192,6 @@ def _to_array(value: Any, declared: np.dtype[Any]) -> _native.Array:
     if isinstance(value, SparseMatrix) or _sparse.is_sparse(value):
         entries = value._entries() if isinstance(value, SparseMatrix) else _sparse.Entries.of(value)
         return replace(entries, values=convert_exactly(entries.values, held)).to_array(held)
+    # Each value must fit both types: a bool is 0 or 1, and an int64 has 32 bits here.
     narrowest = min(declared, held, key=lambda dtype: dtype.itemsize)
     return _native.Array.dense(packed(convert_exactly(real_array(value), narrowest), held))

@@ -76,6 +76,7 @@ class Entries:
     def _has_ascending_columns(self) -> bool:
         is_in_order = np.ones(len(self.columns) + 1, bool)
         is_in_order[1:-1] = self.columns[1:] > self.columns[:-1]
+        # The first entry of a row may have any column.
         is_in_order[self.rows] = True
         return bool(is_in_order.all())
 

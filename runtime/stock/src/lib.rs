@@ -36,7 +36,8 @@ pub fn plugins() -> Vec<Plugin> {
     ]
 }
 
-/// The engine that has those [`plugins`] and the importer of ONNX files, on the process's default pool of threads. It is made once.
+/// The engine that has those [`plugins`] and the importer of ONNX files, on the process's default pool of threads.
+/// It is made once.
 pub fn engine() -> Result<Engine> {
     static ENGINE: OnceLock<Engine> = OnceLock::new();
     if let Some(engine) = ENGINE.get() {

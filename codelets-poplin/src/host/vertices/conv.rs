@@ -11,7 +11,9 @@ use tilerun_sdk::{
     Cycles, Error, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, View, Worker, bail, ensure, f16,
 };
 
-tilerun_sdk::register!(vertices: HostConvPatches<f32>, HostConvPatches<f16>, HostConvDepthwise<f32>, HostConvDepthwise<f16>);
+tilerun_sdk::register!(vertices:
+    HostConvPatches<f32>, HostConvPatches<f16>, HostConvDepthwise<f32>, HostConvDepthwise<f16>,
+);
 
 sliding_vertex! {
     /// Convolves by multiplying the weights and the image's patches, with this CPU's vector instructions.

@@ -82,16 +82,18 @@ impl<A: Element, Y: Element> Vertex for HostQuantised<A, Y> {
             self.out.view_mut().fill(Y::default());
             return Ok(());
         }
-        let (shape, numbers) = (self.columns()?.0, &self.numbers);
-        let number = |index: usize| numbers.get(index)[0];
-        let input_coding = coding::<A>(if numbers.len() > 1 { number(1) } else { 1.0 }, number(0))?;
+        let (shape, _) = self.columns()?;
+        // Those that the op was not given are empty.
+        let [a_zero, a_scale, b_scale, bias, y_scale, y_zero] =
+            std::array::from_fn(|index| if index < self.numbers.len() { self.numbers.get(index) } else { &[] });
+        let input_coding = coding::<A>(a_scale.first().copied().unwrap_or(1.0), a_zero[0])?;
         let scaling = match Y::DTYPE {
             DType::Int => None,
             dtype => Some(Scaling {
-                weight_scales: numbers.get(2),
-                biases: if numbers.len() > 3 { numbers.get(3) } else { &[0.0] },
+                weight_scales: b_scale,
+                biases: if bias.is_empty() { &[0.0] } else { bias },
                 activation: Activation::from_code(self.activation)?,
-                coding: (dtype != DType::Float).then(|| coding::<Y>(number(4), number(5))).transpose()?,
+                coding: (dtype != DType::Float).then(|| coding::<Y>(y_scale[0], y_zero[0])).transpose()?,
             }),
         };
         let mut multiply = |a: &[A], results: Results| {

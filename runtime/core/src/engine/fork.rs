@@ -76,7 +76,7 @@ impl<T: Default> ForkSafeLock<T> {
     /// Returns whether the lock was taken from a thread of an earlier process.
     #[inline]
     fn lock(&self) -> bool {
-        /// Most holders are done within this many offers of the core. The rest are packing a constant.
+        /// Most holders are done before a waiter has yielded this often. The rest are packing a constant, so it sleeps.
         const YIELDS: usize = 100;
 
         let (ours, mut attempts) = (generation(), 0);

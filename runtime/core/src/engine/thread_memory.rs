@@ -7,6 +7,8 @@ use tilerun_abi::Scratch;
 
 /// A thread with nothing to do keeps no more than this.
 const KEPT_BYTES: usize = 32 << 20;
+/// No machine has this much. A larger request is cut to it, so that it is refused and does not overflow.
+const MOST_BYTES: usize = 1 << 48;
 
 thread_local! {
     static OWN: Cell<Option<Box<ThreadMemory>>> = const { Cell::new(None) };
@@ -34,7 +36,7 @@ impl ThreadMemory {
     #[inline]
     pub fn lend(needed: WorkingBytes, task: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let [staging, scratch] =
-            [needed.staging, needed.scratch].map(|bytes| bytes.min(1 << 48).next_multiple_of(4096));
+            [needed.staging, needed.scratch].map(|bytes| bytes.min(MOST_BYTES).next_multiple_of(4096));
         // Taken out meanwhile, so that a vertex which runs a program of its own does not share it.
         let own = OWN.try_with(Cell::take).ok().flatten().filter(|memory| memory.capacity >= staging + scratch);
         let mut memory = own.map_or_else(|| Self::new(staging + scratch), Ok)?;

@@ -110,7 +110,7 @@ impl Graph {
         })
     }
 
-    /// Adds a convolution whose `op` takes only a window of two axes. A sequence goes through it as an image of one row.
+    /// Adds a convolution whose `op` takes only a window of two axes. A sequence becomes an image of one row.
     pub fn convolve_as_images(
         &mut self,
         mut window: Window,

@@ -105,10 +105,10 @@ impl Team {
     fn recruit(&self, mut wanted: usize) -> [u64; WORDS] {
         let mut crew = [0; WORDS];
         for (free, recruited) in self.free.iter().zip(&mut crew) {
-            let without_the_first = |word: u64| (0..wanted.min(64)).fold(word, |rest, _| rest & rest.wrapping_sub(1));
-            let take = |word| (word != 0).then(|| without_the_first(word));
+            let left_free = |word: u64| (0..wanted.min(64)).fold(word, |rest, _| without_lowest_bit(rest));
+            let take = |word| (word != 0).then(|| left_free(word));
             if let Ok(word) = free.fetch_update(AcqRel, Relaxed, take) {
-                *recruited = word ^ without_the_first(word);
+                *recruited = word ^ left_free(word);
                 wanted -= recruited.count_ones() as usize;
             }
             if wanted == 0 {
@@ -208,10 +208,14 @@ impl Batch<'_> {
     }
 }
 
+fn without_lowest_bit(word: u64) -> u64 {
+    word & word.wrapping_sub(1)
+}
+
 /// The seats in a set, ascending.
 fn members(set: &[u64; WORDS]) -> impl Iterator<Item = usize> {
     set.iter().enumerate().flat_map(|(word, &bits)| {
-        let rests = std::iter::successors(Some(bits), |rest| Some(rest & rest.wrapping_sub(1)));
+        let rests = std::iter::successors(Some(bits), |&rest| Some(without_lowest_bit(rest)));
         rests.take_while(|&rest| rest != 0).map(move |rest| word * 64 + rest.trailing_zeros() as usize)
     })
 }
