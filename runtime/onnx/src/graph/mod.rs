@@ -13,7 +13,7 @@ mod shorthand;
 mod simplify;
 mod weight;
 
-pub use infer::{broadcast, size, stretches};
+pub use infer::{size, stretches};
 pub use literal::Literal;
 pub use node::{Node, Value};
 pub use op::{Binary, Combine, Cut, Known, Op, PluginCall, Quantised, Real, Slide, Unary, Window};
@@ -105,6 +105,19 @@ impl Graph {
             }
             Op::Weight(weight) if weight.nonzeros() == 0 => Some(0.0),
             _ => None,
+        }
+    }
+
+    /// What `value` broadcasts, or else `value` itself.
+    pub fn without_broadcast(&self, value: Value) -> Value {
+        if let Op::Broadcast(_) = self[value].op { self[value].inputs[0] } else { value }
+    }
+
+    /// The matrix that `value` transposes, or else `value` itself; and whether it was transposed.
+    pub fn without_transpose(&self, value: Value) -> (Value, bool) {
+        match &self[value].op {
+            Op::Permute(axes) if axes == &[1, 0] => (self[value].inputs[0], true),
+            _ => (value, false),
         }
     }
 
