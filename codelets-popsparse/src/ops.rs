@@ -66,9 +66,11 @@ struct DynamicOptions {
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Room {
     /// The greatest density that a pattern may have. By default, the tensor's own.
+    #[schemars(range(min = 0, max = 1))]
     max_density: Option<f64>,
     /// The spare room in a bucket, as a share of what a uniform pattern needs.
     #[serde(default = "default_oversize")]
+    #[schemars(range(min = 0, max = 100))]
     meta_info_oversize: f64,
 }
 

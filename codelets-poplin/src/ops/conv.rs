@@ -22,10 +22,12 @@ struct Conv2d {
 #[serde(default)]
 pub(super) struct Window {
     /// The inputs between two outputs, as `[height, width]`.
+    #[schemars(inner(range(min = 1)))]
     stride: [u32; 2],
     /// The zeros on each side of an image, as `[height, width]` or `[top, left, bottom, right]`.
     padding: Vec<u32>,
     /// The inputs between two weights, as `[height, width]`.
+    #[schemars(inner(range(min = 1)))]
     dilation: [u32; 2],
 }
 
@@ -36,10 +38,12 @@ struct Conv1d {
     #[serde(flatten)]
     common: CommonOptions,
     /// The inputs between two outputs.
+    #[schemars(range(min = 1))]
     stride: u32,
     /// The zeros at each end of a signal, as `[left, right]`.
     padding: [u32; 2],
     /// The inputs between two weights.
+    #[schemars(range(min = 1))]
     dilation: u32,
 }
 
@@ -49,6 +53,7 @@ pub(super) struct CommonOptions {
     #[serde(flatten)]
     pub precision: Precision,
     /// How many independent convolutions share the channels. With one for each channel, the convolution is depthwise.
+    #[schemars(range(min = 1))]
     pub groups: usize,
     /// Whether to reverse the kernel on every axis, which makes a true convolution of the correlation.
     pub flip_kernel: bool,

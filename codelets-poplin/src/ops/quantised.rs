@@ -32,6 +32,7 @@ struct QuantisedConv2d {
     window: Window,
     /// How many independent convolutions share the channels.
     #[serde(default = "one")]
+    #[schemars(range(min = 1))]
     groups: usize,
 }
 

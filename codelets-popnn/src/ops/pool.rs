@@ -20,12 +20,15 @@ struct Pool {
     #[serde(default)]
     with: With,
     /// The window, as `[height, width]`.
+    #[schemars(inner(range(min = 1)))]
     kernel: [u32; 2],
     /// The inputs between two windows, as `[height, width]`.
     #[serde(default = "ones")]
+    #[schemars(inner(range(min = 1)))]
     stride: [u32; 2],
     /// The inputs between two of a window's, as `[height, width]`.
     #[serde(default = "ones")]
+    #[schemars(inner(range(min = 1)))]
     dilation: [u32; 2],
     /// How far windows may reach past the image, as `[top, left, bottom, right]`.
     #[serde(default)]

@@ -18,12 +18,15 @@ struct Conv2d {
     #[serde(flatten)]
     precision: Precision,
     /// The kernel's size, as `[KH, KW]`.
+    #[schemars(inner(range(min = 1)))]
     kernel: [u32; 2],
     /// The inputs between two outputs, as `[height, width]`.
+    #[schemars(inner(range(min = 1)))]
     stride: [u32; 2],
     /// The zeros on each side of an image, as `[height, width]` or `[top, left, bottom, right]`.
     padding: Vec<u32>,
     /// The inputs between two weights, as `[height, width]`.
+    #[schemars(inner(range(min = 1)))]
     dilation: [u32; 2],
     /// What is applied to each result, after the bias.
     activation: Activation,

@@ -14,6 +14,13 @@ tomllib = pytest.importorskip("tomllib", reason="Python 3.10 cannot read TOML")
 COMMAND = [sys.executable, "-m", "tilerun"]
 EXAMPLES = sorted((Path(__file__).parents[3] / "config").glob("*.toml"))
 X = "tensors.x.values = [1, 2]\n"
+SPARSE = "tensors = { w = { values = [[2]], sparse = true }, x.values = [[3]] }\n"
+IMAGES = "tensors = { w.values = [[[[2]]]], x.values = [[[[3]]]] }\n"
+
+
+def step(op, options):
+    return f"steps = [{{ op = '{op}', inputs = ['x', 'w'], outputs = ['y'], options = {{ {options} }} }}]"
+
 
 RIGHT = [
     "target = { preset = 'bow', clock_hz = 1.85e9, l1_bytes = 0 }",
@@ -22,8 +29,15 @@ RIGHT = [
     "tensors.x = { random = { shape = [4], below = 3 }, dtype = 'short' }",
     "tensors.x = { values = true, shape = [3] }\noutputs.x = 'x.mtx.gz'",
     X + "steps = [{ op = 'popops.neg', inputs = ['x'], outputs = ['y'] }]",
+    SPARSE + step("popsparse.dynamic_matmul", "available_memory = 1, max_density = 1"),
+    IMAGES + step("poplin.conv2d", "stride = [1, 2], groups = 1"),
 ]
 WRONG = [
+    SPARSE + step("popsparse.dynamic_matmul", "max_density = 2"),
+    IMAGES + step("poplin.conv2d", "available_memory = 0"),
+    IMAGES + step("poplin.conv2d", "stride = [0, 1]"),
+    IMAGES + step("poplin.conv2d", "dilation = [0, 1]"),
+    IMAGES + step("poplin.conv2d", "groups = 0"),
     "target.tiles = 0",
     "target = { preset = 'bow', workers = 33 }",
     "target.l1_bytes = 0",

@@ -48,8 +48,22 @@ fn the_schema_has_each_ops_options() {
     assert_eq!(options["additionalProperties"], false);
     assert_eq!(rule("popops.cast")["required"], json!(["options", "inputs"]));
     assert_eq!(rule("popops.add")["properties"]["inputs"]["minItems"], 2);
+    assert_eq!(rule("poplin.conv2d")["properties"]["options"]["properties"]["stride"]["items"]["minimum"], 1);
     let counts = |op| ["minItems", "maxItems"].map(|key| rule(op)["properties"]["inputs"][key].as_u64());
     assert_eq!([counts("poplin.matmul"), counts("popops.concat")], [[Some(2), Some(3)], [Some(1), None]]);
+}
+
+/// The Python package's tests, which have a validator, compare the schema's verdicts with the command's.
+#[test]
+fn the_schema_has_the_ranges_and_the_keys_that_exclude_each_other() {
+    let schema: Value = serde_json::from_str(&exits(0, tilerun().arg("schema")).stdout).unwrap();
+    let tables = &schema["properties"];
+    let needed = |table: &Value| -> Value {
+        table["oneOf"].as_array().unwrap().iter().map(|choice| choice["required"][0].clone()).collect()
+    };
+    assert_eq!(needed(&tables["tensors"]["additionalProperties"]), json!(["file", "random", "values"]));
+    assert_eq!(needed(&tables["steps"]["items"]), json!(["op", "model", "vertex"]));
+    assert_eq!(tables["target"]["allOf"][0]["then"]["properties"]["tiles"], json!({"minimum": 1, "maximum": 65536}));
 }
 
 /// `UPDATE_EXPECT=1 cargo test -p tilerun-cli reference` writes the page again.

@@ -9,6 +9,7 @@ pub struct Precision {
     /// The type of partial sums: `float` or, for half inputs, `half`, which allows half sums where a kernel has them.
     partials: Partials,
     /// The share of a tile's memory that temporaries may use.
+    #[schemars(range(max = 1), extend("exclusiveMinimum" = 0))]
     available_memory: f64,
 }
 
