@@ -10,6 +10,7 @@ mod epilogue;
 pub mod formats;
 mod held_panel;
 mod host;
+mod lay_out;
 mod ops;
 mod problem;
 mod sliding;

@@ -257,8 +257,7 @@ impl<P: Float, O: Float> Vertex for ReduceRows<P, O> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        let sums = cycles::reduce_rows(target, P::DTYPE, self.partials.len(), self.out.len());
-        Cycles::new(sums + cycles::place_results(target, self.out.len()))
+        Cycles::new(cycles::reduce_rows(target, P::DTYPE, self.partials.len(), self.out.len()))
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {

@@ -105,7 +105,7 @@ fn rows_are_summed_by_their_counts_and_shapes_are_checked() {
     let mut good = vertex(&[2, 0, 1]);
     good.run().unwrap();
     assert_eq!(good.read::<f32>("out"), [4., 6., 0., 0., 5., 6.]);
-    assert_eq!(good.cycles().unwrap(), 6 * (16 + 1 + 10) + cycles::place_results(&Target::preset("mk2").unwrap(), 6));
+    assert_eq!(good.cycles().unwrap(), 6 * (16 + 1 + 10));
     let error = vertex(&[2, 2, 1]).run().unwrap_err().to_string();
     assert_eq!(error, "3 counts that add up to 5 cannot reduce [3, 2] to [3, 2]");
 

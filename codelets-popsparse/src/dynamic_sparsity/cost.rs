@@ -108,8 +108,8 @@ fn product(plan: &Plan, target: &Target, axis: usize) -> Cost {
 
     let paired = axis == X && sharers.is_multiple_of(2);
     let rate = if paired { target.paired_bytes_per_cycle } else { target.exchange_bytes_per_cycle };
-    let broadcast = if sharers == 1 { 0 } else { dense as u64 / rate };
-    let distribution = broadcast + superstep(target, (buckets - 1) * bucket, sharers - 1 + 2 * (buckets - 1));
+    let broadcast = superstep(target, 0, sharers - 1) + if sharers == 1 { 0 } else { dense as u64 / rate };
+    let distribution = broadcast + superstep(target, (buckets - 1) * bucket, 2 * (buckets - 1));
     let reduction = match depth {
         1 => superstep(target, 0, 0) + cycles::cast(target, outputs),
         _ => {
@@ -120,13 +120,15 @@ fn product(plan: &Plan, target: &Target, axis: usize) -> Cost {
     let transposed_values = if axis == Y && params.block > 1 { plan.bucket_values() * size } else { 0 };
     let visiting = if plan.partitions() > 1 { buckets.max(2) } else { buckets };
     let operands = dense + visiting * bucket + transposed_values;
-    let preparing = rearranging_cycles(target, dense / size, outputs) + cycles::zero(target, partials);
+    let laying_out = rearranging_cycles(target, dense / size, outputs) + superstep(target, 0, 0);
+    let preparing = laying_out + cycles::zero(target, partials);
+    let arriving = if sharers == 1 { dense } else { 2 * dense };
     let multiplying = multiply(plan, target, axis, batch);
     let step = ring_step(target, bucket) + multiplying / buckets as u64 / 2;
     let propagation = (expected_spill_steps(plan) * step as f64) as u64;
     Cost {
         cycles: distribution + preparing + multiplying + propagation + reduction,
-        temporary_bytes: partials.saturating_add(operands.max(if depth > 1 { partials } else { 0 })),
+        temporary_bytes: partials.saturating_add(operands.max(partials)).max(arriving),
         resident_bytes: dense.div_ceil(sharers) + (outputs * size).div_ceil(depth),
     }
 }

@@ -8,7 +8,7 @@ use super::{
     ring::{Direction, Ring},
     vertices::block::BlockType,
 };
-use crate::problem::{Headroom, Product};
+use crate::{lay_out::Subject, problem::{Headroom, Product}};
 use tilerun_sdk::{ComputeSet, Graph, Result, Tensor};
 
 pub(crate) fn plan_product(graph: &mut Graph, product: &Product, headroom: &Headroom) -> Result<()> {
@@ -30,20 +30,14 @@ pub(crate) fn plan_product(graph: &mut Graph, product: &Product, headroom: &Head
         _ => BlockType::of_problem(&params).product_vertex(axis == Y),
     };
     let partials = Tiled::new(graph, plan, "partials", params.sums(), &[plan.part[axis], plan.part[Z]]);
-    let pass = Pass { plan, axis, vertex, meta, values, dense, partials };
+    let received = Tiled::new(graph, plan, "dense operand", dense.dtype(), &[plan.part[1 - axis], plan.part[Z]]);
+    let pass = Pass { plan, axis, vertex, meta, values, received, partials };
 
-    let distribute = |graph: &mut Graph| {
-        pass.distribute(graph, |place| pass.dense_part(place));
-        Ok(())
-    };
-    if plan.partitions() == 1 {
-        distribute(graph)?;
-    } else {
-        graph.branch(
-            &buckets.overflow.spilled(),
-            |graph| pass.distribute_and_propagate(graph, &buckets),
-            distribute,
-        )?;
+    let to_tile = |place| (plan.tile(place), [part(plan, dense, 1 - axis, place), pass.used(received, 1 - axis, place)]);
+    Subject::Operand.lay_out(graph, plan.places().map(to_tile));
+    pass.distribute(graph);
+    if plan.partitions() > 1 {
+        graph.branch(&buckets.overflow.spilled(), |graph| pass.propagate(graph, &buckets), |_| Ok(()))?;
     }
     pass.reduce(graph, result);
     Ok(())
@@ -56,27 +50,21 @@ struct Pass<'a> {
     vertex: String,
     meta: Tiled,
     values: Tiled,
-    dense: Tensor,
+    /// Each tile's part of the dense operand.
+    received: Tiled,
     partials: Tiled,
 }
 
 impl Pass<'_> {
-    fn dense_part(&self, place: Place) -> Tensor {
-        part(self.plan, self.dense, 1 - self.axis, place)
+    /// What a tile uses of its piece of a `[features, batch]` variable. The last parts may be shorter than the others.
+    fn used(&self, matrix: Tiled, axis: usize, place: Place) -> Tensor {
+        matrix.at(place).window(&[axis, Z].map(|axis| 0..self.plan.range(axis, place).len()))
     }
 
-    fn multiply(
-        &self,
-        graph: &mut Graph,
-        set: ComputeSet,
-        place: Place,
-        bucket: [Tensor; 2],
-        dense: Tensor,
-        first: bool,
-    ) {
+    fn multiply(&self, graph: &mut Graph, set: ComputeSet, place: Place, bucket: [Tensor; 2], first: bool) {
         let (plan, [meta, values]) = (self.plan, bucket);
-        let outputs = plan.range(self.axis, place).len();
-        let out = self.partials.at(place).window(&[0..outputs, 0..dense.shape()[1]]);
+        let (dense, out) = (self.used(self.received, 1 - self.axis, place), self.used(self.partials, self.axis, place));
+        let outputs = out.shape()[0];
         let [dense, out] = [dense, out].map(|matrix| if plan.params.block == 1 { matrix } else { matrix.transpose() });
         (graph.vertex(set, plan.tile(place), &self.vertex))
             .tensor("meta", &meta)
@@ -85,38 +73,25 @@ impl Pass<'_> {
             .tensor("out", &out)
             .scalar("id", plan.id(place))
             .scalar("zero", if first { outputs } else { 0 })
-            .scalar("rearrange", first)
+            .scalar("rearrange", false)
             .add();
     }
 
     /// Every tile multiplies all the buckets of its partition.
-    fn distribute(&self, graph: &mut Graph, dense: impl Fn(Place) -> Tensor) {
+    fn distribute(&self, graph: &mut Graph) {
         let set = graph.compute_set("distribution");
         for place in self.plan.places() {
-            self.multiply(
-                graph,
-                set,
-                place,
-                [self.meta, self.values].map(|all| all.along(Z, place)),
-                dense(place),
-                true,
-            );
+            self.multiply(graph, set, place, [self.meta, self.values].map(|all| all.along(Z, place)), true);
         }
         graph.execute(set);
     }
 
     /// Each tile keeps its part of the dense operand while the buckets go by.
-    fn distribute_and_propagate(&self, graph: &mut Graph, buckets: &Buckets) -> Result<()> {
+    fn propagate(&self, graph: &mut Graph, buckets: &Buckets) -> Result<()> {
         let plan = self.plan;
-        let kept =
-            Tiled::new(graph, plan, "dense operand", self.dense.dtype(), &[plan.part[1 - self.axis], plan.part[Z]]);
-        let kept = |place| kept.at(place).window(&[1 - self.axis, Z].map(|axis| 0..plan.range(axis, place).len()));
-        graph.copy("broadcast", &plan.places().map(|place| (self.dense_part(place), kept(place))).collect::<Vec<_>>());
-        self.distribute(graph, kept);
-
         let first = [self.meta, self.values].map(|home| home.like(graph, plan, "first buffer"));
         let ring = Ring::new(graph, plan, "propagation", Direction::Forward, first, |graph, set, place, bucket| {
-            self.multiply(graph, set, place, bucket, kept(place), false);
+            self.multiply(graph, set, place, bucket, false);
         });
         ring.start(graph, &[(self.meta.0, first[0].0), (self.values.0, first[1].0)]);
         ring.propagate(graph, buckets.overflow)
@@ -125,6 +100,10 @@ impl Pass<'_> {
     /// Each tile sums its share of the outputs that it has partials for, and keeps that share of the result.
     fn reduce(&self, graph: &mut Graph, result: Tensor) {
         let (plan, depth_axis) = (self.plan, 1 - self.axis);
+        let outgoing = self.partials.like(graph, plan, "outgoing partials");
+        let on_tile = |place| (plan.tile(place), [self.partials, outgoing].map(|all| self.used(all, self.axis, place)));
+        Subject::Partials.lay_out(graph, plan.places().map(on_tile));
+
         let (set, shares) = (graph.compute_set("reduction"), Shares::new(plan, self.axis));
         let types = format!("<{},{}>", self.partials.0.dtype(), result.dtype());
         let (cast, reduce) = (format!("popops::Cast{types}"), format!("popops::Reduce{types}"));
@@ -136,7 +115,7 @@ impl Pass<'_> {
                 continue;
             }
             graph.map(&out, tile);
-            let partials = self.partials.along(depth_axis, place).slice(1, rows).slice(2, columns);
+            let partials = outgoing.along(depth_axis, place).slice(1, rows).slice(2, columns);
             match plan.parts[depth_axis] {
                 1 => graph.vertex(set, tile, &cast).tensor("from", &partials.at(0, 0)).tensor("to", &out).add(),
                 _ => graph.vertex(set, tile, &reduce).tensor("partials", &partials).tensor("out", &out).add(),

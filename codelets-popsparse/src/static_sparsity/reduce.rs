@@ -1,6 +1,7 @@
-//! The second superstep: sums the partial rows of each slice on that slice's tiles.
+//! The last supersteps: sum the partial rows of each slice on that slice's tiles, and put the sums in their places.
 
 use super::partition::{Partition, even_part};
+use crate::lay_out::Subject;
 use std::ops::Range;
 use tilerun_sdk::{Graph, Selection, Target, Tensor};
 
@@ -40,7 +41,8 @@ pub(super) fn reduce(graph: &mut Graph, partition: &Partition, terms: &Terms, pa
     let shares = share_out(&terms.counts, tiles / strips);
     let Terms { cuts, counts_on_tiles: counts, pieces: terms, .. } = *terms;
 
-    let set = graph.compute_set("reduce");
+    let (set, mut placings) = (graph.compute_set("reduce"), Vec::new());
+    let sums = graph.variable("sums", result.dtype(), result.shape());
     let name = format!("popops::ReduceRows<{},{}>", partials[0].dtype(), result.dtype());
     let pieces = |tensor: Tensor, count: usize| {
         let width = tensor.shape()[tensor.rank() - 1];
@@ -54,11 +56,13 @@ pub(super) fn reduce(graph: &mut Graph, partition: &Partition, terms: &Terms, pa
                 continue;
             }
             let partials = pieces(partials.slice(2, columns.clone()), partials.shape()[0] * cuts).select(terms);
-            let result = result.slice(1, z.clone()).slice(1, columns);
+            let strip_of = [sums, *result].map(|all| all.slice(1, z.clone()).slice(1, columns.clone()));
             let owners = shares.iter().zip(slice * tiles + strip * shares.len()..);
             for (share, tile) in owners.filter(|(share, _)| !share.pieces.is_empty()) {
-                let out = result.slice(0, share.pieces.start * height..share.pieces.end * height);
+                let [out, placed] = strip_of.map(|all| all.slice(0, share.pieces.start * height..share.pieces.end * height));
                 graph.map(&out, tile);
+                graph.map(&placed, tile);
+                placings.push((tile, [out, placed]));
                 graph
                     .vertex(set, tile, &name)
                     .tensor("partials", &partials.slice(0, share.terms.clone()))
@@ -69,6 +73,7 @@ pub(super) fn reduce(graph: &mut Graph, partition: &Partition, terms: &Terms, pa
         }
     }
     graph.execute(set);
+    Subject::Result.lay_out(graph, placings);
 }
 
 /// With every block row cut in `cuts` pieces: how many pieces of partials add up to each piece of the result, and which.

@@ -30,7 +30,7 @@ pub fn reduce(target: &Target, partials: DType, out: DType, depth: usize, output
     shared_loop(target, 32, outputs.div_ceil(accumulator_width(partials)), 3 * depth as u64 + store)
 }
 
-/// The sums of `popops::ReduceRows`, adding `elements` partials in all to make `outputs` elements.
+/// `popops::ReduceRows`, adding `elements` partials in all to make `outputs` elements.
 pub fn reduce_rows(target: &Target, partials: DType, elements: usize, outputs: usize) -> u64 {
     let rounds = outputs.div_ceil(accumulator_width(partials) * target.workers) as u128;
     let loads = (rounds * elements as u128).div_ceil(outputs.max(1) as u128) as u64;
@@ -38,7 +38,7 @@ pub fn reduce_rows(target: &Target, partials: DType, elements: usize, outputs: u
     target.workers as u64 * (16 + loads + rounds as u64 * store)
 }
 
-/// The rest of `popops::ReduceRows`: putting `outputs` sums in their places, at least a grain of them to a worker.
+/// `popsparse::LayOutResult`: putting `outputs` sums in their places, at least a grain of them to a worker.
 ///
 /// Measured static products show this cost, which follows the size of the result and not the depth of the sums.
 pub fn place_results(target: &Target, outputs: usize) -> u64 {

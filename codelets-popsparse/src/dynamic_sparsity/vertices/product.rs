@@ -5,7 +5,7 @@ use super::{
     panel::{Panel, convert},
     search::{buckets, matching, values_per_bucket},
 };
-use crate::{dynamic_sparsity::meta::SubGroup, held_panel};
+use crate::{dynamic_sparsity::meta::SubGroup, held_panel, lay_out::Subject};
 use tilerun_sdk::{Float, InOut, Input, Isa, Result, Strided, Target, Worker, bail, ensure, simd::dispatch};
 
 /// A product vertex's fields.
@@ -32,12 +32,9 @@ pub(super) fn scratch_bytes(isa: Isa, shapes: [&[usize]; 2], batch_major: bool, 
     (held_panel::LABEL_LEN + panels + bucket_values) * size_of::<f32>()
 }
 
-/// The tile cycles to lay out a dense operand and partials of these many elements. PopLibs' planner leaves them out, but
-/// measured products show them.
+/// The tile cycles to lay out a dense operand and partials of these many elements.
 pub(crate) fn rearranging_cycles(target: &Target, dense: usize, partials: usize) -> u64 {
-    let share = |elements: usize| elements.next_multiple_of(target.workers) as u64;
-    (share(dense).saturating_mul(target.operand_instructions))
-        .saturating_add(share(partials).saturating_mul(target.partial_instructions))
+    Subject::Operand.cycles(target, dense).saturating_add(Subject::Partials.cycles(target, partials))
 }
 
 impl<T: Float, P: Float> Operands<'_, T, P> {

@@ -22,10 +22,13 @@ pub fn sentence(report: &Report) -> Option<String> {
     let shares = WORDS.iter().filter_map(|&(evidence, _, phrase)| {
         let steps = report.steps.iter().filter(|step| step.compared_with == Some(evidence));
         let part = steps.map(cycles).fold(0, u64::saturating_add);
-        (part > 0).then(|| format!("{phrase} for {}", percent(part as f64 / total as f64)))
+        (part > 0).then(|| (percent(part as f64 / total as f64), phrase))
     });
-    let shares = shares.collect::<Vec<_>>().join(", ");
-    (total > 0).then(|| format!("The model's kinds of step were compared with {shares} of these cycles."))
+    let clause = |(number, (share, phrase))| match number {
+        0 => format!("{share} are in kinds of step that were compared with {phrase}"),
+        _ => format!("{share} with {phrase}"),
+    };
+    (total > 0).then(|| format!("Of these cycles, {}.", shares.enumerate().map(clause).collect::<Vec<_>>().join(", ")))
 }
 
 fn cycles(step: &StepReport) -> u64 {

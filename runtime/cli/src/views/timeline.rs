@@ -75,7 +75,7 @@ pub fn merged(spans: impl IntoIterator<Item = Timed>, join: impl Fn(&Timed, &Tim
     merged
 }
 
-/// A superstep, summed over each time that it ran.
+/// A step's supersteps of one name, summed over each time that they ran.
 pub struct Total {
     pub sum: Span,
     pub seconds: f64,
@@ -92,7 +92,8 @@ pub fn totals(profile: &Profile) -> Vec<Total> {
             total.sum.exchange_bytes = total.sum.exchange_bytes.saturating_add(span.exchange_bytes);
             (total.seconds, total.runs) = (total.seconds + seconds, total.runs + 1);
         };
-        totals.entry((span.step, span.superstep)).and_modify(add).or_insert(Total { sum: span, seconds, runs: 1 });
+        let name = span.superstep.map(|superstep| &profile.supersteps[superstep].name);
+        totals.entry((span.step, name)).and_modify(add).or_insert(Total { sum: span, seconds, runs: 1 });
     }
     let mut totals: Vec<_> = totals.into_values().collect();
     totals.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));

@@ -15,7 +15,7 @@ pub(super) fn warnings(compiled: &Compiled) -> Vec<String> {
         let preset = &target.preset;
         if target.tiles > real.tiles {
             warnings.push(format!(
-                "A {preset} has {} tiles, so one with {} does not exist. It is modelled as a single chip; the links \
+                "A real {preset} has {} tiles, not {}. These are modelled as one chip, but the links \
                  between real chips are far slower than its exchange.",
                 real.tiles, target.tiles
             ));

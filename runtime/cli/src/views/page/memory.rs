@@ -9,7 +9,7 @@ pub fn section(report: &Report) -> Markup {
     let (Some(peak), Some(tile)) = (&report.peak, report.memory.fullest_tile) else { return html! {} };
     let row = |held: &HeldReport| {
         vec![
-            Cell::text(words::clipped(&held.to_string().replace('`', ""), 200)),
+            Cell::text(words::clipped(&held.to_string().replacen('`', "“", 1).replace('`', "”"), 200)),
             Cell::bytes(held.bytes),
             Cell::share(held.bytes as f64 / report.target.tile_bytes as f64),
             Cell::text(held.step.map(|step| words::numbered_step(report, step)).unwrap_or_default()),
