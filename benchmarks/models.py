@@ -18,6 +18,7 @@ from race import Result, draw, race
 import tilerun
 
 ROOT = Path(__file__).parent.parent
+TRANSFORMERS = {"DistilBERT": "distilbert/distilbert-base-uncased", "BERT": "google-bert/bert-base-uncased"}
 RANDOM = np.random.default_rng(0)
 
 
@@ -42,11 +43,11 @@ def export(name: str, path: Path) -> None:
     import torch
     import transformers
 
-    if name == "DistilBERT":
-        network, inputs = transformers.AutoModel.from_pretrained("distilbert/distilbert-base-uncased"), tokens(2, 8)
+    if name in TRANSFORMERS:
+        network, inputs = transformers.AutoModel.from_pretrained(TRANSFORMERS[name]), tokens(2, 8)
         shapes = [{0: "batch", 1: "length"}] * 2
     elif name == "ResNet-50":
-        network, inputs, shapes = timm.create_model("resnet50.a1_in1k", pretrained=True), image(), None
+        network, inputs, shapes = timm.create_model("resnet50.a1_in1k", pretrained=True), image(), [{0: "batch"}]
     else:
         # Its speed does not depend on its weights, since it is not pruned.
         network, inputs, shapes = timm.create_model("mobilenetv2_100"), image(), None

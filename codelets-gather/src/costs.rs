@@ -1,7 +1,9 @@
-//! What the vertices that work on a block of a table cost on an IPU. A planner takes positions to be uniform, and an
-//! estimator counts those that its tile was given.
+//! What the vertices that work on a block of a table cost on an IPU. Estimators and planners both ask here.
+//!
+//! Positions are taken to be uniform, so no cost depends on their values. An estimate may not know those: they can come
+//! from floats that it does not compute.
 
-use tilerun_sdk::{Cycles, DType, Target, View, divide_work};
+use tilerun_sdk::{Cycles, DType, Target};
 
 /// A tile's block of a table, and the lookups that it is given.
 #[derive(Clone, Copy)]
@@ -15,47 +17,47 @@ pub(crate) struct BlockSizes {
     pub all_rows: usize,
 }
 
-/// The lookups that one worker meets.
+/// One worker's loop over lookups, of which the `share` that find one of its own rows are hits.
 #[derive(Clone, Copy)]
-struct Met {
-    all: usize,
-    /// Those that find one of its own rows.
-    hits: usize,
+pub(crate) struct Loop {
+    lookups: usize,
+    share: f64,
+    /// Instructions to start, for a hit and for a miss.
+    instructions: [usize; 3],
 }
 
-impl Met {
-    /// Of uniform lookups, when the worker has `rows` of `all_rows`.
-    fn expected(all: usize, rows: usize, all_rows: usize) -> Self {
-        Self { all, hits: all.min(all.saturating_mul(rows).div_ceil(all_rows.max(1))) }
+impl Loop {
+    /// The tile cycles of a worker whose hits are so many standard deviations above their mean.
+    fn with_luck(self, target: &Target, deviations: f64) -> u64 {
+        let (mean, [start, hit, miss]) = (self.lookups as f64 * self.share, self.instructions);
+        let hits = self.lookups.min((mean + deviations * (mean * (1.0 - self.share)).sqrt()).ceil() as usize);
+        (target.workers * (start + hits * hit + (self.lookups - hits) * miss)) as u64
+    }
+
+    /// What PopLibs' planner expects.
+    pub fn mean(self, target: &Target) -> u64 {
+        self.with_luck(target, 0.0)
+    }
+
+    /// A superstep waits for the unluckiest of a chip's workers. Of n normal draws, the greatest is about √(2 ln n).
+    pub fn cycles(self, target: &Target) -> Cycles {
+        let deviations = (2.0 * ((target.tiles * target.workers) as f64).ln()).sqrt();
+        Cycles::busiest(
+            (0..target.workers).map(|worker| self.with_luck(target, if worker == 0 { deviations } else { 0.0 })),
+        )
     }
 }
 
 impl BlockSizes {
-    /// In a slice, workers share the lookups, copy the rows that the block has, and skip the others.
-    fn slice_cycles(&self, target: &Target, dtype: DType, Met { all, hits }: Met) -> u64 {
+    /// Workers share the lookups, copy the rows that the block has, and skip the others.
+    pub fn slice(&self, target: &Target, dtype: DType) -> Loop {
         let vectors = self.columns.div_ceil(Target::vector_width(dtype));
-        (target.workers * (30 + hits * (19 + 2 * vectors) + 8 * (all - hits))) as u64
-    }
-
-    pub fn expected_slice(&self, target: &Target, dtype: DType) -> u64 {
         let lookups = (self.tables * self.lookups).div_ceil(target.workers);
-        self.slice_cycles(target, dtype, Met::expected(lookups, self.rows, self.all_rows))
+        Loop { lookups, share: self.share_of(self.rows), instructions: [30, 19 + 2 * vectors, 8] }
     }
 
-    /// `positions` is `[tables, lookups]`.
-    pub fn slice(&self, target: &Target, dtype: DType, positions: View<u32>, first_row: u32) -> Cycles {
-        let is_hit = |&lookup: &usize| {
-            let position = positions.get([lookup / self.lookups, lookup % self.lookups]);
-            (position.wrapping_sub(first_row) as usize) < self.rows
-        };
-        Cycles::busiest((0..target.workers).map(|worker| {
-            let own = divide_work(self.tables * self.lookups, 1, worker, target.workers);
-            self.slice_cycles(target, dtype, Met { all: own.len(), hits: own.filter(is_hit).count() })
-        }))
-    }
-
-    /// In an update, workers share the rows, so each looks at every position of its tables.
-    fn update_cycles(&self, target: &Target, dtype: DType, Met { all, hits }: Met) -> u64 {
+    /// Workers share the block's rows, so each looks at every position of its tables.
+    pub fn update(&self, target: &Target, dtype: DType) -> Loop {
         // Rows of one or two vectors have loops of their own.
         let each_hit = match (dtype, self.columns) {
             (DType::Half, 4) => 9,
@@ -65,32 +67,13 @@ impl BlockSizes {
             (DType::Float, 4) => 16,
             (_, columns) => 8 + 3 * columns,
         };
-        (target.workers * (38 + hits * each_hit + 5 * (all - hits))) as u64
-    }
-
-    /// How many workers share a table, and how many rows each of them has.
-    fn team(&self, target: &Target) -> (usize, usize) {
-        let workers = (target.workers / self.tables.max(1)).max(1);
-        (workers, self.rows.div_ceil(workers))
-    }
-
-    pub fn expected_update(&self, target: &Target, dtype: DType) -> u64 {
+        let workers_each = (target.workers / self.tables.max(1)).max(1);
         let lookups = self.tables.div_ceil(target.workers) * self.lookups;
-        self.update_cycles(target, dtype, Met::expected(lookups, self.team(target).1, self.all_rows))
+        Loop { lookups, share: self.share_of(self.rows.div_ceil(workers_each)), instructions: [38, each_hit, 5] }
     }
 
-    /// `positions` is `[tables, lookups]`.
-    pub fn update(&self, target: &Target, dtype: DType, positions: View<u32>, first_row: u32) -> Cycles {
-        let (team, rows_each) = self.team(target);
-        Cycles::busiest((0..target.workers).map(|worker| {
-            let tables = divide_work(self.tables, 1, worker / team, target.workers.div_ceil(team));
-            let own_rows = worker % team * rows_each..self.rows.min((worker % team + 1) * rows_each);
-            let hits_in = |table: usize| {
-                let row = |lookup: usize| positions.get([table, lookup]).wrapping_sub(first_row) as usize;
-                (0..self.lookups).filter(|&lookup| own_rows.contains(&row(lookup))).count()
-            };
-            self.update_cycles(target, dtype, Met { all: tables.len() * self.lookups, hits: tables.map(hits_in).sum() })
-        }))
+    fn share_of(&self, rows: usize) -> f64 {
+        (rows as f64 / self.all_rows.max(1) as f64).min(1.0)
     }
 }
 
@@ -103,29 +86,16 @@ pub(crate) fn sum_partials(target: &Target, partials: usize) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use tilerun_sdk::testing::Harness;
 
     #[test]
-    fn expected_costs_are_those_worked_by_hand() {
+    fn costs_are_those_worked_by_hand() {
         let target = &Target::preset("mk2").unwrap();
-        let block = BlockSizes { tables: 1, rows: 60, columns: 6, lookups: 120, all_rows: 240 };
-        assert_eq!(block.expected_slice(target, DType::Float), 6 * (30 + 5 * (19 + 6) + 15 * 8));
-        assert_eq!(block.expected_update(target, DType::Float), 6 * (38 + 5 * (8 + 18) + 115 * 5));
+        let block = BlockSizes { tables: 1, rows: 48, columns: 6, lookups: 192, all_rows: 256 };
+        assert_eq!(block.slice(target, DType::Float).mean(target), 6 * (30 + 6 * (19 + 6) + 26 * 8));
+        let update = block.update(target, DType::Float);
+        assert_eq!(update.mean(target), 6 * (38 + 6 * (8 + 18) + 186 * 5));
+        // The deviation is 2.41 hits, and the unluckiest of 8,832 workers is 4.26 of those above the mean.
+        assert_eq!(update.cycles(target).total(), 6 * (38 + 17 * (8 + 18) + 175 * 5));
         assert_eq!(sum_partials(target, 25), 6 * (60 + 2 * 9));
-    }
-
-    #[test]
-    fn an_update_waits_for_the_worker_whose_rows_are_hit() {
-        let cycles = |positions: [u32; 6]| {
-            (Harness::new::<crate::vertices::MultiUpdateAdd<f32, f32>>())
-                .shaped("grad", &[1, 6, 2], &[0f32; 12])
-                .shaped("positions", &[1, 6], &positions)
-                .shaped("block", &[1, 6, 2], &[0f32; 12])
-                .scalar("first_row", 0)
-                .scalar("all_rows", 6)
-                .cycles()
-        };
-        assert_eq!(cycles([0, 1, 2, 3, 4, 5]), Ok(6 * (12 + 1) + 6 * (38 + 8 + 5 * 5)));
-        assert_eq!(cycles([3; 6]), Ok(6 * (12 + 1) + 6 * (38 + 6 * 8)));
     }
 }

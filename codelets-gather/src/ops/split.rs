@@ -108,21 +108,21 @@ impl Split {
 
         if pass == Pass::Gather {
             let received = if is_placed || parts.lookups > 1 { table } else { 0 };
-            let slicing = transfer(excess + received + positions) + block.expected_slice(target, self.dtype);
+            let slicing = transfer(excess + received + positions) + block.slice(target, self.dtype).mean(target);
             let bytes = kept + received + positions + picked;
             if parts.rows == 1 {
                 return (slicing, bytes);
             }
             let chosen = BlockSizes { lookups: block.lookups.div_ceil(parts.rows), all_rows: block.rows, ..block };
-            return (slicing + transfer(picked) + chosen.expected_slice(target, self.dtype), bytes + picked);
+            return (slicing + transfer(picked) + chosen.slice(target, self.dtype).mean(target), bytes + picked);
         }
         let (receiving, bytes) = (transfer(excess + positions + picked), positions + picked + table);
         if parts.lookups == 1 {
-            return (receiving + block.expected_update(target, self.dtype), bytes);
+            return (receiving + block.update(target, self.dtype).mean(target), bytes);
         }
         let partials = elements(block.rows.next_multiple_of(parts.lookups));
         let partial_bytes = partials * size_of::<f32>();
-        let updating = cycles::zero(target, partial_bytes) + block.expected_update(target, DType::Float);
+        let updating = cycles::zero(target, partial_bytes) + block.update(target, DType::Float).mean(target);
         let adding = cycles::reduce(target, DType::Float, self.dtype, parts.lookups, partials / parts.lookups);
         (receiving + updating + transfer(partial_bytes) + adding, bytes + 2 * partial_bytes)
     }

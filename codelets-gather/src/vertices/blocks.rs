@@ -84,8 +84,7 @@ impl<T: Element> Vertex for MultiSlice<T> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        let cycles = |sizes: BlockSizes| sizes.slice(target, T::DTYPE, self.positions.view(), self.first_row);
-        self.sizes().map(cycles).unwrap_or_default()
+        self.sizes().map(|sizes| sizes.slice(target, T::DTYPE).cycles(target)).unwrap_or_default()
     }
 }
 
@@ -128,14 +127,14 @@ impl<T: Element> Vertex for Choose<T> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        Cycles::new(self.sizes().map_or(0, |sizes| sizes.expected_slice(target, T::DTYPE)))
+        Cycles::new(self.sizes().map_or(0, |sizes| sizes.slice(target, T::DTYPE).mean(target)))
     }
 }
 
 /// Sets each row of a block to the sum of the `grad[t][j]` whose `positions[t][j]` is that row's. Sums in `float`, and
 /// rounds once.
 #[derive(Fields)]
-pub(crate) struct MultiUpdateAdd<T: Float, O: Float> {
+struct MultiUpdateAdd<T: Float, O: Float> {
     /// `[tables, lookups, columns]`, each row contiguous.
     grad: Strided<Input<T>>,
     /// `[tables, lookups]`
@@ -179,7 +178,7 @@ impl<T: Float, O: Float> Vertex for MultiUpdateAdd<T, O> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        let cycles = |sizes: BlockSizes| sizes.update(target, O::DTYPE, self.positions.view(), self.first_row);
+        let cycles = |sizes: BlockSizes| sizes.update(target, O::DTYPE).cycles(target);
         Cycles::new(cycles::zero(target, self.block.len() * size_of::<O>()))
             + self.sizes().map(cycles).unwrap_or_default()
     }

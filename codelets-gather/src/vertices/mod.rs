@@ -5,6 +5,3 @@ mod join;
 mod positions;
 mod scatter;
 mod whole_rows;
-
-#[cfg(test)]
-pub(crate) use blocks::MultiUpdateAdd;

@@ -98,7 +98,7 @@ impl<T: Arithmetic> Vertex for Scatter<T> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        let cycles = |sizes: BlockSizes| sizes.update(target, T::DTYPE, self.positions.view(), self.first_row);
+        let cycles = |sizes: BlockSizes| sizes.update(target, T::DTYPE).cycles(target);
         let copying = target.copy_cycles((self.block.len() * size_of::<T>()) as u64);
         Cycles::new(copying) + self.sizes().map(cycles).unwrap_or_default()
     }

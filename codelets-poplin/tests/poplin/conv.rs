@@ -178,17 +178,3 @@ fn host_results_do_not_depend_on_the_threads() {
         assert!(one == two && one == seven, "{:?}", a.outline());
     }
 }
-
-#[test]
-fn a_depthwise_convolution_has_its_own_vertices() {
-    let plain = Case { groups: 40, padding: [1; 4], bias: true, ..Case::plain([1, 40, 14, 14], [40, 1, 3, 3]) };
-    let (strided, dilated) = (Case { stride: [2, 2], ..plain.clone() }, Case { dilation: [2, 2], ..plain.clone() });
-    for (case, on_a_chip) in [(plain, "1x4SLIC"), (strided, "1x4SLIC"), (dilated, "VerticalMac")] {
-        for (preset, family) in [("host", "HostConvDepthwise"), ("mk1", on_a_chip), ("bow", on_a_chip)] {
-            for types in &TYPES[1..] {
-                let vertices = case.check(&target(preset, 4), *types).vertices;
-                assert!(vertices.iter().any(|vertex| vertex.name.contains(family)), "{family}: {vertices:?}");
-            }
-        }
-    }
-}

@@ -3,6 +3,7 @@
 mod batches;
 mod conv;
 mod limits;
+mod plans;
 mod reference;
 mod strides;
 

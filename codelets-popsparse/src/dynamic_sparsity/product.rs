@@ -8,7 +8,10 @@ use super::{
     ring::{Direction, Ring},
     vertices::block::BlockType,
 };
-use crate::{lay_out::Subject, problem::{Headroom, Product}};
+use crate::{
+    lay_out::Subject,
+    problem::{Headroom, Product},
+};
 use tilerun_sdk::{ComputeSet, Graph, Result, Tensor};
 
 pub(crate) fn plan_product(graph: &mut Graph, product: &Product, headroom: &Headroom) -> Result<()> {
@@ -33,7 +36,8 @@ pub(crate) fn plan_product(graph: &mut Graph, product: &Product, headroom: &Head
     let received = Tiled::new(graph, plan, "dense operand", dense.dtype(), &[plan.part[1 - axis], plan.part[Z]]);
     let pass = Pass { plan, axis, vertex, meta, values, received, partials };
 
-    let to_tile = |place| (plan.tile(place), [part(plan, dense, 1 - axis, place), pass.used(received, 1 - axis, place)]);
+    let to_tile =
+        |place| (plan.tile(place), [part(plan, dense, 1 - axis, place), pass.used(received, 1 - axis, place)]);
     Subject::Operand.lay_out(graph, plan.places().map(to_tile));
     pass.distribute(graph);
     if plan.partitions() > 1 {

@@ -59,7 +59,8 @@ pub(super) fn reduce(graph: &mut Graph, partition: &Partition, terms: &Terms, pa
             let strip_of = [sums, *result].map(|all| all.slice(1, z.clone()).slice(1, columns.clone()));
             let owners = shares.iter().zip(slice * tiles + strip * shares.len()..);
             for (share, tile) in owners.filter(|(share, _)| !share.pieces.is_empty()) {
-                let [out, placed] = strip_of.map(|all| all.slice(0, share.pieces.start * height..share.pieces.end * height));
+                let [out, placed] =
+                    strip_of.map(|all| all.slice(0, share.pieces.start * height..share.pieces.end * height));
                 graph.map(&out, tile);
                 graph.map(&placed, tile);
                 placings.push((tile, [out, placed]));

@@ -5,5 +5,6 @@ mod dynamic_ipu;
 mod embedding;
 mod epilogue;
 mod job;
+mod parts;
 mod sharing;
 mod static_ipu;

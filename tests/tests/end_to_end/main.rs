@@ -3,6 +3,7 @@
 mod abi_layout;
 mod boundary;
 mod chains;
+mod cycles;
 mod examples;
 mod poison;
 mod released;

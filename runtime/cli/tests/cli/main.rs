@@ -1,6 +1,7 @@
 //! Runs the `tilerun` command as a user would.
 
 mod authoring;
+mod browser;
 mod layer;
 mod libraries;
 mod model;

@@ -1,13 +1,29 @@
-// Runs in the profile page, and leaves what it finds in an output element.
+// Runs in the profile page, and posts what it finds to the page that frames it.
 
 /**
- * How many of these elements take up room.
  * @param {string} selector
- * @returns {number}
+ * @returns {HTMLElement[]}
+ */
+function all(selector) {
+  return /** @type {HTMLElement[]} */ ([...document.querySelectorAll(selector)]);
+}
+
+/**
+ * The boxes of those elements that take up room.
+ * @param {string} selector
+ * @returns {DOMRect[]}
  */
 function drawn(selector) {
-  const boxes = [...document.querySelectorAll(selector)].map((element) => element.getBoundingClientRect());
-  return boxes.filter((box) => box.width * box.height > 0).length;
+  const boxes = all(selector).map((element) => element.getBoundingClientRect());
+  return boxes.filter((box) => box.width * box.height > 0);
+}
+
+/**
+ * @param {HTMLElement} element
+ * @returns {number}
+ */
+function shownNumber(element) {
+  return Number(element.innerText.replaceAll(",", ""));
 }
 
 /**
@@ -15,19 +31,60 @@ function drawn(selector) {
  * @returns {number[]}
  */
 function sortVertices() {
-  const table = /** @type {HTMLTableElement} */ (document.querySelector("#vertices table"));
-  const buttons = table.querySelectorAll("button");
+  const buttons = all("#vertices button");
   const column = Math.min(2, buttons.length - 1);
   buttons[column].click();
-  return [...table.tBodies[0].rows].map((row) => Number(row.cells[column].innerText.replaceAll(",", "")));
+  return all(`#vertices tbody td:nth-child(${column + 1})`).map(shownNumber);
 }
 
-document.body.appendChild(document.createElement("output")).textContent = JSON.stringify({
-  nameIsText: document.body.innerText.includes("<img src=x>&") && document.images.length === 0,
-  overflows: document.documentElement.scrollWidth > window.innerWidth,
-  steps: drawn(".steps div"),
-  heatCells: drawn(".heat rect"),
-  patterns: drawn(".pattern"),
-  firstClick: sortVertices(),
-  secondClick: sortVertices(),
-});
+/**
+ * Presses keys in the first such element, if Tab can reach it, and reads what the page then says of it.
+ * @param {string} selector
+ * @param {string[]} keys
+ * @returns {string | undefined}
+ */
+function press(selector, keys) {
+  const [group] = all(selector);
+  if (group?.tabIndex !== 0) return undefined;
+  group.focus();
+  keys.forEach((key) => document.activeElement?.dispatchEvent(new KeyboardEvent("keydown", { key })));
+  return group.closest("figure, section")?.querySelector(".readout")?.textContent ?? undefined;
+}
+
+const ticks = drawn(".axis div");
+all(".frame").forEach((frame) => frame.scrollTo(frame.scrollWidth, 0));
+const parts = all(".load rect").map((part) => ["x", "width", "height"].map((key) => Number(part.getAttribute(key))));
+const brightness = (/** @type {string} */ colour) => Number(colour.match(/\d+/)?.[0]);
+const { color, backgroundColor } = getComputedStyle(document.body);
+
+const findings = {
+  looks: {
+    nameIsText: document.body.innerText.includes("<img src=x>&") && document.images.length === 0,
+    overflows: document.documentElement.scrollWidth > window.innerWidth,
+    ticksOverlap: ticks.some((tick, index) => index > 0 && tick.left < ticks[index - 1].right),
+    namesStayInSight: drawn("td.name").every((name) => name.left >= 0),
+    isDark: brightness(backgroundColor) < brightness(color),
+    steps: drawn(".steps div").length,
+    heatCells: drawn(".heat rect").length,
+    patterns: drawn(".pattern").length,
+  },
+  figures: {
+    headline: all(".headlines strong").map(shownNumber)[0],
+    steps: all("#steps tbody td:nth-child(3)").map(shownNumber),
+    evidence: all("#steps tbody td:last-child").map((cell) => cell.innerText),
+    held: all("#memory tbody td:nth-child(2)").map((cell) => Number(cell.dataset.value)),
+  },
+  parts: {
+    count: parts.length,
+    outlines: all(".cuts")[0]?.getAttribute("d")?.match(/M/g)?.length,
+    bands: new Set(parts.map(([left]) => left)).size,
+    area: parts.reduce((sum, [, width, height]) => sum + width * height, 0),
+  },
+  nanosecondsOfBlocks: all("#layers details details > summary").map((line) => [
+    line.children[0].textContent,
+    Math.round(Number(line.children[1].getAttribute("data-value")) * 1e9),
+  ]),
+  byKeyboard: [press(".heat", ["ArrowRight", "ArrowDown"]), press(".steps", ["End"])],
+  sorted: [sortVertices(), sortVertices()],
+};
+window.parent.postMessage(JSON.stringify(findings), "*");

@@ -1,8 +1,8 @@
 //! The summary, `--trace` and `--profile`.
 
 use crate::layer::Layer;
-use serde_json::{Value, json};
-use std::{fs, os::unix::fs::MetadataExt, process::Command};
+use serde_json::Value;
+use std::fs;
 
 #[test]
 fn the_summary_gives_the_reports_figures() {
@@ -27,6 +27,24 @@ fn a_long_program_has_a_short_summary_that_sums_like_steps() {
     let summary = Layer::new(200).call("estimate");
     assert!(summary.lines().count() < 30, "{summary}");
     assert!(summary.contains("static_matmul") && summary.contains("200 × popops.relu"), "{summary}");
+}
+
+#[test]
+fn the_summary_names_the_costliest_step_and_says_how_far_to_trust_it() {
+    let summary = Layer::new(200).call("estimate --set target.tiles=2000");
+    assert!(summary.contains("The costliest steps are 200 × popops.relu,"), "{summary}");
+    assert!(summary.contains("compared with hardware, 9") && summary.contains("% with nothing."), "{summary}");
+    assert!(summary.contains("Warning: A real bow has 1472 tiles"), "{summary}");
+}
+
+#[test]
+fn the_page_labels_its_times_and_shows_what_it_is_compared_with() {
+    let layer = Layer::new(1);
+    layer.call("run --set target.preset=host --repeat 3 --compare mk2 --profile page.html");
+    let page = layer.read("page.html");
+    for text in ["the fastest of 3 runs", "the last run", "Compared with mk2", "host, measured", "mk2, modelled"] {
+        assert!(page.contains(text), "{text}");
+    }
 }
 
 #[test]
@@ -84,43 +102,5 @@ fn a_program_without_figures_has_views_too() {
         let page = layer.read("page.html");
         assert!(page.contains("Nothing was timed") && !(page + &summary).contains("NaN"));
         assert_eq!(end_of_track(&layer.json("trace.json"), 1), 0.0);
-    }
-}
-
-/// What `probe.js` finds in the page.
-fn probe(layer: &Layer) -> Value {
-    let page = format!("{}<script type=module>{}</script>", layer.read("page.html"), include_str!("probe.js"));
-    fs::write(layer.path("probed.html"), page).unwrap();
-    let is_root = layer.path("probed.html").metadata().unwrap().uid() == 0;
-    let output = Command::new("chromium")
-        .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"])
-        .args(["--disable-background-networking", "--disable-component-update", "--window-size=1200,900", "--dump-dom"])
-        .args(is_root.then_some("--no-sandbox"))
-        .arg(format!("--user-data-dir={}", layer.path("browser").display()))
-        .arg(layer.path("probed.html"))
-        .output()
-        .expect("chromium should be on PATH");
-    let dump = String::from_utf8_lossy(&output.stdout);
-    let findings = dump.split_once("<output>").and_then(|(_, rest)| rest.split_once("</output>"));
-    serde_json::from_str(findings.unwrap_or_else(|| panic!("{}", String::from_utf8_lossy(&output.stderr))).0).unwrap()
-}
-
-#[test]
-#[ignore = "needs Chromium"]
-fn the_page_draws_and_sorts_in_chromium() {
-    let layer = Layer::new(1);
-    for (preset, heat_cells) in [("bow", 3 * 16), ("host", 0)] {
-        layer.call(&format!("run --set target.preset={preset} --report report.json --profile page.html"));
-        let report = layer.json("report.json");
-        // On the chip the third column is the cycles; on the host the second and last is the instances.
-        let key = if preset == "bow" { "cycles" } else { "count" };
-        let mut rising: Vec<_> = report["vertices"].as_array().unwrap().iter().map(|row| row[key].as_u64()).collect();
-        rising.sort();
-        let falling: Vec<_> = rising.iter().rev().collect();
-        let expected = json!({
-            "nameIsText": true, "overflows": false, "steps": 2, "heatCells": heat_cells, "patterns": 1,
-            "firstClick": falling, "secondClick": rising,
-        });
-        assert_eq!(probe(&layer), expected);
     }
 }

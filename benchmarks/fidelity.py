@@ -1,0 +1,122 @@
+"""Compares modelled cycles with published ones, prints a table, and draws docs/cycle-model.svg."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from published import Figure, Overrides, figures
+
+import tilerun
+
+ROOT = Path(__file__).parent.parent
+#: The target's fields that were fitted, and the groups that they were fitted to.
+CONSTANTS = [
+    "exchange_latency_cycles",
+    "launch_cycles",
+    "message_cycles",
+    "result_instructions",
+    "result_grain",
+    "operand_instructions",
+    "partial_instructions",
+]
+FITTED_GROUPS = ["dense", "static", "static-best", "dynamic-best"]
+#: What a refit tries for each constant, as multiples of its value.
+FACTORS = [0.5, 0.8, 1.25, 2.0]
+
+Ratios = NDArray[np.float64]
+
+
+def speed_ratios(cases: Sequence[Figure], overrides: Overrides, folder: Path) -> Ratios:
+    """The modelled speed of each case over the published one."""
+
+    def modelled(case: Figure) -> float:
+        return case.modelled_from(model_file(case, folder)) if case.is_model else case.modelled(overrides)
+
+    # A model is exported on first use, which two threads must not do at once.
+    with ThreadPoolExecutor(1 if any(case.is_model for case in cases) else None) as pool:
+        return np.array([case.cycles for case in cases]) / np.array(list(pool.map(modelled, cases)))
+
+
+def model_file(case: Figure, folder: Path) -> Path:
+    """Exports the case's model, unless an earlier run has."""
+    from models import export, made
+
+    name = case.program.split()[0]
+    folder.mkdir(parents=True, exist_ok=True)
+    return made(folder / f"{name}.onnx", lambda path: export(name, path))
+
+
+def print_row(group: str, ratios: Ratios) -> None:
+    """One line of the table."""
+    median, bad = np.quantile(abs(ratios - 1), [0.5, 0.9])
+    print(f"| {group} | {len(ratios)} | {median:.0%} | {bad:.0%} | {ratios.min():.2f} to {ratios.max():.2f} |", flush=True)
+
+
+def cross_validate(cases: Sequence[Figure], folder: Path) -> Ratios:
+    """Each case's ratio with the constants that suit the other half of the cases best, one constant at a time."""
+    shipped = tilerun.estimate(ROOT / "config/crossover.toml")["target"]
+    halves = [np.arange(len(cases)) % 2 == half for half in range(2)]
+    as_shipped, fits = speed_ratios(cases, {}, folder), [dict[str, int]() for _ in halves]
+    for name in CONSTANTS:
+        values = {round(shipped[name] * factor) for factor in FACTORS} - {shipped[name]}
+        tried = {shipped[name]: as_shipped} | {value: speed_ratios(cases, {name: value}, folder) for value in values}
+        for fit, half in zip(fits, halves, strict=True):
+            fit[name] = min((np.mean(abs(np.log(ratios[half]))), value) for value, ratios in tried.items())[1]
+    print(f"The two halves choose {fits[0]} and {fits[1]}.")
+    return np.where(halves[0], speed_ratios(cases, fits[1], folder), speed_ratios(cases, fits[0], folder))
+
+
+def draw(groups: dict[str, Ratios], path: Path) -> None:
+    """Saves a dot for each case."""
+    from matplotlib import pyplot
+
+    with pyplot.rc_context({"svg.fonttype": "none", "svg.hashsalt": "tilerun"}):
+        figure, axes = pyplot.subplots(figsize=(8, 0.8 + 0.3 * len(groups)), layout="constrained")
+        for row, ratios in enumerate(groups.values()):
+            spread = np.random.default_rng(0).uniform(-0.3, 0.3, len(ratios))
+            axes.plot(ratios, row + spread, ".", color="#2a6fb0", alpha=0.5)
+        ticks = [0.5, 0.7, 0.9, 1, 1.1, 1.5, 2, 3]
+        axes.set_xscale("log")
+        axes.minorticks_off()
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.set_yticks(range(len(groups)), list(groups))
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.invert_yaxis()
+        axes.set_xlabel("modelled speed over published speed")
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.savefig(path, metadata={"Date": None})
+
+
+def main() -> None:
+    """Runs the command."""
+    everything = figures()
+    names = list(dict.fromkeys(case.group for case in everything))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--groups", nargs="+", choices=names, default=names)
+    parser.add_argument("--cross-validate", action="store_true", help="refit the constants to half of the products")
+    parser.add_argument("--folder", type=Path, default=ROOT / "target/models", help="where the models are kept")
+    parser.add_argument("--chart", type=Path, default=ROOT / "docs/cycle-model.svg", help="drawn if all groups run")
+    arguments = parser.parse_args()
+    if arguments.cross_validate:
+        cases = [case for case in everything if case.group in FITTED_GROUPS]
+        ratios = cross_validate(cases, arguments.folder)
+        for name in FITTED_GROUPS:
+            print_row(name, ratios[[case.group == name for case in cases]])
+        return
+
+    print("| group | cases | median error | 90th percentile | speed ratio |\n| --- | ---: | ---: | ---: | --- |")
+    groups = {}
+    for name in arguments.groups:
+        groups[name] = speed_ratios([case for case in everything if case.group == name], {}, arguments.folder)
+        print_row(name, groups[name])
+    if arguments.groups == names:
+        draw(groups, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()
