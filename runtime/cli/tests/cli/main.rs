@@ -1,6 +1,7 @@
 //! Runs the `tilerun` command as a user would.
 
 mod authoring;
+mod browser;
 #[cfg(unix)]
 mod files;
 mod layer;
