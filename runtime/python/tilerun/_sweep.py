@@ -52,7 +52,8 @@ def sweep(
 
     Returns:
         A dict for each combination, in order: its keys, then "cycles", "max_tile_bytes", "error", "seconds", "compute",
-        "exchange", "sync" and "plan". A figure that does not apply is `None`, and so is "error" where the program fits.
+        "exchange", "sync", "plan" and "warnings". A figure that does not apply is `None`, and so is "error" where the
+        program fits.
 
     Raises:
         Error: Before any work, for a wrong key or a missing file in any combination; or afterwards, if every

@@ -11,7 +11,8 @@ use tilerun_formats::Staging;
 use tilerun_model::Context;
 
 /// New columns go at the end, for readers that count them.
-const FIGURES: [&str; 8] = ["cycles", "max_tile_bytes", "error", "seconds", "compute", "exchange", "sync", "plan"];
+const FIGURES: [&str; 9] =
+    ["cycles", "max_tile_bytes", "error", "seconds", "compute", "exchange", "sync", "plan", "warnings"];
 
 pub struct Csv {
     path: PathBuf,
@@ -41,7 +42,8 @@ impl Csv {
         fn cell(figure: &Option<impl ToString>) -> String {
             figure.as_ref().map_or_else(String::new, ToString::to_string)
         }
-        let Figures { step: _, cycles, max_tile_bytes, error, seconds, compute, exchange, sync, plan } = &row.figures;
+        let Figures { step: _, cycles, max_tile_bytes, error, seconds, compute, exchange, sync, plan, warnings } =
+            &row.figures;
         let figures: [_; FIGURES.len()] = [
             cell(cycles),
             cell(max_tile_bytes),
@@ -51,6 +53,7 @@ impl Csv {
             cell(exchange),
             cell(sync),
             cell(plan),
+            cell(warnings),
         ];
         self.record(row.values.iter().chain(&figures).map(String::as_str))
     }

@@ -23,6 +23,8 @@ pub struct Figures {
     pub exchange: Option<u64>,
     pub sync: Option<u64>,
     pub plan: Option<String>,
+    /// The whole program's.
+    pub warnings: Option<String>,
 }
 
 /// Finds every mistake in a combination that needs no data.
@@ -92,6 +94,7 @@ impl Figures {
             compute: Some(cycles.compute),
             exchange: Some(cycles.exchange),
             sync: Some(cycles.sync),
+            warnings: (!report.warnings.is_empty()).then(|| report.warnings.join(" ")),
             ..Self::default()
         }
     }

@@ -13,7 +13,8 @@ fn rows_come_in_order_and_agree_with_single_estimates() {
     let layer = Layer::new(1);
     let varied = "--vary target.tiles=8,4 --vary tensors.x.random.shape=[128,64],[128,8]";
     layer.call(&format!("sweep --set target.preset=mk1 {varied} --jobs 3 --csv new/sweep.csv"));
-    let heading = "target.tiles tensors.x.random.shape cycles max_tile_bytes error seconds compute exchange sync plan";
+    let heading =
+        "target.tiles tensors.x.random.shape cycles max_tile_bytes error seconds compute exchange sync plan warnings";
     let mut expected: Vec<Vec<String>> = vec![heading.split(' ').map(String::from).collect()];
     for (tiles, shape) in [("8", "[128,64]"), ("8", "[128,8]"), ("4", "[128,64]"), ("4", "[128,8]")] {
         let settings = format!("--set target.tiles={tiles} --set tensors.x.random.shape={shape}");
@@ -33,6 +34,7 @@ fn rows_come_in_order_and_agree_with_single_estimates() {
             cycles("exchange"),
             cycles("sync"),
             plans.filter(|plan| !plan.is_empty()).collect::<Vec<_>>().join(" | "),
+            String::new(),
         ]);
     }
     assert_eq!(records(&layer, "new/sweep.csv"), expected);
