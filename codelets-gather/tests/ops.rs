@@ -190,3 +190,12 @@ fn large_tables_and_long_rows_are_spread_over_a_chip() {
         assert!(report.tiles_used > 100 && report.memory.max_tile_bytes.unwrap() < 48 << 10, "{report:?}");
     }
 }
+
+#[test]
+fn many_rows_are_spread_even_if_little_is_picked_from_each() {
+    let data = Array::dense(&[1000, 1500], vec![0f32; 1_500_000]).unwrap();
+    let inputs = [("a", &data), ("b", &Array::dense(&[1000, 1], vec![0; 1000]).unwrap())];
+    let outlines = inputs.map(|(name, array)| (name, array.outline().clone()));
+    let program = compile(TARGETS[2], &outlines, Step::new("gather.last_dim", ["a", "b"], ["y"])).unwrap();
+    assert_eq!(program.estimate(inputs).unwrap().tiles_used, 1000);
+}

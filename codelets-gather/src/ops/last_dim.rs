@@ -163,8 +163,11 @@ fn plan_rows(graph: &mut Graph, pass: Pass, tensors: [Tensor; 3]) {
     let vertex = format!("gather::{family}<{},{}>", values.dtype().c_name(), indices.dtype().c_name());
     let (rows, count) = (indices.shape()[0], indices.shape()[1]);
     let pieces = placed_rows(graph, &values).unwrap_or_else(|| {
-        let tiles = pieces::count(graph.target(), indices.len().max(result.len()));
-        Piece::grid(&[rows, count.max(1)], &[tiles, if pass == Pass::Gather { tiles / rows.max(1) } else { 1 }])
+        let target = graph.target();
+        let tiles = pieces::count(target, indices.len().max(result.len()));
+        // A tile must hold its rows of the values, however few of those it picks.
+        let row_parts = if target.is_host() { tiles } else { tiles.max(pieces::count(target, values.len())) };
+        Piece::grid(&[rows, count.max(1)], &[row_parts, if pass == Pass::Gather { tiles / rows.max(1) } else { 1 }])
     });
     let shares_rows = pieces.iter().any(|piece| piece.ranges[1].start > 0);
     // Values that several tiles read are left to be spread evenly.

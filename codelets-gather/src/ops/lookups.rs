@@ -198,10 +198,13 @@ impl Lookups {
         let sizes = Dimensions { tables, rows, columns, lookups };
         let split = Split::choose(graph.target(), pass, self.tables.dtype(), sizes, graph.is_mapped(&self.tables));
         let parts = split.parts;
-        let plan = format!(
-            "{lookups} lookups in {tables}×{rows}×{columns}, cut {}×{}×{}, and the lookups {} ways",
-            parts.tables, parts.rows, parts.columns, parts.lookups
+        let mut plan = format!(
+            "{lookups} lookups in {tables}×{rows}×{columns}, cut {}×{}×{}",
+            parts.tables, parts.rows, parts.columns
         );
+        if parts.lookups > 1 {
+            plan += &format!(", and the lookups {} ways", parts.lookups);
+        }
         graph.describe_plan(&plan, if pass == Pass::Gradient { self.picked.len() as f64 } else { 0.0 });
         split
     }
