@@ -6,17 +6,28 @@ use super::{
     tiling::{FETCH_COST, Tiling},
     vertices,
 };
-use crate::{
-    finish,
-    problem::{Conv, Products},
-};
+use crate::problem::{Conv, Products};
 use tilerun_kernels::{
     dense::{Strategy, planes},
     epilogue::Activation,
 };
-use tilerun_sdk::{Graph, Result, Tensor};
+use tilerun_sdk::{Graph, Result, Target, Tensor};
 
-/// `bias` has a number for each filter of each group, and `residual` one for each output.
+/// Whether the kernel that suits a convolution can add a residual.
+pub(crate) fn adds_residual(target: &Target, conv: &Conv) -> bool {
+    strategy(target, conv).is_some()
+}
+
+/// How the convolution is done as products, or `None` if it is done as shifted planes.
+fn strategy(target: &Target, conv: &Conv) -> Option<Strategy> {
+    if Strategy::Dots.beats_panels(target, [conv.out_channels(), conv.depth(), conv.positions()]) {
+        return Some(Strategy::Dots);
+    }
+    (!planes::suits(&conv.axes, conv.out_channels())).then_some(Strategy::Panels)
+}
+
+/// `bias` has a number for each filter of each group. `residual` has one for each output, and is given only if
+/// [`adds_residual`] allows it.
 pub(crate) fn plan_conv(
     graph: &mut Graph,
     conv: &Conv,
@@ -26,14 +37,7 @@ pub(crate) fn plan_conv(
     let sizes @ [batch, groups, filters, positions] =
         [conv.batch(), conv.groups(), conv.out_channels(), conv.positions()];
     let (target, depth) = (graph.target(), conv.depth());
-    let suits_dots = Strategy::Dots.beats_panels(target, [filters, depth, positions]);
-    if !suits_dots && planes::suits(&conv.axes, filters) {
-        let Some(residual) = residual else { return plan_planes(graph, conv, bias, activation) };
-        // That kernel adds no residual, so the residual has a superstep of its own, and the activation waits for that.
-        plan_planes(graph, conv, bias, Activation::None)?;
-        finish::plan(graph, &conv.out.reshape(&sizes), Some(residual.reshape(&sizes)), activation);
-        return Ok(());
-    }
+    let Some(strategy) = strategy(target, conv) else { return plan_planes(graph, conv, bias, activation) };
     let residual = residual.map(|residual| residual.reshape(&sizes));
 
     let (weights, out) = (conv.weights.reshape(&[groups, filters, depth]), conv.out.reshape(&sizes));
@@ -45,7 +49,6 @@ pub(crate) fn plan_conv(
     }
 
     let weights = LeftOperand::new(graph, weights);
-    let strategy = if suits_dots { Strategy::Dots } else { Strategy::Panels };
     let (set, name) = (graph.compute_set("convolve"), vertices::name("HostConvPatches", out.dtype()));
     for (tile, ranges) in Tiling::of_products(target, strategy, out.dtype(), sizes, depth).tiles(graph, strategy)? {
         vertices::connect_axes(graph.vertex(set, tile, &name), &conv.axes)

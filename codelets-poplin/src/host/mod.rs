@@ -10,6 +10,6 @@ mod tiling;
 mod vertices;
 mod views;
 
-pub(crate) use conv::plan_conv;
+pub(crate) use conv::{adds_residual, plan_conv};
 pub(crate) use matmul::plan_products;
 pub(crate) use quantised::plan_quantised;

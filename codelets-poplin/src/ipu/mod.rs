@@ -24,7 +24,8 @@ pub(crate) fn plan(graph: &mut Graph, conv: &Conv, are_matrices: bool, precision
     let partials = precision.partials(conv.input.dtype())?;
     let whereabouts = Whereabouts::of(graph, conv, are_matrices);
     let plan = search::best_plan(graph, conv, whereabouts, partials, precision.available_memory()?)?;
-    graph.describe_plan(&plan.to_string(), conv.flops());
+    // A kernel that is larger than its image lies mostly on padding, which a swapped plan never multiplies.
+    graph.describe_plan(&plan.to_string(), conv.flops().min(plan.shape.flops()));
 
     let steps: Vec<_> = (0..plan.steps).map(|step| Part::all(&plan, step)).collect();
     let conv = &operands::prepare(graph, &plan, conv, &steps);

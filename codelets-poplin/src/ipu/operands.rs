@@ -82,12 +82,13 @@ pub(super) fn prepare(graph: &mut Graph, plan: &Plan, conv: &Conv, steps: &[Vec<
         [(&mut conv.weights, weight_homes, for_weights, None), (&mut conv.input, input_homes, for_input, unfolding)];
     for (operand, homes, preparation, unfolding) in operands {
         let source = *operand;
+        let changes_form = unfolding.is_some() || plan.regroups();
         match preparation {
             Preparation::Nothing => continue,
             // The input may be the weights' own variable.
             Preparation::Map if graph.is_mapped(&source) => continue,
             Preparation::Map => {}
-            Preparation::Copy | Preparation::Unfold if unfolding.is_none() && is_at_home(graph, &source, &homes) => {
+            Preparation::Copy | Preparation::Unfold if !changes_form && is_at_home(graph, &source, &homes) => {
                 continue;
             }
             Preparation::Copy => {

@@ -16,6 +16,9 @@ pub(super) const SHARE_INPUT: [usize; 3] = [KERNEL_ROW, KERNEL_COLUMN, OUT];
 pub(super) const SHARE_WEIGHTS: [usize; 3] = [BATCH, ROW, COLUMN];
 pub(super) const SHARE_OUT: [usize; 3] = [KERNEL_ROW, KERNEL_COLUMN, IN];
 
+/// The copies of the result that accumulating needs: the sum so far and a step's result, and that pair for the next.
+const RUNNING_SUMS: usize = 4;
+
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Plan<'a> {
     pub transform: Transform,
@@ -107,7 +110,7 @@ impl Plan<'_> {
 
     /// Whether the vertex loads a vector of groups, while a group's own channels lie between them. That is a depthwise
     /// layer's weight gradient, both of whose operands were laid out for other passes.
-    fn regroups(&self) -> bool {
+    pub fn regroups(&self) -> bool {
         let grains = self.unit.grains();
         grains[GROUP] > 1 && self.shape.sizes[IN] > grains[IN]
     }
@@ -149,17 +152,21 @@ impl Plan<'_> {
         operands.filter(|&(preparation, _)| preparation == kind).map(|(_, elements)| elements).sum()
     }
 
+    /// Whether a block reads more of the input than its own tile could keep.
+    fn input_moves(&self) -> bool {
+        let [rows, columns] = &self.shape.axes;
+        let overlaps = |axis: &Axis, parts: usize| !axis.is_pointwise() && (parts > 1 || axis.padding != [0; 2]);
+        self.sharers(SHARE_INPUT) > 1 || overlaps(rows, self.split[ROW]) || overlaps(columns, self.split[COLUMN])
+    }
+
     /// The bytes of input and of weights that a block receives. What no other tile uses is put there to begin with.
     fn received(&self, block: &Dims) -> [usize; 2] {
-        let (walk, [rows, columns]) = (self.walk(block), &self.shape.axes);
+        let walk = self.walk(block);
         let channels = block[GROUP] * block[IN] * self.unit.input.size();
         let input =
             [block[BATCH], walk.rows(block), walk.pitch(block)].into_iter().fold(channels, usize::saturating_mul);
         let weights = channels * block[OUT] * block[KERNEL_ROW] * block[KERNEL_COLUMN];
-        let overlaps = |axis: &Axis, parts: usize| !axis.is_pointwise() && (parts > 1 || axis.padding != [0; 2]);
-        let input_moves =
-            self.sharers(SHARE_INPUT) > 1 || overlaps(rows, self.split[ROW]) || overlaps(columns, self.split[COLUMN]);
-        let moves = [input_moves, self.sharers(SHARE_WEIGHTS) > 1];
+        let moves = [self.input_moves(), self.sharers(SHARE_WEIGHTS) > 1];
         let lies_elsewhere = self.preparations().map(|preparation| preparation == Preparation::Nothing);
         [0, 1].map(|index| if moves[index] || lies_elsewhere[index] { [input, weights][index] } else { 0 })
     }
@@ -170,14 +177,28 @@ impl Plan<'_> {
         let direct = depth == 1 && self.step_dtype() == self.unit.partials;
         let partials = if direct { 0 } else { outputs(&block) * self.unit.partials.size() };
         let gathered = if depth > 1 { partials } else { 0 };
-        // The sum so far and the step's result, and the same pair for the next step.
-        let running = if self.accumulates() { 4 * out.div_ceil(tiles) * self.unit.partials.size() } else { 0 };
+        let running =
+            if self.accumulates() { RUNNING_SUMS * out.div_ceil(tiles) * self.unit.partials.size() } else { 0 };
         let [received_input, received_weights] = self.received(&block);
         let [copied, unfolded] = [Preparation::Copy, Preparation::Unfold].map(|kind| self.prepared(&block, kind));
         let size = self.unit.input.size();
         let temporary = (received_input.saturating_add(received_weights).max(gathered).max(unfolded * size))
             .saturating_add(partials + running + (copied + unfolded) * size + self.unit.working_bytes(&block));
         Bytes { resident: self.shares(&block).iter().sum::<usize>() * size, temporary }
+    }
+
+    /// A lower bound on the [`bytes`](Self::bytes) of any plan that splits this one further, over at most `tiles`
+    /// tiles, in any serial steps.
+    pub fn least_bytes(&self, tiles: usize) -> usize {
+        let each = |shape: [usize; 5]| shape.into_iter().fold(1, usize::saturating_mul) / tiles;
+        let [input, weights, out] = [self.shape.input(), self.shape.weights(), self.shape.out()].map(each);
+        let unfolded = if self.transform == Transform::None { 0 } else { input };
+        let under_outputs = each([GROUP, BATCH, ROW, COLUMN, IN].map(|dim| self.shape.sizes[dim]));
+        let received = if self.input_moves() { under_outputs.saturating_mul(self.sharers(SHARE_INPUT)) } else { 0 };
+        // Only serial steps over the input channels shrink what is received, and those need a running sum.
+        let size = self.unit.input.size();
+        let temporary = received.saturating_mul(size).min(RUNNING_SUMS * out * self.unit.partials.size());
+        (input + weights + out + unfolded) * size + temporary
     }
 
     pub fn cycles(&self) -> u64 {
@@ -252,5 +273,39 @@ impl fmt::Display for Plan<'_> {
             write!(f, "; {} in {} serial steps", NAMES[self.serial], self.steps)?;
         }
         write!(f, "{}", self.transform)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tilerun_sdk::Target;
+
+    #[test]
+    fn no_finer_split_needs_less_than_the_least_bytes() {
+        let (target, mut rng) = (&Target::preset("bow").unwrap(), fastrand::Rng::with_seed(1));
+        for _ in 0..5000 {
+            let axes = [(); 2].map(|()| Axis {
+                kernel: rng.usize(1..4),
+                stride: rng.usize(1..4),
+                padding: [rng.usize(..3); 2],
+                ..Axis::pointwise(rng.usize(3..40))
+            });
+            let given = Shape::new([3, 9, 40, 40].map(|most| rng.usize(1..most)), axes);
+            let transform = rng.choice(Transform::all(&given).collect::<Vec<_>>()).unwrap();
+            let (shape, method) = (transform.shape(&given), [Method::HorizontalMac, Method::AmpNx1(2)][rng.usize(..2)]);
+            let fine = Plan {
+                transform,
+                shape,
+                unit: Unit { method, input: DType::Half, partials: DType::Float, target },
+                whereabouts: [Whereabouts::Nowhere; 2],
+                split: shape.sizes.map(|size| rng.usize(1..=size.min(3))),
+                serial: [IN, OUT][rng.usize(..2)],
+                steps: rng.usize(1..4),
+            };
+            let (bytes, mut coarse) = (fine.bytes(), fine.in_steps(OUT, 1));
+            coarse.split[..rng.usize(..=COUNT)].fill(1);
+            assert!(coarse.least_bytes(fine.tiles()) <= bytes.resident + bytes.temporary, "{fine:?}");
+        }
     }
 }

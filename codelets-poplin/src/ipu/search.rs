@@ -7,7 +7,7 @@ use super::{
     transform::{Shape, Transform},
 };
 use crate::{cuts::part_counts, problem::Conv};
-use tilerun_sdk::{DType, Error, ErrorKind, Graph, Result};
+use tilerun_sdk::{DType, Error, ErrorKind, Graph, Result, Target};
 
 /// Serial steps are unrolled, so their number is bounded by the size of the graph.
 const MOST_VERTICES: usize = 1 << 17;
@@ -123,6 +123,10 @@ impl<'a> Search<'a> {
         if work / useful as f64 >= self.cycles as f64 {
             return;
         }
+        // Until some plan fits there are no cycles to beat, and only memory can cut the search short.
+        if self.best.is_none() && self.is_hopeless(plan.least_bytes(plan.tiles() * useful), plan.unit.target) {
+            return;
+        }
         let Some(dim) = open.checked_sub(1) else { return self.serialise(plan, grains) };
         let mut counts: Vec<_> = part_counts(grains[dim], spare).collect();
         if dim == OUT {
@@ -135,6 +139,11 @@ impl<'a> Search<'a> {
             plan.split[dim] = parts;
             self.split(plan, grains, dim, work * grains[dim].div_ceil(parts) as f64 / grains[dim] as f64);
         }
+    }
+
+    /// Whether a plan of this many bytes would neither fit, nor come nearer to it than an earlier one.
+    fn is_hopeless(&self, bytes: usize, target: &Target) -> bool {
+        bytes > target.tile_bytes && bytes >= self.least_bytes
     }
 
     /// Tries the split as it is, or else in the fewest serial steps that fit.

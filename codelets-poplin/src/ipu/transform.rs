@@ -18,9 +18,13 @@ impl Shape {
         Self::new([conv.groups(), conv.batch(), conv.in_channels(), conv.out_channels()], conv.axes)
     }
 
-    fn new([groups, batch, ins, outs]: [usize; 4], axes: [Axis; 2]) -> Self {
+    pub fn new([groups, batch, ins, outs]: [usize; 4], axes: [Axis; 2]) -> Self {
         let [rows, columns] = axes;
         Self { sizes: [groups, batch, rows.outputs(), columns.outputs(), rows.kernel, columns.kernel, ins, outs], axes }
+    }
+
+    pub fn flops(&self) -> f64 {
+        2.0 * self.sizes.iter().map(|&size| size as f64).product::<f64>()
     }
 
     pub fn input(&self) -> [usize; 5] {

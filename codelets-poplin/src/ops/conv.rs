@@ -175,30 +175,27 @@ impl CommonOptions {
                 out.shape()
             );
         }
-        // Where no kernel adds the residual, it has a superstep of its own, and the activation waits for that.
-        let first_activation = if residual.is_some() { Activation::None } else { self.activation };
-        let add_residual = |graph: &mut Graph| {
-            if residual.is_some() {
-                finish::plan(graph, &out, residual, self.activation);
-            }
-        };
-        if input.is_empty() || weights.is_empty() {
-            operands::plan_empty_sums(graph, &out, bias_of_each_output, first_activation);
-            add_residual(graph);
-            return Ok(out);
-        }
-        let conv = Conv {
+        let conv = (!input.is_empty() && !weights.is_empty()).then(|| Conv {
             input: input.reshape(&[batch, groups, channels, down.size, across.size]),
             weights: weights.reshape(&[groups, filters / groups, channels, down.kernel, across.kernel]),
             out: out.reshape(&[batch, groups, filters / groups, down.outputs(), across.outputs()]),
             axes,
-        };
-        if graph.target().is_host() {
-            host::plan_conv(graph, &conv, [bias, residual], self.activation)?;
-        } else {
-            ipu::plan(graph, &conv.simplified(), false, &self.precision)?;
-            finish::plan(graph, &out, bias_of_each_output, first_activation);
-            add_residual(graph);
+        });
+        // Where no kernel adds the residual, it has a superstep of its own, and the activation waits for that.
+        let target = graph.target();
+        let is_fused = target.is_host() && conv.is_some_and(|conv| host::adds_residual(target, &conv));
+        let [fused, apart] = if is_fused { [residual, None] } else { [None, residual] };
+        let activation = if apart.is_some() { Activation::None } else { self.activation };
+        match conv {
+            None => operands::plan_empty_sums(graph, &out, bias_of_each_output, activation),
+            Some(conv) if target.is_host() => host::plan_conv(graph, &conv, [bias, fused], activation)?,
+            Some(conv) => {
+                ipu::plan(graph, &conv.simplified(), false, &self.precision)?;
+                finish::plan(graph, &out, bias_of_each_output, activation);
+            }
+        }
+        if apart.is_some() {
+            finish::plan(graph, &out, apart, self.activation);
         }
         Ok(out)
     }

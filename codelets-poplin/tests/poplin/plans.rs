@@ -9,9 +9,9 @@ fn ran(report: &Report, family: &str) -> bool {
 
 #[test]
 fn a_depthwise_convolution_has_its_own_vertices() {
-    let plain = Case { groups: 40, padding: [1; 4], bias: true, ..Case::plain([1, 40, 14, 14], [40, 1, 3, 3]) };
-    let (strided, dilated) = (Case { stride: [2, 2], ..plain.clone() }, Case { dilation: [2, 2], ..plain.clone() });
-    let in_fours = Case { weights: [40, 4, 3, 3], groups: 10, ..plain.clone() };
+    let plain = Case { groups: 40, padding: [1; 4], bias: true, ..Case::plain([1, 40, 14, 30], [40, 1, 3, 4]) };
+    let (strided, dilated) = (Case { stride: [1, 2], ..plain.clone() }, Case { dilation: [2, 2], ..plain.clone() });
+    let in_fours = Case { weights: [40, 4, 3, 4], groups: 10, ..plain.clone() };
     assert!(ran(&plain.check(&target("bow", 4), TYPES[0]), "Bundles"));
     for (case, on_a_chip) in [(plain, "1x4SLIC"), (strided, "1x4SLIC"), (dilated, "Bundles")] {
         for (preset, family) in [("host", "HostConvDepthwise"), ("mk1", on_a_chip), ("bow", on_a_chip)] {
@@ -36,7 +36,7 @@ fn kernels_are_folded_or_swapped_to_fill_the_amp() {
     let cases = [
         (Case::plain([24, 1, 6, 30], [32, 1, 2, 30]), "folded"),
         (Case { padding: [2, 1, 0, 3], ..Case::plain([2, 1, 24, 24], [32, 1, 5, 5]) }, "folded"),
-        (Case { stride: [2, 3], dilation: [2, 1], ..Case::plain([2, 2, 30, 40], [48, 2, 3, 7]) }, "folded"),
+        (Case { stride: [2, 3], dilation: [2, 1], ..Case::plain([2, 2, 30, 40], [96, 2, 5, 7]) }, "folded"),
         (Case { padding: [1, 29, 2, 29], ..Case::plain([32, 16, 3, 1], [1, 16, 2, 30]) }, "swapped"),
     ];
     for (case, transform) in cases {
@@ -45,6 +45,14 @@ fn kernels_are_folded_or_swapped_to_fill_the_amp() {
             assert!(plan.contains(transform), "{case:?}: {plan}");
         }
     }
+}
+
+#[test]
+fn a_swapped_plan_is_not_credited_with_the_padding_that_it_skips() {
+    let transposed = Case { padding: [3; 4], flip: true, ..Case::plain([32, 16, 1, 1], [16, 16, 4, 4]) };
+    let step = &transposed.check(&target("bow", 1), TYPES[0]).steps[0];
+    assert!(step.plan.contains("swapped"), "{}", step.plan);
+    assert_eq!(step.flops, 2.0 * (32 * 16 * 16 * 4 * 4) as f64);
 }
 
 #[test]

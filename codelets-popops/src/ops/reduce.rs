@@ -203,12 +203,9 @@ fn first_pieces(graph: &mut Graph, x: &Tensor, axis: usize) -> Vec<Piece> {
 /// The pieces of a stage whose tiles receive what they combine.
 fn next_stage(graph: &Graph, shape: &[usize], axis: usize) -> Vec<Piece> {
     let is_last = graph.target().is_host() || shape[axis] <= MOST_LAST_DEPTH;
-    cut(
-        graph,
-        shape,
-        axis,
-        if is_last { 1 } else { parts_to_fill_the_tiles(graph, shape, axis).min(shape[axis].isqrt()) },
-    )
+    // With √n parts, this stage and the next are equally deep.
+    let parts = if is_last { 1 } else { parts_to_fill_the_tiles(graph, shape, axis).min(shape[axis].isqrt()) };
+    cut(graph, shape, axis, parts)
 }
 
 /// The parts that the axis needs if the tiles share the results first, a few to each.
