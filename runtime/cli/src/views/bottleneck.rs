@@ -15,7 +15,7 @@ const WELL_BALANCED: f64 = 0.7;
 /// None if nothing took any time.
 pub fn sentences(profile: &Profile) -> Vec<String> {
     let report = &profile.report;
-    let seconds = |group: &Group| group.iter().map(|&step| steps::seconds(&report.steps[step], report)).sum::<f64>();
+    let seconds = |group: &Group| steps::group_seconds(group, report);
     let costliest = groups::summarised(report).into_iter().rev().max_by(|a, b| seconds(a).total_cmp(&seconds(b)));
     let Some(costliest) = costliest.filter(|group| seconds(group) > 0.0) else { return Vec::new() };
 

@@ -28,7 +28,7 @@ pub fn sentence(report: &Report) -> Option<String> {
         0 => format!("{share} are in kinds of step that were compared with {phrase}"),
         _ => format!("{share} with {phrase}"),
     };
-    (total > 0).then(|| format!("Of these cycles, {}.", shares.enumerate().map(clause).collect::<Vec<_>>().join(", ")))
+    (total > 0).then(|| format!("Of all cycles, {}.", shares.enumerate().map(clause).collect::<Vec<_>>().join(", ")))
 }
 
 fn cycles(step: &StepReport) -> u64 {

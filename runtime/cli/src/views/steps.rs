@@ -58,10 +58,8 @@ impl StepTable {
     pub fn new(report: &Report, mut groups: Vec<Group>, limit: usize) -> Self {
         // An estimate for the host has no times, so its operations break the tie.
         groups.sort_by_cached_key(|group| {
-            let steps = steps_of(group, report);
-            let time: f64 = steps.iter().map(|step| seconds(step, report)).sum();
-            let flops: f64 = steps.iter().map(|step| step.flops).sum();
-            Reverse([time * 1e15, flops].map(|cost| cost as u128))
+            let flops: f64 = group.iter().map(|&step| report.steps[step].flops).sum();
+            Reverse([group_seconds(group, report) * 1e15, flops].map(|cost| cost as u128))
         });
         let shown = if groups.len() > limit + 1 { limit } else { groups.len() };
         let others = steps_of(&groups.split_off(shown).concat(), report);
@@ -103,6 +101,11 @@ fn steps_of<'a>(numbers: &[usize], report: &'a Report) -> Vec<&'a StepReport> {
 /// Modelled on a chip, measured on the host.
 pub fn seconds(step: &StepReport, report: &Report) -> f64 {
     step.cycles.map_or(step.host_seconds.unwrap_or(0.0), |cycles| cycles.total as f64 / report.target.clock_hz as f64)
+}
+
+/// Of some steps together.
+pub fn group_seconds(group: &[usize], report: &Report) -> f64 {
+    group.iter().map(|&step| seconds(&report.steps[step], report)).sum()
 }
 
 fn figures(steps: &[&StepReport], report: &Report) -> Vec<Cell> {

@@ -34,6 +34,7 @@ fn the_summary_names_the_costliest_step_and_says_how_far_to_trust_it() {
     let summary = Layer::new(200).call("estimate --set target.tiles=2000");
     assert!(summary.contains("The costliest steps are 200 × popops.relu,"), "{summary}");
     assert!(summary.contains("compared with hardware, 9") && summary.contains("% with nothing."), "{summary}");
+    assert!(summary.contains("Of all cycles,"), "{summary}");
     assert!(summary.contains("Warning: A real bow has 1472 tiles"), "{summary}");
 }
 
@@ -98,8 +99,9 @@ fn a_view_that_cannot_be_written_leaves_every_file_as_it_was() {
 fn a_program_without_figures_has_views_too() {
     let layer = Layer::new(0);
     for settings in ["--set target.preset=host", "--set steps=[] --set outputs={}"] {
-        let summary = layer.call(&format!("estimate --profile page.html --trace trace.json {settings}"));
-        let page = layer.read("page.html");
+        let output = layer.attempt(&format!("estimate --profile page.html --trace trace.json {settings}"));
+        assert!(output.status.success(), "{output:?}");
+        let (summary, page) = (String::from_utf8(output.stdout).unwrap(), layer.read("page.html"));
         assert!(page.contains("Nothing was timed") && !(page + &summary).contains("NaN"));
         assert_eq!(end_of_track(&layer.json("trace.json"), 1), 0.0);
     }

@@ -44,8 +44,7 @@ fn times(report: &Report) -> Vec<(String, f64)> {
         |group: &Group| if is_model { steps::name(group, report) } else { words::numbered_step(report, group[0]) };
     let mut sums = HashMap::<String, f64>::new();
     for group in if is_model { groups::alike(report) } else { groups::singles(report) } {
-        *sums.entry(name(&group)).or_default() +=
-            group.iter().map(|&step| steps::seconds(&report.steps[step], report)).sum::<f64>();
+        *sums.entry(name(&group)).or_default() += steps::group_seconds(&group, report);
     }
     let mut times: Vec<_> = sums.into_iter().collect();
     times.sort_by(|a, b| b.1.total_cmp(&a.1).then_with(|| a.0.cmp(&b.0)));

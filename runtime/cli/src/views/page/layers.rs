@@ -45,10 +45,8 @@ fn branches(leaves: &[Leaf], total: f64, is_top: bool) -> Markup {
     let mut groups = Vec::<(&str, Vec<Leaf>)>::new();
     for leaf in leaves {
         let (first, path) = leaf.path.split_first().map_or(("itself", &[][..]), |(&first, rest)| (first, rest));
-        let (name, path) = match groups.iter().any(|&(name, _)| name == first) || groups.len() < MOST_BRANCHES {
-            true => (first, path),
-            false => ("others", &[][..]),
-        };
+        let has_a_line = groups.len() < MOST_BRANCHES || groups.iter().any(|&(name, _)| name == first);
+        let (name, path) = if has_a_line { (first, path) } else { ("others", &[][..]) };
         match groups.iter_mut().find(|(known, _)| *known == name) {
             Some((_, members)) => members.push(Leaf { path, ..*leaf }),
             None => groups.push((name, vec![Leaf { path, ..*leaf }])),

@@ -36,7 +36,7 @@ pub fn render(profile: &Profile, other: Option<&Report>, title: &str) -> String 
                 @if let Some(other) = other { (comparison::section(report, other)) }
                 (gantt::section(profile))
                 (tiles::section(profile))
-                (memory::section(report))
+                (memory::section(profile))
                 (layers::section(report))
                 (tables::steps(report))
                 (tables::vertices(report))
@@ -97,6 +97,19 @@ fn readout() -> Markup {
 mod tests {
     use super::*;
     use tilerun::{Array, Pattern, Program, Step, Target};
+
+    #[test]
+    fn the_fullest_tile_keeps_names_whole_and_says_if_its_superstep_was_skipped() {
+        let x = Array::dense(&[4], vec![0f32; 4]).unwrap();
+        let builder = Program::builder(Target::preset("bow").unwrap()).input("a`b", x.outline());
+        let builder = builder.step(Step::new("popops.relu", ["a`b"], ["y`"]));
+        let program = builder.compile(&crate::plugins::find_plugins(&[]).unwrap()).unwrap();
+        let mut profile = program.estimate_profile([("a`b", &x)]).unwrap();
+        let page = render(&profile, None, "");
+        assert!(page.contains("the input “a`b”") && page.contains("the result “y`”") && !page.contains("did not run"));
+        profile.timeline.clear();
+        assert!(render(&profile, None, "").contains("did not run"));
+    }
 
     #[test]
     fn the_largest_profile_makes_a_small_page() {

@@ -10,7 +10,7 @@ use maud::{Markup, html};
 use tilerun::{Profile, Report};
 
 /// Enough for every layer of a large model.
-const MOST_STEPS: usize = 2000;
+const MOST_STEPS: usize = 1000;
 const MOST_GROUPS: usize = 100;
 /// A table with more rows than this scrolls, so that the rest of the page stays within reach.
 pub const SCREENFUL: usize = 20;
