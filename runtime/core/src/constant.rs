@@ -56,9 +56,8 @@ pub(crate) struct PluginKey {
 }
 
 impl PluginKey {
-    pub fn new(plugin: usize, target: &Target, name: &str) -> Self {
+    pub fn new(plugin: usize, mut target: Target, name: &str) -> Self {
         // What is kept serves any number of threads.
-        let mut target = target.clone();
         target.threads = 1;
         Self { plugin, target, name: name.into() }
     }

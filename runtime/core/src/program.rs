@@ -1,8 +1,8 @@
 //! Describing a program, and compiling it.
 
 use crate::{
-    Array, Constant, Context, Engine, Error, ErrorKind, ModelStep, Outline, Plugins, Profile, Report, Result, Session,
-    Step, Target, checkpoint,
+    Array, Constant, Context, Engine, ErrorKind, ModelStep, Outline, Plugins, Profile, Report, Result, Session, Step,
+    Target, checkpoint,
     compile::{Compiled, compile},
     config::{Key, Origin},
     engine::DefaultFloatMode,
@@ -136,16 +136,16 @@ impl ProgramBuilder {
     /// planners are asked again for smaller tiles, so that they use less temporary memory.
     fn plan(&self, engine: &Engine) -> Result<Compiled> {
         self.check_given(engine.plugins())?;
-        let is_misfit = |error: &Error| error.kind() == ErrorKind::DoesNotFit;
         let Builder { graph, geometry, .. } = self.build(engine, self.target.tile_bytes)?;
         let misfit = match compile(graph, geometry) {
-            Err(error) if is_misfit(&error) => error,
+            Err(error) if error.kind() == ErrorKind::DoesNotFit => error,
             other => return other,
         };
         for quarters in [3, 2] {
             let smaller = self.build(engine, (self.target.tile_bytes * quarters).div_ceil(4));
             match smaller.and_then(|builder| compile(builder.graph, builder.geometry)) {
-                Err(error) if is_misfit(&error) => {}
+                // A planner may refuse a size that the user never asked for, and not every plugin gives errors a kind.
+                Err(error) if matches!(error.kind(), ErrorKind::DoesNotFit | ErrorKind::Invalid) => {}
                 other => return other,
             }
         }

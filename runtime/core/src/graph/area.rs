@@ -79,8 +79,19 @@ type Dimension = (usize, usize);
 /// Turns regions into areas, and remembers the selections that it has sorted.
 #[derive(Default)]
 pub(crate) struct Geometry {
-    /// By selection, start and length, then the coordinates between two rows and in one.
-    sorted: HashMap<[usize; 5], Arc<[u32]>>,
+    sorted: HashMap<SelectedRows, Arc<[u32]>>,
+}
+
+/// All that the offsets of a [`Picked`] depend on.
+#[derive(PartialEq, Eq, Hash)]
+struct SelectedRows {
+    selection: u32,
+    /// The part of the selection that is used.
+    start: u32,
+    count: usize,
+    /// The coordinates from one row to the next, and those in one row.
+    step: usize,
+    extent: usize,
 }
 
 impl Geometry {
@@ -109,7 +120,8 @@ impl Geometry {
             let (step, extent) = (stride / axis_stride, (area.end[axis] - area.start[axis]) as usize);
             let end = area.end[axis] as usize + (most - least) as usize * step;
             if extent <= step && end <= shape[axis] {
-                let key = [region.selection as usize, region.selection_start as usize, rows.len(), step, extent];
+                let (selection, start) = (region.selection, region.selection_start);
+                let key = SelectedRows { selection, start, count: rows.len(), step, extent };
                 let offsets = self.sorted.entry(key).or_insert_with(|| {
                     let mut rows = rows.to_vec();
                     rows.sort_unstable();

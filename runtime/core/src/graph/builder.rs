@@ -2,11 +2,11 @@
 
 use super::{
     Area, Geometry, Mapping, Node, PlannedStep, ProgramGraph, ProgramOperand, Source, Variable, Work,
-    check_planning_memory, mapping::KnownMappings, sharing::SharedPlans,
+    check_planning_memory, mapping::KnownMappings, sharing::SharedPlans, supersteps::OpenBlock,
 };
 use crate::{Context, DType, Engine, Error, Plugins, Result, Target, Values};
 use std::{collections::HashMap, ops::Range, sync::Arc};
-use tilerun_abi::{BlockKind, NONE, Object, RANK, Region};
+use tilerun_abi::{NONE, Object, RANK, Region};
 use tilerun_model::{bail, ensure, limits};
 use tilerun_sdk::Tensor;
 
@@ -39,8 +39,8 @@ pub(super) struct OpenPlan {
     pub body: Vec<Node>,
     /// Whether it cannot serve a like step: it runs an earlier step's compute set, or calls an op that shares no plans.
     pub is_unique: bool,
-    /// Its unfinished loops and branches, the innermost last: kind, count or superstep, and body.
-    pub blocks: Vec<(BlockKind, u64, Vec<Node>)>,
+    /// Its unfinished loops and branches, the innermost last.
+    pub blocks: Vec<OpenBlock>,
     pub outputs: Vec<ProgramOperand>,
     /// The first mistake that its planner made.
     pub error: Option<Error>,
@@ -141,12 +141,6 @@ impl<'a> Builder<'a> {
         let needing_tiles = dense_outputs.filter(|output| !self.can_be_placed_later(&output.values));
         variables.extend(needing_tiles.filter_map(ProgramOperand::variable));
         for superstep in &self.graph.supersteps[self.open.first_superstep..] {
-            // Only a copy's source has to be there: it may be a transfer to the host.
-            let every = match superstep.work {
-                Work::Copy(_) => 2,
-                Work::CopyRows(_) => 3,
-                Work::Compute(_) | Work::Read(_) => 1,
-            };
             // A literal that only vertices read needs no home: each of their tiles has a copy.
             let needs_home = |region: &&Region| {
                 !matches!(
@@ -154,7 +148,7 @@ impl<'a> Builder<'a> {
                     (Work::Compute(_), Source::Literal(_))
                 )
             };
-            let regions = superstep.work.regions().iter().step_by(every).filter(needs_home);
+            let regions = superstep.work.regions_on_tiles().into_iter().filter(needs_home);
             variables.extend(regions.map(|region| region.variable as usize));
         }
         variables
@@ -175,17 +169,13 @@ impl<'a> Builder<'a> {
 
     /// What a plugin keeps for this program.
     pub(super) fn context(&mut self, plugin: usize) -> Result<&Object> {
-        match &mut self.graph.contexts[plugin] {
-            Some(context) => Ok(context),
-            slot => {
-                let mut target = self.graph.target.clone();
-                target.tile_bytes = self.graph.planned_tile_bytes;
-                let (target, mut context) = (serde_json::to_string(&target).map_err(Error::new)?, Object::default());
-                let plugin = &self.graph.plugins[plugin];
-                plugin.attempt(|error| plugin.table.new_context()(target.as_str().into(), &mut context, error))?;
-                Ok(slot.insert(context))
-            }
+        if self.graph.contexts[plugin].is_none() {
+            let target = serde_json::to_string(&self.graph.planned_target()).map_err(Error::new)?;
+            let (loaded, mut context) = (&self.graph.plugins[plugin], Object::default());
+            loaded.attempt(|error| loaded.table.new_context()(target.as_str().into(), &mut context, error))?;
+            self.graph.contexts[plugin] = Some(context);
         }
+        Ok(self.graph.contexts[plugin].as_ref().expect("it was just made"))
     }
 
     pub fn add_variable(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {

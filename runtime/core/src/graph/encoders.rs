@@ -52,7 +52,7 @@ impl Builder<'_> {
     }
 
     fn plugin_key(&self, name: &str) -> PluginKey {
-        PluginKey::new(self.graph.plugins[self.open.plugin].identity, &self.graph.target, name)
+        PluginKey::new(self.graph.plugins[self.open.plugin].identity, self.graph.planned_target(), name)
     }
 
     pub(super) fn recall(&self, pattern: u32, key: &str) -> Result<Option<*const Object>> {

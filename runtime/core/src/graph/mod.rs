@@ -232,6 +232,13 @@ impl ProgramOperand {
 }
 
 impl ProgramGraph {
+    /// The target as planners are told it.
+    pub fn planned_target(&self) -> Target {
+        let mut target = self.target.clone();
+        target.tile_bytes = self.planned_tile_bytes;
+        target
+    }
+
     /// An operand's type and shape, and the pattern that it is planned with.
     pub fn outline(&self, ProgramOperand { pattern, values }: &ProgramOperand) -> Outline {
         match pattern {
@@ -288,6 +295,16 @@ impl Work {
         variables.sort_unstable();
         variables.dedup();
         variables
+    }
+
+    /// The regions that have to be on the chip. Of a copy that is only the source, since it may be a transfer to the
+    /// host.
+    pub fn regions_on_tiles(&self) -> Vec<&Region> {
+        match self {
+            Self::Copy(pairs) => pairs.iter().map(|[from, _]| from).collect(),
+            Self::CopyRows(regions) => vec![&regions[0]],
+            Self::Compute(_) | Self::Read(_) => self.regions().iter().collect(),
+        }
     }
 
     /// Every region that it touches.

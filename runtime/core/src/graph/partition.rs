@@ -73,9 +73,8 @@ impl Partition {
             || loads.iter().filter_map(|part| Some((part.values, part.room.filter(|&room| part.values > room)?)));
         let (values, room) = overfull().max()?;
         let (count, all, remedy) = (overfull().count(), loads.len(), &self.if_overfull);
-        Some(format!(
-            "The matrix overflows {count} of its {all} parts: the fullest has {values} values and room for {room}. {remedy}"
-        ))
+        let fullest = format!("the fullest has {values} values and room for {room}");
+        Some(format!("The matrix overflows {count} of its {all} parts: {fullest}. {remedy}").trim_end().into())
     }
 }
 

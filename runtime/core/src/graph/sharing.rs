@@ -56,8 +56,16 @@ struct SharedPlan {
     /// The variables that the plan made and computes, likewise. Every replay has its own.
     computed: Vec<(usize, Mapping)>,
     outputs: Vec<ProgramOperand>,
-    /// What an op said of it: its line, its operations and its partition.
-    account: Option<(String, f64, Option<Arc<Partition>>)>,
+    /// `None` if the runtime made the plan.
+    account: Option<Account>,
+}
+
+/// What an op said of its plan, for the report.
+#[derive(Clone)]
+struct Account {
+    plan: String,
+    flops: f64,
+    partition: Option<Arc<Partition>>,
 }
 
 #[derive(Default)]
@@ -135,8 +143,11 @@ impl Builder<'_> {
         let computed = made.filter(|&variable| variables[variable].is_computed()).map(with_mapping).collect();
         let inputs = inputs.iter().map(|input| input.variable().map(with_mapping)).collect();
         let step = self.current_step();
-        let account =
-            matches!(planner, Planner::Op(..)).then(|| (step.plan.clone(), step.flops, step.partition.clone()));
+        let account = matches!(planner, Planner::Op(..)).then(|| Account {
+            plan: step.plan.clone(),
+            flops: step.flops,
+            partition: step.partition.clone(),
+        });
         SharedPlan { body: self.open.body.clone(), inputs, computed, outputs: outputs.to_vec(), account }
     }
 
@@ -167,8 +178,8 @@ impl Builder<'_> {
         let outputs = shared.outputs.iter().map(replaced).collect();
         let step = self.current_step();
         step.body.push(Node::Replay(stand_ins, shared.body.clone()));
-        if let Some(account) = shared.account.clone() {
-            (step.plan, step.flops, step.partition) = account;
+        if let Some(Account { plan, flops, partition }) = shared.account.clone() {
+            (step.plan, step.flops, step.partition) = (plan, flops, partition);
         }
         outputs
     }

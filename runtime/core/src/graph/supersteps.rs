@@ -8,6 +8,21 @@ use tilerun_model::{bail, ensure};
 /// Loops and branches run recursively, so their depth is bounded.
 const DEEPEST_NESTING: usize = 64;
 
+/// A loop or a branch that its planner has not yet ended.
+pub(super) struct OpenBlock {
+    head: Head,
+    body: Vec<Node>,
+}
+
+/// What runs a block's body: a count, or the superstep that reads the integer which decides.
+enum Head {
+    Repeat(u64),
+    RepeatBy(usize),
+    While(usize),
+    If(usize),
+    Else,
+}
+
 impl Builder<'_> {
     pub(super) fn add_superstep(&mut self, name: &str, work: Work) -> usize {
         self.graph.supersteps.push(Superstep { name: name.into(), step: self.graph.steps.len() - 1, work });
@@ -15,10 +30,7 @@ impl Builder<'_> {
     }
 
     fn body(&mut self) -> &mut Vec<Node> {
-        match self.open.blocks.len() {
-            0 => &mut self.open.body,
-            depth => &mut self.open.blocks[depth - 1].2,
-        }
+        self.open.blocks.last_mut().map_or(&mut self.open.body, |block| &mut block.body)
     }
 
     fn append(&mut self, name: &str, work: Work) {
@@ -76,32 +88,35 @@ impl Builder<'_> {
 
     pub(super) fn begin_block(&mut self, kind: BlockKind, count: u64, scalar: Option<&Region>) -> Result<()> {
         ensure!(self.open.blocks.len() < DEEPEST_NESTING, "loops and branches nest at most {DEEPEST_NESTING} deep");
-        let number = match (kind, scalar) {
-            (BlockKind::REPEAT | BlockKind::ELSE, None) => count,
-            (BlockKind::REPEAT_BY | BlockKind::WHILE | BlockKind::IF, Some(region)) => {
-                let scalar = self.check_region(region)?;
-                let name = &self.graph.variable(region).name;
-                ensure!(
-                    scalar.len() == 1 && scalar.dtype().steers(),
-                    "a loop or a branch needs one integer of `{name}`"
-                );
-                self.add_superstep(&format!("test {name}"), Work::Read(*region)) as u64
-            }
+        let head = match (kind, scalar) {
+            (BlockKind::REPEAT, None) => Head::Repeat(count),
+            (BlockKind::REPEAT_BY, Some(scalar)) => Head::RepeatBy(self.add_test(scalar)?),
+            (BlockKind::WHILE, Some(scalar)) => Head::While(self.add_test(scalar)?),
+            (BlockKind::IF, Some(scalar)) => Head::If(self.add_test(scalar)?),
+            (BlockKind::ELSE, None) => Head::Else,
             _ => bail!("unknown kind of control flow, {}", kind.0),
         };
-        self.open.blocks.push((kind, number, Vec::new()));
+        self.open.blocks.push(OpenBlock { head, body: Vec::new() });
         Ok(())
     }
 
+    /// The superstep that reads the integer which steers a block.
+    fn add_test(&mut self, region: &Region) -> Result<usize> {
+        let scalar = self.check_region(region)?;
+        let name = &self.graph.variable(region).name;
+        ensure!(scalar.len() == 1 && scalar.dtype().steers(), "a loop or a branch needs one integer of `{name}`");
+        Ok(self.add_superstep(&format!("test {name}"), Work::Read(*region)))
+    }
+
     pub(super) fn end_block(&mut self) -> Result<()> {
-        let Some((kind, number, body)) = self.open.blocks.pop() else { bail!("no loop or branch is open") };
-        let node = match kind {
-            BlockKind::REPEAT => Node::Repeat(number, body),
-            BlockKind::REPEAT_BY => Node::RepeatBy(number as usize, body),
-            BlockKind::WHILE => Node::While(number as usize, body),
-            BlockKind::IF => Node::Branch(number as usize, body, Vec::new()),
-            _ => match self.body().pop() {
-                Some(Node::Branch(test, set, _)) => Node::Branch(test, set, body),
+        let Some(OpenBlock { head, body }) = self.open.blocks.pop() else { bail!("no loop or branch is open") };
+        let node = match head {
+            Head::Repeat(count) => Node::Repeat(count, body),
+            Head::RepeatBy(test) => Node::RepeatBy(test, body),
+            Head::While(test) => Node::While(test, body),
+            Head::If(test) => Node::Branch(test, body, Vec::new()),
+            Head::Else => match self.body().pop() {
+                Some(Node::Branch(test, if_set, _)) => Node::Branch(test, if_set, body),
                 _ => bail!("an else follows no branch"),
             },
         };

@@ -78,6 +78,8 @@ fn a_sparse_constant_is_studied_once_and_encoded_once_for_a_programs_sessions() 
     static ENCODINGS: AtomicUsize = AtomicUsize::new(0);
     plan_modern(|graph, _, inputs| {
         let w = inputs[0].sparse()?;
+        // Another type under the same key does not displace it.
+        assert_eq!(graph.remember(&w, "count", |pattern| pattern.shape()), [1, 4]);
         let count = graph.remember(&w, "count", |pattern| {
             STUDIES.fetch_add(1, Relaxed);
             pattern.block_count()

@@ -1,5 +1,6 @@
 use crate::fixture::*;
-use tilerun::{Program, Result, Step, Target};
+use tilerun::{Array, Constant, DType, Pattern, Program, Result, Step, Target};
+use tilerun_sdk::ensure;
 
 /// Doubles 1,024 floats `length` times.
 fn chain(target: Target, length: usize) -> Result<Program> {
@@ -38,4 +39,33 @@ fn a_program_fits_to_the_byte() {
     };
     with(3092).unwrap();
     assert_refused(with(3091), "needs 3092 bytes, but tile_bytes is 3091");
+}
+
+fn one_tile_of(bytes: usize) -> Target {
+    let mut target = chip(1);
+    target.tile_bytes = bytes;
+    target
+}
+
+#[test]
+fn a_planner_that_refuses_smaller_tiles_does_not_hide_the_misfit() {
+    let program = planned(one_tile_of(4000), &counting(&[1, 1000]), |graph, x| {
+        ensure!(graph.target().tile_bytes == 4000, "the tiles are too small");
+        Ok(doubled(graph, x.dense()?))
+    });
+    assert_refused(program, "but tile_bytes is 4000");
+}
+
+#[test]
+fn what_was_remembered_for_larger_tiles_is_not_used_for_smaller_ones() {
+    plan_modern(|graph, _, inputs| {
+        let room = graph.target().tile_bytes;
+        let floats = graph.remember(&inputs[0].sparse()?, "floats", |_| room / 8);
+        let x = graph.variable("x", DType::Float, &[1, floats]);
+        Ok(doubled(graph, x))
+    });
+    let w = Constant::new(Array::sparse(Pattern::new([1, 1], 1, vec![0, 1], vec![0]).unwrap(), vec![1f32]).unwrap());
+    let program = build(Program::builder(one_tile_of(4000)).constant("w", &w).step(modern("", &["w"], "y"))).unwrap();
+    let report = program.estimate(None::<(&str, Array)>).unwrap();
+    assert!(report.warnings.iter().any(|warning| warning.contains("as if tiles had 3000 bytes")), "{report:?}");
 }

@@ -66,6 +66,7 @@ impl Graph<'_> {
         key: &str,
         study: impl FnOnce(PatternRef) -> T,
     ) -> T {
+        let key = &*format!("{key} as {}", type_name::<T>());
         let object = call_newer!(self, recall(sparse.pattern, key.into()));
         // SAFETY: it is null or an object that this plugin made below, and that outlives the planner.
         let remembered = unsafe { object.as_ref().map(|object| &*object.as_ptr().cast::<Remembered>()) };

@@ -4,7 +4,7 @@ use crate::{Error, ErrorKind, Result};
 use std::{
     cell::Cell,
     panic::{self, AssertUnwindSafe},
-    sync::Once,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 thread_local! {
@@ -15,9 +15,10 @@ thread_local! {
 /// Runs `body`, and returns its panic as an error.
 #[inline]
 pub fn catch_panic<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    static HOOK: Once = Once::new();
-    if !HOOK.is_completed() && !std::thread::panicking() {
-        HOOK.call_once(install_hook);
+    // A `fork` could leave a `Once` locked for good.
+    static HAS_HOOK: AtomicBool = AtomicBool::new(false);
+    if !HAS_HOOK.load(Relaxed) && !std::thread::panicking() && !HAS_HOOK.swap(true, Relaxed) {
+        install_hook();
     }
     let outer = CATCHING.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(body));
