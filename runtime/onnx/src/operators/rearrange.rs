@@ -113,7 +113,9 @@ pub fn without_axes(graph: &mut Graph, x: Value, axes: &[usize]) -> Result<Value
 
 pub fn squeeze(graph: &mut Graph, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
-    let axes = match call.attribute_or_input(graph, "axes", 1)? {
+    // As in ONNX's reference, an empty attribute is as good as none, but an empty input names no axis.
+    let has_empty_attribute = call.ints("axes")?.is_some_and(|axes| axes.is_empty());
+    let axes = match call.attribute_or_input(graph, "axes", 1)?.filter(|_| !has_empty_attribute) {
         Some(listed) => axes(&listed, graph.rank(x))?,
         None => (0..graph.rank(x)).filter(|&axis| graph[x].shape[axis] == 1).collect(),
     };

@@ -118,6 +118,7 @@ const CASES: &[(&str, &str, &str)] = &[
     ("Sub(a, b); a, b = Split<num_outputs=2>(x)", INTS, "[-14, -7]"),
     ("Sqrt(x)", "[4.0, 0.25]", "[2.0, 0.5]"),
     ("Squeeze(x)", "[[[1], [2]]]", "[1, 2]"),
+    ("Squeeze(x, [])", "[[1, 2]]", "[[1, 2]]"),
     ("Tanh(x)", ROW, "[-0.9051483, 0, 0.9640276]"),
     ("Tile(x, [2, 2])", "[[1, 2]]", "[[1, 2, 1, 2], [1, 2, 1, 2]]"),
     ("Transpose(x)", MATRIX, "[[1.0, 4], [2, 5], [3, 6]]"),
@@ -191,6 +192,7 @@ fn old_opsets_keep_their_meanings() {
         ("Softmax<axis=0>(x)", "[[0.25, 0.25], [0.25, 0.25]]"),
         ("ReduceSum<axes=[1],keepdims=0>(x)", "[2.0, 2]"),
         ("Squeeze<axes=[0]>(b); a, b = Split<split=[1,1]>(x)", "[1.0, 1]"),
+        ("Squeeze<axes=[]>(b); a, b = Split<split=[1,1]>(x)", "[1.0, 1]"),
     ];
     for (formula, y) in cases {
         let sketch = Sketch::new(&format!("y = {formula}")).opset(11).input("x", &literal("[[1.0, 1], [1, 1]]"));

@@ -138,7 +138,9 @@ fn every_kind_of_layer_has_a_sparse_form() {
 fn the_cheaper_form_is_chosen() {
     let ops =
         |density, weights| choice("y = MatMul(x, w)", &[64, 256], &random(1, &[256, 256], density), host(), weights).0;
-    assert_eq!([ops(0.02, "auto"), ops(0.74, "auto"), ops(1.0, "auto")], ["static_matmul", "matmul", "matmul"]);
+    assert_eq!([ops(0.02, "auto"), ops(1.0, "auto")], ["static_matmul", "matmul"]);
+    // Where a wide product changes over depends on the CPU, but on none does one row gain from so few zeros.
+    assert_eq!(choice("y = MatMul(x, w)", &[1, 256], &random(1, &[256, 256], 0.74), host(), "auto").0, "matmul");
     assert_eq!([ops(0.02, "dense"), ops(1.0, "sparse")], ["matmul", "static_matmul"]);
 }
 
