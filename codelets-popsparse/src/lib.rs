@@ -15,5 +15,6 @@ mod ops;
 mod problem;
 mod sliding;
 pub mod static_sparsity;
+mod workers;
 
 pub use cache::PlanningCache;

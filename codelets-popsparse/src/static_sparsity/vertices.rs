@@ -1,6 +1,7 @@
 //! The static vertices and their estimators. Each sets Q = R·S for the rows of R that its tile has a part of.
 
 use super::kernels::{Rows, scratch_len};
+use crate::workers::sharing_columns;
 use std::ops::Range;
 use tilerun_sdk::{
     Cycles, DType, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, cycles, ensure,
@@ -171,8 +172,8 @@ impl<T: Float, P: Float, const SIDE: usize> Vertex for Block<T, P, SIDE> {
     fn cycles(&self, target: &Target) -> Cycles {
         let (rows, blocks, z) = (self.row_lengths.len(), self.columns.len(), self.q.shape()[2]);
         let zeroing = if T::DTYPE == DType::Float && SIDE >= 8 { cycles::zero(target, 4 * self.q.len()) } else { 0 };
-        let worker = |id| block_cycles(target, [T::DTYPE, P::DTYPE], SIDE, rows, blocks, (z + id) / target.workers);
-        Cycles::new(zeroing) + Cycles::busiest((0..target.workers).map(worker))
+        let work = |columns| block_cycles(target, [T::DTYPE, P::DTYPE], SIDE, rows, blocks, columns);
+        Cycles::new(zeroing) + sharing_columns(target, z, work)
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {

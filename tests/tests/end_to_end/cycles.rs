@@ -69,13 +69,18 @@ fn no_product_beats_any_presets_peak() {
 
 #[test]
 fn one_column_leaves_most_workers_of_a_block_vertex_idle() {
-    let balance = |columns: usize| {
+    let balance = |op: &str, tiles: usize, columns: usize| {
         let tensors =
             [tensor("w", &[128, 128], ", density = 0.2", ", block = 4"), tensor("x", &[128, columns], "", "")];
-        let report = estimate("preset = 'bow', tiles = 1", &tensors, &[("y = popsparse.dynamic_matmul(w, x)", "")]);
+        let step = format!("y = popsparse.{op}_matmul(w, x)");
+        let report = estimate(&format!("preset = 'bow', tiles = {tiles}"), &tensors, &[(&step, "")]);
         report.vertices.iter().find(|vertex| vertex.name.contains("MatMulBlock")).unwrap().worker_balance.unwrap()
     };
-    assert!(balance(1) < 0.5 && balance(12) == 1.0, "{} {}", balance(1), balance(12));
+    for op in ["static", "dynamic"] {
+        // On many tiles each has few blocks, and most of its time goes on starting.
+        let balances = [balance(op, 1, 1), balance(op, 200, 1), balance(op, 1, 12)];
+        assert!(balances[0] < 0.4 && balances[1] < 0.85 && balances[2] == 1.0, "{op}: {balances:?}");
+    }
 }
 
 #[test]

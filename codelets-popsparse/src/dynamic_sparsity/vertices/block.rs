@@ -5,7 +5,10 @@ use super::{
     product::{Operands, rearranging_cycles, scratch_bytes},
     search::{Search, matching, values_per_bucket},
 };
-use crate::dynamic_sparsity::{meta::Load, params::Params};
+use crate::{
+    dynamic_sparsity::{meta::Load, params::Params},
+    workers::sharing_columns,
+};
 use tilerun_sdk::{
     Cycles, DType, Fields, Float, InOut, Input, Result, Strided, Target, Vertex, VertexKind, Worker, cycles, f16,
 };
@@ -63,11 +66,9 @@ impl<T: Float, P: Float, const SIDE: usize, const GRAD_A: bool> Vertex for Block
         let rearranging = if self.rearrange { rearranging_cycles(target, self.dense.len(), self.out.len()) } else { 0 };
         let zeroing = if self.zero == 0 { 0 } else { cycles::zero(target, self.zero * batch * size_of::<P>()) };
         let load = matching(&self.meta, id).map(|group| group.load()).sum();
-        let work = |worker| {
-            BlockType::of::<T, P>(SIDE).product_cycles(target, GRAD_A, (batch + worker) / target.workers, load)
-        };
+        let work = |columns| BlockType::of::<T, P>(SIDE).product_cycles(target, GRAD_A, columns, load);
         let search = Search::BLOCK.cycles(&self.meta, |group| group.id() == id);
-        Cycles::new(rearranging + zeroing + search) + Cycles::busiest((0..target.workers).map(work))
+        Cycles::new(rearranging + zeroing + search) + sharing_columns(target, batch, work)
     }
 
     fn scratch_bytes(&self, target: &Target) -> usize {
