@@ -57,18 +57,31 @@ def print_row(group: str, ratios: Ratios) -> None:
     print(f"| {group} | {len(ratios)} | {median:.0%} | {bad:.0%} | {ratios.min():.2f} to {ratios.max():.2f} |", flush=True)
 
 
-def cross_validate(cases: Sequence[Figure], folder: Path) -> Ratios:
-    """Each case's ratio with the constants that suit the other half of the cases best, one constant at a time."""
+def refit(cases: Sequence[Figure], folder: Path) -> dict[str, int]:
+    """Starts from the shipped constants, and gives each in turn the value that suits the cases best."""
+
+    def error(constants: Overrides) -> float:
+        return float(np.mean(abs(np.log(speed_ratios(cases, constants, folder)))))
+
     shipped = tilerun.estimate(ROOT / "config/crossover.toml")["target"]
-    halves = [np.arange(len(cases)) % 2 == half for half in range(2)]
-    as_shipped, fits = speed_ratios(cases, {}, folder), [dict[str, int]() for _ in halves]
+    best = {name: shipped[name] for name in CONSTANTS}
+    least_error = error(best)
     for name in CONSTANTS:
-        values = {round(shipped[name] * factor) for factor in FACTORS} - {shipped[name]}
-        tried = {shipped[name]: as_shipped} | {value: speed_ratios(cases, {name: value}, folder) for value in values}
-        for fit, half in zip(fits, halves, strict=True):
-            fit[name] = min((np.mean(abs(np.log(ratios[half]))), value) for value, ratios in tried.items())[1]
-    print(f"The two halves choose {fits[0]} and {fits[1]}.")
-    return np.where(halves[0], speed_ratios(cases, fits[1], folder), speed_ratios(cases, fits[0], folder))
+        for value in sorted({round(shipped[name] * factor) for factor in FACTORS} - {shipped[name]}):
+            tried = best | {name: value}
+            if (its_error := error(tried)) < least_error:
+                best, least_error = tried, its_error
+    return best
+
+
+def cross_validate(cases: Sequence[Figure], folder: Path) -> Ratios:
+    """Each case's ratio with the constants that were fitted to the other half of the cases."""
+    ratios = np.empty(len(cases))
+    for half in range(2):
+        constants = refit(cases[1 - half :: 2], folder)
+        print(f"One half chooses {constants}.", flush=True)
+        ratios[half::2] = speed_ratios(cases[half::2], constants, folder)
+    return ratios
 
 
 def draw(groups: dict[str, Ratios], path: Path) -> None:
