@@ -3,11 +3,13 @@
 use crate::error::OrRaise;
 use numpy::{
     PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
-    npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API, npy_intp},
+    npyffi::{self, NPY_ARRAY_F_CONTIGUOUS, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API, npy_intp},
 };
 use pyo3::{exceptions::PyMemoryError, prelude::*};
 use std::{ffi::c_int, ops::Range, ptr};
 use tilerun::{DType, Error, ErrorKind};
+
+pub const CACHE_LINE: usize = 64;
 
 const TYPES: [(DType, NPY_TYPES); 8] = [
     (DType::Float, NPY_TYPES::NPY_FLOAT),
@@ -46,6 +48,32 @@ impl<'py> Buffer<'py> {
 
     /// A new array, whose elements the caller must write before Python sees it.
     pub fn empty(py: Python<'py>, dtype: DType, shape: &[usize], order: Order) -> PyResult<Self> {
+        // SAFETY: NumPy allocates the elements.
+        unsafe { Self::new(py, dtype, shape, order, ptr::null_mut()) }
+    }
+
+    /// Like [`empty`](Self::empty), but in the memory of a writable `storage`, from its first cache line on.
+    pub fn within(storage: Self, dtype: DType, shape: &[usize], order: Order) -> PyResult<Self> {
+        let (py, start) = (storage.array.py(), storage.addresses().start);
+        let skipped = start.addr().next_multiple_of(CACHE_LINE) - start.addr();
+        assert!(storage.is_writable() && skipped + byte_count(dtype, shape) <= storage.byte_count());
+        // SAFETY: the elements lie in the storage, which lives as long as an array whose base it is. NumPy takes over
+        // the reference to the base, even if it fails.
+        unsafe {
+            let view = Self::new(py, dtype, shape, order, start.add(skipped))?;
+            match PY_ARRAY_API.PyArray_SetBaseObject(py, view.array.as_array_ptr(), storage.array.into_ptr()) {
+                0 => Ok(view),
+                _ => Err(PyErr::fetch(py)),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `elements` must be null, or else aligned and writable memory of this size that outlives the array.
+    unsafe fn new(py: Python<'py>, dtype: DType, shape: &[usize], order: Order, elements: *mut u8) -> PyResult<Self> {
+        let order_flag = if order == Order::ColumnMajor { NPY_ARRAY_F_CONTIGUOUS } else { 0 };
+        // When NumPy allocates, any flag at all means column-major.
+        let flags = if elements.is_null() { order_flag } else { order_flag | NPY_ARRAY_WRITEABLE };
         let found = TYPES.iter().find(|&&(known, _)| known == dtype);
         let &(_, number) = found.ok_or_else(|| Error::new(format_args!("NumPy has no {dtype}"))).or_raise()?;
         // SAFETY: NumPy only reads the `shape.len()` sizes, which are as wide as its own. It refuses any that are too
@@ -58,8 +86,8 @@ impl<'py> Buffer<'py> {
                 shape.len() as c_int,
                 shape.as_ptr().cast::<npy_intp>().cast_mut(),
                 ptr::null_mut(),
-                ptr::null_mut(),
-                c_int::from(order == Order::ColumnMajor),
+                elements.cast(),
+                flags,
                 ptr::null_mut(),
             );
             Bound::from_owned_ptr_or_err(py, array).map(|array| array.cast_into_unchecked())
@@ -110,7 +138,7 @@ impl<'py> Buffer<'py> {
         start..start.wrapping_add(self.byte_count())
     }
 
-    fn byte_count(&self) -> usize {
+    pub fn byte_count(&self) -> usize {
         self.array.len() * self.dtype.size()
     }
 
@@ -134,7 +162,16 @@ impl<'py> Buffer<'py> {
         unsafe { std::slice::from_raw_parts_mut(self.addresses().start, self.byte_count()) }
     }
 
+    pub fn as_any(&self) -> &Bound<'py, PyAny> {
+        self.array.as_any()
+    }
+
     pub fn into_any(self) -> Bound<'py, PyAny> {
         self.array.into_any()
     }
+}
+
+/// The size of an array, or the greatest `usize` if it has none.
+pub fn byte_count(dtype: DType, shape: &[usize]) -> usize {
+    shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size))
 }

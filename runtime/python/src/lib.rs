@@ -9,6 +9,7 @@ mod error;
 mod matrix;
 mod model;
 mod program;
+mod results;
 mod work;
 
 #[pyo3::pymodule]

@@ -4,6 +4,7 @@ use crate::{
     array::PyArray,
     buffer::{Buffer, Order},
     engine::{PyEngine, PyTarget},
+    results,
     work::on_this_thread,
 };
 use pyo3::prelude::*;
@@ -53,7 +54,7 @@ impl PyMatrix {
             y.dtype == dtype && y.shape() == y_shape && y.is_in(order) && y.is_writable() && !y.overlaps(&x)
         };
         let mut y = match out.map(|out| Buffer::of(out).filter(suits)) {
-            None => Buffer::empty(py, dtype, y_shape, order)?,
+            None => results::empty(py, dtype, y_shape, order)?,
             Some(Some(y)) => y,
             Some(None) => return Ok(None),
         };

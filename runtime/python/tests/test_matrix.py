@@ -3,6 +3,7 @@
 import copy
 import pickle
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -170,3 +171,23 @@ def test_threads_share_a_matrix(sparse, dense):
     with ThreadPoolExecutor(6) as pool:
         for x, y in zip(inputs, pool.map(SparseMatrix(w).matmul, inputs), strict=True):
             assert_array_equal(y, w @ x)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_results_memory_is_used_again_only_when_nothing_refers_to_it(sparse, dense, order):
+    w, x = sparse(300, 20), dense(20, 70).astype(np.float32, order=order)
+    a = SparseMatrix(w)
+    first = a @ x
+    assert first.ctypes.data % 64 == 0 and first.flags.writeable and first.flags[f"{order}_CONTIGUOUS"]
+    storage, corner = weakref.ref(first.base), first[:5, :5]
+    del first
+    second = a @ -x
+    assert second.base is not storage()
+    assert_array_equal(second, w @ -x)
+    assert_array_equal(corner, (w @ x)[:5, :5])
+
+    del corner
+    assert (a @ x).base is storage()
+    for width in 71, 72:
+        a @ dense(20, width)
+    assert storage() is None
