@@ -24,6 +24,8 @@ const LOOP_CYCLES: [f64; 2] = [4.0, 12.0];
 const GATHER_CYCLES: f64 = 1.0;
 /// Cycles for a step that takes its elements from a window.
 const WINDOW_CYCLES: f64 = 3.5;
+/// What that step takes more if it has no instruction that permutes two vectors at once.
+const SECOND_PERMUTE_CYCLES: f64 = 1.0;
 /// Tokens with fewer lanes have no instruction to permute with.
 const LEAST_WINDOW_LANES: usize = 8;
 
@@ -75,7 +77,8 @@ impl Costs<'_> {
         let lanes = self.registers.lanes as f64;
         // The matrix is shared out among the threads' caches, but no choice that changes a sum may depend on how many.
         let bandwidth = self.bandwidth(self.values * size_of::<f32>() / 2);
-        let window = WINDOW_CYCLES + lanes * (size_of::<f32>() + size_of::<u8>()) as f64 / bandwidth;
+        let step = WINDOW_CYCLES + if self.vectors_are_lines() { 0.0 } else { SECOND_PERMUTE_CYCLES };
+        let window = step + lanes * (size_of::<f32>() + size_of::<u8>()) as f64 / bandwidth;
         let gather = lanes * (GATHER_CYCLES + (size_of::<f32>() + size_of::<u16>()) as f64 / bandwidth);
         (self.registers.lanes >= LEAST_WINDOW_LANES).then_some((100.0 * window / gather) as usize)
     }

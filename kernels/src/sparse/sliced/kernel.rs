@@ -93,14 +93,14 @@ unsafe fn sum<S: Simd>(
 
 /// A column number.
 trait Column: Copy + Into<u32> {
-    /// Number `index` from `first` on. Loads are scarce, so neighbours share one of eight bytes.
+    /// Number `index` from `first` on. Loads are scarce, so neighbours share one of four bytes.
     #[inline(always)]
     unsafe fn read(first: *const Self, index: usize) -> usize {
-        let (bits, per_load) = (8 * size_of::<Self>(), size_of::<u64>() / size_of::<Self>());
+        let (bits, per_load) = (8 * size_of::<Self>(), size_of::<u32>() / size_of::<Self>());
         let place = if cfg!(target_endian = "little") { index % per_load } else { per_load - 1 - index % per_load };
         // SAFETY: the caller vouches for the number and for the spare ones after it.
-        let several = unsafe { first.cast::<u64>().add(index / per_load).read_unaligned() };
-        (several >> (place * bits) & ((1 << bits) - 1)) as usize
+        let several = unsafe { first.cast::<u32>().add(index / per_load).read_unaligned() };
+        (several >> (place * bits) & (u32::MAX >> (u32::BITS as usize - bits))) as usize
     }
 
     /// A vector of them.
@@ -192,6 +192,19 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
     /// The sums of the next steps: a row of `PITCH` for each lane of a step.
     #[inline(always)]
     unsafe fn gather_steps(&mut self, steps: u32) -> [S::Vector; PITCH] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            // Deciding here keeps the branches out of the loop.
+            match (self.masks_padding, RUN == 1 && self.has_quick_gather) {
+                (true, _) => self.gather_steps_by::<true, false>(steps),
+                (false, true) => self.gather_steps_by::<false, true>(steps),
+                (false, false) => self.gather_steps_by::<false, false>(steps),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn gather_steps_by<const MASKS: bool, const GATHERS: bool>(&mut self, steps: u32) -> [S::Vector; PITCH] {
         let (simd, loads) = (self.simd, S::LANES / RUN);
         let mut totals = [simd.zero(); PITCH];
         for _ in 0..steps {
@@ -199,7 +212,7 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
             unsafe {
                 let values = simd.read(self.values);
                 for part in 0..PITCH {
-                    let x = if RUN == 1 && self.has_quick_gather {
+                    let x = if GATHERS {
                         simd.gather(self.x, C::read_vector(simd, self.columns))
                     } else {
                         let mut lanes = [0f32; MAX_LANES];
@@ -213,7 +226,7 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
                         }
                         simd.load(&lanes)
                     };
-                    totals[part] = self.add_product(totals[part], self.spread(values, part), x, self.masks_padding);
+                    totals[part] = self.add_product(totals[part], self.spread(values, part), x, MASKS);
                 }
                 (self.columns, self.values) = (self.columns.add(loads * PITCH), self.values.add(S::LANES));
             }
@@ -281,8 +294,21 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
 fn store<S: Simd, T: Float>(simd: S, index: &Index, sums: &[f32], pitch: usize, y: &mut Window<T>, top: usize) {
     let (width, epilogue, places) = (y.shape()[1], y.epilogue(), &index.places[..]);
     let place_of = |row: usize| places.get(row).map_or(row, |&place| usize::from(place));
-    if y.column(0).is_some() {
-        let has_quick_gather = pitch == 1 && gather::is_quick(simd);
+    let has_quick_gather = pitch == 1 && gather::is_quick(simd);
+    let is_a_copy = width == pitch && epilogue.is_empty() && T::DTYPE == DType::Float;
+    if let Some(to) = y.rows().filter(|_| is_a_copy && (places.is_empty() || !has_quick_gather)) {
+        let to = bytemuck::cast_slice_mut(&mut to[top * pitch..][..index.rows * pitch]);
+        // SAFETY: the slicing checks the places, each of which names a sum.
+        unsafe {
+            match pitch {
+                _ if places.is_empty() => to.copy_from_slice(&sums[..to.len()]),
+                1 => reorder::<1>(sums, places, to),
+                2 => reorder::<2>(sums, places, to),
+                4 => reorder::<4>(sums, places, to),
+                _ => reorder::<8>(sums, places, to),
+            }
+        }
+    } else if y.column(0).is_some() {
         let epilogue = epilogue.transposed();
         for column in 0..width {
             let to = &mut y.column(column).expect("the columns are alike")[top..][..index.rows];
@@ -302,14 +328,6 @@ fn store<S: Simd, T: Float>(simd: S, index: &Index, sums: &[f32], pitch: usize, 
                 simd.store_partial(to, epilogue.apply(simd, [column, top + first], to.len(), ordered));
             }
         }
-    } else if let Some(to) = y.rows().filter(|_| width == pitch && epilogue.is_empty() && T::DTYPE == DType::Float) {
-        let to = bytemuck::cast_slice_mut(&mut to[top * pitch..][..index.rows * pitch]);
-        match pitch {
-            _ if places.is_empty() => to.copy_from_slice(&sums[..to.len()]),
-            2 => reorder::<2>(sums, places, to),
-            4 => reorder::<4>(sums, places, to),
-            _ => reorder::<8>(sums, places, to),
-        }
     } else {
         for row in 0..index.rows {
             epilogue.store_row(simd, [top + row, 0], &sums[place_of(row) * pitch..], y.row(top + row));
@@ -317,10 +335,13 @@ fn store<S: Simd, T: Float>(simd: S, index: &Index, sums: &[f32], pitch: usize, 
     }
 }
 
+/// # Safety
+/// Each place must name a row of `sums`.
 #[inline(always)]
-fn reorder<const PITCH: usize>(sums: &[f32], places: &[u16], to: &mut [f32]) {
+unsafe fn reorder<const PITCH: usize>(sums: &[f32], places: &[u16], to: &mut [f32]) {
     let (sums, to) = (sums.as_chunks::<PITCH>().0, to.as_chunks_mut::<PITCH>().0);
     for (to, &place) in to.iter_mut().zip(places) {
-        *to = sums[usize::from(place)];
+        // SAFETY: the caller's promise.
+        *to = unsafe { *sums.get_unchecked(usize::from(place)) };
     }
 }

@@ -11,8 +11,8 @@ pub const NEIGHBOURS: usize = 4;
 pub const COLUMN_SCALE: usize = 2;
 /// Adding up a long row's lanes costs about as much as this many steps.
 const FOLD_STEPS: usize = 2;
-/// Column numbers may be loaded eight bytes at a time.
-const SPARE_COLUMNS: usize = size_of::<u64>() / size_of::<u16>();
+/// Column numbers may be loaded four bytes at a time.
+const SPARE_COLUMNS: usize = size_of::<u32>() / size_of::<u16>();
 /// The cost of a step that gathers, in the units of [`Slicing::window_cost`].
 const GATHER_COST: usize = 100;
 
