@@ -47,7 +47,7 @@ function press(selector, keys) {
   const [group] = all(selector);
   if (group?.tabIndex !== 0) return undefined;
   group.focus();
-  keys.forEach((key) => document.activeElement?.dispatchEvent(new KeyboardEvent("keydown", { key })));
+  keys.forEach((key) => document.activeElement?.dispatchEvent(new window.KeyboardEvent("keydown", { key })));
   return group.closest("figure, section")?.querySelector(".readout")?.textContent ?? undefined;
 }
 
@@ -55,7 +55,7 @@ const ticks = drawn(".axis div");
 all(".frame").forEach((frame) => frame.scrollTo(frame.scrollWidth, 0));
 const parts = all(".load rect").map((part) => ["x", "width", "height"].map((key) => Number(part.getAttribute(key))));
 const brightness = (/** @type {string} */ colour) => Number(colour.match(/\d+/)?.[0]);
-const { color, backgroundColor } = getComputedStyle(document.body);
+const { color, backgroundColor } = window.getComputedStyle(document.body);
 
 const findings = {
   looks: {
