@@ -39,7 +39,8 @@ def speed_ratios(cases: Sequence[Figure], overrides: Overrides, folder: Path) ->
 
     # A model is exported on first use, which two threads must not do at once.
     with ThreadPoolExecutor(1 if any(case.is_model for case in cases) else None) as pool:
-        return np.array([case.cycles for case in cases]) / np.array(list(pool.map(modelled, cases)))
+        modelled_cycles = pool.map(modelled, cases)
+        return np.array([case.cycles / cycles for case, cycles in zip(cases, modelled_cycles, strict=True)])
 
 
 def model_file(case: Figure, folder: Path) -> Path:
@@ -54,7 +55,8 @@ def model_file(case: Figure, folder: Path) -> Path:
 def print_row(group: str, ratios: Ratios) -> None:
     """One line of the table."""
     median, bad = np.quantile(abs(ratios - 1), [0.5, 0.9])
-    print(f"| {group} | {len(ratios)} | {median:.0%} | {bad:.0%} | {ratios.min():.2f} to {ratios.max():.2f} |", flush=True)
+    spread = f"{ratios.min():.2f} to {ratios.max():.2f}"
+    print(f"| {group} | {len(ratios)} | {median:.0%} | {bad:.0%} | {spread} |", flush=True)
 
 
 def refit(cases: Sequence[Figure], folder: Path) -> dict[str, int]:

@@ -51,7 +51,8 @@ class Figure:
         """The cycles that tilerun counts for the model in `file`."""
         model = tilerun.Model(file, target=self.preset, precision="half", partials=self.partials)
         shape = [int(size) for size in self.program.split()[1].split("x")]
-        return float(model.estimate({port.name: np.ones(shape, port.dtype) for port in model.inputs})["cycles"]["total"])
+        inputs = {port.name: np.ones(shape, port.dtype) for port in model.inputs}
+        return float(model.estimate(inputs)["cycles"]["total"])
 
     def _count(self, program: str, overrides: Overrides) -> float:
         tensors: dict[str, Any] = {}

@@ -178,7 +178,9 @@ def test_a_large_results_memory_is_used_again_only_when_nothing_refers_to_it(spa
     w, x = sparse(300, 20), dense(20, 70).astype(np.float32, order=order)
     a = SparseMatrix(w)
     first = a @ x
-    assert first.ctypes.data % 64 == 0 and first.flags.writeable and first.flags[f"{order}_CONTIGUOUS"]
+    assert first.ctypes.data % 64 == 0
+    assert first.flags.writeable
+    assert first.flags[f"{order}_CONTIGUOUS"]
     storage, corner = weakref.ref(first.base), first[:5, :5]
     del first
     second = a @ -x
