@@ -15,7 +15,7 @@ SAMPLES = {
     "static": (8, 0.11),
     "layers": (12, 0.1),
     "small": (4, 0.55),
-    "depthwise": (2, 0.25),
+    "depthwise": (1, 0.15),
     "reduce": (1, 0.15),
     "rows": (6, 0.18),
 }
