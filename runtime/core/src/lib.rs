@@ -57,8 +57,8 @@ pub use report::{
 pub use session::{Binding, RunRecord, Session};
 pub use step::Step;
 pub use tilerun_model::{
-    Array, DType, Element, Error, ErrorKind, Evidence, FieldInfo, FieldType, Isa, Manifest, OpInfo, Outline, Pattern,
-    PatternRef, Result, Target, TensorType, Values, VertexInfo, VertexKind, f16,
+    Array, Bool, DType, Element, Error, ErrorKind, Evidence, FieldInfo, FieldType, Isa, Manifest, OpInfo, Outline,
+    Pattern, PatternRef, Result, Target, TensorType, Values, VertexInfo, VertexKind, f16,
 };
 pub use tilerun_sdk::Plugin;
 

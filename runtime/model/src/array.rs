@@ -1,6 +1,6 @@
 //! Tensors in the host's memory.
 
-use crate::{DType, Element, Error, ForElement, Pattern, Result, ensure, f16, limits};
+use crate::{Bool, DType, Element, Error, ForElement, Pattern, Result, ensure, f16, limits};
 use std::sync::Arc;
 
 /// Elements of one type.
@@ -16,6 +16,9 @@ pub enum Values {
     Ushort(Vec<u16>),
     Int8(Vec<i8>),
     Uint8(Vec<u8>),
+    Double(Vec<f64>),
+    Int64(Vec<i64>),
+    Bool(Vec<Bool>),
 }
 
 impl Values {
@@ -32,6 +35,9 @@ impl Values {
             Self::Ushort(elements) => erase(elements),
             Self::Int8(elements) => erase(elements),
             Self::Uint8(elements) => erase(elements),
+            Self::Double(elements) => erase(elements),
+            Self::Int64(elements) => erase(elements),
+            Self::Bool(elements) => erase(elements),
         }
     }
 
@@ -45,6 +51,18 @@ impl Values {
             }
         }
         dtype.dispatch(Copy(bytes))
+    }
+
+    /// `count` zeros.
+    pub fn zeros(dtype: DType, count: usize) -> Self {
+        struct Zeros(usize);
+        impl ForElement for Zeros {
+            type Output = Values;
+            fn call<T: Element>(self) -> Values {
+                T::into_values(bytemuck::zeroed_vec(self.0))
+            }
+        }
+        dtype.dispatch(Zeros(count))
     }
 
     /// The elements' type.

@@ -12,7 +12,7 @@ mod spelling;
 mod target;
 
 pub use array::{Array, Outline, Values};
-pub use dtype::{DType, Element, Float, ForElement};
+pub use dtype::{Bool, DType, Element, Float, ForElement};
 pub use error::{Context, Error, ErrorKind, Result};
 pub use half::f16;
 pub use isa::Isa;

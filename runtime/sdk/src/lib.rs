@@ -71,8 +71,8 @@ pub use plan::{
 pub use register::Plugin;
 pub use tilerun_macros::Fields;
 pub use tilerun_model::{
-    Context, DType, Element, Error, ErrorKind, Evidence, Float, ForElement, Isa, Pattern, PatternRef, Result, Scalar,
-    Target, VertexKind, bail, ensure, f16,
+    Bool, Context, DType, Element, Error, ErrorKind, Evidence, Float, ForElement, Isa, Pattern, PatternRef, Result,
+    Scalar, Target, VertexKind, bail, ensure, f16,
 };
 pub use tilerun_simd as simd;
 pub use vertex::{
