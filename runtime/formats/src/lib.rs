@@ -4,6 +4,7 @@
 //! together or not at all.
 #![forbid(unsafe_code)]
 
+mod beside;
 mod checkpoint;
 mod decimal;
 mod element;
@@ -30,6 +31,7 @@ mod staging;
 mod text;
 mod threads;
 
+pub use beside::resolve_beside;
 pub use format::{readable_endings, writable_endings};
 pub use inspect::inspect;
 pub use layout::{to_blocks, to_dense};

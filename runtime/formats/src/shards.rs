@@ -1,6 +1,7 @@
 //! A checkpoint in several .safetensors files, with a JSON index that says which of them holds each tensor.
 
 use crate::{
+    beside::resolve_beside,
     checkpoint::Checkpoint,
     format::{self, Format},
     message::{excerpt, printable},
@@ -11,7 +12,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
     io::BufReader,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 use tilerun_model::{Context, Error, Result, bail, ensure};
 
@@ -21,9 +22,9 @@ struct Index {
 }
 
 pub(crate) struct Shards {
-    /// For each tensor, its shard's name within `folder`.
+    /// For each tensor, its shard's name within the index's folder.
     shard_names: BTreeMap<String, String>,
-    folder: PathBuf,
+    index: PathBuf,
     /// The shard that was read last, and its path. No other is opened, so the rest need not be there.
     current: Option<(PathBuf, Checkpoint)>,
 }
@@ -33,7 +34,7 @@ impl Shards {
         let index: Index = serde_json::from_reader(BufReader::new(text::decoded(index)))
             .map_err(|error| printable(&error.to_string()))
             .context(|| "expected the index of a sharded checkpoint, whose `weight_map` gives each tensor's file")?;
-        Ok(Self { shard_names: index.weight_map, folder: path.parent().unwrap_or(path).into(), current: None })
+        Ok(Self { shard_names: index.weight_map, index: path.into(), current: None })
     }
 
     /// The index at `path`, if that is a readable one.
@@ -44,18 +45,19 @@ impl Shards {
 
     /// The file that holds a tensor.
     pub fn path_of(&self, tensor: &str) -> Option<PathBuf> {
-        self.shard_names.get(tensor).map(|name| self.folder.join(name))
+        self.shard_names.get(tensor).map(|name| self.path_of_shard(name))
     }
 
-    /// Only the name's own text is confined to the folder. Links are followed, since hub caches are made of them.
+    fn path_of_shard(&self, name: &str) -> PathBuf {
+        self.index.parent().unwrap_or(&self.index).join(name)
+    }
+
     fn open_shard(&mut self, name: &str) -> Result<&mut Checkpoint> {
-        let stays_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        ensure!(Path::new(name).components().all(stays_inside), "it must be in the index's folder, with no `..`");
-        let path = self.folder.join(name);
+        ensure!(Format::of(Path::new(name))? == Format::Safetensors, "expected a .safetensors file");
+        let path = resolve_beside(&self.index, name)?;
         let shard = match self.current.take() {
             Some((current, shard)) if current == path => shard,
             _ => {
-                ensure!(Format::of(&path)? == Format::Safetensors, "expected a .safetensors file");
                 let file = File::open(&path).map_err(Error::new)?;
                 Checkpoint::new(file).map_err(|error| format::with_guess(error, &path, Format::Safetensors))?
             }
@@ -79,5 +81,5 @@ impl Bundle for Shards {
 #[doc(hidden)]
 pub fn shards_of(path: &Path) -> BTreeSet<PathBuf> {
     let Some(index) = Shards::at(path) else { return BTreeSet::new() };
-    index.shard_names.values().map(|name| index.folder.join(name)).collect()
+    index.shard_names.values().map(|name| index.path_of_shard(name)).collect()
 }

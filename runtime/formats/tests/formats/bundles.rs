@@ -116,3 +116,28 @@ fn a_sharded_checkpoint_is_read_through_its_index() {
     assert_refused(load("config.json", "{}", json!({})), &["weight_map"]);
     assert_refused(load("m.json", r#"{"weight_map": {"w": "1.bin"}}"#, json!({})), &["1.bin", "safetensors.torch"]);
 }
+
+#[cfg(unix)]
+#[test]
+fn a_shard_may_be_a_link_only_into_the_folders_of_its_index() {
+    use std::os::unix::fs::symlink;
+
+    let root = tempfile::tempdir().unwrap();
+    let at = |name: &str| root.path().join(name);
+    ["snapshot", "blobs", "blobs-private"].iter().for_each(|folder| fs::create_dir(at(folder)).unwrap());
+    for file in ["blobs/1f", "blobs-private/own.safetensors"] {
+        fs::write(at(file), saved(&pair(), "a.safetensors").unwrap()).unwrap();
+    }
+    symlink("../blobs/1f", at("snapshot/cached.safetensors")).unwrap();
+    symlink("../blobs-private/own.safetensors", at("snapshot/stolen.safetensors")).unwrap();
+    symlink("../blobs-private", at("snapshot/door")).unwrap();
+    symlink("../blobs/2e", at("snapshot/linked.json")).unwrap();
+    let read = |index: &str, shard: &str| {
+        fs::write(at("snapshot").join(index), json!({"weight_map": {"x": shard}}).to_string()).unwrap();
+        source(json!({"file": index})).load(&at("snapshot"))
+    };
+    assert_eq!(read("linked.json", "cached.safetensors").unwrap(), pair());
+    assert_refused(read("plain.json", "cached.safetensors"), &["symbolic link"]);
+    assert_refused(read("linked.json", "stolen.safetensors"), &["symbolic link"]);
+    assert_refused(read("linked.json", "door/own.safetensors"), &["symbolic link"]);
+}
