@@ -87,10 +87,16 @@ impl Bundle for Checkpoint {
 }
 
 /// Writes a checkpoint that holds `array` as `name`, with the other tensors and the metadata of an `earlier` one.
-pub(crate) fn write(array: &Array, name: &str, earlier: Option<&Checkpoint>, out: &mut dyn Write) -> Result<()> {
+pub(crate) fn write(
+    array: &Array,
+    encoding: Encoding,
+    name: &str,
+    earlier: Option<&Checkpoint>,
+    out: &mut dyn Write,
+) -> Result<()> {
     ensure!(name != "__metadata__", "safetensors reserves the name `{name}`; call the tensor something else");
     let mut tensors: Vec<_> = earlier.iter().flat_map(|earlier| earlier.metadata.tensors()).collect();
-    let new = describe(array);
+    let new = describe(array, encoding);
     tensors.retain(|(other, _)| other != name);
     tensors.push((name.into(), &new));
     // With the widest elements first, every tensor is aligned.
@@ -104,15 +110,15 @@ pub(crate) fn write(array: &Array, name: &str, earlier: Option<&Checkpoint>, out
                 io::copy(&mut bytes, out).map_err(Error::new)?;
                 ensure!(bytes.limit() == 0, "the file became shorter while its other tensors were being copied");
             }
-            None => raw::write_dense(array, out)?,
+            None => raw::write_dense(array, encoding, out)?,
         }
     }
     Ok(())
 }
 
 /// The header's entry for an array at the start of the data.
-fn describe(array: &Array) -> TensorInfo {
-    let (shape, encoding) = (array.outline().shape().to_vec(), Encoding::of(array.outline().dtype()));
+fn describe(array: &Array, encoding: Encoding) -> TensorInfo {
+    let shape = array.outline().shape().to_vec();
     let &(dtype, _) = ENCODINGS.iter().find(|(_, known)| *known == encoding).expect("every dtype has an encoding");
     let data_offsets = (0, shape.iter().product::<usize>() * encoding.size);
     TensorInfo { dtype, shape, data_offsets }

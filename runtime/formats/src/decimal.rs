@@ -113,6 +113,14 @@ pub(crate) fn take_real(text: &mut &[u8]) -> Option<[f64; 2]> {
     (1..=MOST_DIGITS).contains(&digits).then_some([value * (1.0 - margin), value * (1.0 + margin)])
 }
 
+/// Takes a finite number as the nearest `f64`.
+#[inline]
+pub(crate) fn take_double(text: &mut &[u8]) -> Option<f64> {
+    let (word, rest) = text.split_at(text.iter().position(u8::is_ascii_whitespace)?);
+    *text = rest;
+    str::from_utf8(word).ok()?.parse().ok().filter(|value: &f64| value.is_finite())
+}
+
 /// Signs are as good as random, so a branch on them would be mispredicted.
 #[inline(always)]
 fn signed(magnitude: f64, negative: bool) -> f64 {
@@ -126,7 +134,7 @@ pub(crate) fn real(word: &str) -> Result<Number> {
         bail!("expected a number, found `{}`{hint}", excerpt(word))
     };
     let overflowed = value.is_infinite() && word.contains(|c: char| c.is_ascii_digit());
-    ensure!(!overflowed, "{} is too large for float or any other dtype", excerpt(word));
+    ensure!(!overflowed, "{} is too large for float, double or any other dtype", excerpt(word));
     Ok(Number::Real(value))
 }
 

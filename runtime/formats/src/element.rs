@@ -1,12 +1,31 @@
 //! Elements of any dtype as plain bits, so that no reader or writer is generic, and the rules for converting to them.
 
 use crate::memory;
-use bytemuck::{allocation::cast_vec, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, allocation::cast_vec, cast_slice, cast_slice_mut};
 use std::{fmt, ops};
 use tilerun_model::{DType, Error, Result, Values, f16};
 
 /// The bits of one element; a narrower dtype uses the low ones. Zero bits are zero in every dtype.
-pub(crate) type Bits = u32;
+pub(crate) type Bits = u64;
+
+/// Room for the [`Bits`] of an element, where a reader holds many: `u64` only for the dtypes that need it.
+pub(crate) trait Word: Pod + Into<Bits> + Send + Sync {
+    fn holding(bits: Bits) -> Self;
+}
+
+impl Word for u32 {
+    #[inline(always)]
+    fn holding(bits: Bits) -> Self {
+        bits as Self
+    }
+}
+
+impl Word for u64 {
+    #[inline(always)]
+    fn holding(bits: Bits) -> Self {
+        bits
+    }
+}
 
 /// A number as a file gives it.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -20,7 +39,7 @@ impl Number {
         self == Self::Integer(0) || self == Self::Real(0.0)
     }
 
-    fn to_f64(self) -> f64 {
+    pub fn to_f64(self) -> f64 {
         match self {
             Self::Integer(value) => value as f64,
             Self::Real(value) => value,
@@ -74,14 +93,19 @@ impl Conversion {
 
     #[inline(always)]
     pub fn apply(self, number: Number) -> Result<Bits> {
-        let bits = match number {
+        self.element(number).ok_or_else(|| self.refusal(number))
+    }
+
+    /// The element for a number, if the dtype can hold it.
+    #[inline(always)]
+    pub fn element(self, number: Number) -> Option<Bits> {
+        match number {
             Number::Real(value) => encode(self.dtype, value),
             Number::Integer(value) => match i32::try_from(value) {
                 Ok(small) => self.integer(small.into()),
                 Err(_) => self.wide_integer(value),
             },
-        };
-        bits.ok_or_else(|| self.refusal(number))
+        }
     }
 
     /// The element for an integer that `f64` holds exactly.
@@ -98,6 +122,9 @@ impl Conversion {
 
     #[inline(never)]
     fn wide_integer(self, value: i128) -> Option<Bits> {
+        if self.dtype == DType::Int64 {
+            return i64::try_from(value).ok().map(|value| value as Bits);
+        }
         encode(self.dtype, value as f64).filter(|&bits| self.chosen || decode(self.dtype, bits) as i128 == value)
     }
 
@@ -105,10 +132,16 @@ impl Conversion {
     fn refusal(self, number: Number) -> Error {
         let dtype = self.dtype;
         Error::new(match (number, dtype) {
-            (Number::Integer(_), DType::Float) => format!(
-                "float would round the integer {number}; set dtype = \"int\", or dtype = \"float\" to allow rounding"
-            ),
-            (_, DType::Float) => format!("{number} is too large for float, which ends at {:e}", f32::MAX),
+            (Number::Integer(value), DType::Float | DType::Double) => {
+                let exact = if i32::try_from(value).is_ok() { DType::Int } else { DType::Int64 };
+                format!(
+                    "{dtype} would round the integer {number}; set dtype = \"{exact}\", \
+                     or dtype = \"{dtype}\" to allow rounding"
+                )
+            }
+            (_, DType::Float) => {
+                format!("{number} is too large for float, which ends at {:e}; set dtype = \"double\"", f32::MAX)
+            }
             (_, DType::Half) => format!("{number} is too large for half, which ends at 65504; set dtype = \"float\""),
             _ => {
                 let (min, max) = integer_range(dtype);
@@ -122,6 +155,8 @@ impl Conversion {
 fn integer_range(dtype: DType) -> (i64, i64) {
     let width = 8 * dtype.size();
     match dtype {
+        DType::Int64 => (i64::MIN, i64::MAX),
+        DType::Bool => (0, 1),
         DType::Int | DType::Short | DType::Int8 => (-1 << (width - 1), (1 << (width - 1)) - 1),
         _ => (0, (1 << width) - 1),
     }
@@ -131,15 +166,18 @@ fn integer_range(dtype: DType) -> (i64, i64) {
 #[inline(always)]
 pub(crate) fn encode(dtype: DType, value: f64) -> Option<Bits> {
     match dtype {
-        DType::Float => ((value as f32).is_finite() || !value.is_finite()).then_some((value as f32).to_bits()),
+        DType::Float => ((value as f32).is_finite() || !value.is_finite()).then_some((value as f32).to_bits().into()),
+        DType::Double => Some(value.to_bits()),
         DType::Half => {
             let half = nearest_half(value);
             (half.is_finite() || !value.is_finite()).then_some(half.to_bits().into())
         }
         _ => {
             let ((min, max), whole) = (integer_range(dtype), value as i64);
-            let mask = Bits::MAX >> (32 - 8 * dtype.size());
-            (whole as f64 == value && (min..=max).contains(&whole)).then_some(whole as Bits & mask)
+            let mask = Bits::MAX >> (64 - 8 * dtype.size());
+            // 2⁶³ saturates to a number that rounds back to it.
+            let is_exact = whole as f64 == value && whole != i64::MAX;
+            (is_exact && (min..=max).contains(&whole)).then_some(whole as Bits & mask)
         }
     }
 }
@@ -151,16 +189,29 @@ fn nearest_half(value: f64) -> f16 {
     f16::from_f32(f64::from_bits(value.to_bits() & !DROPPED | sticky) as f32)
 }
 
-/// An element's value, which `f64` holds exactly.
+/// An element's value, which `f64` holds exactly unless it is a large int64.
 #[inline(always)]
 pub(crate) fn decode(dtype: DType, bits: Bits) -> f64 {
     match dtype {
-        DType::Float => f32::from_bits(bits).into(),
+        DType::Float => f32::from_bits(bits as u32).into(),
+        DType::Double => f64::from_bits(bits),
+        DType::Int64 => bits as i64 as f64,
+        DType::Bool => f64::from(bits != 0),
         DType::Half => f16::from_bits(bits as u16).to_f32().into(),
         DType::Int => (bits as i32).into(),
         DType::Short => (bits as i16).into(),
         DType::Int8 => (bits as i8).into(),
-        _ => bits.into(),
+        _ => (bits as u32).into(),
+    }
+}
+
+/// An element's exact value.
+#[inline(always)]
+pub(crate) fn number_of(dtype: DType, bits: Bits) -> Number {
+    match dtype {
+        DType::Int64 => Number::Integer((bits as i64).into()),
+        _ if dtype.is_real() => Number::Real(decode(dtype, bits)),
+        _ => Number::Integer((decode(dtype, bits) as i64).into()),
     }
 }
 
@@ -173,7 +224,11 @@ pub(crate) struct Elements<'a> {
 
 impl<'a> Elements<'a> {
     pub fn of(values: &'a Values) -> Self {
-        Self { dtype: values.dtype(), bytes: values.bytes() }
+        Self::in_bytes(values.dtype(), values.bytes())
+    }
+
+    pub fn in_bytes(dtype: DType, bytes: &'a [u8]) -> Self {
+        Self { dtype, bytes }
     }
 
     #[inline(always)]
@@ -181,7 +236,8 @@ impl<'a> Elements<'a> {
         match self.dtype.size() {
             1 => self.bytes[index].into(),
             2 => u16::from_ne_bytes(self.bytes.as_chunks().0[index]).into(),
-            _ => u32::from_ne_bytes(self.bytes.as_chunks().0[index]),
+            4 => u32::from_ne_bytes(self.bytes.as_chunks().0[index]).into(),
+            _ => u64::from_ne_bytes(self.bytes.as_chunks().0[index]),
         }
     }
 
@@ -192,6 +248,11 @@ impl<'a> Elements<'a> {
     #[inline(always)]
     pub fn value(self, index: usize) -> f64 {
         decode(self.dtype, self.bits(index))
+    }
+
+    #[inline(always)]
+    pub fn number(self, index: usize) -> Number {
+        number_of(self.dtype, self.bits(index))
     }
 }
 
@@ -205,6 +266,7 @@ enum Words {
     Bytes(Vec<u8>),
     Narrow(Vec<u16>),
     Wide(Vec<u32>),
+    Widest(Vec<u64>),
 }
 
 macro_rules! any_width {
@@ -213,6 +275,7 @@ macro_rules! any_width {
             Words::Bytes($name) => $body,
             Words::Narrow($name) => $body,
             Words::Wide($name) => $body,
+            Words::Widest($name) => $body,
         }
     };
 }
@@ -222,7 +285,8 @@ impl Buffer {
         let words = match dtype.size() {
             1 => Words::Bytes(memory::zeroed(count)?),
             2 => Words::Narrow(memory::zeroed(count)?),
-            _ => Words::Wide(memory::zeroed(count)?),
+            4 => Words::Wide(memory::zeroed(count)?),
+            _ => Words::Widest(memory::zeroed(count)?),
         };
         Ok(Self { dtype, words })
     }
@@ -233,10 +297,11 @@ impl Buffer {
         Ok(buffer)
     }
 
-    pub fn from_bits(dtype: DType, bits: Vec<Bits>) -> Result<Self> {
-        match dtype.size() {
-            1 | 2 => Self::from_fn(dtype, bits.len(), |index| bits[index]),
-            _ => Ok(Self { dtype, words: Words::Wide(bits) }),
+    pub fn from_words<W: Word>(dtype: DType, words: Vec<W>) -> Result<Self> {
+        match (dtype.size(), size_of::<W>()) {
+            (4, 4) => Ok(Self { dtype, words: Words::Wide(cast_vec(words)) }),
+            (8, 8) => Ok(Self { dtype, words: Words::Widest(cast_vec(words)) }),
+            _ => Self::from_fn(dtype, words.len(), |index| words[index].into()),
         }
     }
 
@@ -268,6 +333,9 @@ impl From<Buffer> for Values {
             (DType::Short, Words::Narrow(words)) => Self::Short(cast_vec(words)),
             (DType::Int8, Words::Bytes(words)) => Self::Int8(cast_vec(words)),
             (DType::Uint8, Words::Bytes(words)) => Self::Uint8(words),
+            (DType::Bool, Words::Bytes(words)) => Self::Bool(cast_vec(words)),
+            (DType::Double, Words::Widest(words)) => Self::Double(cast_vec(words)),
+            (DType::Int64, Words::Widest(words)) => Self::Int64(cast_vec(words)),
             (dtype, words) => any_width!(&words, words => Self::from_bytes(dtype, cast_slice(words))),
         }
     }

@@ -4,7 +4,7 @@
 //! time per entry hardly depends on the matrix's size or order.
 
 use crate::{
-    element::{Bits, Buffer, Conversion, Number},
+    element::{Bits, Buffer, Conversion, Number, Word},
     layout, memory,
     repeats::{Position, Repeats},
     threads,
@@ -19,10 +19,10 @@ const MOST_BANDS: usize = 256;
 const BATCH: usize = if cfg!(fuzzing) { 3 } else { 1024 };
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct Entry<W> {
     row: u32,
     column: u32,
-    bits: Bits,
+    word: W,
 }
 
 /// What a matrix's entries become.
@@ -36,29 +36,34 @@ pub(crate) struct Assembly {
 
 /// The entries that one thread has found.
 #[derive(Clone)]
-pub(crate) struct Entries {
+pub(crate) struct Entries<W> {
     /// A band has `1 << shift` rows.
     shift: u32,
-    bands: Vec<Vec<Entry>>,
+    bands: Vec<Vec<Entry<W>>>,
     /// What a band starts with room for. Growing from nothing would leave as much again behind in the heap.
     band_capacity: usize,
-    undealt: Vec<Entry>,
+    undealt: Vec<Entry<W>>,
+    /// Whether the dtype could not hold some entry.
+    has_misfit: bool,
 }
 
-impl Entries {
+impl<W: Word> Entries<W> {
     /// No entries yet, of about `expected` that `threads` will find between them.
     pub fn new(rows: usize, expected: usize, threads: usize) -> Result<Self> {
-        memory::check_items(expected, size_of::<Entry>())?;
+        memory::check_items(expected, size_of::<Entry<W>>())?;
         let height = rows.div_ceil((expected / ENTRIES_PER_BAND).clamp(1, MOST_BANDS)).next_power_of_two();
         let bands = vec![Vec::new(); rows.div_ceil(height)];
         let band_capacity = (expected + expected / 8) / (bands.len().max(1) * threads);
-        Ok(Self { shift: height.ilog2(), bands, band_capacity, undealt: Vec::new() })
+        Ok(Self { shift: height.ilog2(), bands, band_capacity, undealt: Vec::new(), has_misfit: false })
     }
 
-    /// Adds an entry, which must lie inside the matrix.
+    /// Adds an entry, which must lie inside the matrix. It has no `bits` if the dtype cannot hold it.
     #[inline(always)]
-    pub fn push(&mut self, row: usize, column: usize, bits: Bits) -> Result<()> {
-        self.undealt.push(Entry { row: row as u32, column: column as u32, bits });
+    pub fn push(&mut self, row: usize, column: usize, bits: Option<Bits>) -> Result<()> {
+        if bits.is_none() {
+            self.has_misfit = true;
+        }
+        self.undealt.push(Entry { row: row as u32, column: column as u32, word: W::holding(bits.unwrap_or(0)) });
         if self.undealt.len() < BATCH { Ok(()) } else { self.deal() }
     }
 
@@ -79,13 +84,13 @@ impl Entries {
 }
 
 /// One band's entries and its share of the result.
-struct Band<'a> {
-    parts: Vec<Vec<Entry>>,
+struct Band<'a, W> {
+    parts: Vec<Vec<Entry<W>>>,
     first_row: usize,
     start: usize,
     row_lengths: &'a mut [u32],
     columns: &'a mut [u32],
-    values: &'a mut [Bits],
+    values: &'a mut [W],
 }
 
 /// What sorting leaves of a band.
@@ -100,20 +105,30 @@ struct SortedBand {
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(usize, usize, Number) -> Result<()>;
 
 impl Assembly {
-    /// The matrix of about `expected` entries that `list` shows. It is called a second time if any of them repeat.
-    pub fn build_from_list(self, expected: usize, mut list: impl FnMut(Visit<'_>) -> Result<()>) -> Result<Array> {
-        let mut entries = Entries::new(self.shape[0], expected, 1)?;
-        list(&mut |row, column, number| entries.push(row, column, self.conversion.apply(number)?))?;
-        self.build(vec![entries], |repeats| {
-            list(&mut |row, column, number| {
-                repeats.add(row, column, number);
-                Ok(())
-            })
-        })
+    /// Whether an element needs a [`Word`] of 64 bits.
+    pub fn is_wide(self) -> bool {
+        self.conversion.dtype.size() > size_of::<u32>()
     }
 
-    /// Sorts clones of one [`Entries`] into a matrix. If any repeat, `read_again` must add up the file's own numbers.
-    pub fn build(self, mut parts: Vec<Entries>, read_again: impl FnOnce(&mut Repeats) -> Result<()>) -> Result<Array> {
+    /// The matrix of about `expected` entries that `list` shows. It may be called a second time: see [`Repeats`].
+    pub fn build_from_list(self, expected: usize, mut list: impl FnMut(Visit<'_>) -> Result<()>) -> Result<Array> {
+        if self.is_wide() { self.collect::<u64>(expected, &mut list) } else { self.collect::<u32>(expected, &mut list) }
+    }
+
+    fn collect<W: Word>(self, expected: usize, list: &mut dyn FnMut(Visit<'_>) -> Result<()>) -> Result<Array> {
+        let mut entries = Entries::<W>::new(self.shape[0], expected, 1)?;
+        list(&mut |row, column, number| entries.push(row, column, self.conversion.element(number)))?;
+        self.build(vec![entries], |repeats| list(&mut |row, column, number| repeats.add(row, column, number)))
+    }
+
+    /// Sorts clones of one [`Entries`] into a matrix. If any repeat or do not fit, `read_again` must add the file's own
+    /// numbers.
+    pub fn build<W: Word>(
+        self,
+        mut parts: Vec<Entries<W>>,
+        read_again: impl FnOnce(&mut Repeats) -> Result<()>,
+    ) -> Result<Array> {
+        let has_misfit = parts.iter().any(|part| part.has_misfit);
         parts.iter_mut().try_for_each(Entries::deal)?;
         let count: usize = parts.iter().map(Entries::len).sum();
         ensure!(count <= limits::BLOCKS, "{count} entries are more than the limit of {}", limits::BLOCKS);
@@ -136,20 +151,20 @@ impl Assembly {
         layout::accumulate(&mut offsets);
         let pattern = Pattern::new(self.shape, 1, offsets, columns)?;
 
-        if !repeated.is_empty() {
-            let mut repeats = Repeats::new(repeated)?;
+        if has_misfit || !repeated.is_empty() {
+            let mut repeats = Repeats::new(repeated, self.conversion)?;
             read_again(&mut repeats)?;
             self.store_sums(repeats, &pattern, &mut values)?;
         }
-        Array::sparse(pattern, Buffer::from_bits(self.conversion.dtype, values)?)
+        Array::sparse(pattern, Buffer::from_words(self.conversion.dtype, values)?)
     }
 
-    fn store_sums(self, repeats: Repeats, pattern: &Pattern, values: &mut [Bits]) -> Result<()> {
+    fn store_sums<W: Word>(self, repeats: Repeats, pattern: &Pattern, values: &mut [W]) -> Result<()> {
         let pattern = pattern.view();
         for ((row, column), sum) in repeats.into_sums() {
             let row = row as usize;
             let at = pattern.row_range(row).start + pattern.row(row).partition_point(|&other| other < column);
-            values[at] = self.conversion.apply(sum).context(|| {
+            values[at] = self.conversion.apply(sum).map(W::holding).context(|| {
                 format!("the sum of the entries at row {}, column {}", row + self.base, column as usize + self.base)
             })?;
         }
@@ -158,11 +173,11 @@ impl Assembly {
 }
 
 /// Gives each band its share of the result, and sorts the bands on several threads. Returns them in order.
-fn sort_bands(
-    mut parts: Vec<Entries>,
+fn sort_bands<W: Word>(
+    mut parts: Vec<Entries<W>>,
     row_lengths: &mut [u32],
     mut free_columns: &mut [u32],
-    mut free_values: &mut [Bits],
+    mut free_values: &mut [W],
 ) -> Result<Vec<SortedBand>> {
     let thread_count = threads::count(free_columns.len() / (2 * ENTRIES_PER_BAND));
     let (height, mut start) = (1 << parts[0].shift, 0);
@@ -185,14 +200,13 @@ fn sort_bands(
     Ok(sorted)
 }
 
-impl Band<'_> {
-    /// Fills its share of the result. `keys` is room to work in: a key is an entry's column above its bits.
-    fn sort(self, keys: &mut Vec<u64>) -> Result<SortedBand> {
+impl<W: Word> Band<'_, W> {
+    /// Fills its share of the result. `keys` is room to work in: a key is an entry's column and its word.
+    fn sort(self, keys: &mut Vec<(u32, W)>) -> Result<SortedBand> {
         let Band { parts, first_row, start, row_lengths, columns, values } = self;
-        let column_of = |key: u64| (key >> Bits::BITS) as u32;
         if let Some(more) = columns.len().checked_sub(keys.len()) {
             memory::reserve(keys, more, columns.len())?;
-            keys.resize(columns.len(), 0);
+            keys.resize(columns.len(), (0, W::zeroed()));
         }
         // Most files give a row's entries together, and are then counted and placed a run at a time.
         let runs = || parts.iter().flat_map(|part| part.chunk_by(|a, b| a.row == b.row));
@@ -203,7 +217,7 @@ impl Band<'_> {
         runs().for_each(|run| {
             let place = &mut row_lengths[run[0].row as usize - first_row];
             for (key, entry) in keys[*place as usize..].iter_mut().zip(run) {
-                *key = u64::from(entry.column) << Bits::BITS | u64::from(entry.bits);
+                *key = (entry.column, entry.word);
             }
             *place += run.len() as u32;
         });
@@ -213,9 +227,9 @@ impl Band<'_> {
         for (row, slot) in (first_row..).zip(row_lengths) {
             let (row_end, length_before) = (*slot as usize, length);
             let keys = &mut keys[row_start..row_end];
-            keys.sort_unstable();
-            for same_column in keys.chunk_by(|&a, &b| column_of(a) == column_of(b)) {
-                (columns[length], values[length]) = (column_of(same_column[0]), same_column[0] as Bits);
+            keys.sort_unstable_by_key(|&(column, _)| column);
+            for same_column in keys.chunk_by(|a, b| a.0 == b.0) {
+                (columns[length], values[length]) = same_column[0];
                 if same_column.len() > 1 {
                     memory::push(&mut repeated, (row as u32, columns[length]))?;
                 }

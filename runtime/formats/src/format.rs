@@ -2,9 +2,10 @@
 
 use crate::{
     checkpoint::Checkpoint,
+    convert::read_unless_wiped_out,
     message::{excerpt, printable},
     mtx, npy, npz,
-    raw::{Bundle, RawTensor},
+    raw::{Bundle, Encoding, RawTensor},
     scipy,
     shards::Shards,
     smtx,
@@ -15,7 +16,7 @@ use std::{
     io::{self, Read, Seek},
     path::Path,
 };
-use tilerun_model::{Array, DType, Error, Result, bail, ensure, unknown_name};
+use tilerun_model::{Array, Context, DType, Error, Result, bail, ensure, unknown_name};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Format {
@@ -100,17 +101,63 @@ pub(crate) fn open(path: &Path, key: Option<&str>, dtype: Option<DType>) -> Resu
     let text = |file| TextFile { file, length, is_gzipped: is_gzipped(path) };
     let parsed = |array| Contents::One(Stored::Parsed(array));
     let contents = match format {
-        Format::Mtx => mtx::read(&text(file), dtype).map(parsed),
+        Format::Mtx => {
+            let text = text(file);
+            read_unless_wiped_out(dtype, &mut |dtype| mtx::read(&text, dtype)).map(parsed)
+        }
         Format::Smtx => smtx::read(text(file).read_from_start()?, dtype).map(parsed),
         Format::Npy => npy::open(Box::new(file), length).map(|raw| Contents::One(Stored::Raw(raw))),
-        Format::Npz => npz::Archive::new(file).and_then(|archive| match key {
-            None if scipy::is_sparse(&archive) => scipy::read(archive, dtype).map(parsed),
+        Format::Npz => npz::Archive::new(file).and_then(|mut archive| match key {
+            None if scipy::is_sparse(&archive) => {
+                read_unless_wiped_out(dtype, &mut |dtype| scipy::read(&mut archive, dtype)).map(parsed)
+            }
             _ => Ok(Contents::Named(Box::new(archive))),
         }),
         Format::Safetensors => Checkpoint::new(file).map(|file| Contents::Named(Box::new(file))),
         Format::ShardIndex => Shards::new(file, path).map(|shards| Contents::Named(Box::new(shards))),
     };
     contents.map_err(|error| with_guess(error, path, format))
+}
+
+/// How a file gives a tensor's values.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Spelling {
+    /// Text counts as float64 or int64.
+    Numbers(Encoding),
+    /// Not at all: it has only a pattern.
+    Ones,
+}
+
+/// How a regular file gives the values of the tensor that `key` picks. Only headers are read.
+pub(crate) fn spelling(path: &Path, key: Option<&str>) -> Result<Spelling> {
+    let format = Format::of(path)?;
+    let file = File::open(path).map_err(Error::new)?;
+    let of_array = |bundle: &mut dyn Bundle, name: &str| {
+        let encoding = bundle.open(name).context(|| format!("`{}`", excerpt(name)))?.encoding;
+        Ok(Spelling::Numbers(encoding))
+    };
+    match format {
+        Format::Smtx => return Ok(Spelling::Ones),
+        Format::Mtx => {
+            let length = file.metadata().map_err(Error::new)?.len();
+            let text = TextFile { file, length, is_gzipped: is_gzipped(path) };
+            return mtx::spelling(&text).map_err(|error| with_guess(error, path, format));
+        }
+        Format::Npz if key.is_none() => {
+            if let Some(mut archive) = npz::Archive::new(file).ok().filter(scipy::is_sparse) {
+                return of_array(&mut archive, "data");
+            }
+        }
+        _ => {}
+    }
+    match open(path, key, None)? {
+        Contents::One(Stored::Raw(raw)) => Ok(Spelling::Numbers(raw.encoding)),
+        Contents::One(Stored::Parsed(_)) => bail!("the file changed while it was being read"),
+        Contents::Named(mut bundle) => {
+            let name = pick(&bundle.names(), key)?;
+            of_array(&mut *bundle, &name)
+        }
+    }
 }
 
 /// The names that [`open`] would find, if it would find any, without parsing a tensor.

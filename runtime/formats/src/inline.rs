@@ -21,7 +21,7 @@ pub(crate) fn read(values: &Value, dtype: Option<DType>, shape: Option<&[usize]>
     limits::element_count(&shape).context(|| "values")?;
     let mut elements = Vec::new();
     flatten(values, &shape, conversion, "values", &mut elements)?;
-    Array::dense(&shape, Values::from(Buffer::from_bits(conversion.dtype, elements)?))
+    Array::dense(&shape, Values::from(Buffer::from_words(conversion.dtype, elements)?))
 }
 
 /// Appends the elements of `value`, which errors call `place`.

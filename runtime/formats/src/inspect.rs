@@ -20,9 +20,10 @@ pub fn inspect(path: &Path) -> Result<String> {
 }
 
 fn describe(path: &Path) -> Result<String> {
-    // Integers that `float` would round are no reason not to show a file.
+    // Values that `float` cannot hold are no reason not to show a file.
     let contents = format::open(path, None, None).or_else(|error| {
-        if path.is_file() { format::open(path, None, Some(DType::Int)).or(Err(error)) } else { Err(error) }
+        let mut others = [DType::Int, DType::Int64, DType::Double].into_iter().filter(|_| path.is_file());
+        others.find_map(|dtype| format::open(path, None, Some(dtype)).ok()).ok_or(error)
     })?;
     let (mut rows, mut below) = (vec![HEADINGS.map(String::from)], String::new());
     match contents {

@@ -6,6 +6,7 @@
 
 mod beside;
 mod checkpoint;
+mod convert;
 mod decimal;
 mod element;
 mod entries;
@@ -18,6 +19,7 @@ mod message;
 mod mtx;
 mod npy;
 mod npz;
+mod original;
 mod output;
 mod random;
 mod raw;
@@ -32,10 +34,12 @@ mod text;
 mod threads;
 
 pub use beside::resolve_beside;
+pub use convert::convert;
 pub use format::{readable_endings, writable_endings};
 pub use inspect::inspect;
 pub use layout::{to_blocks, to_dense};
 pub use memory::{Reservation, check_memory};
+pub use original::Original;
 pub use output::{check_writable, write, write_keeping_others};
 pub use random::{Random, random};
 pub use shards::shards_of;

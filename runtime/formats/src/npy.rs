@@ -103,18 +103,20 @@ pub(crate) fn open<'a>(mut data: Box<dyn Read + 'a>, length: u64) -> Result<RawT
     Ok(tensor)
 }
 
-pub(crate) fn write(array: &Array, out: &mut dyn Write) -> Result<()> {
-    write_header(&descr(Encoding::of(array.outline().dtype())), array.outline().shape(), out).map_err(Error::new)?;
-    raw::write_dense(array, out)
+pub(crate) fn write(array: &Array, encoding: Encoding, out: &mut dyn Write) -> Result<()> {
+    write_header(&descr(encoding), array.outline().shape(), out).map_err(Error::new)?;
+    raw::write_dense(array, encoding, out)
 }
 
 pub(crate) fn descr(encoding: Encoding) -> String {
     let letter = match encoding.kind {
+        Kind::Bool => 'b',
         Kind::Signed => 'i',
         Kind::Unsigned => 'u',
         _ => 'f',
     };
-    format!("<{letter}{}", encoding.size)
+    let order = if encoding.big_endian { '>' } else { '<' };
+    format!("{order}{letter}{}", encoding.size)
 }
 
 pub(crate) fn write_header(descr: &str, shape: &[usize], out: &mut dyn Write) -> io::Result<()> {

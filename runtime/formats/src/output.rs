@@ -2,12 +2,12 @@
 
 use crate::{
     checkpoint::{self, Checkpoint},
-    format::{self, Format},
+    format::{self, Format, Spelling},
     layout,
     message::excerpt,
     mtx, npy,
     npz::{Archive, Writer},
-    raw::{Bundle, buffered},
+    raw::{Bundle, Encoding, buffered},
     scipy, smtx,
 };
 use flate2::{Compression, write::GzEncoder};
@@ -27,14 +27,28 @@ pub fn check_writable(outline: &Outline, path: &Path) -> Result<()> {
 ///
 /// `name` is the tensor's key in a .safetensors file, or in an .npz file if it is dense.
 pub fn write(array: &Array, name: &str, path: &Path, file: &mut File) -> Result<()> {
-    write_with(array, name, path, Earlier::Nothing, file).context(|| path.display())
+    write_with(array, spelling_of(array), name, path, Earlier::Nothing, file).context(|| path.display())
 }
 
 /// Like [`write()`], but `file` also gets the other arrays and the metadata of the .npz or .safetensors file that is at
 /// `path` now. `path` is only read, and `file` must be another file.
 pub fn write_keeping_others(array: &Array, name: &str, path: &Path, file: &mut File) -> Result<()> {
+    write_among_others(array, spelling_of(array), name, path, file)
+}
+
+fn spelling_of(array: &Array) -> Spelling {
+    Spelling::Numbers(Encoding::of(array.outline().dtype()))
+}
+
+pub(crate) fn write_among_others(
+    array: &Array,
+    spelling: Spelling,
+    name: &str,
+    path: &Path,
+    file: &mut File,
+) -> Result<()> {
     let earlier = Earlier::open(path).context(|| "cannot keep the other arrays of this file, so it is left as it is");
-    earlier.and_then(|earlier| write_with(array, name, path, earlier, file)).context(|| path.display())
+    earlier.and_then(|earlier| write_with(array, spelling, name, path, earlier, file)).context(|| path.display())
 }
 
 /// What is at an output's path, as far as any of it is to be kept.
@@ -73,15 +87,28 @@ fn writable_format(outline: &Outline, path: &Path) -> Result<Format> {
     Ok(format)
 }
 
-fn write_with(array: &Array, name: &str, path: &Path, earlier: Earlier, file: &mut File) -> Result<()> {
+fn write_with(
+    array: &Array,
+    spelling: Spelling,
+    name: &str,
+    path: &Path,
+    earlier: Earlier,
+    file: &mut File,
+) -> Result<()> {
+    let encoding = match spelling {
+        Spelling::Numbers(encoding) => encoding,
+        Spelling::Ones => Encoding::of(array.outline().dtype()),
+    };
     match (writable_format(array.outline(), path)?, earlier) {
-        (Format::Mtx, _) => write_text(path, file, |out| mtx::write(array, out)),
+        (Format::Mtx, _) => write_text(path, file, |out| mtx::write(array, spelling, out)),
         (Format::Smtx, _) => write_text(path, file, |out| smtx::write(array, out)),
-        (Format::Npy, _) => buffered(file, |out| npy::write(array, out)),
-        (Format::Npz, Earlier::Archive(earlier)) => write_archive(array, name, Some(earlier), file),
-        (Format::Npz, _) => write_archive(array, name, None, file),
-        (_, Earlier::Checkpoint(earlier)) => buffered(file, |out| checkpoint::write(array, name, Some(&earlier), out)),
-        (_, _) => buffered(file, |out| checkpoint::write(array, name, None, out)),
+        (Format::Npy, _) => buffered(file, |out| npy::write(array, encoding, out)),
+        (Format::Npz, Earlier::Archive(earlier)) => write_archive(array, encoding, name, Some(earlier), file),
+        (Format::Npz, _) => write_archive(array, encoding, name, None, file),
+        (_, Earlier::Checkpoint(earlier)) => {
+            buffered(file, |out| checkpoint::write(array, encoding, name, Some(&earlier), out))
+        }
+        (_, _) => buffered(file, |out| checkpoint::write(array, encoding, name, None, out)),
     }
 }
 
@@ -94,11 +121,17 @@ fn write_text(path: &Path, file: &mut File, write: impl FnOnce(&mut dyn Write) -
     compressed.try_finish().map_err(Error::new)
 }
 
-fn write_archive(array: &Array, name: &str, earlier: Option<Archive>, file: &mut File) -> Result<()> {
+fn write_archive(
+    array: &Array,
+    encoding: Encoding,
+    name: &str,
+    earlier: Option<Archive>,
+    file: &mut File,
+) -> Result<()> {
     // An archive's writer has to seek, which a pipe cannot.
     if file.stream_position().is_err() {
         let mut copy = tempfile::tempfile().map_err(Error::new)?;
-        write_archive(array, name, earlier, &mut copy)?;
+        write_archive(array, encoding, name, earlier, &mut copy)?;
         return copy.rewind().and_then(|()| io::copy(&mut copy, file)).map(drop).map_err(Error::new);
     }
     let (pattern, mut archive) = (array.outline().pattern(), Writer::new(file));
@@ -107,8 +140,8 @@ fn write_archive(array: &Array, name: &str, earlier: Option<Archive>, file: &mut
         archive.copy(&mut earlier, &replaced)?;
     }
     match pattern {
-        Some(pattern) => scipy::write(pattern.view(), array.values(), &mut archive)?,
-        None => archive.add(name, &|out| npy::write(array, out))?,
+        Some(pattern) => scipy::write(pattern.view(), array.values(), encoding, &mut archive)?,
+        None => archive.add(name, &|out| npy::write(array, encoding, out))?,
     }
     archive.finish()
 }

@@ -26,7 +26,7 @@ pub struct Random {
     pub below: Option<u32>,
 }
 
-/// A `float` or `half` tensor with values uniform in [-1, 1), as a config's `random` makes it.
+/// A `float`, `half` or `double` tensor with values uniform in [-1, 1), as a config's `random` makes it.
 ///
 /// With a `density` it is a sparse matrix of `block`×`block` blocks; without one, `block` is not used.
 pub fn random(shape: &[usize], dtype: DType, seed: u64, density: Option<f64>, block: usize) -> Result<Array> {
@@ -40,7 +40,7 @@ impl Random {
         match self.below {
             Some(0) => bail!("below must be at least 1"),
             Some(below) => _ = Conversion::new(Some(dtype), dtype).apply(Number::Integer((below - 1).into()))?,
-            None => ensure!(dtype.is_float(), "random {dtype} values need a bound: add `below = N` for 0 to N - 1"),
+            None => ensure!(dtype.is_real(), "random {dtype} values need a bound: add `below = N` for 0 to N - 1"),
         }
         let Some(density) = self.density else { return Outline::dense(dtype, &self.shape) };
         ensure!((0.0..=1.0).contains(&density), "density must be from 0 to 1, not {density}");
@@ -61,7 +61,8 @@ impl Random {
                 const LARGEST_HALF_BELOW_ONE: f32 = 1.0 - 1.0 / 2048.0;
                 f16::from_f32(generator.signed_unit().min(LARGEST_HALF_BELOW_ONE)).to_bits().into()
             }),
-            (None, _) => Buffer::from_fn(dtype, count, |_| generator.signed_unit().to_bits()),
+            (None, DType::Double) => Buffer::from_fn(dtype, count, |_| generator.fine_signed_unit().to_bits()),
+            (None, _) => Buffer::from_fn(dtype, count, |_| generator.signed_unit().to_bits().into()),
         }?);
         match outline.pattern() {
             Some(pattern) => Array::sparse(pattern.clone(), values),
@@ -98,6 +99,12 @@ impl Generator {
     #[inline(always)]
     fn signed_unit(&mut self) -> f32 {
         (self.next() as i64 >> 40) as f32 / (1 << 23) as f32
+    }
+
+    /// What [`signed_unit`](Self::signed_unit) would give, with 29 more bits.
+    #[inline(always)]
+    fn fine_signed_unit(&mut self) -> f64 {
+        (self.next() as i64 >> 11) as f64 / (1u64 << 52) as f64
     }
 }
 

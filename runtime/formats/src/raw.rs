@@ -1,12 +1,13 @@
 //! Dense tensors stored as packed binary numbers, which is how .npy, .npz and .safetensors hold them.
 
 use crate::{
-    element::{Buffer, Conversion, Elements, Number},
+    convert::{check_not_wiped_out, larger_magnitude},
+    element::{Bits, Buffer, Conversion, Elements, Number},
     layout, memory,
 };
 use std::{
     fmt,
-    io::{BufWriter, ErrorKind, Read, Write},
+    io::{self, BufWriter, ErrorKind, Read, Write},
 };
 use tilerun_model::{Array, Context, DType, Error, Outline, Result, Values, bail, ensure, f16, limits};
 
@@ -38,8 +39,9 @@ impl Encoding {
 
     pub fn of(dtype: DType) -> Self {
         let kind = match dtype {
-            DType::Float | DType::Half => Kind::Float,
-            DType::Int | DType::Short | DType::Int8 => Kind::Signed,
+            DType::Float | DType::Half | DType::Double => Kind::Float,
+            DType::Bool => Kind::Bool,
+            DType::Int | DType::Short | DType::Int8 | DType::Int64 => Kind::Signed,
             _ => Kind::Unsigned,
         };
         Self::new(kind, dtype.size())
@@ -55,6 +57,21 @@ impl Encoding {
             (Kind::Unsigned, 4 | 8) => DType::Uint,
             _ => DType::Int,
         }
+    }
+
+    /// The dtype that changes none of its values. None holds a uint64 from 2⁶³ on, which int64 refuses.
+    pub fn exact_dtype(self) -> DType {
+        let little_endian = Self::new(self.kind, self.size);
+        let same = DType::ALL.iter().copied().find(|&dtype| Self::of(dtype) == little_endian);
+        same.unwrap_or(if self.kind == Kind::BrainFloat { DType::Float } else { DType::Int64 })
+    }
+
+    /// Writes an element of its [`exact_dtype`](Self::exact_dtype) that was read from such a number.
+    #[inline]
+    pub fn write(self, bits: Bits, out: &mut dyn Write) -> io::Result<()> {
+        let bits = if self.kind == Kind::BrainFloat { bits >> 16 } else { bits };
+        let bits = if self.big_endian { bits.swap_bytes() >> (64 - 8 * self.size) } else { bits };
+        out.write_all(&bits.to_le_bytes()[..self.size])
     }
 
     /// Widens packed numbers to 64 bits each.
@@ -144,6 +161,7 @@ impl RawTensor<'_> {
         let encoding = self.encoding;
         memory::check_items(count, conversion.dtype.size())?;
         let (mut buffer, mut words) = (Buffer::zeroed(conversion.dtype, 0)?, Vec::new());
+        let mut largest = 0.0;
         self.for_each_batch(&mut |start, bytes| {
             if start >= count {
                 return Ok(());
@@ -156,11 +174,16 @@ impl RawTensor<'_> {
                 return Ok(());
             }
             encoding.unpack(bytes, &mut words);
+            // The search ends with the first value that `float` keeps.
+            if largest as f32 == 0.0 {
+                largest = words.iter().map(|&word| encoding.number(word).to_f64()).fold(largest, larger_magnitude);
+            }
             for (index, &word) in (start..).zip(&words) {
                 buffer.set(index, conversion.apply(encoding.number(word)).context(|| format!("element {index}"))?);
             }
             Ok(())
         })?;
+        check_not_wiped_out(largest, conversion.dtype)?;
         Ok(buffer.into())
     }
 
@@ -214,15 +237,21 @@ pub(crate) fn buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> Re
 }
 
 /// Writes all elements in row-major order, a sparse matrix's zeros included.
-pub(crate) fn write_dense(array: &Array, out: &mut dyn Write) -> Result<()> {
-    let Some(pattern) = array.outline().pattern() else {
-        return out.write_all(array.values().bytes()).map_err(Error::new);
+pub(crate) fn write_dense(array: &Array, encoding: Encoding, out: &mut dyn Write) -> Result<()> {
+    let dtype = array.outline().dtype();
+    let mut write = |bytes: &[u8]| {
+        if encoding == Encoding::of(dtype) {
+            return out.write_all(bytes).map_err(Error::new);
+        }
+        let elements = Elements::in_bytes(dtype, bytes);
+        (0..elements.len()).try_for_each(|at| encoding.write(elements.bits(at), out)).map_err(Error::new)
     };
+    let Some(pattern) = array.outline().pattern() else { return write(array.values().bytes()) };
     let ([rows, cols], elements) = (pattern.view().shape(), Elements::of(array.values()));
     let mut line = Buffer::zeroed(elements.dtype, cols)?;
     for row in 0..rows {
         layout::row_entries(pattern.view(), row).for_each(|(column, at)| line.set(column, elements.bits(at)));
-        out.write_all(line.bytes_mut()).map_err(Error::new)?;
+        write(line.bytes_mut())?;
         line.bytes_mut().fill(0);
     }
     Ok(())

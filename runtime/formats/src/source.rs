@@ -1,6 +1,7 @@
 //! Where a tensor comes from: a `[tensors.NAME]` table.
 
 use crate::{
+    convert::read_unless_wiped_out,
     format::{self, Contents, Stored},
     inline, layout,
     message::excerpt,
@@ -56,7 +57,8 @@ impl TensorSource {
             Origin::Random(random) => self.densify_if_asked(random.fill(&self.random_outline(random)?)?),
             Origin::File(file) => self.open(&folder.join(file), |stored| self.read(stored)),
             Origin::Inline(values) => {
-                self.read(Stored::Parsed(inline::read(values, self.dtype, self.shape.as_deref())?))
+                let read = &mut |dtype| inline::read(values, dtype, self.shape.as_deref());
+                self.read(Stored::Parsed(read_unless_wiped_out(self.dtype, read)?))
             }
         }
     }
@@ -90,6 +92,14 @@ impl TensorSource {
             }),
             Origin::Inline(_) => self.load(folder).map(split),
         }
+    }
+
+    /// Whether this tensor is read from the regular file at `path`, be it a shard of its checkpoint.
+    #[doc(hidden)]
+    pub fn comes_from(&self, folder: &Path, path: &Path) -> bool {
+        let is_its_file =
+            self.file.as_ref().is_some_and(|file| path.is_file() && is_same_file(&folder.join(file), path));
+        is_its_file || (path.is_file() && self.key_in(folder, path).is_some())
     }
 
     /// The name of the array that this tensor reads from the file at `path`, if it reads one from there.

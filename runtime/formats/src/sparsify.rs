@@ -4,7 +4,7 @@ use crate::{
     element::{Buffer, Elements},
     layout, memory,
 };
-use tilerun_model::{Array, Pattern, Result, bail, ensure, limits};
+use tilerun_model::{Array, DType, Pattern, Result, bail, ensure, limits};
 
 /// A sparse matrix in blocks of side `block`: a dense one without its zeros, or a sparse one of single elements
 /// regrouped. A block with any entry is kept whole.
@@ -77,12 +77,19 @@ impl<'a> Blocks<'a> {
     /// The bits of a block's sum of magnitudes, which order as the sums do. NaN is heaviest, so it is never hidden.
     #[inline]
     fn weight(&self, row: usize, column: usize) -> u64 {
-        let mut sum = 0.0;
+        let (mut sum, mut whole_sum) = (0.0, 0u64);
+        let is_int64 = self.elements.dtype == DType::Int64;
         for row in row * self.block..(row + 1) * self.block {
             let start = row * self.shape[1] + column * self.block;
-            (start..start + self.block).for_each(|at| sum += self.elements.value(at).abs());
+            for at in start..start + self.block {
+                if is_int64 {
+                    whole_sum = whole_sum.saturating_add((self.elements.bits(at) as i64).unsigned_abs());
+                } else {
+                    sum += self.elements.value(at).abs();
+                }
+            }
         }
-        f64::abs(sum).to_bits()
+        if is_int64 { whole_sum } else { f64::abs(sum).to_bits() }
     }
 
     fn select(&self, mut keep: impl FnMut(u64) -> bool) -> Result<Array> {

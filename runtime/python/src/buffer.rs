@@ -6,12 +6,19 @@ use numpy::{
     npyffi::{self, NPY_ARRAY_F_CONTIGUOUS, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API, npy_intp},
 };
 use pyo3::{exceptions::PyMemoryError, prelude::*};
-use std::{ffi::c_int, ops::Range, ptr};
+use std::{
+    ffi::{c_int, c_long},
+    ops::Range,
+    ptr,
+};
 use tilerun::{DType, Error, ErrorKind};
 
 pub const CACHE_LINE: usize = 64;
 
-const TYPES: [(DType, NPY_TYPES); 8] = [
+/// The C type that NumPy calls int64. It keeps `long long` apart from an equally wide `long`.
+const INT64: NPY_TYPES = if size_of::<c_long>() == 8 { NPY_TYPES::NPY_LONG } else { NPY_TYPES::NPY_LONGLONG };
+
+const TYPES: [(DType, NPY_TYPES); 12] = [
     (DType::Float, NPY_TYPES::NPY_FLOAT),
     (DType::Half, NPY_TYPES::NPY_HALF),
     (DType::Int, NPY_TYPES::NPY_INT),
@@ -20,6 +27,10 @@ const TYPES: [(DType, NPY_TYPES); 8] = [
     (DType::Ushort, NPY_TYPES::NPY_USHORT),
     (DType::Int8, NPY_TYPES::NPY_BYTE),
     (DType::Uint8, NPY_TYPES::NPY_UBYTE),
+    (DType::Double, NPY_TYPES::NPY_DOUBLE),
+    (DType::Bool, NPY_TYPES::NPY_BOOL),
+    (DType::Int64, INT64),
+    (DType::Int64, NPY_TYPES::NPY_LONGLONG),
 ];
 
 /// Which index of an array changes fastest in memory.

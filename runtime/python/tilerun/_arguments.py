@@ -76,7 +76,7 @@ def dtype(value: Any) -> np.dtype[Any]:
             continue
         if found in DTYPE_NAMES:
             return found
-        raise Error(f"tilerun has no {found}; its floating-point types are `float` and `half`", "unsupported")
+        raise Error(f"tilerun has no {found}; its floating-point types are `float`, `half` and `double`", "unsupported")
     raise unknown_name("dtype", name, DTYPES)
 
 

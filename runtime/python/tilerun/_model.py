@@ -186,7 +186,7 @@ def _port(name: str, element: str, shape: list[int | str | None] | None) -> Port
 
 def _to_array(value: Any, declared: np.dtype[Any]) -> _native.Array:
     # The runtime holds an int64 and a bool as an `int`.
-    held = declared if declared in DTYPES.values() else DTYPES["int"]
+    held = DTYPES["int"] if declared.name in ("int64", "bool") else declared
     if isinstance(value, SparseMatrix) and value.dtype == held:
         return value._to_array()
     if isinstance(value, SparseMatrix) or _sparse.is_sparse(value):

@@ -60,7 +60,7 @@ fn add_tensor_rules(tensor: &mut Value) {
         keys_rule(&["random"], &["file", "values", "key", "shape", "keep"]),
         keys_rule(&["values"], &["file", "random", "key"]),
     ]);
-    let integers: Vec<_> = DType::ALL.iter().filter(|dtype| !dtype.is_float()).collect();
+    let integers: Vec<_> = DType::ALL.iter().filter(|dtype| !dtype.is_real()).collect();
     let random_has = |key: &str| json!({"required": ["random"], "properties": {"random": {"required": [key]}}});
     let is_made_sparse =
         json!({"anyOf": [random_has("density"), {"required": ["keep"]}, key_is("sparse", json!({"const": true}))]});

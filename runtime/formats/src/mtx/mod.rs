@@ -4,5 +4,5 @@ mod header;
 mod read;
 mod write;
 
-pub(crate) use read::read;
+pub(crate) use read::{read, spelling};
 pub(crate) use write::{shape, write};

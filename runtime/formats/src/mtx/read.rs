@@ -3,20 +3,41 @@
 use super::header::{Field, Header, Symmetry, content};
 use crate::{
     decimal,
-    element::{Bits, Buffer, Conversion, Number, decode},
+    element::{Bits, Buffer, Conversion, Elements, Number, Word, decode, number_of},
     entries::{Assembly, Entries},
+    format::Spelling,
     memory,
     message::excerpt,
+    raw::Encoding,
     repeats::Repeats,
     text::{self, Chunks, Lines, TextFile, after_blanks},
 };
-use tilerun_model::{Array, Context, DType, Result, bail, ensure};
+use std::sync::Mutex;
+use tilerun_model::{Array, Context, DType, Result, Values, bail, ensure};
+
+const MIRRORED: &str = "the mirrored entry of a skew-symmetric matrix";
 
 pub(crate) fn read(file: &TextFile, dtype: Option<DType>) -> Result<Array> {
     let mut chunks = Chunks::new(file.read_from_start()?, &[]);
     let conversion = Conversion::new(dtype, DType::Float);
     let reader = Reader { header: Header::read(&mut chunks)?, conversion, bytes: file.estimated_length() };
-    if reader.header.coordinate { reader.sparse(chunks, file) } else { reader.dense(chunks) }
+    if !reader.header.coordinate {
+        return reader.dense(chunks);
+    }
+    let assembly = Assembly { shape: reader.header.shape, conversion, base: 1 };
+    if assembly.is_wide() {
+        reader.sparse::<u64>(assembly, chunks, file)
+    } else {
+        reader.sparse::<u32>(assembly, chunks, file)
+    }
+}
+
+pub(crate) fn spelling(file: &TextFile) -> Result<Spelling> {
+    Ok(match Header::read(&mut Chunks::new(file.read_from_start()?, &[]))?.field {
+        Field::Real => Spelling::Numbers(Encoding::of(DType::Double)),
+        Field::Integer => Spelling::Numbers(Encoding::of(DType::Int64)),
+        Field::Pattern => Spelling::Ones,
+    })
 }
 
 struct Reader {
@@ -28,30 +49,29 @@ struct Reader {
 
 /// What one thread has found in a coordinate file.
 #[derive(Clone)]
-struct Found {
-    entries: Entries,
+struct Found<W> {
+    entries: Entries<W>,
     lines: usize,
     /// Whether a symmetric file had entries below and above its diagonal.
     triangles: [bool; 2],
 }
 
 impl Reader {
-    fn sparse(&self, chunks: Chunks<'_>, file: &TextFile) -> Result<Array> {
+    fn sparse<W: Word>(&self, assembly: Assembly, chunks: Chunks<'_>, file: &TextFile) -> Result<Array> {
         const SHORTEST_LINE: u64 = "1 1\n".len() as u64;
 
         let Header { shape, count, symmetry, line, .. } = self.header;
         let copies = if symmetry == Symmetry::General { 1 } else { 2 };
         let threads = text::threads_for(self.bytes);
-        let entries = Entries::new(shape[0], count.min((self.bytes / SHORTEST_LINE) as usize) * copies, threads)?;
+        let entries = Entries::<W>::new(shape[0], count.min((self.bytes / SHORTEST_LINE) as usize) * copies, threads)?;
         let nothing = Found { entries, lines: 0, triangles: [false; 2] };
         let found = chunks.parse(line, threads, nothing, &|found, _, lines| self.coordinates(lines, found))?;
         self.check_count(found.iter().map(|found| found.lines).sum())?;
 
         let both_triangles = [0, 1].iter().all(|&side| found.iter().any(|found| found.triangles[side]));
-        let assembly = Assembly { shape, conversion: self.conversion, base: 1 };
         assembly.build(found.into_iter().map(|found| found.entries).collect(), |repeats| {
             ensure!(
-                !both_triangles,
+                !both_triangles || repeats.is_empty(),
                 "the banner says to mirror one triangle, but entries on both sides of the diagonal repeat each other; \
                  if the whole matrix is listed, write `general` in the banner"
             );
@@ -61,46 +81,57 @@ impl Reader {
 
     /// Reads the file a second time, on one thread so that each sum is made in the file's order.
     fn sum_repeats(&self, file: &TextFile, repeats: &mut Repeats) -> Result<()> {
-        let Header { shape, field, symmetry, .. } = self.header;
-        let (mut chunks, mut chunk) = (Chunks::new(file.read_from_start()?, &[]), Vec::new());
-        Header::read(&mut chunks)?;
-        while chunks.next(&mut chunk)? {
-            let mut lines = Lines::new(&chunk);
-            loop {
-                let is_single = |&(row, column, _): &(usize, usize, Bits)| !repeats.contains(row, column);
-                if lines.take_plain(|text| take_entry(text, shape, field, self.conversion).filter(is_single)).is_some()
-                {
-                    continue;
-                }
-                let Some(line) = next_content(&mut lines) else { break };
-                let (row, column, number) = self.entry(&line)?;
-                repeats.add(row, column, number);
-                if symmetry != Symmetry::General && row != column {
-                    repeats.add(column, row, if symmetry == Symmetry::Skew { -number } else { number });
-                }
-            }
-        }
-        Ok(())
+        let mut chunks = Chunks::new(file.read_from_start()?, &[]);
+        let size_line = Header::read(&mut chunks)?.line;
+        let repeats = Mutex::new(repeats);
+        let add = |_: &mut (), _, lines: &mut Lines<'_>| {
+            self.add_repeats(lines, &mut repeats.lock().expect("no thread panics"))
+        };
+        chunks.parse(size_line, 1, (), &add).map(drop)
     }
 
-    fn coordinates(&self, lines: &mut Lines<'_>, found: &mut Found) -> Result<()> {
+    fn add_repeats(&self, lines: &mut Lines<'_>, repeats: &mut Repeats) -> Result<()> {
+        let Header { shape, field, symmetry, .. } = self.header;
+        loop {
+            let is_settled = |&(row, column, bits): &(usize, usize, Bits)| {
+                !repeats.contains(row, column) && self.mirrored(bits).is_some()
+            };
+            if lines.take_plain(|text| take_entry(text, shape, field, self.conversion).filter(is_settled)).is_some() {
+                continue;
+            }
+            let Some(line) = next_content(lines) else { return Ok(()) };
+            let (row, column, number) = self.entry(&line)?;
+            repeats.add(row, column, number)?;
+            match symmetry {
+                Symmetry::Symmetric if row != column => repeats.add(column, row, number)?,
+                Symmetry::Skew if row != column => repeats.add(column, row, -number).context(|| MIRRORED)?,
+                _ => {}
+            }
+        }
+    }
+
+    fn coordinates<W: Word>(&self, lines: &mut Lines<'_>, found: &mut Found<W>) -> Result<()> {
         // The commonest files get loops with the tests on field and dtype compiled away.
         let mut float = self.conversion;
         float.dtype = DType::Float;
         match (self.conversion.dtype, self.header.field) {
-            (DType::Float, Field::Real) => self.coordinates_as(Field::Real, float, lines, found),
-            (DType::Float, Field::Pattern) => self.coordinates_as(Field::Pattern, float, lines, found),
+            (DType::Float, Field::Real) if size_of::<W>() == size_of::<f32>() => {
+                self.coordinates_as(Field::Real, float, lines, found)
+            }
+            (DType::Float, Field::Pattern) if size_of::<W>() == size_of::<f32>() => {
+                self.coordinates_as(Field::Pattern, float, lines, found)
+            }
             (_, field) => self.coordinates_as(field, self.conversion, lines, found),
         }
     }
 
     #[inline(always)]
-    fn coordinates_as(
+    fn coordinates_as<W: Word>(
         &self,
         field: Field,
         conversion: Conversion,
         lines: &mut Lines<'_>,
-        found: &mut Found,
+        found: &mut Found<W>,
     ) -> Result<()> {
         let shape = self.header.shape;
         loop {
@@ -109,11 +140,11 @@ impl Reader {
                 |text| take_entry(text, shape, field, conversion),
             );
             let (row, column, bits) = match plain {
-                Some(entry) => entry,
+                Some((row, column, bits)) => (row, column, Some(bits)),
                 None => {
                     let Some(line) = next_content(lines) else { return Ok(()) };
                     let (row, column, number) = self.entry(&line)?;
-                    (row, column, self.conversion.apply(number)?)
+                    (row, column, self.conversion.element(number))
                 }
             };
             found.lines += 1;
@@ -122,15 +153,12 @@ impl Reader {
                 Symmetry::General => {}
                 _ if row != column => {
                     found.triangles[usize::from(row < column)] = true;
-                    found.entries.push(column, row, self.mirrored(bits)?)?;
+                    found.entries.push(column, row, bits.and_then(|bits| self.mirrored(bits)))?;
                 }
                 Symmetry::Symmetric => {}
                 Symmetry::Skew => {
-                    let (row, value) = (row + 1, decode(self.conversion.dtype, bits));
-                    ensure!(
-                        value == 0.0,
-                        "a skew-symmetric matrix has zeros on its diagonal, but row {row} has {value}"
-                    );
+                    let is_zero = bits.is_some_and(|bits| decode(self.conversion.dtype, bits) == 0.0);
+                    ensure!(is_zero, "a skew-symmetric matrix has zeros on its diagonal, but row {} does not", row + 1);
                 }
             }
         }
@@ -155,7 +183,7 @@ impl Reader {
         const SHORTEST_LINE: u64 = "1\n".len() as u64;
 
         let Header { shape: [rows, cols], count, symmetry, line, .. } = self.header;
-        memory::check_items(count.min((self.bytes / SHORTEST_LINE) as usize), size_of::<Bits>())?;
+        memory::check_items(count.min((self.bytes / SHORTEST_LINE) as usize), self.conversion.dtype.size())?;
         let pieces = chunks.parse(line, text::threads_for(self.bytes), Vec::new(), &|pieces, place, lines| {
             self.values(lines).map(|values| pieces.push((place, values)))
         })?;
@@ -170,17 +198,21 @@ impl Reader {
             Symmetry::Skew => column + 1,
         };
         let (mut row, mut column) = (first_row(0), 0);
-        for bits in pieces.into_iter().flat_map(|(_, values)| values) {
-            buffer.set(row * cols + column, bits);
-            if symmetry != Symmetry::General {
-                buffer.set(column * cols + row, self.mirrored(bits)?);
+        for (_, values) in pieces {
+            let elements = Elements::of(&values);
+            for bits in (0..elements.len()).map(|at| elements.bits(at)) {
+                buffer.set(row * cols + column, bits);
+                if symmetry != Symmetry::General {
+                    let negated = || self.conversion.apply(-number_of(elements.dtype, bits)).context(|| MIRRORED);
+                    buffer.set(column * cols + row, if symmetry == Symmetry::Skew { negated()? } else { bits });
+                }
+                (row, column) = if row + 1 < rows { (row + 1, column) } else { (first_row(column + 1), column + 1) };
             }
-            (row, column) = if row + 1 < rows { (row + 1, column) } else { (first_row(column + 1), column + 1) };
         }
         Array::dense(&[rows, cols], buffer)
     }
 
-    fn values(&self, lines: &mut Lines<'_>) -> Result<Vec<Bits>> {
+    fn values(&self, lines: &mut Lines<'_>) -> Result<Values> {
         let mut values = Vec::new();
         loop {
             let bits = match lines.take_plain(|text| take_value(text, self.header.field, self.conversion)) {
@@ -196,13 +228,14 @@ impl Reader {
             };
             memory::push(&mut values, bits)?;
         }
-        values.shrink_to_fit();
-        Ok(values)
+        Buffer::from_fn(self.conversion.dtype, values.len(), |at| values[at]).map(Values::from)
     }
 
     fn number(&self, word: &str) -> Result<Number> {
         if self.header.field == Field::Real {
-            return decimal::real(word);
+            // Only int64 holds whole numbers that `f64` would round.
+            let whole = word.parse().ok().filter(|_| self.conversion.dtype == DType::Int64);
+            return whole.map_or_else(|| decimal::real(word), |whole| Ok(Number::Integer(whole)));
         }
         match decimal::integer(word) {
             Some(value) => Ok(Number::Integer(value)),
@@ -210,14 +243,13 @@ impl Reader {
         }
     }
 
-    /// The element across the diagonal from this one.
+    /// The element across the diagonal from this one, if the dtype can hold it.
     #[inline(always)]
-    fn mirrored(&self, bits: Bits) -> Result<Bits> {
+    fn mirrored(&self, bits: Bits) -> Option<Bits> {
         if self.header.symmetry != Symmetry::Skew {
-            return Ok(bits);
+            return Some(bits);
         }
-        let negated = Number::Real(-decode(self.conversion.dtype, bits));
-        self.conversion.apply(negated).context(|| "the mirrored entry of a skew-symmetric matrix")
+        self.conversion.element(-number_of(self.conversion.dtype, bits))
     }
 
     fn check_count(&self, found: usize) -> Result<()> {
@@ -266,6 +298,7 @@ fn take_index(text: &mut &[u8], size: usize) -> Option<usize> {
 fn take_value(text: &mut &[u8], field: Field, conversion: Conversion) -> Option<Bits> {
     *text = after_blanks(text);
     match field {
+        Field::Real if conversion.dtype == DType::Double => decimal::take_double(text).map(f64::to_bits),
         Field::Real => conversion.between(decimal::take_real(text)?),
         Field::Integer => conversion.integer(decimal::take_integer(text)?),
         Field::Pattern => conversion.integer(1.0),

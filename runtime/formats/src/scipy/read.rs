@@ -12,21 +12,21 @@ use crate::{
 use std::io::Read;
 use tilerun_model::{Array, Context, DType, Error, Pattern, Result, Values, bail, ensure, limits};
 
-pub(crate) fn read(mut archive: Archive, dtype: Option<DType>) -> Result<Array> {
-    let format = format_name(&mut archive).context(|| "`format`")?;
-    let sizes = member(&mut archive, "shape", indices)?;
+pub(crate) fn read(archive: &mut Archive, dtype: Option<DType>) -> Result<Array> {
+    let format = format_name(archive).context(|| "`format`")?;
+    let sizes = member(archive, "shape", indices)?;
     let [rows, cols] = sizes[..] else { bail!("a sparse tensor has 2 dimensions, not {}", sizes.len()) };
     let shape = [rows as usize, cols as usize];
     limits::check_dimensions(&shape)?;
 
     let conversion = Conversion::new(dtype, DType::Float);
-    match Layout::read(&mut archive, &format, shape)? {
+    match Layout::read(archive, &format, shape)? {
         Layout::Csr(csr) if entries::is_sorted(&csr.offsets, &csr.indices) => {
-            let values = member(&mut archive, "data", |data| data.convert_first(csr.indices.len(), conversion))?;
+            let values = member(archive, "data", |data| data.convert_first(csr.indices.len(), conversion))?;
             Array::sparse(Pattern::new(shape, 1, csr.offsets, csr.indices)?, values)
         }
         layout => Assembly { shape, conversion, base: 0 }.build_from_list(layout.most_entries(shape), |visit| {
-            member(&mut archive, "data", |data| {
+            member(archive, "data", |data| {
                 data.for_each_number(|at, number| match layout.position(at, shape) {
                     // Zeros fill the gaps in a diagonal, so they are dropped, as SciPy drops them.
                     Some(_) if matches!(layout, Layout::Dia { .. }) && number.is_zero() => Ok(()),

@@ -2,6 +2,7 @@
 
 mod binary;
 mod bundles;
+mod exactness;
 mod inline;
 mod inspect;
 mod mtx;

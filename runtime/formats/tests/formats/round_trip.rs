@@ -15,7 +15,8 @@ proptest! {
         density in proptest::option::of(0.0..1.0),
         seed: u64,
     ) {
-        let below = (!dtype.is_float()).then_some(if dtype.size() == 1 { 128 } else { 30000 });
+        let bound = if dtype == DType::Bool { 2 } else if dtype.size() == 1 { 128 } else { 30000 };
+        let below = (!dtype.is_real()).then_some(bound);
         let random = json!({"shape": [rows * block, cols * block], "seed": seed, "density": density, "below": below});
         let keys = json!({"random": random, "dtype": dtype, "block": density.map(|_| block)});
         let array = source(keys).load("".as_ref()).unwrap();
