@@ -289,6 +289,11 @@ enum TilerunStatus tilerun_model_inputs(const struct TilerunModel *model,
                                         const struct TilerunPort **ports,
                                         size_t *count);
 
+// Lists the inputs of a model that have defaults.
+enum TilerunStatus tilerun_model_optional_inputs(const struct TilerunModel *model,
+                                                 const struct TilerunPort **ports,
+                                                 size_t *count);
+
 // Lists a model's outputs.
 enum TilerunStatus tilerun_model_outputs(const struct TilerunModel *model,
                                          const struct TilerunPort **ports,
@@ -296,6 +301,8 @@ enum TilerunStatus tilerun_model_outputs(const struct TilerunModel *model,
 
 // Runs a model on an array for each of its inputs, in their order, and makes one for each of its first `output_count`
 // outputs. Unless `report` is NULL, it makes the run's report too, as JSON: free that with `tilerun_string_free`.
+//
+// Arrays for its optional inputs may follow, in their order. One that is NULL or left out keeps its default.
 enum TilerunStatus tilerun_model_run(const struct TilerunModel *model,
                                      const struct TilerunArray *const *inputs,
                                      size_t input_count,

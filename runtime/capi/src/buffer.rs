@@ -116,19 +116,37 @@ impl<'a> Lent<'a> {
     }
 }
 
-/// Checks that no output overlaps another buffer.
-pub(crate) unsafe fn check_apart(inputs: &[impl Buffer], outputs: &[impl Buffer]) -> Result<()> {
-    for (number, output) in outputs.iter().enumerate() {
-        // SAFETY: the caller's promise.
-        let (output, others) = unsafe {
-            let written = outputs[..number].iter().map(|other| other.lent());
-            (output.lent()?, inputs.iter().map(|input| input.lent()).chain(written))
-        };
-        for other in others {
-            let (own, other, count) = (output.addresses()?, other?.addresses()?, output.count);
-            if own.start.max(other.start) < own.end.min(other.end) {
-                return Err(invalid(format_args!("output {number}, of {count} elements, overlaps another buffer")));
-            }
+/// The addresses of a buffer, and its number and count of elements if it is an output.
+#[derive(Clone, Default)]
+pub(crate) struct Extent {
+    addresses: Range<usize>,
+    output: Option<(usize, usize)>,
+}
+
+/// Checks that no output overlaps another buffer. `room` has a place for each buffer, so that a run allocates nothing.
+pub(crate) unsafe fn check_apart(inputs: &[impl Buffer], outputs: &[impl Buffer], room: &mut [Extent]) -> Result<()> {
+    let (of_inputs, of_outputs) = room.split_at_mut(inputs.len());
+    // SAFETY: the caller's promise.
+    unsafe {
+        for (extent, input) in of_inputs.iter_mut().zip(inputs) {
+            *extent = Extent { addresses: input.lent()?.addresses()?, output: None };
+        }
+        for (number, (extent, output)) in of_outputs.iter_mut().zip(outputs).enumerate() {
+            let output = output.lent()?;
+            *extent = Extent { addresses: output.addresses()?, output: Some((number, output.count)) };
+        }
+    }
+    room.sort_unstable_by_key(|extent| extent.addresses.start);
+    // Of the buffers so far, the one that ends last. Any output among them that reaches the next is this one.
+    let mut furthest = &Extent::default();
+    for extent in room.iter().filter(|extent| !extent.addresses.is_empty()) {
+        if extent.addresses.start < furthest.addresses.end
+            && let Some((number, count)) = extent.output.max(furthest.output)
+        {
+            return Err(invalid(format_args!("output {number}, of {count} elements, overlaps another buffer")));
+        }
+        if extent.addresses.end > furthest.addresses.end {
+            furthest = extent;
         }
     }
     Ok(())

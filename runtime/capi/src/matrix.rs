@@ -3,7 +3,7 @@
 use crate::{
     arguments::{checked, free, make_handle, put, required, slice},
     array::{TilerunArray, with_element},
-    buffer::{Buffer, Lent, TilerunShapedInput, TilerunShapedOutput, check_apart},
+    buffer::{Buffer, Extent, Lent, TilerunShapedInput, TilerunShapedOutput, check_apart},
     config::{TilerunConfig, target_of},
     plugins::TilerunPlugins,
     status::{Result, TilerunStatus, guard, refused},
@@ -93,7 +93,7 @@ enum Side {
 unsafe fn multiply(matrix: &SparseMatrix, side: Side, x: &TilerunShapedInput, y: &TilerunShapedOutput) -> Result<()> {
     // SAFETY: the caller's promise; `check_apart` shows that nothing else borrows the output's elements.
     unsafe {
-        check_apart(from_ref(x), from_ref(y))?;
+        check_apart(from_ref(x), from_ref(y), &mut <[Extent; 2]>::default())?;
         let (x, y) = (x.lent()?, y.lent()?);
         let vectors = vector_count(matrix, side, &x, &y)?;
         with_element!(x.dtype, T => {

@@ -21,6 +21,7 @@ use tilerun_onnx::{Dim, Model, Options, Port};
 pub struct TilerunModel {
     model: Model,
     inputs: Ports,
+    optional_inputs: Ports,
     outputs: Ports,
 }
 
@@ -75,7 +76,8 @@ unsafe fn load(
     let options = toml::from_str(options).map_err(|error| error.message().to_owned()).context(|| "options")?;
     let options = Options::from_json(&options)?;
     let model = read(&required("plugins", plugins)?.0, target_of(config)?, &options)?;
-    Ok(TilerunModel { inputs: ports(model.inputs()), outputs: ports(model.outputs()), model })
+    let [inputs, optional_inputs, outputs] = [model.inputs(), model.optional_inputs(), model.outputs()].map(ports);
+    Ok(TilerunModel { model, inputs, optional_inputs, outputs })
 }
 
 fn ports(listed: &[Port]) -> Ports {
@@ -105,6 +107,17 @@ pub unsafe extern "C" fn tilerun_model_inputs(
     guard(|| unsafe { required("model", model)?.inputs.show(ports, count) })
 }
 
+/// Lists the inputs of a model that have defaults.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilerun_model_optional_inputs(
+    model: Option<&TilerunModel>,
+    ports: *mut *const TilerunPort,
+    count: *mut usize,
+) -> TilerunStatus {
+    // SAFETY: the header's rules.
+    guard(|| unsafe { required("model", model)?.optional_inputs.show(ports, count) })
+}
+
 /// Lists a model's outputs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilerun_model_outputs(
@@ -118,6 +131,8 @@ pub unsafe extern "C" fn tilerun_model_outputs(
 
 /// Runs a model on an array for each of its inputs, in their order, and makes one for each of its first `output_count`
 /// outputs. Unless `report` is NULL, it makes the run's report too, as JSON: free that with `tilerun_string_free`.
+///
+/// Arrays for its optional inputs may follow, in their order. One that is NULL or left out keeps its default.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilerun_model_run(
     model: Option<&TilerunModel>,
@@ -169,12 +184,20 @@ pub unsafe extern "C" fn tilerun_model_estimate(
 /// Pairs the caller's arrays with the names of the model's inputs.
 unsafe fn named(model: &Model, arrays: *const *const TilerunArray, count: usize) -> Result<Vec<(&str, &Array)>> {
     let names: Vec<_> = model.inputs().iter().map(|port| port.name.as_str()).collect();
-    if count != names.len() {
-        return Err(refused(format_args!("the model has {} inputs ({}), not {count}", names.len(), names.join(", "))));
+    let optional = model.optional_inputs();
+    if count < names.len() || count > names.len() + optional.len() {
+        let more = if optional.is_empty() { String::new() } else { format!(" and {} optional ones", optional.len()) };
+        let (needed, names) = (names.len(), names.join(", "));
+        return Err(refused(format_args!("the model has {needed} inputs ({names}){more}, not {count}")));
     }
     // SAFETY: the caller's promise.
-    let arrays = unsafe { slice("inputs", arrays, count) }?.iter().map(|&array| unsafe { array.as_ref() });
-    names.into_iter().zip(arrays).map(|(name, array)| Ok((name, required(name, array)?.array()))).collect()
+    let mut arrays = unsafe { slice("inputs", arrays, count) }?.iter().map(|&array| unsafe { array.as_ref() });
+    let mut named = Vec::with_capacity(count);
+    for name in names {
+        named.push((name, required(name, arrays.next().flatten())?.array()));
+    }
+    named.extend(optional.iter().zip(arrays).filter_map(|(port, array)| Some((port.name.as_str(), array?.array()))));
+    Ok(named)
 }
 
 /// Frees a model.

@@ -3,7 +3,7 @@
 use crate::{
     arguments::{checked, free, make, make_handle, required, slice, text},
     array::{TilerunArray, with_element},
-    buffer::{Buffer, Lent, TilerunInput, TilerunOutput, TilerunShapedInput, TilerunShapedOutput, check_apart},
+    buffer::{Buffer, Extent, Lent, TilerunInput, TilerunOutput, TilerunShapedInput, TilerunShapedOutput, check_apart},
     program::{TilerunProgram, report_json},
     status::{Result, TilerunStatus, guard, refused},
 };
@@ -15,6 +15,8 @@ pub struct TilerunSession {
     session: Session,
     input_shapes: DenseShapes,
     output_shapes: DenseShapes,
+    /// Room to sort a run's buffers in.
+    extents: Vec<Extent>,
 }
 
 /// The shape of each dense tensor, by name.
@@ -49,6 +51,7 @@ pub unsafe extern "C" fn tilerun_session_new(
             session: job.program.session(job.inputs.iter().cloned())?,
             input_shapes: DenseShapes::new(job.program.inputs()),
             output_shapes: DenseShapes::new(job.program.outputs()),
+            extents: Vec::with_capacity(job.program.inputs().count() + job.program.outputs().count()),
         })
     };
     // SAFETY: the header's rules.
@@ -100,11 +103,12 @@ pub unsafe extern "C" fn tilerun_session_run_shaped(
 }
 
 unsafe fn run(session: Option<&mut TilerunSession>, inputs: &[impl Buffer], outputs: &[impl Buffer]) -> Result<()> {
-    let TilerunSession { session, input_shapes, output_shapes } = required("session", session)?;
+    let TilerunSession { session, input_shapes, output_shapes, extents } = required("session", session)?;
+    extents.resize(inputs.len() + outputs.len(), Extent::default());
     let mut run = session.bind();
     // SAFETY: the caller's promise; `check_apart` shows that nothing else borrows an output's elements.
     unsafe {
-        check_apart(inputs, outputs)?;
+        check_apart(inputs, outputs, extents)?;
         for input in inputs {
             let input = input.lent()?;
             let name = input.name()?;

@@ -47,6 +47,8 @@ pub use cache::SessionCache;
 pub use config::{Config, Job};
 pub use constant::Constant;
 pub use engine::{Engine, checkpoint, interruptible};
+#[doc(hidden)]
+pub use engine::{ForkSafeCell, ForkSafeLock};
 pub use importer::{Importer, ModelStep};
 pub use plugins::Plugins;
 pub use program::{Program, ProgramBuilder};

@@ -32,6 +32,7 @@ mod sparsify;
 mod staging;
 mod text;
 mod threads;
+mod watched;
 
 pub use beside::resolve_beside;
 pub use convert::convert;
@@ -46,6 +47,7 @@ pub use shards::shards_of;
 pub use source::TensorSource;
 pub use sparsify::to_sparse;
 pub use staging::{Staging, abandon_outputs, is_same_file};
+pub use watched::{FileVersion, WatchedFile};
 
 const _: () =
     assert!(cfg!(target_endian = "little"), "elements are copied to and from little-endian files as they are");

@@ -3,10 +3,7 @@
 use bytemuck::Zeroable;
 use std::{
     hint::black_box,
-    sync::{
-        LazyLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tilerun_model::{Error, ErrorKind, Result};
@@ -23,7 +20,16 @@ static UNASKED: AtomicU64 = AtomicU64::new(0);
 static RESERVED: AtomicU64 = AtomicU64::new(0);
 
 /// The machine's memory, or the control group's where that is less.
-static INSTALLED: LazyLock<u64> = LazyLock::new(|| {
+fn installed_bytes() -> u64 {
+    // Not a `LazyLock`, which a `fork` could leave locked.
+    static KNOWN: AtomicU64 = AtomicU64::new(0);
+    if KNOWN.load(Relaxed) == 0 {
+        KNOWN.store(ask_for_installed_bytes(), Relaxed);
+    }
+    KNOWN.load(Relaxed)
+}
+
+fn ask_for_installed_bytes() -> u64 {
     let Ok(mut system) = System::new() else { return u64::MAX };
     system.refresh_memory();
     let group = sysinfo::get_current_pid().ok().and_then(|pid| {
@@ -32,7 +38,7 @@ static INSTALLED: LazyLock<u64> = LazyLock::new(|| {
     });
     let known = [system.total_memory(), group.map_or(0, |group| group.total_memory)];
     known.into_iter().filter(|&bytes| bytes > 0).min().unwrap_or(u64::MAX)
-});
+}
 
 /// Refuses `bytes` more of memory if, with all that the process already holds, they are more than the machine or the
 /// control group has, or if the process may not map them.
@@ -42,7 +48,7 @@ pub fn check_memory(bytes: u64, what: &str) -> Result<()> {
     if bytes <= BETWEEN_QUESTIONS && UNASKED.fetch_add(bytes, Relaxed) + bytes <= BETWEEN_QUESTIONS {
         return Ok(());
     }
-    let (installed, held) = (*INSTALLED, resident_bytes().saturating_add(RESERVED.load(Relaxed)));
+    let (installed, held) = (installed_bytes(), resident_bytes().saturating_add(RESERVED.load(Relaxed)));
     if bytes.saturating_add(held).saturating_add(HEADROOM) > installed {
         let [needed, installed, held] = [bytes, installed, held].map(size);
         let message =

@@ -7,9 +7,10 @@ use crate::{
     message::excerpt,
     random::Random,
     raw::Bundle,
-    shards::Shards,
+    shards::{Shards, shards_of},
     sparsify,
     staging::is_same_file,
+    watched::WatchedFile,
 };
 use std::path::{Path, PathBuf};
 use tilerun_model::{Array, Context, DType, Outline, Result, bail, ensure};
@@ -162,6 +163,10 @@ impl TensorSource {
 
     fn open<T>(&self, path: &Path, read: impl FnOnce(Stored<'_>) -> Result<T>) -> Result<T> {
         let key = self.key.as_deref();
+        // What cannot be watched is a pipe, or is refused below.
+        let own = WatchedFile::open(path).ok();
+        let watch = |shard: PathBuf| Some(WatchedFile::open(&shard).ok()?.version().clone());
+        let shards: Vec<_> = shards_of(path).into_iter().filter_map(watch).collect();
         let result = match format::open(path, key, self.dtype) {
             Ok(Contents::One(stored)) => read(stored),
             Ok(Contents::Named(mut bundle)) => format::pick(&bundle.names(), key).and_then(|name| {
@@ -169,7 +174,9 @@ impl TensorSource {
             }),
             Err(error) => Err(error),
         };
-        result.context(|| path.display())
+        let unchanged = own.iter().try_for_each(WatchedFile::check_unchanged);
+        let unchanged = unchanged.and_then(|()| shards.iter().try_for_each(|shard| shard.check_current()));
+        unchanged.and(result).context(|| path.display())
     }
 
     fn read(&self, stored: Stored<'_>) -> Result<Array> {

@@ -73,9 +73,7 @@ pub fn inspect_with(path: impl AsRef<Path>, plugins: &Plugins) -> Result<Inspect
 #[doc(hidden)]
 pub fn external_files(path: &Path) -> BTreeSet<PathBuf> {
     let Some(Ok(file)) = path.is_file().then(|| ModelFile::open(path)) else { return BTreeSet::new() };
-    let attributes = file.graph.node.iter().flat_map(|node| &node.attribute);
-    let tensors = file.graph.initializers().chain(attributes.filter_map(|attribute| attribute.stored()));
-    let parts = tensors.flat_map(|tensor| match tensor {
+    let parts = file.graph.tensors().flat_map(|tensor| match tensor {
         Stored::Dense(dense) => vec![dense],
         Stored::Sparse(sparse) => vec![&sparse.values, &sparse.indices],
     });
@@ -84,7 +82,7 @@ pub fn external_files(path: &Path) -> BTreeSet<PathBuf> {
 }
 
 fn describe(file: &ModelFile, plugins: &Plugins) -> Result<Inspection> {
-    let Survey { inputs, outputs, nodes, initializers, unsupported } = Survey::new(file, plugins)?;
+    let Survey { inputs, outputs, nodes, initializers, unsupported, .. } = Survey::new(file, plugins)?;
     let mut tensors: Vec<_> = initializers.into_iter().map(|tensor| (tensor.name(), tensor)).collect();
     let mut operators = BTreeMap::new();
     for (node, action) in &nodes {
@@ -95,6 +93,7 @@ fn describe(file: &ModelFile, plugins: &Plugins) -> Result<Inspection> {
     for (name, tensor) in tensors {
         weights.extend(summarise(file, name, tensor).context(|| format!("weight {}", quoted(name)))?);
     }
+    file.storage.provenance()?;
     Ok(Inspection { opset: file.opset, inputs, outputs, operators, weights, unsupported })
 }
 

@@ -6,6 +6,7 @@ use crate::{
 };
 use serde::Serialize;
 use serde_json::{Value as Json, json};
+use std::collections::HashSet;
 use tilerun::{Constant, Program, ProgramBuilder, Step};
 use tilerun_formats::check_memory;
 use tilerun_model::{Context, Outline, Result, Target};
@@ -31,20 +32,28 @@ impl Lowering<'_> {
         for (name, outline) in self.inputs {
             program = program.input(name, outline);
         }
+        let input_names: HashSet<_> = self.inputs.iter().map(|(name, _)| name).collect();
+        let unused = |mut name: String| {
+            while input_names.contains(&name) {
+                name.push('\'');
+            }
+            name
+        };
+        let result_name = |step: &str, result: usize| unused(format!("{step}.{result}"));
         let mut names: Vec<String> = Vec::with_capacity(graph.nodes.len());
         for (number, node) in graph.nodes.iter().enumerate() {
             let input = |at: usize| names[node.inputs[at].0].clone();
-            let mut name = self.unused(format!("{}#{number}", node.layer));
+            let mut name = unused(format!("{}#{number}", node.layer));
             match &node.op {
                 Op::Input { number, .. } => name = self.inputs[*number].0.clone(),
                 Op::Cast(to) if to.dtype() == graph[node.inputs[0]].element.dtype() => name = input(0),
-                Op::PluginResult(result) => name = self.result_name(&input(0), *result),
+                Op::PluginResult(result) => name = result_name(&input(0), *result),
                 _ if let Some(constant) = self.constant(node).context(|| format!("node `{}`", node.layer))? => {
                     program = program.constant(&name, &constant);
                 }
                 op => {
                     let outputs = match op {
-                        Op::Plugin(call) => (0..call.results).map(|result| self.result_name(&name, result)).collect(),
+                        Op::Plugin(call) => (0..call.results).map(|result| result_name(&name, result)).collect(),
                         _ => vec![name.clone()],
                     };
                     program =
@@ -54,17 +63,6 @@ impl Lowering<'_> {
             names.push(name);
         }
         Ok(graph.outputs.iter().fold(program, |program, output| program.output(&names[output.0])))
-    }
-
-    fn unused(&self, mut name: String) -> String {
-        while self.inputs.iter().any(|(input, _)| *input == name) {
-            name.push('\'');
-        }
-        name
-    }
-
-    fn result_name(&self, step: &str, result: usize) -> String {
-        self.unused(format!("{step}.{result}"))
     }
 
     fn constant(&self, node: &Node) -> Result<Option<Constant>> {

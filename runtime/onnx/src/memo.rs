@@ -1,16 +1,13 @@
 //! What a model's plans have worked out, kept for the next plan.
 
 use crate::limits;
-use std::{
-    collections::HashMap,
-    hash::Hash,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, hash::Hash};
+use tilerun::ForkSafeLock;
 use tilerun_model::Result;
 
 /// Forgets what none of the last few plans has asked for. So what every plan needs is made once, and what only one
 /// shape needs does not pile up.
-pub struct Memo<K, V>(Mutex<State<K, V>>);
+pub struct Memo<K, V>(ForkSafeLock<State<K, V>>);
 
 struct State<K, V> {
     /// Each value, and the last plan that asked for it.
@@ -18,33 +15,35 @@ struct State<K, V> {
     plan: usize,
 }
 
+impl<K, V> Default for State<K, V> {
+    fn default() -> Self {
+        Self { entries: HashMap::new(), plan: 0 }
+    }
+}
+
 impl<K, V> Default for Memo<K, V> {
     fn default() -> Self {
-        Self(Mutex::new(State { entries: HashMap::new(), plan: 0 }))
+        Self(ForkSafeLock::default())
     }
 }
 
 impl<K: Hash + Eq, V: Clone> Memo<K, V> {
-    fn state(&self) -> MutexGuard<'_, State<K, V>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// `make` runs with no lock held. If two callers make one value, both get the first.
     pub fn get(&self, key: K, make: impl FnOnce(&K) -> Result<V>) -> Result<V> {
-        let known = self.state().entries.get(&key).map(|(value, _)| value.clone());
+        let known = self.0.with(|state| state.entries.get(&key).map(|(value, _)| value.clone()));
         let value = known.map_or_else(|| make(&key), Ok)?;
-        let mut state = self.state();
-        let plan = state.plan;
-        let entry = state.entries.entry(key).or_insert((value, plan));
-        entry.1 = plan;
-        Ok(entry.0.clone())
+        Ok(self.0.with(|State { entries, plan }| {
+            let (first, asked) = entries.entry(key).or_insert((value, *plan));
+            *asked = *plan;
+            first.clone()
+        }))
     }
 
     pub fn finish_plan(&self) {
-        let mut state = self.state();
-        state.plan += 1;
-        let plan = state.plan;
-        state.entries.retain(|_, (_, asked)| plan - *asked <= limits::PLANS);
+        self.0.with(|State { entries, plan }| {
+            *plan += 1;
+            entries.retain(|_, (_, asked)| *plan - *asked <= limits::PLANS);
+        });
     }
 }
 
@@ -60,6 +59,6 @@ mod tests {
             memo.get(plan, |_| Ok(plan)).unwrap();
             memo.finish_plan();
         }
-        assert_eq!(memo.state().entries.len(), limits::PLANS + 1);
+        assert_eq!(memo.0.with(|state| state.entries.len()), limits::PLANS + 1);
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     planner::Planner,
     text::{in_file, quoted},
 };
-use std::{fmt, path::Path};
+use std::{collections::HashMap, fmt, path::Path};
 use tilerun::{Binding, Engine, Profile, Program, Report, RunRecord, Session, SessionCache};
 use tilerun_formats::check_memory;
 use tilerun_model::{Array, DType, Error, Outline, Result, Target, Values, bail, ensure, f16, unknown_name};
@@ -19,13 +19,15 @@ use tilerun_model::{Array, DType, Error, Outline, Result, Target, Values, bail, 
 pub struct Model {
     planner: Planner,
     sessions: SessionCache<Shapes>,
+    /// By name. The numbers of the optional inputs follow those of the required ones.
+    input_numbers: HashMap<String, usize>,
     /// What errors start with: the file's path.
     place: String,
 }
 
-/// The shape of each input, and the pattern of each sparse one.
+/// The number and the shape of each input that is given, and the pattern of each sparse one.
 #[derive(Clone, PartialEq)]
-struct Shapes(Vec<Outline>);
+struct Shapes(Vec<(usize, Outline)>);
 
 impl Eq for Shapes {}
 
@@ -66,7 +68,7 @@ impl Model {
 
     /// Like [`open`](Self::open), from the bytes of a file that has no external data.
     pub fn from_bytes(engine: &Engine, bytes: Vec<u8>, target: Target, options: &Options) -> Result<Self> {
-        Self::load(ModelFile::from_bytes(bytes.into()), "the model".into(), engine, target, options)
+        Self::load(ModelFile::from_bytes(bytes), "the model".into(), engine, target, options)
     }
 
     fn load(
@@ -77,12 +79,23 @@ impl Model {
         options: &Options,
     ) -> Result<Self> {
         let planner = in_file(file.and_then(|file| Planner::new(&file, engine, target, options)), &place)?;
-        Ok(Self { planner, sessions: SessionCache::new(limits::PLANS), place })
+        let ports = planner.network.inputs.iter().chain(&planner.network.optional_inputs);
+        let input_numbers = ports.map(|port| port.name.clone()).zip(0..).collect();
+        Ok(Self { planner, sessions: SessionCache::new(limits::PLANS), input_numbers, place })
     }
 
-    /// What a run must be given. Weights that the file also lists as inputs are not among them.
+    /// What a run must be given.
     pub fn inputs(&self) -> &[Port] {
         &self.planner.network.inputs
+    }
+
+    /// What a run may also be given: the inputs that have defaults. Each is a constant in any run that leaves it out.
+    pub fn optional_inputs(&self) -> &[Port] {
+        &self.planner.network.optional_inputs
+    }
+
+    fn input(&self, number: usize) -> &Port {
+        self.inputs().get(number).unwrap_or_else(|| &self.optional_inputs()[number - self.inputs().len()])
     }
 
     /// What a run gives.
@@ -102,11 +115,23 @@ impl Model {
 
     /// Whether some of its weights came from files beside the model's own.
     pub fn has_external_data(&self) -> bool {
-        self.planner.has_external_data
+        self.planner.provenance.files.len() > 1
     }
 
-    /// Runs it on every one of its inputs, by name. Each has its port's [`dtype`](Port::dtype), and may be a sparse
-    /// matrix if only `MatMul` reads it.
+    /// A hash of the graph and the weights as they were read, which tells whether another load got the same.
+    #[doc(hidden)]
+    pub fn digest(&self) -> u64 {
+        self.planner.provenance.digest
+    }
+
+    /// Whether its files show no sign of a change since they were read.
+    #[doc(hidden)]
+    pub fn files_are_untouched(&self) -> bool {
+        self.planner.provenance.files.iter().all(|file| file.check_current().is_ok())
+    }
+
+    /// Runs it on all of its [`inputs`](Self::inputs) and any of the optional ones, by name. Each has its port's
+    /// [`dtype`](Port::dtype), and may be a sparse matrix if only `MatMul` reads it.
     pub fn run(&self, inputs: &[(&str, &Array)]) -> Result<Run> {
         let run = || {
             let (arrays, shapes) = self.accept(inputs)?;
@@ -128,27 +153,37 @@ impl Model {
         let program = || {
             ensure!(inputs.len() == self.inputs().len(), "it has {} inputs, not {}", self.inputs().len(), inputs.len());
             self.inputs().iter().zip(inputs).try_for_each(|(port, outline)| port.check(outline))?;
-            self.program_for(&Shapes(inputs.to_vec()))
+            self.program_for(&Shapes(inputs.iter().cloned().enumerate().collect()))
         };
         in_file(program(), &self.place)
     }
 
     fn program_for(&self, shapes: &Shapes) -> Result<Program> {
-        self.sessions.program(shapes, || self.planner.evaluator.engine.compile(&self.planner.program(&shapes.0)?))
+        self.sessions.program(shapes, || {
+            let inputs: Vec<_> = shapes.0.iter().map(|(number, outline)| (self.input(*number), outline)).collect();
+            self.planner.evaluator.engine.compile(&self.planner.program_of(&inputs)?)
+        })
     }
 
     /// Checks the inputs, and puts them in the model's order.
     fn accept<'a>(&self, given: &[(&str, &'a Array)]) -> Result<(Vec<&'a Array>, Shapes)> {
-        let ports = self.inputs();
-        let mut slots = vec![None; ports.len()];
+        let mut numbered = Vec::with_capacity(given.len());
         for &(name, array) in given {
-            let unknown = || unknown_name("input", name, ports.iter().map(|port| &port.name));
-            let number = ports.iter().position(|port| port.name == name).ok_or_else(unknown)?;
-            ensure!(slots[number].replace(array).is_none(), "input {} is given twice", quoted(name));
+            let known = self.inputs().iter().chain(self.optional_inputs()).map(|port| &port.name);
+            let number = self.input_numbers.get(name).ok_or_else(|| unknown_name("input", name, known))?;
+            numbered.push((*number, array));
         }
-        let mut arrays = Vec::with_capacity(ports.len());
-        for (port, array) in ports.iter().zip(slots) {
-            let Some(array) = array else { bail!("input {} is missing; it is {port}", quoted(&port.name)) };
+        numbered.sort_unstable_by_key(|&(number, _)| number);
+        if let Some(pair) = numbered.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            bail!("input {} is given twice", quoted(&self.input(pair[0].0).name));
+        }
+        for (number, port) in self.inputs().iter().enumerate() {
+            let is_given = numbered.get(number).is_some_and(|&(given, _)| given == number);
+            ensure!(is_given, "input {} is missing; it is {port}", quoted(&port.name));
+        }
+        let mut arrays = Vec::with_capacity(numbered.len());
+        for &(number, array) in &numbered {
+            let port = self.input(number);
             port.check(array.outline())?;
             if port.element == Element::Bool
                 && let Some(other) = array.values().as_slice::<i32>()?.iter().find(|flag| !matches!(flag, 0 | 1))
@@ -157,7 +192,7 @@ impl Model {
             }
             arrays.push(array);
         }
-        let shapes = Shapes(arrays.iter().map(|array| array.outline().clone()).collect());
+        let shapes = Shapes(numbered.iter().map(|(number, array)| (*number, array.outline().clone())).collect());
         Ok((arrays, shapes))
     }
 }
@@ -173,9 +208,9 @@ impl fmt::Debug for Model {
 
 /// Runs a session on the caller's inputs where they lie, and into the memory of the results.
 fn run_in(session: &mut Session, program: &Program, arrays: &[&Array]) -> Result<Run> {
-    let named = program.inputs().map(|(name, _)| name).zip(arrays);
+    let named = program.inputs().map(|(name, _)| name).zip(arrays.iter().copied());
     let (sparse, dense): (Vec<_>, Vec<_>) = named.partition(|(_, array)| array.outline().pattern().is_some());
-    sparse.into_iter().try_for_each(|(name, array)| session.set_input(name, array))?;
+    session.set_inputs(&sparse)?;
 
     let mut results = program.outputs().map(|(name, outline)| zeros(name, &outline)).collect::<Result<Vec<_>>>()?;
     let mut binding = session.bind();

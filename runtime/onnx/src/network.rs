@@ -4,7 +4,8 @@ use crate::{
     Options, Port, Weights,
     evaluator::Evaluator,
     file::{ModelFile, Stored, proto::NodeProto},
-    graph::{Graph, Known, Op, Value},
+    graph::{Graph, Known, Node, Op, Value},
+    limits,
     operators::{Action, Attribute, Attributes, Call},
     support::Survey,
     text::{printable, quoted},
@@ -14,6 +15,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 use tilerun::checkpoint;
+use tilerun_formats::check_memory;
 use tilerun_model::{Context, Error, ErrorKind, Outline, Result, bail, ensure};
 
 /// A tensor's number among all that the file names.
@@ -21,10 +23,14 @@ type Slot = usize;
 
 pub struct Network {
     pub inputs: Vec<Port>,
+    /// Those that have an initializer as their default.
+    pub optional_inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     /// Each with its name. Their slots follow those of the inputs.
     pub initializers: Vec<(Arc<str>, Known)>,
     layers: Vec<Layer>,
+    /// That of each input that an output depends on, optional or not.
+    input_slots: HashMap<String, Slot>,
     output_slots: Vec<Slot>,
     slots: usize,
     opset: i64,
@@ -56,6 +62,8 @@ impl Network {
             slots.entry(name).or_insert(count);
             count += 1;
         }
+        let ports = survey.inputs.iter().chain(&survey.optional_inputs);
+        let input_slots = ports.filter_map(|port| Some((port.name.clone(), *slots.get(&*port.name)?))).collect();
         let output_slots = survey.outputs.iter().map(|port| slots[port.name.as_str()]).collect();
         let find = |names: &[String]| names.iter().map(|name| (!name.is_empty()).then(|| slots[&**name])).collect();
         let mut layers = Vec::with_capacity(survey.nodes.len());
@@ -68,28 +76,43 @@ impl Network {
                 outputs: find(&node.output),
             });
         }
-        let (inputs, outputs, opset) = (survey.inputs, survey.outputs, file.opset.unwrap_or_default());
-        Ok(Self { inputs, outputs, initializers, layers, output_slots, slots: count, opset })
+        let Survey { inputs, optional_inputs, outputs, .. } = survey;
+        let opset = file.opset.unwrap_or_default();
+        Ok(Self {
+            inputs,
+            optional_inputs,
+            outputs,
+            initializers,
+            layers,
+            input_slots,
+            output_slots,
+            slots: count,
+            opset,
+        })
     }
 
     /// The op graph for these inputs, in which all that depends only on their shapes is already worked out.
-    pub fn expand(&self, inputs: &[Outline], evaluator: &Evaluator) -> Result<Graph> {
+    /// An initializer that is not among the inputs is a constant.
+    pub fn expand(&self, inputs: &[(&Port, &Outline)], evaluator: &Evaluator) -> Result<Graph> {
         let mut graph = Graph::default();
-        let mut values = Vec::with_capacity(self.slots);
-        for (number, (port, outline)) in self.inputs.iter().zip(inputs).enumerate() {
+        let mut values = vec![None; self.slots];
+        for (number, (port, outline)) in inputs.iter().enumerate() {
+            let Some(&slot) = self.input_slots.get(&port.name) else { continue };
             graph.layer = printable(&port.name).into();
             let op = Op::Input { number, is_sparse: outline.pattern().is_some() };
-            values.push(Some(graph.push(op, Vec::new(), port.element, outline.shape().to_vec())));
+            values[slot] = Some(graph.push(op, Vec::new(), port.element, outline.shape().to_vec()));
         }
-        for (name, known) in &self.initializers {
+        for (value, (name, known)) in values[self.inputs.len()..].iter_mut().zip(&self.initializers) {
             graph.layer = name.clone();
-            values.push(Some(graph.known(known)));
+            value.get_or_insert_with(|| graph.known(known));
         }
-        values.resize(self.slots, None);
+        let mut table_entries = 0;
         for layer in &self.layers {
             checkpoint()?;
             let place = || format!("node {} ({})", quoted(&layer.name), layer.action.name());
+            let first = graph.nodes.len();
             self.expand_layer(layer, &mut graph, &mut values, evaluator).context(place)?;
+            check_growth(&graph.nodes[first..], &mut table_entries).context(place)?;
         }
         for (port, &slot) in self.outputs.iter().zip(&self.output_slots) {
             let value = values[slot].expect("the graph was checked to give each output");
@@ -135,6 +158,17 @@ impl Network {
         }
         Ok(())
     }
+}
+
+/// Counts the nodes that a layer has added, since a few bytes of a file can ask for many or for long tables.
+fn check_growth(nodes: &[Node], table_entries: &mut usize) -> Result<()> {
+    /// With its lists, and in the copies that passes make.
+    const BYTES_OF_NODE: usize = 4 * size_of::<Node>();
+
+    let entries: usize = nodes.iter().filter_map(Node::literal).map(|literal| literal.len()).sum();
+    *table_entries += entries;
+    limits::check_all_tables(*table_entries)?;
+    check_memory((nodes.len() * BYTES_OF_NODE + entries * size_of::<i64>()) as u64, "planning")
 }
 
 fn read_initializers(

@@ -3,7 +3,7 @@
 use crate::{
     Options, Port,
     evaluator::Evaluator,
-    file::ModelFile,
+    file::{ModelFile, Provenance},
     graph::Graph,
     lower::Lowering,
     network::Network,
@@ -17,7 +17,7 @@ pub struct Planner {
     pub network: Network,
     pub evaluator: Evaluator,
     pub options: Options,
-    pub has_external_data: bool,
+    pub provenance: Provenance,
     chooser: Chooser,
 }
 
@@ -26,13 +26,18 @@ impl Planner {
         let evaluator = Evaluator::new(engine, target)?;
         let network = Network::load(file, &evaluator, options)?;
         let chooser = Chooser::new(options.weights, network.inputs.iter().all(Port::has_fixed_shape));
-        let has_external_data = file.storage.has_read_external_data();
-        Ok(Self { network, evaluator, options: options.clone(), has_external_data, chooser })
+        let provenance = file.storage.provenance()?;
+        Ok(Self { network, evaluator, options: options.clone(), provenance, chooser })
     }
 
-    /// The program for inputs that fit the model's, in their order. It has every one of them, under its own name.
+    /// The program for inputs that fit the model's required ones, in their order.
     pub fn program(&self, inputs: &[Outline]) -> Result<ProgramBuilder> {
-        let named = self.named(inputs);
+        self.program_of(&self.required(inputs))
+    }
+
+    /// The program for all the required inputs and any of the optional ones. It has each under its own name.
+    pub fn program_of(&self, inputs: &[(&Port, &Outline)]) -> Result<ProgramBuilder> {
+        let named = named(inputs);
         let lowering = self.lowering(&named);
         let graph = self.optimise(self.network.expand(inputs, &self.evaluator)?, lowering)?;
         self.evaluator.finish_plan();
@@ -40,8 +45,8 @@ impl Planner {
         lowering.program(&graph)
     }
 
-    pub fn named(&self, inputs: &[Outline]) -> Vec<(String, Outline)> {
-        self.network.inputs.iter().map(|port| port.name.clone()).zip(inputs.iter().cloned()).collect()
+    pub fn required<'a>(&'a self, inputs: &'a [Outline]) -> Vec<(&'a Port, &'a Outline)> {
+        self.network.inputs.iter().zip(inputs).collect()
     }
 
     pub fn lowering<'a>(&'a self, inputs: &'a [(String, Outline)]) -> Lowering<'a> {
@@ -58,4 +63,8 @@ impl Planner {
         }
         Ok(passes::choose_sparsity(graph, &self.chooser, &self.evaluator, lowering)?.without_repeats())
     }
+}
+
+pub fn named(inputs: &[(&Port, &Outline)]) -> Vec<(String, Outline)> {
+    inputs.iter().map(|&(port, outline)| (port.name.clone(), outline.clone())).collect()
 }

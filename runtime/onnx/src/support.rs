@@ -15,6 +15,8 @@ use tilerun_model::Result;
 
 pub struct Survey<'a> {
     pub inputs: Vec<Port>,
+    /// The inputs that have defaults, if their types are supported.
+    pub optional_inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     /// In an order in which they can run.
     pub nodes: Vec<(&'a NodeProto, Option<Action>)>,
@@ -54,7 +56,9 @@ impl Refusals {
 impl<'a> Survey<'a> {
     pub fn new(file: &'a ModelFile, plugins: &Plugins) -> Result<Self> {
         let (needed, mut refusals) = (file.needed_nodes()?, Refusals::default());
-        let inputs = refusals.ports("input", file.graph.fed_inputs());
+        let (required, optional) = file.graph.required_and_optional_inputs();
+        let inputs = refusals.ports("input", required);
+        let optional_inputs = optional.into_iter().filter_map(|input| input.port().ok()).collect();
         let outputs = refusals.ports("output", &file.graph.output);
         let mut initializers = file.needed_initializers(&needed);
         initializers.retain(|tensor| refusals.typed(tensor.element(), "weight", tensor.name()).is_some());
@@ -63,6 +67,6 @@ impl<'a> Survey<'a> {
             let refuse = |all: Vec<_>| all.into_iter().for_each(|what| refusals.add(what, "node", node.label()));
             nodes.push((node, Action::find(node, file.opset, plugins).map_err(refuse).ok()));
         }
-        Ok(Self { inputs, outputs, nodes, initializers, unsupported: refusals.into_lines() })
+        Ok(Self { inputs, optional_inputs, outputs, nodes, initializers, unsupported: refusals.into_lines() })
     }
 }

@@ -4,10 +4,6 @@ use pyo3::prelude::*;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use tilerun::{Error, ErrorKind, Result};
 
-mod python {
-    pyo3::import_exception!(tilerun._error, Error);
-}
-
 /// Turns the runtime's errors into Python's.
 pub trait OrRaise<T> {
     fn or_raise(self) -> PyResult<T>;
@@ -15,7 +11,13 @@ pub trait OrRaise<T> {
 
 impl<T> OrRaise<T> for Result<T> {
     fn or_raise(self) -> PyResult<T> {
-        self.map_err(|error| python::Error::new_err((error.to_string(), error.kind().name())))
+        // The class is looked up each time. PyO3 would keep it in a cell that a `fork` can leave locked.
+        let to_python = |py: Python<'_>, error: Error| {
+            let class = py.import("tilerun._error").and_then(|module| module.getattr("Error"));
+            let exception = class.and_then(|class| class.call1((error.to_string(), error.kind().name())));
+            exception.map_or_else(|failure| failure, PyErr::from_value)
+        };
+        self.map_err(|error| Python::attach(|py| to_python(py, error)))
     }
 }
 

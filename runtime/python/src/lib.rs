@@ -12,7 +12,8 @@ mod program;
 mod results;
 mod work;
 
-#[pyo3::pymodule]
+// The reuse of results' memory relies on the GIL, so a free-threaded Python must turn it on.
+#[pyo3::pymodule(gil_used = true)]
 mod _native {
     use pyo3::prelude::*;
     use std::ffi::OsString;

@@ -47,8 +47,21 @@ impl PyModel {
         self.model.has_external_data()
     }
 
+    #[getter]
+    fn digest(&self) -> u64 {
+        self.model.digest()
+    }
+
+    fn files_are_untouched(&self) -> bool {
+        self.model.files_are_untouched()
+    }
+
     fn inputs(&self) -> Vec<PortParts> {
         self.model.inputs().iter().map(port_parts).collect()
+    }
+
+    fn optional_inputs(&self) -> Vec<PortParts> {
+        self.model.optional_inputs().iter().map(port_parts).collect()
     }
 
     fn outputs(&self) -> Vec<PortParts> {

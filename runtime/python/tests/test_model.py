@@ -1,5 +1,7 @@
 """Model."""
 
+import copy
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -96,6 +98,53 @@ def test_a_pickle_needs_the_file_only_for_external_data(layer, w, dense, tmp_pat
     if not is_external:
         (tmp_path / "layer.onnx").unlink()
     assert_array_equal(pickle.loads(pickled).run({"x": x})["y"], x @ w)
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_no_pickle_or_copy_picks_up_other_weights(layer, w, dense, tmp_path, is_external):
+    onnx.save(layer, tmp_path / "layer.onnx", save_as_external_data=is_external, location="layer.data")
+    model, x = Model(tmp_path / "layer.onnx"), dense(2, 32)
+    path = tmp_path / ("layer.data" if is_external else "layer.onnx")
+    path.touch()
+    earlier = pickle.dumps(model)
+
+    status = path.stat()
+    path.write_bytes(path.read_bytes().replace(w.tobytes(), (w + 1).tobytes()))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    for twin in copy.copy(model), copy.deepcopy(model):
+        assert_array_equal(twin.run({"x": x})["y"], x @ w)
+    with pytest.raises(tilerun.Error, match="have changed"):
+        pickle.dumps(model)
+    if is_external:
+        with pytest.raises(tilerun.Error, match="have changed"):
+            pickle.loads(earlier)
+    else:
+        assert_array_equal(pickle.loads(earlier).run({"x": x})["y"], x @ w)
+
+
+def test_an_input_with_a_default_may_be_given(w, dense):
+    listed = graph("(float[2, 32] x, float[32, 16] w) => (float[2, 16] y) { y = MatMul(x, w) }", w=w)
+    model, x, other = Model(listed.SerializeToString()), dense(2, 32), dense(32, 16)
+    assert [port.name for port in model.inputs] == ["x"]
+    assert model.optional_inputs == [Port("w", np.float32, (32, 16))]
+    assert_array_equal(model.run({"w": other, "x": x})["y"], x @ other)
+    assert_array_equal(model.run({"x": x})["y"], x @ w)
+
+
+def test_several_sparse_inputs_are_replaced_in_every_run(sparse, dense):
+    signature = "(float[9, 9] a, float[9, 9] b, float[9, 4] x) => (float[9, 4] y)"
+    model = Model(graph(signature + "{ h = MatMul(a, x)  y = MatMul(b, h) }").SerializeToString())
+    a, b, x = sparse(9, 9), sparse(9, 9), dense(9, 4)
+    for scale in 1, 2:
+        assert_array_equal(model.run({"a": a * scale, "b": b * scale, "x": x})["y"], b @ (a @ x) * scale**2)
+
+
+def test_many_long_ranges_are_refused():
+    ranges = " ".join(f"r{n} = Range(zero, end, one) s{n + 1} = Add(s{n}, r{n})" for n in range(60))
+    bounds = {"zero": np.array(0), "end": np.array(2**24), "one": np.array(1)}
+    model = Model(graph(f"(int64[1] s0) => (int64[n] s60) {{ {ranges} }}", **bounds).SerializeToString())
+    with pytest.raises(tilerun.Error, match="table"):
+        model.run({"s0": [0]})
 
 
 def test_threads_share_a_model(layer, w, dense):

@@ -43,6 +43,30 @@ def test_after_a_fork(python):
     """)
 
 
+def test_after_a_fork_while_another_thread_plans(python):
+    encoder = Path(__file__).parents[3] / "config/data/encoder.onnx"
+    python(f"""
+        import itertools, os, signal, threading, numpy as np, tilerun
+        model = tilerun.Model({str(encoder)!r}, threads=1)
+
+        def encode(length):
+            return model.run(dict.fromkeys(["ids", "mask"], np.ones((1, length), int)))["hidden"]
+
+        def serve():
+            for length in itertools.cycle(range(2, 22)):
+                encode(length)
+
+        expected = encode(1)
+        threading.Thread(target=serve, daemon=True).start()
+        for _ in range(20):
+            if os.fork() == 0:
+                signal.alarm(120)
+                os._exit(0 if encode(23).shape == (1, 23, 64) and (encode(1) == expected).all() else 1)
+            assert os.wait()[1] == 0
+        os._exit(0)
+    """)
+
+
 def test_ctrl_c_stops_a_product_and_leaves_the_matrix_usable(python):
     python("""
         import os, signal, threading, time, numpy as np, tilerun

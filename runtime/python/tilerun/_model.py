@@ -68,16 +68,17 @@ class Model:
             **options,
         }
         engine, planned_for = _arguments.engine(self._keywords["plugins"]), _arguments.target(target, threads)
-        self._source: _File | bytes
+        self._source: Path | bytes
         if isinstance(source, bytes | bytearray | memoryview):
             self._source = bytes(source)
             self._native = _native.Model.from_bytes(engine, self._source, planned_for, _arguments.options(options))
         elif isinstance(source, str | os.PathLike):
             self._native = _native.Model.open(engine, os.fsdecode(source), planned_for, _arguments.options(options))
-            self._source = _File.at(source)
+            self._source = Path(os.fsdecode(source)).absolute()
         else:
             raise wrong_type("the model", "a path, or bytes such as `SerializeToString` gives", source)
         self._inputs = {parts[0]: _port(*parts) for parts in self._native.inputs()}
+        self._optional_inputs = {parts[0]: _port(*parts) for parts in self._native.optional_inputs()}
         self._outputs = [_port(*parts) for parts in self._native.outputs()]
         self._last_run: _native.Run | None = None
 
@@ -85,6 +86,11 @@ class Model:
     def inputs(self) -> list[Port]:
         """What `run` needs."""
         return list(self._inputs.values())
+
+    @property
+    def optional_inputs(self) -> list[Port]:
+        """What `run` also takes: the inputs that have defaults."""
+        return list(self._optional_inputs.values())
 
     @property
     def outputs(self) -> list[Port]:
@@ -95,8 +101,9 @@ class Model:
         """Runs the model.
 
         Args:
-            inputs: An array or a tensor for each input. One of another type is converted only if no value changes.
-                An input that only `MatMul` reads may be a sparse matrix, and stays sparse.
+            inputs: An array or a tensor for each input, and for any of the optional ones. One of another type is
+                converted only if no value changes. An input that only `MatMul` reads may be a sparse matrix, and stays
+                sparse.
 
         Returns:
             New arrays of the model's own types, in the order of `outputs`. If any input is a tensor they are tensors,
@@ -125,58 +132,50 @@ class Model:
             raise wrong_type("the inputs", f"a dict with the keys {list(self._inputs)}", inputs)
         arrays = []
         for name, value in inputs.items():
-            if name not in self._inputs:
-                raise unknown_name("input", name, self._inputs)
+            port = self._inputs.get(name) or self._optional_inputs.get(name)
+            if port is None:
+                raise unknown_name("input", name, self._inputs | self._optional_inputs)
             with about(f"input `{name}`"):
-                arrays.append((name, _to_array(value, self._inputs[name].dtype)))
+                arrays.append((name, _to_array(value, port.dtype)))
         return arrays
 
     def _title(self) -> str:
-        return self._source.path.name if isinstance(self._source, _File) else "model"
+        return self._source.name if isinstance(self._source, Path) else "model"
+
+    def __copy__(self) -> Model:
+        # Nothing changes a loaded model, so copies share it.
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __deepcopy__(self, copies: dict[int, Any]) -> Model:
+        return self.__copy__()
 
     def __getstate__(self) -> dict[str, Any]:
         source = self._source
-        if isinstance(source, bytes):
-            return {"source": source, **self._keywords}
-        source.check_unchanged()
         # The bytes work on any machine, but weights that lie beside the file can be found only from its path.
-        return {"source": source.path if self._native.has_external_data else source.read(), **self._keywords}
+        if isinstance(source, Path) and not self._native.has_external_data:
+            try:
+                source = source.read_bytes()
+            except OSError as error:
+                raise Error(f"{self._source!s}: {error.strerror}", "io") from None
+        state = {"source": source, "digest": self._native.digest, **self._keywords}
+        if not self._native.files_are_untouched():
+            # A pickle that cannot be loaded is refused now, and not when it is needed.
+            object.__new__(Model).__setstate__(state)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Model.__init__(self, **state)
+        arguments = dict(state)
+        digest = arguments.pop("digest")
+        Model.__init__(self, **arguments)
+        if self._native.digest != digest:
+            raise Error(f"{self._title()}: its files have changed since it was loaded, so no pickle can hold it", "io")
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
         preset = _arguments.target_table(self._keywords["target"]).get("preset", "host")
         return f"<tilerun.Model ({inputs}) -> ({outputs}) on {preset}>"
-
-
-@dataclass(frozen=True)
-class _File:
-    """A model's file as it was when it was loaded."""
-
-    path: Path
-    #: Its size and the time of its last change; `None` if it is gone.
-    stamp: tuple[int, int] | None
-
-    @staticmethod
-    def at(path: PathLike) -> _File:
-        path = Path(os.fsdecode(path)).absolute()
-        try:
-            status = path.stat()
-        except OSError:
-            return _File(path, None)
-        return _File(path, (status.st_size, status.st_mtime_ns))
-
-    def check_unchanged(self) -> None:
-        if _File.at(self.path) != self:
-            raise Error(f"{self.path}: the file has changed or gone since it was loaded, so it cannot be pickled", "io")
-
-    def read(self) -> bytes:
-        try:
-            return self.path.read_bytes()
-        except OSError as error:
-            raise Error(f"{self.path}: {error.strerror}", "io") from None
 
 
 def _port(name: str, element: str, shape: list[int | str | None] | None) -> Port:

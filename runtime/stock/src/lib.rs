@@ -22,7 +22,7 @@ mod sparse_matrix;
 
 pub use sparse_matrix::SparseMatrix;
 
-use std::sync::OnceLock;
+use once_cell::race::OnceBox;
 use tilerun::{Engine, Plugin, Plugins, Result};
 
 /// The plugins that come with tilerun.
@@ -39,16 +39,15 @@ pub fn plugins() -> Vec<Plugin> {
 /// The engine that has those [`plugins`] and the importer of ONNX files, on the process's default pool of threads.
 /// It is made once.
 pub fn engine() -> Result<Engine> {
-    static ENGINE: OnceLock<Engine> = OnceLock::new();
-    if let Some(engine) = ENGINE.get() {
-        return Ok(engine.clone());
-    }
-    // Made outside the lock, which a `fork` on another thread would otherwise be likely to leave held.
-    let mut registered = Plugins::new();
-    for plugin in plugins() {
-        registered.register(plugin)?;
-    }
-    registered.set_importer(tilerun_onnx::importer());
-    let engine = Engine::shared(registered);
-    Ok(ENGINE.get_or_init(|| engine).clone())
+    // Not a `OnceLock`, which a `fork` could leave locked.
+    static ENGINE: OnceBox<Engine> = OnceBox::new();
+    let make = || {
+        let mut registered = Plugins::new();
+        for plugin in plugins() {
+            registered.register(plugin)?;
+        }
+        registered.set_importer(tilerun_onnx::importer());
+        Ok(Box::new(Engine::shared(registered)))
+    };
+    ENGINE.get_or_try_init(make).cloned()
 }

@@ -13,6 +13,8 @@ static void ports(const TilerunModel *model) {
     EXPECT(list[0].shape[0] == TILERUN_OPEN && !strcmp(list[0].dimension_names[0], "batch"));
     EXPECT(list[0].shape[1] == FEATURES && !list[0].dimension_names[1] && list[0].value_count == TILERUN_OPEN);
     EXPECT(list[1].dtype == TILERUN_DTYPE_INT && list[1].shape[0] == TILERUN_OPEN && !list[1].dimension_names[0]);
+    OK(tilerun_model_optional_inputs(model, &list, &count));
+    EXPECT(count == 0);
     OK(tilerun_model_outputs(model, &list, &count));
     EXPECT(count == 1 && !strcmp(list[0].name, "y"));
 }

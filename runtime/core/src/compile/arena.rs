@@ -2,7 +2,10 @@
 
 use super::Compiled;
 use crate::graph::{EncoderInput, Node, Work};
-use std::ops::Range;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 /// Every variable starts on a cache line.
 pub(crate) const ALIGNMENT: usize = 64;
@@ -65,26 +68,47 @@ fn needed_variables(compiled: &Compiled, numbers: bool) -> Vec<bool> {
     needed
 }
 
-/// Unused ranges, in order, no two adjacent.
+/// Unused ranges, no two adjacent.
 #[derive(Default)]
-struct FreeList(Vec<Range<usize>>);
+struct FreeList {
+    /// The end of each, by its start.
+    ends: BTreeMap<usize, usize>,
+    /// The length and the start of each.
+    by_length: BTreeSet<(usize, usize)>,
+}
 
 impl FreeList {
+    /// From the tightest range.
     fn take(&mut self, bytes: usize) -> Option<usize> {
-        let tightest = self.0.iter_mut().filter(|range| range.len() >= bytes).min_by_key(|range| range.len())?;
-        tightest.start += bytes;
-        Some(tightest.start - bytes)
+        let &(_, start) = self.by_length.range((bytes, 0)..).next()?;
+        let end = self.remove(start)?;
+        self.insert(start + bytes..end);
+        Some(start)
     }
 
-    fn give(&mut self, range: Range<usize>) {
-        self.0.retain(|range| !range.is_empty());
-        self.0.insert(self.0.partition_point(|other| other.start < range.start), range);
-        self.0.dedup_by(|later, earlier| {
-            let adjacent = earlier.end == later.start;
-            if adjacent {
-                earlier.end = later.end;
-            }
-            adjacent
-        });
+    fn give(&mut self, mut range: Range<usize>) {
+        if range.is_empty() {
+            return;
+        }
+        if let Some((&start, _)) = self.ends.range(..range.start).next_back().filter(|&(_, &end)| end == range.start) {
+            self.remove(start);
+            range.start = start;
+        }
+        range.end = self.remove(range.end).unwrap_or(range.end);
+        self.insert(range);
+    }
+
+    fn insert(&mut self, range: Range<usize>) {
+        if !range.is_empty() {
+            self.ends.insert(range.start, range.end);
+            self.by_length.insert((range.len(), range.start));
+        }
+    }
+
+    /// Removes the range that starts there, and gives its end.
+    fn remove(&mut self, start: usize) -> Option<usize> {
+        let end = self.ends.remove(&start)?;
+        self.by_length.remove(&(end - start, start));
+        Some(end)
     }
 }

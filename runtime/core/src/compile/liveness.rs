@@ -1,7 +1,7 @@
 //! When each variable holds something that is still needed.
 
-use crate::graph::{Node, ProgramGraph, StandIn};
-use std::ops::RangeInclusive;
+use crate::graph::{Node, ProgramGraph};
+use std::{collections::HashMap, ops::RangeInclusive};
 
 pub(super) struct Liveness {
     /// The program's supersteps as they are written, each with its step; a loop's body is there once.
@@ -16,7 +16,8 @@ struct Walk<'a> {
     /// The variables that each superstep was planned on.
     touched: &'a [Vec<usize>],
     step: usize,
-    stand_ins: &'a [StandIn],
+    /// The variable that stands in for each planned one.
+    stand_ins: &'a HashMap<usize, usize>,
 }
 
 impl Liveness {
@@ -24,7 +25,7 @@ impl Liveness {
         let mut liveness = Self { order: Vec::new(), spans: vec![None; graph.variables.len()] };
         let touched: Vec<_> = graph.supersteps.iter().map(|superstep| superstep.work.variables()).collect();
         for (step, planned) in graph.steps.iter().enumerate() {
-            liveness.walk(Walk { touched: &touched, step, stand_ins: &[] }, &planned.body);
+            liveness.walk(Walk { touched: &touched, step, stand_ins: &HashMap::new() }, &planned.body);
         }
         let end = liveness.order.len();
         for (variable, found) in graph.variables.iter().enumerate() {
@@ -39,7 +40,7 @@ impl Liveness {
         liveness
     }
 
-    fn walk<'a>(&mut self, walk: Walk<'a>, nodes: &'a [Node]) {
+    fn walk(&mut self, walk: Walk, nodes: &[Node]) {
         for node in nodes {
             let first = self.order.len();
             let (test, bodies, loops): (_, [&[Node]; 2], _) = match node {
@@ -48,6 +49,7 @@ impl Liveness {
                 Node::RepeatBy(test, body) | Node::While(test, body) => (Some(*test), [body, &[]], true),
                 Node::Branch(test, set, clear) => (Some(*test), [set, clear], false),
                 Node::Replay(stand_ins, body) => {
+                    let stand_ins = &stand_ins.iter().map(|stand_in| (stand_in.planned, stand_in.actual)).collect();
                     self.walk(Walk { stand_ins, ..walk }, body);
                     continue;
                 }
@@ -66,8 +68,7 @@ impl Liveness {
 
     fn touch(&mut self, walk: Walk, place: usize, span: RangeInclusive<usize>) {
         for &planned in &walk.touched[self.order[place].1] {
-            let stand_in = walk.stand_ins.iter().find(|stand_in| stand_in.planned == planned);
-            self.extend(stand_in.map_or(planned, |stand_in| stand_in.actual), span.clone());
+            self.extend(*walk.stand_ins.get(&planned).unwrap_or(&planned), span.clone());
         }
     }
 

@@ -2,7 +2,8 @@
 
 use std::{
     cell::UnsafeCell,
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering::*},
+    marker::PhantomData,
+    sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*},
     time::Duration,
 };
 
@@ -35,7 +36,7 @@ fn watch_for_forks() {
 /// A lock for a cache, which a `fork` cannot leave locked. If a thread that the child lacks was holding it, the value
 /// may be half changed, so the child starts again from the default.
 #[derive(Default)]
-pub(crate) struct ForkSafeLock<T> {
+pub struct ForkSafeLock<T> {
     /// The holder's [`generation`], or [`FREE`].
     holder: AtomicUsize,
     value: UnsafeCell<T>,
@@ -49,10 +50,12 @@ unsafe impl<T: Send> Sync for ForkSafeLock<T> {}
 impl<T> std::panic::RefUnwindSafe for ForkSafeLock<T> {}
 
 impl<T: Default> ForkSafeLock<T> {
+    /// Unlocked, with this value.
     pub const fn new(value: T) -> Self {
         Self { holder: AtomicUsize::new(FREE), value: UnsafeCell::new(value) }
     }
 
+    /// Gives the value to `action`, while other threads wait.
     #[inline]
     pub fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
         struct Unlock<'a>(&'a AtomicUsize);
@@ -91,6 +94,44 @@ impl<T: Default> ForkSafeLock<T> {
     }
 }
 
+/// A value that threads share and a `fork` cannot lose. It is only ever replaced whole, by one store of a pointer.
+pub struct ForkSafeCell<T> {
+    /// Keeps a value from being freed while it is cloned.
+    lock: ForkSafeLock<()>,
+    /// A `Box`.
+    value: AtomicPtr<T>,
+    owns: PhantomData<T>,
+}
+
+impl<T: Clone + Send> ForkSafeCell<T> {
+    /// Holds `value`.
+    pub fn new(value: T) -> Self {
+        let value = AtomicPtr::new(Box::into_raw(Box::new(value)));
+        Self { lock: ForkSafeLock::default(), value, owns: PhantomData }
+    }
+
+    /// A clone of the value.
+    pub fn get(&self) -> T {
+        // SAFETY: it is a box, which is freed only once it has been swapped out under the lock.
+        self.lock.with(|()| unsafe { &*self.value.load(Acquire) }.clone())
+    }
+
+    /// Replaces the value.
+    pub fn set(&self, value: T) {
+        let new = Box::into_raw(Box::new(value));
+        let old = self.lock.with(|()| self.value.swap(new, AcqRel));
+        // SAFETY: it is a box, which no other thread can reach any more.
+        drop(unsafe { Box::from_raw(old) });
+    }
+}
+
+impl<T> Drop for ForkSafeCell<T> {
+    fn drop(&mut self) {
+        // SAFETY: it is a box, which nothing else can be using now.
+        drop(unsafe { Box::from_raw(*self.value.get_mut()) });
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -111,5 +152,13 @@ mod tests {
         let cache = ForkSafeLock::new(7);
         cache.holder.store(usize::MAX, Relaxed);
         assert_eq!(cache.with(|value| *value), 0);
+    }
+
+    #[test]
+    fn a_cell_locked_in_another_process_keeps_its_value() {
+        let cell = ForkSafeCell::new(vec![1]);
+        cell.set(vec![7]);
+        cell.lock.holder.store(usize::MAX, Relaxed);
+        assert_eq!(cell.get(), [7]);
     }
 }

@@ -8,7 +8,7 @@ mod pool;
 mod thread_memory;
 
 pub(crate) use float_mode::DefaultFloatMode;
-pub(crate) use fork::ForkSafeLock;
+pub use fork::{ForkSafeCell, ForkSafeLock};
 pub use interrupt::{checkpoint, interruptible};
 pub(crate) use pages::Pages;
 pub(crate) use pool::{Pool, Threads};

@@ -6,7 +6,11 @@
 
 use super::{Builder, Mapping, Node, Partition, ProgramOperand, Source, StandIn, Variable};
 use crate::{DType, Result, plugins::Item};
-use std::{collections::HashMap, rc::Rc, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+    sync::Arc,
+};
 use tilerun_abi::Region;
 use tilerun_sdk::Tensor;
 
@@ -79,7 +83,11 @@ impl Builder<'_> {
         inputs: &[ProgramOperand],
         plan: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Vec<ProgramOperand>> {
-        let key = (planner, inputs.iter().map(|input| self.input_key(input, inputs)).collect());
+        let mut firsts = HashMap::new();
+        let input_key = |(number, input): (usize, &ProgramOperand)| {
+            self.input_key(input, *firsts.entry(input.variable()).or_insert(number))
+        };
+        let key = (planner, inputs.iter().enumerate().map(input_key).collect());
         if let Some(shared) = self.shared_plans.0.get(&key).cloned() {
             return Ok(self.replay(&shared, inputs));
         }
@@ -91,8 +99,7 @@ impl Builder<'_> {
         Ok(outputs)
     }
 
-    fn input_key(&self, input: &ProgramOperand, all: &[ProgramOperand]) -> InputKey {
-        let first_alike = all.iter().position(|other| other.variable() == input.variable()).unwrap_or_default();
+    fn input_key(&self, input: &ProgramOperand, first_alike: usize) -> InputKey {
         let variable = input.variable().map(|number| {
             let variable = &self.graph.variables[number];
             let content_is_known = match variable.source {
@@ -114,9 +121,8 @@ impl Builder<'_> {
 
     /// Whether the plan that was just made would be right on other variables.
     fn can_be_replayed(&self, inputs: &[ProgramOperand], outputs: &[ProgramOperand]) -> bool {
-        let is_replaced = |variable: usize| {
-            variable >= self.open.first_variable || inputs.iter().any(|input| input.variable() == Some(variable))
-        };
+        let given: HashSet<_> = inputs.iter().filter_map(ProgramOperand::variable).collect();
+        let is_replaced = |variable: usize| variable >= self.open.first_variable || given.contains(&variable);
         // What an earlier step computed, and handed on through its plugin's memo, has no stand-in.
         let is_reachable = |variable: usize| {
             is_replaced(variable)
@@ -153,10 +159,11 @@ impl Builder<'_> {
 
     fn replay(&mut self, shared: &SharedPlan, inputs: &[ProgramOperand]) -> Vec<ProgramOperand> {
         let (variables, mut stand_ins) = (&mut self.graph.variables, Vec::<StandIn>::new());
+        let mut seen = HashSet::new();
         for (planned, input) in shared.inputs.iter().zip(inputs) {
             let (Some((planned, mapping)), Some(actual)) = (planned, input.variable()) else { continue };
             variables[actual].mapping = mapping.clone();
-            if *planned != actual && stand_ins.iter().all(|known| known.planned != *planned) {
+            if *planned != actual && seen.insert(*planned) {
                 stand_ins.push(StandIn { planned: *planned, actual });
             }
         }

@@ -1,9 +1,9 @@
 //! One run on the caller's own buffers.
 
-use super::{Given, Session, find};
+use super::{Given, Session};
 use crate::{Element, Result, graph::ProgramOperand};
 use std::time::{Duration, Instant};
-use tilerun_model::{bail, ensure};
+use tilerun_model::ensure;
 
 /// A run that is being given buffers: see [`Session::bind`]. Inputs that get none keep the session's own values.
 #[must_use = "nothing happens until `run` is called"]
@@ -25,20 +25,22 @@ unsafe impl Sync for Loan {}
 
 impl<'a> Binding<'a> {
     pub(super) fn new(session: &'a mut Session) -> Self {
-        session.loans.clear();
+        for variable in session.loans.drain(..).filter_map(|loan| loan.operand.variable()) {
+            session.is_lent[variable] = false;
+        }
         Self(session)
     }
 
     /// Reads a dense input from `elements`, in row-major order. Buffers aligned to 64 bytes are the fastest.
     pub fn input<T: Element>(self, name: &str, elements: &'a [T]) -> Result<Self> {
-        let operand = find("input", &self.0.compiled.graph.inputs, name)?.1;
+        let operand = self.0.find_input(name)?.1;
         ensure!(operand.pattern.is_none(), "`{name}` is sparse, so it must be encoded: use `set_input`");
         self.lend(name, operand, elements.as_ptr().cast_mut(), elements.len(), false)
     }
 
     /// Writes an output to `elements`: row-major or, if it is sparse, in its pattern's order.
     pub fn output<T: Element>(self, name: &str, elements: &'a mut [T]) -> Result<Self> {
-        let operand = find("output", &self.0.compiled.graph.outputs, name)?.1;
+        let operand = self.0.find_output(name)?;
         self.lend(name, operand, elements.as_mut_ptr(), elements.len(), true)
     }
 
@@ -52,10 +54,13 @@ impl<'a> Binding<'a> {
     ) -> Result<Self> {
         let (dtype, needed) = (operand.values.dtype(), self.0.value_count(&operand));
         ensure!((T::DTYPE, len) == (dtype, needed), "`{name}` has {needed} {dtype} elements, not {len} {}", T::DTYPE);
-        let taken = self.0.loans.iter().any(|loan| loan.in_place && loan.operand.variable() == operand.variable());
+        let taken = operand.variable().is_some_and(|variable| self.0.is_lent[variable]);
         ensure!(is_output || !taken, "input `{name}` is bound twice");
         let computed = |variable: usize| self.0.compiled.graph.variables[variable].is_computed();
         let in_place = !is_output || (!taken && operand.pattern.is_none() && operand.variable().is_some_and(computed));
+        if let Some(variable) = operand.variable().filter(|_| in_place) {
+            self.0.is_lent[variable] = true;
+        }
         self.0.loans.push(Loan { operand, bytes: elements.cast(), is_output, in_place });
         Ok(self)
     }
@@ -64,11 +69,8 @@ impl<'a> Binding<'a> {
     pub fn run(self) -> Result<Duration> {
         let (session, started) = (self.0, Instant::now());
         for ((name, operand), given) in session.compiled.graph.inputs.iter().zip(&session.inputs) {
-            if matches!(given, Given::Nothing)
-                && !session.loans.iter().any(|loan| !loan.is_output && loan.operand.values == operand.values)
-            {
-                bail!("input `{name}` has not been given");
-            }
+            let is_bound = operand.variable().is_some_and(|variable| session.is_lent[variable]);
+            ensure!(is_bound || !matches!(given, Given::Nothing), "input `{name}` has not been given");
         }
         (session.has_results, session.last_run) = (false, None);
         {

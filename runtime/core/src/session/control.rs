@@ -17,6 +17,8 @@ pub(super) struct Controller {
     pub ledger: Ledger,
     /// For each superstep. Most hold from one run to the next, until an integer input or a pattern changes.
     costs: Vec<Cost>,
+    /// Whether all of them are to be forgotten before the next run.
+    costs_are_stale: bool,
     workspace: Workspace,
     last_finish: Instant,
 }
@@ -25,14 +27,24 @@ impl Controller {
     pub fn new(machine: Machine) -> Self {
         let graph = &machine.compiled.graph;
         let (ledger, costs) = (Ledger::new(graph), graph.supersteps.iter().map(|_| Cost::default()).collect());
-        Self { machine, ledger, costs, workspace: Workspace::default(), last_finish: Instant::now() }
+        Self {
+            machine,
+            ledger,
+            costs,
+            costs_are_stale: false,
+            workspace: Workspace::default(),
+            last_finish: Instant::now(),
+        }
     }
 
     pub fn forget_costs(&mut self) {
-        self.costs.iter_mut().for_each(|cost| cost.known = false);
+        self.costs_are_stale = true;
     }
 
     pub fn run(&mut self, compiled: &Compiled) -> Result<()> {
+        if std::mem::take(&mut self.costs_are_stale) {
+            self.costs.iter_mut().for_each(|cost| cost.known = false);
+        }
         self.ledger.clear();
         if self.machine.numbers {
             self.machine.variables.poison(&compiled.graph);

@@ -1,6 +1,6 @@
 //! Gives a session its inputs, and has the ops' encoders turn the sparse ones into their own forms.
 
-use super::{Given, Session, encoded::Encodable, find};
+use super::{Given, Session, encoded::Encodable};
 use crate::{
     Array, Context, Result,
     graph::{Encoder, EncoderInput, PatternOwner},
@@ -14,7 +14,7 @@ impl Session {
     /// A sparse input may have new values and, if only dynamic ops take it, a new pattern. If it is refused, the
     /// session keeps the old one.
     pub fn set_input(&mut self, name: &str, array: &Array) -> Result<()> {
-        let (input, operand) = find("input", &self.compiled.graph.inputs, name)?;
+        let (input, operand) = self.find_input(name)?;
         let Some(pattern) = operand.pattern else { return self.accept(name, array) };
         let old = (self.inputs[input].clone(), self.patterns[pattern].clone());
         self.accept(name, array)?;
@@ -34,10 +34,42 @@ impl Session {
         encoded.context(|| format!("input `{name}`"))
     }
 
+    /// Like [`set_input`](Self::set_input) for each, but with one pass over the program however many are sparse.
+    pub fn set_inputs(&mut self, inputs: &[(&str, &Array)]) -> Result<()> {
+        if inputs.len() > 1 && self.set_together(inputs).is_ok() {
+            return Ok(());
+        }
+        // One at a time, the error names the input at fault.
+        inputs.iter().try_for_each(|(name, array)| self.set_input(name, array))
+    }
+
+    /// If it fails, the session keeps its old sparse inputs.
+    fn set_together(&mut self, inputs: &[(&str, &Array)]) -> Result<()> {
+        let old_inputs = self.inputs.clone();
+        let old_patterns = self.patterns.clone();
+        let mut is_set = vec![false; self.patterns.len()];
+        let accepted = inputs.iter().try_for_each(|(name, array)| {
+            self.find_input(name)?.1.pattern.inspect(|&pattern| is_set[pattern] = true);
+            self.accept(name, array)
+        });
+        let is_stale = |encoder: &Encoder| encoder.pattern.is_some_and(|pattern| is_set[pattern]);
+        let encoded = accepted.and_then(|()| self.encode(is_stale));
+        self.has_results = false;
+        if encoded.is_err() {
+            self.inputs = old_inputs;
+            self.patterns = old_patterns;
+            if self.encode(is_stale).is_err() {
+                let half_encoded = self.inputs.iter_mut().filter(|given| matches!(given, Given::Sparse(_)));
+                half_encoded.for_each(|given| *given = Given::Nothing);
+            }
+        }
+        encoded
+    }
+
     /// Checks an input against the plan and stores it, but encodes nothing.
     pub(super) fn accept(&mut self, name: &str, array: &Array) -> Result<()> {
         let (graph, outline) = (&self.compiled.graph, array.outline());
-        let (input, operand) = find("input", &graph.inputs, name)?;
+        let (input, operand) = self.find_input(name)?;
         let planned = operand.pattern.map(|pattern| self.patterns[pattern].view());
         let shape = planned.map_or_else(|| operand.values.shape().to_vec(), |pattern| pattern.shape().to_vec());
         let (dtype, given) = (operand.values.dtype(), (outline.dtype(), outline.shape()));

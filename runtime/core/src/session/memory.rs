@@ -6,7 +6,7 @@ use crate::{
     engine::Pages,
     graph::{ProgramGraph, Source, StandIn, Variable},
 };
-use std::sync::LazyLock;
+use once_cell::race::OnceBool;
 use tilerun_abi::{NONE, Region};
 use tilerun_formats::Reservation;
 use tilerun_sdk::{View, ViewMut};
@@ -83,8 +83,8 @@ impl Variables {
     /// In a development build with `TILERUN_POISON` set, fills the computed payload with NaNs, so that a test sees any
     /// element that no vertex writes.
     pub fn poison(&mut self, graph: &ProgramGraph) {
-        static WANTED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TILERUN_POISON").is_some());
-        if !cfg!(debug_assertions) || !*WANTED {
+        static WANTED: OnceBool = OnceBool::new();
+        if !cfg!(debug_assertions) || !WANTED.get_or_init(|| std::env::var_os("TILERUN_POISON").is_some()) {
             return;
         }
         for (number, variable) in graph.variables.iter().enumerate() {

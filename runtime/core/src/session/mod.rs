@@ -9,6 +9,7 @@ mod inputs;
 mod ledger;
 mod machine;
 mod memory;
+mod names;
 mod reporting;
 mod scheduler;
 mod warnings;
@@ -24,12 +25,13 @@ use crate::{
 };
 use control::Controller;
 use machine::Machine;
+use names::NameIndex;
 use std::{
     borrow::Borrow,
     sync::Arc,
     time::{Duration, Instant},
 };
-use tilerun_model::{bail, ensure, unknown_name};
+use tilerun_model::{bail, ensure};
 
 /// A [`Program`] with its inputs, and memory for its results. The threads are its engine's, and the constants are shared.
 /// Run it as often as you like: once each thread has taken part, a run allocates nothing.
@@ -39,9 +41,13 @@ pub struct Session {
     /// Each pattern as it is now.
     patterns: Vec<Arc<Pattern>>,
     inputs: Vec<Given>,
+    input_names: NameIndex,
+    output_names: NameIndex,
     /// Whether the session's own memory holds the last run's results.
     has_results: bool,
     loans: Vec<binding::Loan>,
+    /// For each variable, whether one of the loans stands in for it.
+    is_lent: Vec<bool>,
     /// Planning, and encoding the first sparse operands.
     compile_time: Duration,
     last_run: Option<Duration>,
@@ -65,8 +71,11 @@ impl Session {
             controller: Controller::new(Machine::new(compiled.clone(), numbers, inherited)?),
             patterns: graph.patterns.iter().map(|slot| slot.pattern.clone()).collect(),
             inputs: vec![Given::Nothing; graph.inputs.len()],
+            input_names: NameIndex::new("input", &graph.inputs),
+            output_names: NameIndex::new("output", &graph.outputs),
             has_results: false,
             loans: Vec::with_capacity(graph.inputs.len() + graph.outputs.len()),
+            is_lent: vec![false; graph.variables.len()],
             compile_time: program.compile_time + started.elapsed(),
             last_run: None,
             compiled: compiled.clone(),
@@ -115,7 +124,7 @@ impl Session {
 
     /// A copy of one of the last run's outputs.
     pub fn output(&self, name: &str) -> Result<Array> {
-        let operand = find("output", &self.compiled.graph.outputs, name)?.1;
+        let operand = self.find_output(name)?;
         if let Some(array) = self.given_sparse(&operand) {
             return Ok(array.clone());
         }
@@ -127,6 +136,15 @@ impl Session {
             Some(pattern) => Array::sparse(self.patterns[pattern].clone(), values),
             None => Array::dense(operand.values.shape(), values),
         }
+    }
+
+    /// An input, and its place in the list.
+    fn find_input(&self, name: &str) -> Result<(usize, ProgramOperand)> {
+        self.input_names.find(&self.compiled.graph.inputs, name)
+    }
+
+    fn find_output(&self, name: &str) -> Result<ProgramOperand> {
+        Ok(self.output_names.find(&self.compiled.graph.outputs, name)?.1)
     }
 
     /// The stored values of an output, wherever they are now.
@@ -159,10 +177,4 @@ impl Given {
     fn sparse(&self) -> Option<&Array> {
         if let Self::Sparse(array) = self { array.as_ref() } else { None }
     }
-}
-
-/// An input or an output, and its place in the list.
-fn find(what: &str, operands: &[(String, ProgramOperand)], name: &str) -> Result<(usize, ProgramOperand)> {
-    let found = operands.iter().position(|(known, _)| known == name).map(|place| (place, operands[place].1));
-    found.ok_or_else(|| unknown_name(what, name, operands.iter().map(|(known, _)| known)))
 }

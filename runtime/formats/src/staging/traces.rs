@@ -1,6 +1,7 @@
 //! The temporary files and new folders of every [`Staging`](super::Staging), listed for the whole process so that it
 //! can remove them when a signal ends it and no destructor runs.
 
+use once_cell::race::OnceBox;
 use std::{
     collections::BTreeSet,
     fs::{self, File},
@@ -10,14 +11,26 @@ use std::{
 };
 use tempfile::{Builder, NamedTempFile};
 
-static TRACES: Mutex<Traces> = Mutex::new(Traces(BTreeSet::new()));
+/// The child of a `fork` starts a list of its own, since its parent's may be locked and is not its to tidy.
+struct Process {
+    id: u32,
+    traces: Mutex<Traces>,
+    child: OnceBox<Self>,
+}
 
 pub(super) struct Traces(BTreeSet<PathBuf>);
 
 impl Traces {
     /// While this is held, [`abandon_outputs`] waits.
     pub fn lock() -> MutexGuard<'static, Self> {
-        TRACES.lock().unwrap_or_else(PoisonError::into_inner)
+        static FIRST: OnceBox<Process> = OnceBox::new();
+        let id = std::process::id();
+        let new = || Box::new(Process { id, traces: Mutex::new(Self(BTreeSet::new())), child: OnceBox::new() });
+        let mut process = FIRST.get_or_init(new);
+        while process.id != id {
+            process = process.child.get_or_init(new);
+        }
+        process.traces.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Makes an empty file with a temporary name and the permissions of any new file.

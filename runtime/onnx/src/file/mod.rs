@@ -1,20 +1,22 @@
 //! An ONNX file: parsed, with its graph checked and ordered, but its tensors not yet read.
 
-mod mapped;
 mod order;
 pub(crate) mod proto;
+mod skim;
+mod source;
 mod storage;
 mod tensor;
+mod weight;
 
-pub(crate) use storage::Storage;
+pub(crate) use storage::{Provenance, Storage};
 pub(crate) use tensor::Stored;
 
 use crate::{Dim, Element, Port, limits};
-use bytes::Bytes;
-use mapped::Mapped;
 use prost::Message;
 use proto::{AttributeProto, DimensionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto};
 use std::{collections::HashSet, path::Path};
+use storage::Home;
+use tilerun_formats::WatchedFile;
 use tilerun_model::{Context, Result, bail, ensure};
 
 pub(crate) struct ModelFile {
@@ -26,21 +28,23 @@ pub(crate) struct ModelFile {
 
 impl ModelFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = Mapped::open(path)?;
-        Self::parse(file.bytes(), Storage::beside(file, path))
+        Self::parse(Home::File(WatchedFile::open(path)?))
     }
 
-    pub fn from_bytes(content: Bytes) -> Result<Self> {
-        Self::parse(content, Storage::default())
+    pub fn from_bytes(content: Vec<u8>) -> Result<Self> {
+        Self::parse(Home::Memory(content))
     }
 
-    fn parse(content: Bytes, storage: Storage) -> Result<Self> {
-        ensure!(!content.is_empty(), "it is empty");
-        ensure!(content.len() as u64 <= limits::FILE_BYTES, "it is over 2 GiB, which no ONNX file can be");
-        storage::check_not_pointer(&content)?;
-        let model = ModelProto::decode(content).context(|| "it is cut short, or is no ONNX model")?;
+    fn parse(home: Home) -> Result<Self> {
+        let source = home.source();
+        ensure!(source.length() > 0, "it is empty");
+        ensure!(source.length() <= limits::FILE_BYTES, "it is over 2 GiB, which no ONNX file can be");
+        storage::check_not_pointer(source)?;
+        let skimmed = skim::skim(source)?;
+        let model = ModelProto::decode(&skimmed[..]).context(|| skim::NOT_A_MODEL)?;
+        let storage = Storage::new(home, &skimmed);
         let Some(graph) = model.graph else { bail!("it has no graph, so it is cut short or is no ONNX model") };
-        ensure!(graph.node.len() <= limits::NODES, "it has {} nodes; the limit is {}", graph.node.len(), limits::NODES);
+        graph.check_sizes()?;
         ensure!(!graph.output.is_empty(), "its graph has no outputs");
         ensure!(!model.opset_import.is_empty(), "it names no operator set, so it may be cut short");
         let opset = model.opset_import.iter().find(|set| is_standard(&set.domain)).map(|set| set.version);
@@ -70,10 +74,25 @@ impl GraphProto {
         self.initializer.iter().map(Stored::Dense).chain(self.sparse_initializer.iter().map(Stored::Sparse))
     }
 
-    /// The inputs that a caller gives. Old exporters list every weight as an input too.
-    pub fn fed_inputs(&self) -> Vec<&ValueInfoProto> {
+    /// Its initializers, and the tensors in its nodes' attributes.
+    pub fn tensors(&self) -> impl Iterator<Item = Stored<'_>> {
+        let attributes = self.node.iter().flat_map(|node| &node.attribute);
+        self.initializers().chain(attributes.filter_map(AttributeProto::stored))
+    }
+
+    /// The inputs that a caller must give, and those that have an initializer as their default.
+    pub fn required_and_optional_inputs(&self) -> (Vec<&ValueInfoProto>, Vec<&ValueInfoProto>) {
         let weights: HashSet<_> = self.initializers().map(Stored::name).collect();
-        self.input.iter().filter(|input| !weights.contains(input.name.as_str())).collect()
+        self.input.iter().partition(|input| !weights.contains(input.name.as_str()))
+    }
+
+    /// Refuses what takes few bytes of a file, but far more memory to load or to plan.
+    fn check_sizes(&self) -> Result<()> {
+        let of_nodes = self.node.iter().map(|node| node.input.len().max(node.output.len()));
+        let longest = of_nodes.fold(self.input.len().max(self.output.len()), usize::max);
+        ensure!(longest <= limits::PORTS, "it lists {longest} inputs or outputs; the limit is {}", limits::PORTS);
+        let entries: usize = self.tensors().map(|tensor| tensor.table_entries().min(limits::TABLE_ENTRIES)).sum();
+        limits::check_all_tables(entries).context(|| "its sparse tensors")
     }
 }
 

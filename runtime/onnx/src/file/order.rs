@@ -53,7 +53,7 @@ pub fn needed_in_order(graph: &GraphProto) -> Result<Vec<usize>> {
 fn makers(graph: &GraphProto) -> Result<HashMap<&str, Option<usize>>> {
     let mut makers = HashMap::new();
     let weights = graph.initializers().map(|tensor| (tensor.name(), None));
-    let inputs = graph.fed_inputs().into_iter().map(|input| (input.name.as_str(), None));
+    let inputs = graph.required_and_optional_inputs().0.into_iter().map(|input| (input.name.as_str(), None));
     let nodes = graph.node.iter().enumerate();
     let results = nodes.flat_map(|(number, node)| given(&node.output).map(move |name| (name, Some(number))));
     for (name, maker) in weights.chain(inputs).chain(results) {

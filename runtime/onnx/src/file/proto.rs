@@ -1,7 +1,6 @@
 //! The parts of ONNX's protobuf messages that the importer reads. Other fields, subgraphs among them, are skipped
-//! unparsed, so no message here can nest in itself.
+//! unparsed, so no message here can nest in itself. [`skim`](super::skim) lists every field that holds a message or a list.
 
-use bytes::Bytes;
 use prost::Message;
 
 #[derive(Clone, PartialEq, Message)]
@@ -99,9 +98,9 @@ pub struct TensorProto {
     pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
     pub name: String,
-    /// A window on the file, not a copy.
-    #[prost(bytes = "bytes", tag = "9")]
-    pub raw_data: Bytes,
+    /// In a skimmed file, only the place of the data.
+    #[prost(bytes = "vec", tag = "9")]
+    pub raw_data: Vec<u8>,
     #[prost(message, repeated, tag = "13")]
     pub external_data: Vec<EntryProto>,
     /// 1 if the data is external.

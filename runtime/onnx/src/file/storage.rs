@@ -1,21 +1,49 @@
 //! Where a tensor's bytes are: in one of its fields, or in a file beside the model.
 
-use super::{mapped::Mapped, proto::TensorProto};
-use crate::{Element, text::quoted};
-use bytes::Bytes;
-use std::{
-    collections::HashMap,
-    path::{Component, Path, PathBuf},
-    sync::{Mutex, PoisonError},
+use super::{
+    proto::TensorProto,
+    skim,
+    source::{Digest, Source, TensorBytes},
 };
+use crate::{Element, text::quoted};
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    ops::Range,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+use tilerun_formats::{FileVersion, WatchedFile, check_memory, resolve_beside};
 use tilerun_model::{Context, Result, bail, ensure};
 
+/// The model's own bytes.
+pub enum Home {
+    File(WatchedFile),
+    Memory(Vec<u8>),
+}
+
+impl Home {
+    pub fn source(&self) -> Source<'_> {
+        match self {
+            Self::File(file) => Source::File(file),
+            Self::Memory(bytes) => Source::Memory(bytes),
+        }
+    }
+}
+
 /// The files of one model.
-#[derive(Default)]
 pub struct Storage {
-    /// The model's own file, and the folder that external data is in. A model given as bytes has neither.
-    home: Option<(Mapped, PathBuf)>,
-    external: Mutex<HashMap<String, Mapped>>,
+    home: Home,
+    /// By location. They are not kept open, since a model may have a file for each of thousands of tensors.
+    external: Mutex<BTreeMap<String, FileVersion>>,
+    digest: Digest,
+}
+
+/// What a model was loaded from.
+pub struct Provenance {
+    /// Of its graph, and of every tensor that was read.
+    pub digest: u64,
+    /// Its own file, and then those beside it.
+    pub files: Vec<FileVersion>,
 }
 
 /// Bytes in one element, as ONNX stores it.
@@ -29,88 +57,115 @@ fn stored_size(element: Element) -> usize {
 }
 
 /// Refuses the text file that git leaves in place of a large one.
-pub fn check_not_pointer(content: &[u8]) -> Result<()> {
-    ensure!(
-        !content.starts_with(b"version https://git-lfs"),
-        "it is a git-LFS pointer, not the file itself; fetch that with `git lfs pull`"
-    );
+pub fn check_not_pointer(source: Source) -> Result<()> {
+    const START: &[u8] = b"version https://git-lfs";
+
+    let mut start = [0; START.len()];
+    if source.length() >= START.len() as u64 {
+        source.read_at(0, &mut start)?;
+    }
+    ensure!(start != START, "it is a git-LFS pointer, not the file itself; fetch that with `git lfs pull`");
     Ok(())
 }
 
 impl Storage {
-    pub fn beside(model: Mapped, path: &Path) -> Self {
-        Self { home: Some((model, path.parent().unwrap_or(path).into())), ..Self::default() }
+    pub fn new(home: Home, skimmed: &[u8]) -> Self {
+        let digest = Digest::default();
+        digest.add(Digest::chain(0, skimmed));
+        Self { home, external: Mutex::default(), digest }
     }
 
-    /// Whether any tensor so far was read from a file beside the model.
-    pub fn has_read_external_data(&self) -> bool {
-        !self.external.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
+    /// Where all that was read so far came from. It fails if that may be a mixture of several versions of the files.
+    pub fn provenance(&self) -> Result<Provenance> {
+        let mut files = Vec::new();
+        if let Home::File(file) = &self.home {
+            let external = self.external();
+            // A model that is all in one file may be replaced whole, but a new one may have new data beside it.
+            if external.is_empty() { file.check_unchanged() } else { file.version().check_current() }?;
+            files.push(file.version().clone());
+            for (location, version) in external.iter() {
+                version.check_current().context(|| describe(location))?;
+                files.push(version.clone());
+            }
+        }
+        Ok(Provenance { digest: self.digest.get(), files })
     }
 
-    /// Calls `read` with the little-endian bytes of a tensor of `count` elements, once they are known to exist.
+    /// Calls `read` with the bytes of a tensor of `count` elements, once they are known to exist.
     pub fn read<T>(
         &self,
         tensor: &TensorProto,
         element: Element,
         count: usize,
-        read: impl FnOnce(&[u8]) -> Result<T>,
+        read: impl FnOnce(&TensorBytes) -> Result<T>,
     ) -> Result<T> {
-        let needed = count * stored_size(element);
-        let (bytes, file) = if tensor.data_location == 1 {
-            let (bytes, file) = self.external_bytes(tensor, needed)?;
-            (bytes, Some(file))
-        } else {
-            (inline_bytes(tensor, element), self.home.as_ref().map(|(file, _)| file.clone()))
+        let needed = (count * stored_size(element)) as u64;
+        let read_from = |source: Source, range: Range<u64>, location: &str| {
+            let length = range.end - range.start;
+            ensure!(length == needed, "its shape {:?} needs {needed} bytes, but it has {length}", tensor.dims);
+            read(&TensorBytes { source, range, location, digest: &self.digest })
         };
-        ensure!(bytes.len() == needed, "its shape {:?} needs {needed} bytes, but it has {}", tensor.dims, bytes.len());
-        let result = read(&bytes);
-        file.inspect(|file| file.release(&bytes));
-        result
+        if tensor.data_location == 1 {
+            let Some(location) = entry(tensor, "location") else { bail!("its data is external, but has no location") };
+            let found = self.find_external(tensor, location, needed);
+            let outcome = found.and_then(|(file, range)| read_from(Source::File(&file), range, location));
+            outcome.context(|| describe(location))
+        } else if let Some(range) = skim::place(tensor) {
+            read_from(self.home.source(), range, "")
+        } else {
+            let bytes = listed_bytes(tensor, element)?;
+            read_from(Source::Memory(&bytes), 0..bytes.len() as u64, "")
+        }
     }
 
-    fn external_bytes(&self, tensor: &TensorProto, needed: usize) -> Result<(Bytes, Mapped)> {
-        let entry = |key| tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
-        let number = |key, default| match entry(key) {
-            Some(text) => text.parse::<usize>().context(|| format!("{key} {}", quoted(text))),
+    fn find_external(&self, tensor: &TensorProto, location: &str, needed: u64) -> Result<(WatchedFile, Range<u64>)> {
+        let number = |key, default| match entry(tensor, key) {
+            Some(text) => text.parse::<u64>().context(|| format!("{key} {}", quoted(text))),
             None => Ok(default),
         };
-        let Some(location) = entry("location") else { bail!("its data is external, but has no location") };
-        let find = || {
-            let (offset, length) = (number("offset", 0)?, number("length", needed)?);
-            let file = self.open(location)?;
-            let (all, end) = (file.bytes(), offset.saturating_add(length));
-            ensure!(end <= all.len(), "it has {} bytes, but the tensor is at {offset}..{end}", all.len());
-            Ok((all.slice(offset..end), file))
-        };
-        find().context(|| format!("external data {}", quoted(location)))
+        let offset = number("offset", 0)?;
+        let end = offset.saturating_add(number("length", needed)?);
+        let file = self.open(location)?;
+        ensure!(end <= file.length(), "it has {} bytes, but the tensor is at {offset}..{end}", file.length());
+        Ok((file, offset..end))
     }
 
-    /// Only the location's own text is confined to the folder. Links are followed, since hub caches are made of them.
-    fn open(&self, location: &str) -> Result<Mapped> {
-        let stays_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        ensure!(
-            Path::new(location).components().all(stays_inside),
-            "a location must be relative to the model's folder, with no `..`"
-        );
-        let Some((_, folder)) = &self.home else {
+    fn open(&self, location: &str) -> Result<WatchedFile> {
+        let Home::File(model) = &self.home else {
             bail!("a model that is given as bytes has no folder; give its path")
         };
-        let mut opened = self.external.lock().unwrap_or_else(PoisonError::into_inner);
-        if !opened.contains_key(location) {
-            let file = Mapped::open(&folder.join(location))?;
-            check_not_pointer(file.as_ref())?;
-            opened.insert(location.into(), file);
+        let mut external = self.external();
+        if let Some(version) = external.get(location) {
+            return version.reopen();
         }
-        Ok(opened[location].clone())
+        let file = WatchedFile::open(&resolve_beside(model.version().path(), location)?)?;
+        check_not_pointer(Source::File(&file))?;
+        external.insert(location.into(), file.version().clone());
+        Ok(file)
+    }
+
+    fn external(&self) -> MutexGuard<'_, BTreeMap<String, FileVersion>> {
+        self.external.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn inline_bytes(tensor: &TensorProto, element: Element) -> Bytes {
-    let narrowed = |size| tensor.int32_data.iter().flat_map(|word| word.to_le_bytes().into_iter().take(size)).collect();
-    match element {
-        _ if !tensor.raw_data.is_empty() => tensor.raw_data.clone(),
-        Element::Float => Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.float_data)),
-        Element::Int64 => Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.int64_data)),
-        _ => narrowed(stored_size(element)),
-    }
+fn describe(location: &str) -> String {
+    format!("external data {}", quoted(location))
+}
+
+fn entry<'a>(tensor: &'a TensorProto, key: &str) -> Option<&'a str> {
+    tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
+}
+
+/// The bytes of a tensor that lists its values in the field for their type.
+fn listed_bytes(tensor: &TensorProto, element: Element) -> Result<Cow<'_, [u8]>> {
+    Ok(match element {
+        Element::Float => bytemuck::cast_slice(&tensor.float_data).into(),
+        Element::Int64 => bytemuck::cast_slice(&tensor.int64_data).into(),
+        _ => {
+            check_memory(size_of_val(&tensor.int32_data[..]) as u64, "the tensor")?;
+            let narrowed = |word: &i32| word.to_le_bytes().into_iter().take(stored_size(element));
+            tensor.int32_data.iter().flat_map(narrowed).collect()
+        }
+    })
 }

@@ -3,6 +3,7 @@
 use super::{
     proto::{SparseTensorProto, TensorProto},
     storage::Storage,
+    weight,
 };
 use crate::{
     Element,
@@ -39,6 +40,14 @@ impl<'a> Stored<'a> {
         Element::from_onnx(self.values().data_type.into())
     }
 
+    /// The entries that a sparse tensor needs however few its values are: one for each row of a matrix, or else for
+    /// each element. A broken one counts as none.
+    pub fn table_entries(self) -> usize {
+        let Self::Sparse(tensor) = self else { return 0 };
+        let (Ok(element), Ok((shape, count))) = (self.element(), shape_of(&tensor.dims)) else { return 0 };
+        if is_matrix(element, &shape) { shape[0] } else { count }
+    }
+
     /// Copies the tensor out of the file. With `may_compress`, one that is mostly zeros is never made dense.
     pub fn read(self, storage: &Storage, may_compress: bool) -> Result<Known> {
         let element = self.element().map_err(|name| Error::new(format_args!("its type is {name}")))?;
@@ -47,6 +56,10 @@ impl<'a> Stored<'a> {
             Self::Sparse(tensor) => read_sparse(storage, tensor, element),
         }
     }
+}
+
+fn is_matrix(element: Element, shape: &[usize]) -> bool {
+    element.is_float() && shape.len() >= 2 && !shape.contains(&0)
 }
 
 fn shape_of(dims: &[i64]) -> Result<(Vec<usize>, usize)> {
@@ -58,8 +71,8 @@ fn shape_of(dims: &[i64]) -> Result<(Vec<usize>, usize)> {
 fn read_dense(storage: &Storage, tensor: &TensorProto, element: Element, may_compress: bool) -> Result<Known> {
     let (shape, count) = shape_of(&tensor.dims)?;
     if element.is_float() && count > SMALL_FLOATS || element.is_byte() && count > Literal::LARGEST_RESULT {
-        let weight = |bytes: &[u8]| Weight::from_bytes(element, &shape, bytes, may_compress && element.is_float());
-        return storage.read(tensor, element, count, weight).map(Known::Weight);
+        let weight = storage.read(tensor, element, count, |bytes| weight::read(element, &shape, bytes, may_compress));
+        return weight.map(Known::Weight);
     }
     read_literal(storage, tensor, element).map(literal_or_weight)
 }
@@ -77,23 +90,32 @@ fn read_literal(storage: &Storage, tensor: &TensorProto, element: Element) -> Re
     let (shape, count) = shape_of(&tensor.dims)?;
     storage.read(tensor, element, count, |bytes| {
         check_memory(count as u64 * 8, "the tensor")?;
-        Ok(Literal::from_bytes(element, &shape, bytes))
+        let mut words = Vec::with_capacity(count);
+        bytes.stream(|piece| {
+            words.extend(Literal::from_bytes(element, &[], piece).words);
+            Ok(true)
+        })?;
+        Ok(Literal { element, shape, words })
     })
 }
 
 fn read_sparse(storage: &Storage, tensor: &SparseTensorProto, element: Element) -> Result<Known> {
+    /// In all the lists below.
+    const BYTES_OF_TABLE_ENTRY: usize = 16;
+    const BYTES_OF_VALUE: usize = 64;
+
     let (shape, count) = shape_of(&tensor.dims)?;
     let values = read_literal(storage, &tensor.values, element)?;
     ensure!(values.shape.len() == 1, "a sparse tensor's values are a list, not of shape {:?}", values.shape);
+    let table_entries = Stored::Sparse(tensor).table_entries();
+    ensure!(table_entries <= limits::TABLE_ENTRIES, "shape {shape:?} is above the limit for a sparse initializer");
+    check_memory((table_entries * BYTES_OF_TABLE_ENTRY + values.len() * BYTES_OF_VALUE) as u64, "the tensor")?;
     let places = read_places(storage, &tensor.indices, &shape, values.len())?;
     let mut order: Vec<_> = (0..places.len()).collect();
     order.sort_by_key(|&entry| places[entry]);
     ensure!(order.is_sorted_by(|&a, &b| places[a] < places[b]), "a sparse tensor lists one position twice");
 
-    let is_matrix = element.is_float() && shape.len() >= 2 && count > 0;
-    let table_entries = if is_matrix { shape[0] } else { count };
-    ensure!(table_entries <= limits::TABLE_ENTRIES, "shape {shape:?} is above the limit for a sparse initializer");
-    if !is_matrix {
+    if !is_matrix(element, &shape) {
         let mut words = vec![0; count];
         places.iter().zip(&values.words).for_each(|(&place, &word)| words[place] = word);
         return Ok(literal_or_weight(Literal { element, shape, words }));

@@ -1,6 +1,7 @@
 //! Small tensors whose values the importer works with itself: shapes, axes, scales.
 
 use crate::Element;
+use tilerun_formats::check_memory;
 use tilerun_model::{Array, Error, Result, Values, bail, f16};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -67,6 +68,7 @@ impl Literal {
     }
 
     pub fn to_array(&self) -> Result<Array> {
+        check_memory(size_of_val(&self.words[..]) as u64, "a table")?;
         let floats = self.words.iter().map(|&word| word_float(word));
         let narrowed = |&word: &i64| {
             i32::try_from(word).map_err(|_| Error::new(format_args!("{word} does not fit the 32 bits that a run has")))

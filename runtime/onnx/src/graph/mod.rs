@@ -3,6 +3,7 @@
 //! Nodes are in an order in which they can run, and are only ever appended. Adding one infers its shape, applies a few
 //! identities, and works it out at once if it is small and its inputs are literals.
 
+mod compress;
 mod evaluate;
 mod infer;
 mod literal;
@@ -13,6 +14,7 @@ mod shorthand;
 mod simplify;
 mod weight;
 
+pub use compress::{Compressor, count_nonzeros};
 pub use infer::{size, stretches};
 pub use literal::Literal;
 pub use node::{Node, Value};

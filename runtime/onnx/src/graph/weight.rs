@@ -1,14 +1,15 @@
 //! A large constant of a model, and the forms in which its plans share it.
 
+use super::compress::{compress, count_nonzeros, matrix_shape};
 use crate::Element;
 use std::{
     fmt,
     hash::{Hash, Hasher},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
-use tilerun::Constant;
-use tilerun_formats::{check_memory, to_blocks, to_dense};
-use tilerun_model::{Array, DType, Element as Number, Pattern, Result, Values, bail, ensure, f16, limits};
+use tilerun::{Constant, ForkSafeCell, ForkSafeLock};
+use tilerun_formats::{to_blocks, to_dense};
+use tilerun_model::{Array, DType, Result, Values, bail, f16};
 
 /// Clones are one weight, and no two others are equal. As a matrix, its rows are its first dimension.
 #[derive(Clone)]
@@ -18,14 +19,10 @@ struct Shared {
     element: Element,
     shape: Vec<usize>,
     nonzeros: usize,
-    held: Mutex<Held>,
-}
-
-struct Held {
     /// What forms are made from: the dense tensor, or the matrix in blocks of one. Either can be had from the other,
     /// so it is whichever was last wanted, and a weight that is used sparse has no dense original.
-    source: Array,
-    forms: Vec<(Form, Constant)>,
+    source: ForkSafeCell<Array>,
+    forms: ForkSafeLock<Vec<(Form, Constant)>>,
 }
 
 /// How a step takes a weight.
@@ -37,8 +34,6 @@ pub struct Form {
 }
 
 impl Weight {
-    /// Up to this density the sparse form is at most half the size, and nearly always the one that is chosen.
-    const COMPRESSED_AT_ONCE: f64 = 0.25;
     /// Above this density no sparse product is faster, so none is costed.
     const DENSEST_PRUNED: f64 = 0.75;
 
@@ -48,23 +43,9 @@ impl Weight {
         Self::counted(element, shape, nonzeros, source)
     }
 
-    fn counted(element: Element, shape: &[usize], nonzeros: usize, source: Array) -> Self {
-        let held = Mutex::new(Held { source, forms: Vec::new() });
-        Self(Arc::new(Shared { element, shape: shape.to_vec(), nonzeros, held }))
-    }
-
-    /// From floating-point or 8-bit elements at any alignment.
-    pub fn from_bytes(element: Element, shape: &[usize], bytes: &[u8], may_compress: bool) -> Result<Self> {
-        let dtype = element.dtype();
-        let nonzeros = count_nonzeros(dtype, bytes);
-        let is_mostly_zeros = (nonzeros * dtype.size()) as f64 <= Self::COMPRESSED_AT_ONCE * bytes.len() as f64;
-        let source = if may_compress && is_mostly_zeros && shape.len() >= 2 {
-            compress(dtype, shape, bytes, nonzeros)?
-        } else {
-            check_memory(bytes.len() as u64, "the tensor")?;
-            Array::dense(shape, Values::from_bytes(dtype, bytes))?
-        };
-        Ok(Self::counted(element, shape, nonzeros, source))
+    pub fn counted(element: Element, shape: &[usize], nonzeros: usize, source: Array) -> Self {
+        let source = ForkSafeCell::new(source);
+        Self(Arc::new(Shared { element, shape: shape.to_vec(), nonzeros, source, forms: ForkSafeLock::default() }))
     }
 
     pub fn element(&self) -> Element {
@@ -92,31 +73,26 @@ impl Weight {
         self.density() <= Self::DENSEST_PRUNED
     }
 
-    /// The lock is never held over any work, so callers do not wait for each other.
-    fn held(&self) -> MutexGuard<'_, Held> {
-        self.0.held.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn dense(&self) -> Result<Array> {
-        let source = self.held().source.clone();
+        let source = self.0.source.get();
         to_dense(&source)?.reshape(self.shape())
     }
 
     /// The sparse matrix, in blocks of one.
     pub fn compressed(&self) -> Result<Array> {
-        let source = self.held().source.clone();
+        let source = self.0.source.get();
         if source.outline().pattern().is_some() {
             return Ok(source);
         }
-        let matrix = compress(self.element().dtype(), self.shape(), source.values().bytes(), self.nonzeros())?;
-        self.held().source = matrix.clone();
+        let matrix = compress(self.element().dtype(), self.shape(), source.values().bytes())?;
+        self.0.source.set(matrix.clone());
         Ok(matrix)
     }
 
     /// The weight in one form, which is made once.
     pub fn constant(&self, form: Form) -> Result<Constant> {
-        let find = |held: &Held| held.forms.iter().find(|(known, _)| *known == form).map(|(_, found)| found.clone());
-        if let Some(constant) = find(&self.held()) {
+        let find = |forms: &[(Form, Constant)]| forms.iter().find(|made| made.0 == form).map(|made| made.1.clone());
+        if let Some(constant) = self.0.forms.with(|forms| find(forms)) {
             return Ok(constant);
         }
         let array = match form.block {
@@ -124,23 +100,23 @@ impl Weight {
             Some(block) => in_blocks(self.compressed()?, block)?,
         };
         let array = converted(array, form.dtype)?;
-        let mut held = self.held();
-        if form == (Form { dtype: self.element().dtype(), block: None }) {
-            held.source = array.clone();
-        }
         // Another caller may have made it meanwhile.
-        Ok(find(&held).unwrap_or_else(|| {
-            let constant = Constant::new(array);
-            held.forms.push((form, constant.clone()));
-            constant
-        }))
+        let constant = self
+            .0
+            .forms
+            .with(|forms| find(forms).unwrap_or_else(|| forms.push_mut((form, Constant::new(array))).1.clone()));
+        if form == (Form { dtype: self.element().dtype(), block: None }) {
+            self.0.source.set(constant.array().clone());
+        }
+        Ok(constant)
     }
 
     /// The bytes of the distinct arrays that it holds.
     #[cfg(test)]
     pub fn held_bytes(&self) -> usize {
-        let held = self.held();
-        let arrays = held.forms.iter().map(|(_, constant)| constant.array()).chain([&held.source]);
+        let forms = self.0.forms.with(|forms| forms.clone());
+        let source = self.0.source.get();
+        let arrays = forms.iter().map(|(_, constant)| constant.array()).chain([&source]);
         let distinct: std::collections::HashSet<_> =
             arrays.map(|array| (array.values().bytes().as_ptr(), array.values().bytes().len())).collect();
         distinct.into_iter().map(|(_, bytes)| bytes).sum()
@@ -199,56 +175,4 @@ pub fn converted(array: Array, dtype: DType) -> Result<Array> {
         Some(pattern) => Array::sparse(pattern.clone(), values),
         None => Array::dense(array.outline().shape(), values),
     }
-}
-
-fn matrix_shape(shape: &[usize]) -> [usize; 2] {
-    [shape[0], shape[1..].iter().product()]
-}
-
-fn elements<T: Number>(bytes: &[u8]) -> impl Iterator<Item = T> {
-    bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned)
-}
-
-/// Pruning by a mask leaves negative zeros, which count as zeros. The bits are tested, since a comparison of a subnormal
-/// number depends on the thread's floating-point mode.
-fn is_nonzero<T: Number>(element: T) -> bool {
-    match T::DTYPE {
-        DType::Float => bytemuck::cast::<T, u32>(element) << 1 != 0,
-        DType::Half => bytemuck::cast::<T, u16>(element) << 1 != 0,
-        _ => element != T::default(),
-    }
-}
-
-fn count_nonzeros(dtype: DType, bytes: &[u8]) -> usize {
-    fn typed<T: Number>(bytes: &[u8]) -> usize {
-        elements::<T>(bytes).filter(|&element| is_nonzero(element)).count()
-    }
-    match dtype {
-        DType::Float => typed::<f32>(bytes),
-        DType::Half => typed::<f16>(bytes),
-        DType::Int8 | DType::Uint8 => typed::<u8>(bytes),
-        _ => typed::<i32>(bytes),
-    }
-}
-
-fn compress(dtype: DType, shape: &[usize], bytes: &[u8], nonzeros: usize) -> Result<Array> {
-    fn typed<T: Number>(shape: [usize; 2], bytes: &[u8], nonzeros: usize) -> Result<Array> {
-        // Every element is written, and only a non-zero moves the end on: a branch here could not be predicted.
-        let (mut columns, mut values) = (vec![0; nonzeros + 1], vec![T::default(); nonzeros + 1]);
-        let (mut offsets, mut end) = (vec![0], 0);
-        for row in bytes.chunks_exact(shape[1] * size_of::<T>()) {
-            for (column, value) in elements::<T>(row).enumerate() {
-                (columns[end], values[end]) = (column as u32, value);
-                end += usize::from(is_nonzero(value));
-            }
-            offsets.push(end as u32);
-        }
-        columns.truncate(end);
-        values.truncate(end);
-        Array::sparse(Pattern::new(shape, 1, offsets, columns)?, values)
-    }
-    ensure!(nonzeros <= limits::BLOCKS, "a sparse weight holds at most {} numbers", limits::BLOCKS);
-    check_memory(nonzeros as u64 * 8, "a sparse weight")?;
-    let compress = if dtype == DType::Half { typed::<f16> } else { typed::<f32> };
-    compress(matrix_shape(shape), bytes, nonzeros)
 }

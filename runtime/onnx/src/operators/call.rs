@@ -128,7 +128,10 @@ pub fn shape(numbers: &[i64]) -> Result<Vec<usize>> {
 
 /// Refuses to work out a table that only a broken file would ask for.
 pub fn check_table(entries: usize) -> Result<()> {
+    /// In the table, and in the lists from which it is made.
+    const BYTES_OF_ENTRY: usize = 48;
+
     let most = crate::limits::TABLE_ENTRIES;
     ensure!(entries <= most, "it needs a table of {entries} entries, and the limit is {most}");
-    Ok(())
+    tilerun_formats::check_memory((entries * BYTES_OF_ENTRY) as u64, "its table")
 }

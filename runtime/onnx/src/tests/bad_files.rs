@@ -1,8 +1,16 @@
 //! Files that are broken, or that need what is not supported.
 
 use super::sketch::{Sketch, assert_near, engine, host, literal, tensor};
-use crate::{Model, Options, file::proto::EntryProto};
-use std::{fs, path::Path};
+use crate::{
+    Model, Options,
+    file::{
+        ModelFile,
+        proto::{EntryProto, SparseTensorProto},
+    },
+    limits,
+    planner::Planner,
+};
+use std::{fs, os::unix::fs::symlink, path::Path};
 use tilerun::{ErrorKind, Result};
 
 fn linear() -> Sketch {
@@ -78,21 +86,93 @@ fn with_external_weight(folder: &Path, location: &str, offset: &str) -> Result<M
 }
 
 #[test]
-fn external_data_is_read_through_links_and_is_not_needed_afterwards() {
+fn external_data_is_read_through_the_links_of_a_hub_cache_and_is_not_needed_afterwards() {
     let folder = tempfile::tempdir().unwrap();
-    let mut models = vec![with_external_weight(folder.path(), "./w.data", "3").unwrap()];
-    #[cfg(unix)]
-    {
-        fs::copy(folder.path().join("model/w.data"), folder.path().join("blob")).unwrap();
-        std::os::unix::fs::symlink("../blob", folder.path().join("model/link")).unwrap();
-        models.push(with_external_weight(folder.path(), "link", "3").unwrap());
-    }
+    let plain = with_external_weight(folder.path(), "./w.data", "3").unwrap();
     let beside = crate::external_files(&folder.path().join("model/model.onnx"));
-    assert_eq!(beside, [folder.path().join(if cfg!(unix) { "model/link" } else { "model/w.data" })].into());
-    fs::write(folder.path().join("model/w.data"), []).unwrap();
-    for model in models {
-        assert_near(&model.run(&linear().given()).unwrap().outputs, &linear().as_written(), 0.0, "y");
+    assert_eq!(beside, [folder.path().join("model/w.data")].into());
+    let snapshot = folder.path().join("snapshot");
+    fs::create_dir(&snapshot).unwrap();
+    for name in ["model.onnx", "w.data"] {
+        symlink(Path::new("../model").join(name), snapshot.join(name)).unwrap();
     }
+    let linked = open(&snapshot.join("model.onnx")).unwrap();
+    assert_eq!(linked.digest(), plain.digest());
+    fs::write(folder.path().join("model/w.data"), []).unwrap();
+    for model in [plain, linked] {
+        assert_near(&model.run(&linear().given()).unwrap().outputs, &linear().as_written(), 0.0, "y");
+        assert!(!model.files_are_untouched());
+    }
+}
+
+#[test]
+fn no_link_leads_external_data_out_of_the_models_folders() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("model")).unwrap();
+    fs::write(folder.path().join("private"), [0; 2000]).unwrap();
+    symlink("../private", folder.path().join("model/file")).unwrap();
+    symlink("..", folder.path().join("model/folder")).unwrap();
+    for location in ["file", "folder/private"] {
+        let message = with_external_weight(folder.path(), location, "3").unwrap_err().to_string();
+        assert!(message.contains("leads outside"), "{message}");
+    }
+}
+
+#[test]
+fn a_load_is_refused_if_a_file_changes_before_it_ends() {
+    for name in ["model/model.onnx", "model/w.data"] {
+        let folder = tempfile::tempdir().unwrap();
+        with_external_weight(folder.path(), "w.data", "3").unwrap();
+        let file = ModelFile::open(&folder.path().join("model/model.onnx")).unwrap();
+        let load = || Planner::new(&file, &engine(), host(), &Options::default()).map(drop);
+        load().unwrap();
+        let path = folder.path().join(name);
+        fs::write(&path, fs::read(&path).unwrap()).unwrap();
+        assert!(load().unwrap_err().to_string().contains("changed while"));
+    }
+}
+
+#[test]
+fn a_file_that_shrinks_during_a_load_is_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.onnx");
+    fs::write(&path, linear().bytes()).unwrap();
+    let file = ModelFile::open(&path).unwrap();
+    fs::write(&path, []).unwrap();
+    let error = Planner::new(&file, &engine(), host(), &Options::default()).map(drop).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Io);
+}
+
+/// A field that holds `content`.
+fn field(tag: u8, content: &[u8]) -> Vec<u8> {
+    let mut bytes = vec![(tag << 3) | 2];
+    prost::encode_length_delimiter(content.len(), &mut bytes).unwrap();
+    [&bytes, content].concat()
+}
+
+#[test]
+fn lists_that_expand_in_memory_are_refused_before_they_are_decoded() {
+    let empties = |tag, count| field(tag, &[]).repeat(count);
+    let graphs = [
+        (empties(1, limits::NODES), "more nodes"),
+        (field(1, &empties(1, limits::GRAPH_ENTRIES)), "more names"),
+        (empties(11, limits::PORTS), "inputs or outputs"),
+    ];
+    for (graph, cause) in graphs {
+        let bytes = [linear().bytes(), field(7, &graph)].concat();
+        let message = Model::from_bytes(&engine(), bytes, host(), &Options::default()).unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn tables_that_are_too_long_together_are_refused() {
+    let mut sketch = linear();
+    let dims = vec![limits::TABLE_ENTRIES as i64, 1];
+    let values = tensor("empty", &literal("[1.0]"));
+    let empty = SparseTensorProto { values, indices: tensor("", &literal("[0]")), dims };
+    sketch.graph.sparse_initializer = vec![empty; 5];
+    assert!(sketch.error().contains("its sparse tensors: the model's tables"));
 }
 
 #[test]
@@ -104,7 +184,7 @@ fn bad_external_data_is_refused() {
         ("w.data", "4", "it has 1027 bytes"),
         ("w.data", "-1", "offset `-1`"),
         ("../model/w.data", "3", "no `..`"),
-        (absolute.to_str().unwrap(), "3", "relative"),
+        (absolute.to_str().unwrap(), "3", "in the folder of"),
     ];
     for (location, offset, cause) in cases {
         let message = with_external_weight(folder.path(), location, offset).unwrap_err().to_string();

@@ -86,6 +86,44 @@ fn all_shapes_share_one_copy_of_a_weight_and_a_sparse_one_has_no_dense_original(
 }
 
 #[test]
+fn a_weight_of_many_pieces_is_read_whole_and_is_compressed_wherever_its_zeros_lie() {
+    const SHAPE: [usize; 2] = [301, 1001];
+
+    let length = SHAPE[0] * SHAPE[1];
+    for (kept, is_compressed) in [(0..length / 5, true), (length * 4 / 5..length, true), (length / 2..length, false)] {
+        let numbers = (0..length).map(|at| if kept.contains(&at) { at as f64 + 1.0 } else { 0.0 });
+        let w = crate::graph::Literal::numbers(crate::Element::Float, &SHAPE, numbers);
+        let sketch = Sketch::new("y = MatMul(x, w)").random_input("x", &[1, SHAPE[0]]).weight("w", &w).outputs("y");
+        let planner = sketch.bench(host(), &Options::default()).planner;
+        let Known::Weight(weight) = &planner.network.initializers[0].1 else { panic!("it is large") };
+        assert_eq!(weight.nonzeros(), kept.len());
+        assert_eq!(weight.held_bytes(), 4 * if is_compressed { kept.len() } else { length });
+        assert_eq!(weight.dense().unwrap(), w.to_array().unwrap());
+    }
+}
+
+#[test]
+fn a_default_is_a_pruned_constant_unless_it_is_replaced() {
+    let layer = || Sketch::new("p = MatMul(x, w); y = Add(p, b)").random_input("x", &[2, 64]).outputs("y");
+    let all_given = layer().random_input("w", &[64, 64]).random_input("b", &[64]).random_input("unread", &[1]);
+    let with_weights = |sketch: Sketch| sketch.random_weight("w", &[64, 64], 0.05).random_weight("b", &[64], 1.0);
+    let listed = with_weights(all_given.clone()).random_weight("unread", &[1], 1.0);
+    let model = listed.load(host(), &options(json!({ "weights": "sparse" }))).unwrap();
+    assert_eq!([model.inputs().len(), model.optional_inputs().len()], [1, 3]);
+
+    let given = all_given.given();
+    let only_bias = layer().random_weight("w", &[64, 64], 0.05).input("b", &super::sketch::random(2, &[64], 1.0));
+    for _ in 0..2 {
+        let by_default = model.run(&given[..1]).unwrap();
+        assert_eq!(ops(&by_default.report()), "static_matmul");
+        assert_near(&by_default.outputs, &with_weights(layer()).as_written(), 1e-5, "defaults");
+        assert_near(&model.run(&given).unwrap().outputs, &all_given.as_written(), 1e-5, "all replaced");
+        assert_near(&model.run(&[given[2], given[0]]).unwrap().outputs, &only_bias.as_written(), 1e-5, "one replaced");
+    }
+    assert!(model.run(&given[1..]).unwrap_err().to_string().contains("`x` is missing"));
+}
+
+#[test]
 fn a_wrong_input_is_named() {
     let model = Model::open(&engine(), ENCODER, host(), &Options::default()).unwrap();
     let [ids, floats, flat, far] = ["[[1]]", "[[1.0]]", "[1]", "[[100]]"].map(|text| literal(text).to_array().unwrap());

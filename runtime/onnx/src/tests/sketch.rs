@@ -4,7 +4,7 @@ use crate::{
     Element, Model, Options,
     file::{ModelFile, proto::*},
     graph::{Graph, Literal},
-    planner::Planner,
+    planner::{Planner, named},
 };
 use prost::Message;
 use tilerun::{Array, Engine, Outline, Result, Target};
@@ -91,7 +91,7 @@ pub fn tensor(name: &str, literal: &Literal) -> TensorProto {
         _ => literal.to_array().unwrap().values().bytes().to_vec(),
     };
     let (dims, data_type) = (literal.shape.iter().map(|&size| size as i64).collect(), data_type(literal.element));
-    TensorProto { name: name.into(), dims, data_type, raw_data: raw_data.into(), ..TensorProto::default() }
+    TensorProto { name: name.into(), dims, data_type, raw_data, ..TensorProto::default() }
 }
 
 fn port(name: &str, element: Element, shape: Option<ShapeProto>) -> ValueInfoProto {
@@ -224,11 +224,12 @@ impl Sketch {
     }
 
     pub fn bench(&self, target: Target, options: &Options) -> Bench {
-        let file = ModelFile::from_bytes(self.bytes().into()).unwrap();
+        let file = ModelFile::from_bytes(self.bytes()).unwrap();
         let planner = Planner::new(&file, &engine(), target, options).unwrap();
         let outlines: Vec<_> = self.feeds.iter().map(|(_, array)| array.outline().clone()).collect();
-        let written = planner.network.expand(&outlines, &planner.evaluator).unwrap().without_dead_nodes();
-        Bench { inputs: planner.named(&outlines), planner, written, feeds: self.feeds.clone() }
+        let inputs = planner.required(&outlines);
+        let written = planner.network.expand(&inputs, &planner.evaluator).unwrap().without_dead_nodes();
+        Bench { inputs: named(&inputs), planner, written, feeds: self.feeds.clone() }
     }
 
     /// The results of the graph with no pass applied.

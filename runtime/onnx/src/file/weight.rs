@@ -1,0 +1,50 @@
+//! Reads a large tensor straight into the form in which it is held.
+
+use super::source::TensorBytes;
+use crate::{
+    Element,
+    graph::{Compressor, Weight, count_nonzeros},
+};
+use tilerun_model::{Array, DType, Element as Number, Result, bail, f16};
+
+/// With at most one non-zero in so many, the sparse form is at most half the size, and nearly always the one chosen.
+const SPARSE_ENOUGH: usize = 4;
+
+/// With `may_compress`, a floating-point matrix that is mostly zeros is never made dense.
+pub fn read(element: Element, shape: &[usize], bytes: &TensorBytes, may_compress: bool) -> Result<Weight> {
+    let may_compress = may_compress && element.is_float() && shape.len() >= 2;
+    match element.dtype() {
+        DType::Float => read_as::<f32>(element, shape, bytes, may_compress),
+        DType::Half => read_as::<f16>(element, shape, bytes, may_compress),
+        DType::Int8 => read_as::<i8>(element, shape, bytes, may_compress),
+        DType::Uint8 => read_as::<u8>(element, shape, bytes, may_compress),
+        other => bail!("a weight cannot be {other}"),
+    }
+}
+
+fn read_as<T: Number>(element: Element, shape: &[usize], bytes: &TensorBytes, may_compress: bool) -> Result<Weight> {
+    let most_nonzeros = bytes.len() / size_of::<T>() / SPARSE_ENOUGH;
+    if may_compress && may_be_sparse(T::DTYPE, bytes, most_nonzeros)? {
+        let mut compressor = Compressor::<T>::new(shape);
+        if bytes.stream(|piece| compressor.push(piece).map(|()| compressor.nonzeros() <= most_nonzeros))? {
+            let nonzeros = compressor.nonzeros();
+            return Ok(Weight::counted(element, shape, nonzeros, compressor.finish()?));
+        }
+    }
+    let mut nonzeros = 0;
+    let values = bytes.to_vec::<T>(|piece| nonzeros += count_nonzeros(T::DTYPE, piece))?;
+    Ok(Weight::counted(element, shape, nonzeros, Array::dense(shape, T::into_values(values))?))
+}
+
+/// Reads only until the start of the tensor is sparse, or has too many non-zeros for the whole to be.
+fn may_be_sparse(dtype: DType, bytes: &TensorBytes, most_nonzeros: usize) -> Result<bool> {
+    let mut seen = 0;
+    let mut nonzeros = 0;
+    let verdict = bytes.peek(|piece| {
+        seen += piece.len() / dtype.size();
+        nonzeros += count_nonzeros(dtype, piece);
+        let is_sparse = nonzeros <= seen / SPARSE_ENOUGH;
+        Ok((is_sparse || nonzeros > most_nonzeros).then_some(is_sparse))
+    })?;
+    Ok(verdict == Some(true))
+}
