@@ -1,40 +1,84 @@
-"""A product with a constant matrix, as PyTorch's autograd sees it."""
+"""What tilerun's PyTorch operators share: their derivatives, and a way around the dispatcher.
+
+Each operator is `op(x, matrix, is_transposed, *options)`, and is linear in `x`.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
 from numpy.typing import NDArray
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
 
-from tilerun._dense import real_array
-from tilerun._error import about
+Operator: TypeAlias = Callable[..., torch.Tensor]
 
-#: Multiplies an array by the matrix or, if the flag is set, by its transpose.
-Product: TypeAlias = Callable[[NDArray[Any], bool], NDArray[Any]]
-
-
-def multiply(x: torch.Tensor, product: Product, is_transposed: bool = False) -> torch.Tensor:
-    """Applies `product` to a tensor. Autograd costs more than a small product, so it is left out where it can be."""
-    needs_gradient = x.requires_grad and torch.is_grad_enabled()
-    apply: Callable[..., torch.Tensor] = _Multiply.apply if needs_gradient else _Multiply.forward
-    return apply(x, product, is_transposed)
+LIBRARY = torch.library.Library("tilerun", "DEF")
 
 
-class _Multiply(torch.autograd.Function):
+def is_exporting() -> bool:
+    """Whether a graph is being recorded that may run without tilerun, and so needs PyTorch's own operators."""
+    return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())
+
+
+def is_unobserved(x: torch.Tensor) -> bool:
+    """Whether nothing needs to see a product with `x`. The dispatcher costs more than a small product does."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch.overrides.has_torch_function_unary(x)
+        or type(x) not in (torch.Tensor, torch.nn.Parameter)
+        or (x.requires_grad and torch.is_grad_enabled())
+        or forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+    )
+
+
+def has_derivative(tensor: torch.Tensor) -> bool:
+    """Whether the innermost level of autograd follows `tensor`, in either direction."""
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    # There is only one level of tangents, and a compiled graph enters it without telling `forward_ad`.
+    return forward_ad.unpack_dual(tensor, level=0).tangent is not None
+
+
+def as_array(x: torch.Tensor) -> NDArray[Any]:
+    """A strided tensor's memory. Calling `numpy` on the caller's own tensor would forbid resizing it ever after."""
+    alias: torch.Tensor = torch._C._from_dlpack(torch._C._to_dlpack(x.resolve_neg()))
+    return alias.numpy()
+
+
+def differentiate(operator: Operator, x: torch.Tensor, *arguments: Any) -> torch.Tensor:
+    """An operator's kernel for autograd. That of `register_autograd` has no tangents, and `torch.func` refuses it."""
+    if not has_derivative(x):
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(x, *arguments)
+    with enable_single_level_autograd_function():
+        y: torch.Tensor = _Product.apply(operator, x, *arguments)  # type: ignore[attr-defined]
+    return y
+
+
+class _Product(torch.autograd.function._SingleLevelFunction):
+    """One level's derivatives. PyTorch turns autograd off around `forward` and `jvp`, but outer levels need it."""
+
     @staticmethod
-    def forward(x: torch.Tensor, product: Product, is_transposed: bool) -> torch.Tensor:
-        if x.dtype == torch.float32 and x.is_cpu and not x.is_nested:
-            array = x.numpy(force=True)
-        else:
-            with about("x"):
-                array = real_array(x)
-        # PyTorch's own products are row-major, and models call `view` on them.
-        return torch.from_numpy(product(array, is_transposed)).contiguous()
+    def forward(ctx: Any, operator: Operator, x: torch.Tensor, matrix: torch.Tensor, *arguments: Any) -> torch.Tensor:
+        ctx.operator = operator
+        ctx.is_transposed, *ctx.options = arguments
+        ctx.save_for_backward(matrix)
+        ctx.save_for_forward(matrix)
+        ctx.set_materialize_grads(False)
+        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True), torch._C._AutoDispatchBelowAutograd():
+            return operator(x, matrix, *arguments)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-        _, ctx.product, ctx.is_transposed = inputs
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        (gradient,) = gradients
+        if gradient is not None:
+            gradient = ctx.operator(gradient, *ctx.saved_tensors, not ctx.is_transposed, *ctx.options)
+        return None, gradient, None, None, *(None for _ in ctx.options)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return multiply(gradients[0], ctx.product, not ctx.is_transposed), None, None
+    def jvp(ctx: Any, *tangents: torch.Tensor | None) -> Any:
+        with forward_ad._set_fwd_grad_enabled(True):
+            return ctx.operator(tangents[1], *ctx.saved_tensors, ctx.is_transposed, *ctx.options)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from tilerun import _arguments, _native, _sparse
 from tilerun._dense import DTYPE_NAMES, DTYPES, convert, is_tensor, real_array
 from tilerun._error import Error, about, wrong_type
+from tilerun._handle import Handle
 
 if TYPE_CHECKING:
     import torch
@@ -84,7 +85,9 @@ class SparseMatrix:
         self._threads: int | None = state["threads"]
         self._is_transposed: bool = state["is_transposed"]
         native = _native.Matrix(_arguments.engine(), self._array, _arguments.target("host", self._threads))
-        self._native = native.transposed() if self._is_transposed else native
+        self._natives = native, native.transposed()
+        self._native = self._natives[self._is_transposed]
+        self._handle = Handle(self._view(is_transposed=False), None if state.get("follows_x") else self.dtype.name)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -109,8 +112,11 @@ class SparseMatrix:
 
     def transpose(self) -> SparseMatrix:
         """The transpose, which shares this matrix's memory."""
+        return self._view(not self._is_transposed)
+
+    def _view(self, is_transposed: bool) -> SparseMatrix:
         other = object.__new__(type(self))
-        vars(other).update(vars(self), _native=self._native.transposed(), _is_transposed=not self._is_transposed)
+        vars(other).update(vars(self), _native=self._natives[is_transposed], _is_transposed=is_transposed)
         return other
 
     @property
@@ -143,6 +149,8 @@ class SparseMatrix:
     @overload
     def __matmul__(self, x: ArrayLike) -> NDArray[Any]: ...
     def __matmul__(self, x: Any) -> Any:
+        if _is_pytorchs(x):
+            return self._multiply_tensor(x, x_is_left=False)
         y = self._native.multiply(x, False, None)
         return self._convert_and_multiply(x, x_is_left=False) if y is None else y
 
@@ -151,6 +159,8 @@ class SparseMatrix:
     @overload
     def __rmatmul__(self, x: ArrayLike) -> NDArray[Any]: ...
     def __rmatmul__(self, x: Any) -> Any:
+        if _is_pytorchs(x):
+            return self._multiply_tensor(x, x_is_left=True)
         y = self._native.multiply(x, True, None)
         return self._convert_and_multiply(x, x_is_left=True) if y is None else y
 
@@ -169,36 +179,39 @@ class SparseMatrix:
         Returns:
             `out`, or else a new array.
         """
-        y = self._native.multiply(x, False, out)
+        y = None if _is_pytorchs(x) else self._native.multiply(x, False, out)
         if y is not None:
             return y
-        result = self @ x
+        # PyTorch's compiler follows `@` only between tensors.
+        result = self.__matmul__(x)
         return result if out is None else _store(result, out)
 
     def dot(self, x: Any) -> Any:
         """`a @ x`, under the name that SciPy's matrices and operators have for it."""
-        return self @ x
+        return self.matmul(x)
 
     def rmatvec(self, x: Any) -> Any:
         """`a.T @ x`, under the name that SciPy's operators have for it."""
-        return self.T @ x
+        return self.T.matmul(x)
 
     matvec = matmat = dot
     rmatmat = rmatvec
+
+    def _multiply_tensor(self, x: Any, x_is_left: bool) -> Any:
+        import tilerun._matrix_operator
+
+        return tilerun._matrix_operator.multiply(self, x, x_is_left)
+
+    def __fx_create_arg__(self, tracer: Any) -> Any:
+        # `torch.fx` keeps a constant tensor in the same way.
+        name = tracer.get_fresh_qualname("_sparse_matrix")
+        setattr(tracer.root, name, self)
+        return tracer.create_node("get_attr", name, (), {})
 
     def _convert_and_multiply(self, x: Any, x_is_left: bool) -> Any:
         """A product that the native module could not take as it stood."""
         if isinstance(x, SparseMatrix) or _sparse.is_sparse(x):
             raise Error("x must be dense; convert it with `toarray` or `to_dense`", "unsupported")
-        if is_tensor(x):
-            from tilerun import _autograd
-
-            def product(array: NDArray[Any], is_transposed: bool) -> Any:
-                matrix = self.T if is_transposed else self
-                return matrix.__rmatmul__(array) if x_is_left else matrix @ array
-
-            return _autograd.multiply(x, product)
-
         with about("x"):
             array = real_array(x)
             if array.ndim not in (1, 2):
@@ -215,6 +228,11 @@ class SparseMatrix:
         share = f" ({100 * self.nnz / (rows * columns):.3g}%)" if rows and columns else ""
         blocks = f" in {self.block}x{self.block} blocks" if self.block > 1 else ""
         return f"<tilerun.SparseMatrix {rows}x{columns} of {self._array.dtype}, {self.nnz:,} stored{share}{blocks}>"
+
+
+def _is_pytorchs(x: object) -> bool:
+    """Whether `x` is a tensor, or what stands for one in `torch.fx`."""
+    return type(x) is not np.ndarray and hasattr(type(x), "__torch_function__")
 
 
 def _from_memory(source: Any, dtype: np.dtype[Any], block: int) -> _native.Array:
