@@ -14,21 +14,21 @@ use tilerun_simd::{MAX_LANES, Simd};
 /// The most vectors of a row that are summed at once.
 pub const VECTORS: usize = 8;
 /// Rows that are summed before they are finished or transposed into the result.
-const BUFFERED_ROWS: usize = 64;
+pub const BUFFERED_ROWS: usize = 64;
 /// The floats of scratch memory that a tile needs.
 pub const SCRATCH_LEN: usize = BUFFERED_ROWS * VECTORS * MAX_LANES;
 /// The bytes within which a CPU's own prefetcher works.
 pub const PAGE: usize = 4096;
 /// How many entries ahead the operand is prefetched.
-const AHEAD: usize = 16;
+pub const AHEAD: usize = 16;
 
 /// A chunk in element-wise CSR.
 ///
 /// The kernel indexes without checks, relying on this: `starts` rises to the number of words, `columns` has `AHEAD`
 /// more entries than that, and those that have a word are within the matrix.
 pub struct Index {
-    starts: Vec<usize>,
-    columns: Vec<u32>,
+    pub(super) starts: Vec<usize>,
+    pub(super) columns: Vec<u32>,
 }
 
 /// The index and the words of these rows.

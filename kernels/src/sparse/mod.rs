@@ -10,11 +10,14 @@
 //! | direct | graphs |
 //! | sliced | a few columns of `X`; and in a form of its own, one column |
 //!
+//! Doubles have no sliced kernel. Their two narrow forms are banded.
+//!
 //! A form cuts the rows into *chunks*, which are packed in parallel. A tile is some chunks by some columns of `Y`.
 
 pub(crate) mod banded;
 mod cost;
 mod direct;
+mod double;
 mod lines;
 mod operands;
 mod packed;
@@ -26,6 +29,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
+pub use double::{Doubles, DoublesMut, MultiplyDoubles};
 pub use operands::{Factor, Window};
 pub use packed::{Form, Multiply, MultiplyNarrow, Packed};
 pub use plan::{Plan, Problem, Tile, seconds, tiles_worth_making};

@@ -2,7 +2,7 @@
 
 use super::{
     banded::{self, Banding},
-    direct,
+    direct, double,
     lines::CACHE_LINE,
     operands::{Factor, Window},
     sliced::{self, Slicing},
@@ -48,14 +48,16 @@ impl Form {
     }
 }
 
-enum Index {
+pub(super) enum Index {
     Banded(banded::Index),
     Direct(direct::Index),
     Sliced(sliced::Index),
 }
 
-struct Chunk {
-    index: Index,
+pub(super) struct Chunk {
+    pub index: Index,
+    /// Its values if they are doubles. It then has no words.
+    pub doubles: Vec<f64>,
     /// The words, after a few that align them.
     storage: Vec<u32>,
     skipped: usize,
@@ -80,14 +82,21 @@ impl Chunk {
                 let skipped = storage.as_ptr().align_offset(CACHE_LINE) % WORDS_PER_LINE;
                 storage.resize(skipped, PADDING);
                 storage.extend(words);
-                return Self { index: Index::Sliced(index), storage, skipped, first_word: 0 };
+                return Self { index: Index::Sliced(index), doubles: Vec::new(), storage, skipped, first_word: 0 };
             }
         };
-        Self { index, storage: words, skipped: 0, first_word: 0 }
+        Self { index, doubles: Vec::new(), storage: words, skipped: 0, first_word: 0 }
+    }
+
+    /// Trades its words for the values whose places they are, if those are doubles.
+    fn with_doubles(self, values: Values) -> Self {
+        let Values::Double(values) = values else { return self };
+        let doubles = self.words().iter().map(|&place| double::value_at(values, place)).collect();
+        Self { doubles, storage: Vec::new(), skipped: 0, ..self }
     }
 
     #[inline]
-    fn words(&self) -> &[u32] {
+    pub fn words(&self) -> &[u32] {
         &self.storage[self.skipped..]
     }
 
@@ -101,9 +110,9 @@ impl Chunk {
 /// A packed sparse operand.
 #[derive(Default)]
 pub struct Packed {
-    form: Form,
-    columns: usize,
-    chunks: Vec<Chunk>,
+    pub(super) form: Form,
+    pub(super) columns: usize,
+    pub(super) chunks: Vec<Chunk>,
 }
 
 impl Packed {
@@ -129,7 +138,7 @@ impl Packed {
             let extract = source.extract(values, cuts[first]..cuts[end]);
             for chunk in first..end {
                 let rows = extract.rows(cuts[chunk] - cuts[first]..cuts[chunk + 1] - cuts[first]);
-                packed[chunk].get_or_init(|| Chunk::new(rows, form.method));
+                packed[chunk].get_or_init(|| Chunk::new(rows, form.method).with_doubles(values));
             }
         });
         let mut next_word = 0;
@@ -164,7 +173,7 @@ impl Packed {
     }
 
     #[inline]
-    fn rows_of(&self, chunks: &Range<usize>) -> usize {
+    pub(super) fn rows_of(&self, chunks: &Range<usize>) -> usize {
         self.form.cuts[chunks.end] - self.form.cuts[chunks.start]
     }
 

@@ -6,6 +6,7 @@
 use super::{
     banded::{BLOCK_LINE, Banding, Group},
     cost::Costs,
+    double::FLOATS_PER_DOUBLE,
     packed::{Form, Method},
     sliced::{self, Slicing},
     source::Source,
@@ -121,9 +122,11 @@ impl<'a> Problem<'a> {
 
     /// The quickest plan.
     pub fn plan(&self) -> Plan {
-        let Self { survey, values, batch_major, target, registers, .. } = *self;
-        let (width, element_bytes) = (self.width.max(1), self.dtype.size());
-        let costs = Costs { survey, values, width, element_bytes, batch_major, target, registers };
+        if self.dtype == DType::Double {
+            return self.plan_doubles();
+        }
+        let costs = self.costs();
+        let width = costs.width;
         if width == 1 {
             return self.sliced(costs, 1);
         }
@@ -140,6 +143,44 @@ impl<'a> Problem<'a> {
         let (banded, direct) = (self.banded(costs, banding), self.direct(costs));
         let (usual, other) = if bands_are_typical { (banded, direct) } else { (direct, banded) };
         if other.cycles * WORTH_A_FORM < usual.cycles { other } else { usual }
+    }
+
+    fn costs(&self) -> Costs<'a> {
+        let Self { survey, values, batch_major, target, registers, .. } = *self;
+        let width = self.width.max(1);
+        Costs { survey, values, width, element_bytes: self.dtype.size(), batch_major, target, registers }
+    }
+
+    /// Doubles fill the registers and the caches as twice as many floats do, so they take the plan for those.
+    fn plan_doubles(&self) -> Plan {
+        let floats = Self { width: self.width * FLOATS_PER_DOUBLE, dtype: DType::Float, ..*self };
+        let mut plan = if floats.width <= sliced::MAX_PITCH { floats.narrow_doubles() } else { floats.plan() };
+        for Tile { columns, .. } in &mut plan.tiles {
+            *columns = columns.start / FLOATS_PER_DOUBLE..columns.end / FLOATS_PER_DOUBLE;
+        }
+        plan
+    }
+
+    /// The plan for a few doubles that are counted as floats. Bands of a narrow strip sort the rows as slices would.
+    fn narrow_doubles(&self) -> Plan {
+        /// Sorting more rows would scatter their sums beyond the level 1 cache.
+        const CHUNK_ROWS: usize = 1024;
+        const CYCLES_PER_VALUE: f64 = 1.5;
+
+        let [rows, columns] = self.survey.shape;
+        let strip = if self.width <= FLOATS_PER_DOUBLE { FLOATS_PER_DOUBLE } else { sliced::MAX_PITCH };
+        let group = if self.survey.block.is_multiple_of(BLOCK_LINE) { Group::Block } else { Group::Four };
+        let banding = Banding::filling(self.target.l2_bytes / 2, group, strip, columns);
+        let threads = self.target.threads;
+        // Every band may visit every row, and every thread copies the whole dense operand.
+        let overhead = 2 * (banding.bands(columns) - 1) * rows + columns * strip * threads / sliced::MAX_PITCH;
+        if overhead > self.values {
+            return self.direct(self.costs());
+        }
+        let chunks = rows.div_ceil(CHUNK_ROWS).next_multiple_of(threads);
+        let form = Form { method: Method::Banded(banding), cuts: self.cuts(chunks, 2 * CHUNK_ROWS) };
+        let plan = self.split_by_rows(form, self.work() as f64 * CYCLES_PER_VALUE);
+        Plan { tiles: tiles(&plan.form, plan.tiles.len().min(threads), self.width, self.width), ..plan }
     }
 
     /// The length of the dense operand's rows in the sliced kernel, if that takes so many columns.
@@ -261,8 +302,7 @@ fn best_banding(costs: Costs) -> Option<(Banding, f64)> {
         let widest = group.max_vectors(registers.count);
         for strip in [widest, widest / 2].map(|vectors| vectors * registers.lanes) {
             for panel_bytes in [target.l1_bytes, target.l2_bytes / 2] {
-                let longest = (panel_bytes / size_of::<f32>() / strip).clamp(2, Banding::max_band(strip));
-                let banding = Banding { group, strip, band: columns.div_ceil(columns.div_ceil(longest).max(1)).max(2) };
+                let banding = Banding::filling(panel_bytes, group, strip, columns);
                 // Packing keeps a cursor for each line of each band.
                 if banding.bands(columns) * rows > costs.values + rows {
                     continue;

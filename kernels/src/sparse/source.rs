@@ -21,13 +21,15 @@ pub enum Values<'a> {
     Float(&'a [f32]),
     /// The bits of these, as `f32`.
     Half(&'a [f16]),
+    /// The value's place, until its chunk has been laid out and takes these in place of its words.
+    Double(&'a [f64]),
     /// The value's place in the pattern's order, for values that exist only later: see
     /// [`Packed::arrange`](super::Packed::arrange).
     Places,
 }
 
 impl Values<'_> {
-    /// The most values that can be packed as [`Places`](Self::Places).
+    /// The most values that can be packed as [`Places`](Self::Places) or as doubles.
     pub const MAX_PLACES: usize = PADDING as usize;
 
     #[inline(always)]
@@ -35,7 +37,7 @@ impl Values<'_> {
         match self {
             Self::Float(values) => word_of(values[place]),
             Self::Half(values) => word_of(values[place]),
-            Self::Places => place as u32,
+            Self::Double(_) | Self::Places => place as u32,
         }
     }
 }

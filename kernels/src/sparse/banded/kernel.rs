@@ -258,7 +258,7 @@ impl Pass<'_> {
 /// The same address, which `LOADS` loads are about to use. Left to itself, the compiler gives each a base and an index,
 /// and an Intel core then splits every FMA in two.
 #[inline(always)]
-fn in_one_register<const LOADS: usize>(address: *const f32) -> *const f32 {
+pub fn in_one_register<const LOADS: usize>(address: *const f32) -> *const f32 {
     #[cfg(all(target_arch = "x86_64", not(miri)))]
     if LOADS > 1 {
         let mut address = address;

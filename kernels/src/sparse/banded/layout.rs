@@ -52,6 +52,12 @@ impl Banding {
     /// The most rows in a chunk.
     pub const MAX_CHUNK: usize = 1 << 15;
 
+    /// Bands of equal length across `columns`, whose panel takes at most `panel_bytes`.
+    pub fn filling(panel_bytes: usize, group: Group, strip: usize, columns: usize) -> Self {
+        let longest = (panel_bytes / size_of::<f32>() / strip).clamp(2, Self::max_band(strip));
+        Self { group, strip, band: columns.div_ceil(columns.div_ceil(longest).max(1)).max(2) }
+    }
+
     /// The longest band that 16-bit offsets reach.
     pub const fn max_band(strip: usize) -> usize {
         u16::MAX as usize * OFFSET_UNIT / strip

@@ -12,6 +12,7 @@ mod kernel;
 mod layout;
 mod pack;
 
+pub(super) use kernel::in_one_register;
 pub use kernel::{multiply, multiply_panel};
-pub use layout::{BLOCK_LINE, Banding, Group};
+pub use layout::{BLOCK_LINE, Banding, Group, OFFSET_UNIT};
 pub use pack::{Index, pack};

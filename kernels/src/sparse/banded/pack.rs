@@ -5,7 +5,7 @@ use crate::sparse::source::{Rows, longest_first};
 
 /// Where one band starts.
 #[derive(Clone, Copy)]
-pub(super) struct Start {
+pub(in crate::sparse) struct Start {
     pub header: usize,
     pub entry: usize,
 }
@@ -16,18 +16,18 @@ pub(super) struct Start {
 /// line number is at most the count of lines (which names the spare line), the first and last bands hold each line
 /// once, and the steps of a band's groups add up to its entries.
 pub struct Index {
-    pub(super) rows: usize,
+    pub(in crate::sparse) rows: usize,
     /// For each band, and the end.
-    pub(super) starts: Vec<Start>,
+    pub(in crate::sparse) starts: Vec<Start>,
     /// For each group, its steps and then the number of each line.
     headers: Vec<u16>,
     /// For each step, the panel offset of each line, little-endian.
-    pub(super) offsets: Vec<u16>,
+    pub(in crate::sparse) offsets: Vec<u16>,
 }
 
 impl Index {
     #[inline(always)]
-    pub(super) fn headers(&self, band: usize) -> &[u16] {
+    pub(in crate::sparse) fn headers(&self, band: usize) -> &[u16] {
         &self.headers[self.starts[band].header..self.starts[band + 1].header]
     }
 }
