@@ -4,13 +4,13 @@ use crate::{
     dynamic_sparsity,
     epilogue::Finish,
     host,
-    problem::{Headroom, Product, WeightGradient, check_sparse},
+    problem::{Headroom, Product, WeightGradient, check_block, check_sparse},
     static_sparsity,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tilerun_kernels::epilogue::Activation;
-use tilerun_sdk::{Evidence, Graph, Op, Operand, Precision, Result, Sparse, Tensor, bail, ensure};
+use tilerun_sdk::{DType, Evidence, Graph, Op, Operand, Precision, Result, Sparse, Tensor, bail, ensure};
 
 tilerun_sdk::register!(ops: StaticMatmul, DynamicMatmul, Forward, GradInput, GradWeights);
 
@@ -99,7 +99,8 @@ impl Op for StaticMatmul {
     const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (product, result) = matmul(graph, inputs, self.transpose_sparse, &self.precision)?;
+        let takes_double = graph.target().is_host();
+        let (product, result) = matmul(graph, inputs, self.transpose_sparse, takes_double, &self.precision)?;
         let finish = Finish::new(inputs.get(2), self.activation, &result)?;
         if graph.target().is_host() {
             let dense_first = matches!(inputs[0], Operand::Dense(_));
@@ -118,7 +119,7 @@ impl Op for DynamicMatmul {
     const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (product, result) = matmul(graph, inputs, false, &self.options.precision)?;
+        let (product, result) = matmul(graph, inputs, false, false, &self.options.precision)?;
         self.options.plan_product(graph, &product, None)?;
         Ok(vec![result.into()])
     }
@@ -152,7 +153,8 @@ impl Op for GradWeights {
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let LayerOptions { dynamic, shared_buckets } = self.options;
         let sparse = inputs[0].sparse()?;
-        let (x, dy) = (matrix(graph, &sparse, &inputs[1])?, matrix(graph, &sparse, &inputs[2])?);
+        check_sparse(graph, &sparse)?;
+        let (x, dy) = (matrix(&sparse, &inputs[1])?, matrix(&sparse, &inputs[2])?);
         let [outputs, features] = graph.pattern(&sparse).shape();
         let batch = x.shape()[0];
         ensure!(
@@ -198,7 +200,8 @@ impl DynamicOptions {
 impl LayerOptions {
     fn plan_pass(&self, graph: &mut Graph, inputs: &[Operand], transposed: bool) -> Result<Vec<Operand>> {
         let sparse = inputs[0].sparse()?;
-        let dense = matrix(graph, &sparse, &inputs[1])?;
+        check_sparse(graph, &sparse)?;
+        let dense = matrix(&sparse, &inputs[1])?;
         let [outputs, features] = graph.pattern(&sparse).shape();
         let (name, needed) = if transposed { ("dy", outputs) } else { ("x", features) };
         let found = dense.shape()[1];
@@ -210,8 +213,7 @@ impl LayerOptions {
 }
 
 /// A dense matrix that `sparse` can multiply.
-fn matrix(graph: &Graph, sparse: &Sparse, operand: &Operand) -> Result<Tensor> {
-    check_sparse(graph, sparse)?;
+fn matrix(sparse: &Sparse, operand: &Operand) -> Result<Tensor> {
     let dense = operand.dense()?;
     ensure!(dense.rank() == 2, "a dense operand must be a matrix, but its shape is {:?}", dense.shape());
     let (sparse_type, dense_type) = (sparse.dtype(), dense.dtype());
@@ -227,6 +229,7 @@ fn matmul(
     graph: &mut Graph,
     inputs: &[Operand],
     transpose_sparse: bool,
+    takes_double: bool,
     precision: &Precision,
 ) -> Result<(Product, Tensor)> {
     let (sparse, dense, dense_first) = match (&inputs[0], &inputs[1]) {
@@ -235,7 +238,12 @@ fn matmul(
         (Operand::Sparse(_), _) => bail!("both operands are sparse, but one must be dense"),
         _ => bail!("both operands are dense; `sparse = true` or `keep` makes a tensor sparse"),
     };
-    let dense = matrix(graph, &sparse, dense)?;
+    if takes_double && sparse.dtype() == DType::Double {
+        check_block(graph, &sparse)
+    } else {
+        check_sparse(graph, &sparse)
+    }?;
+    let dense = matrix(&sparse, dense)?;
     let [height, width] = graph.pattern(&sparse).shape();
     let shapes =
         [if transpose_sparse { [width, height] } else { [height, width] }, [dense.shape()[0], dense.shape()[1]]];

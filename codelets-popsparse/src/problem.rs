@@ -96,10 +96,17 @@ pub(crate) fn check_options(block: usize, dtype: DType, partials: DType, share: 
     Ok(())
 }
 
-/// Refuses a sparse operand that no kernel takes.
+/// Refuses a sparse operand that is not float or half, or whose blocks no kernel takes.
 pub(crate) fn check_sparse(graph: &Graph, sparse: &Sparse) -> Result<()> {
+    check_block(graph, sparse)?;
+    let dtype = sparse.dtype();
+    let hint = if dtype == DType::Double { "; only `popsparse.static_matmul` on `host` takes double" } else { "" };
+    ensure!(dtype.is_float(), "the sparse operand must be float or half, not {dtype}{hint}");
+    Ok(())
+}
+
+pub(crate) fn check_block(graph: &Graph, sparse: &Sparse) -> Result<()> {
     let block = graph.pattern(sparse).block();
     ensure!(BLOCKS.contains(&block), "block must be 1, 4, 8 or 16, not {block}");
-    ensure!(sparse.dtype().is_float(), "the sparse operand must be float or half, not {}", sparse.dtype());
     Ok(())
 }

@@ -4,6 +4,7 @@
 //! accepting new patterns.
 
 mod conv;
+mod doubles;
 mod gradient;
 mod product;
 mod rearrange;

@@ -1,6 +1,7 @@
 //! The graph of a product on the host.
 
 use super::{
+    doubles,
     rearrange::{arrange, pad_rows, tile_of, transpose},
     vertices,
 };
@@ -23,6 +24,17 @@ pub(crate) fn plan_product(
     let (pattern, dtype) = (graph.pattern(&sparse), sparse.dtype());
     let max_density = headroom.map(|headroom| headroom.max_density);
     let capacity = allowed_blocks(pattern, max_density)? * pattern.block().pow(2);
+    let is_double = dtype == DType::Double;
+    if is_double {
+        doubles::bounds(finish.activation)?;
+    }
+    if is_double || sparse.values().is_some() {
+        let most = Values::MAX_PLACES;
+        ensure!(
+            capacity <= most,
+            "a sparse operand that is computed or double has at most {most} values, not {capacity}"
+        );
+    }
     // A dynamic product must refuse a pattern that is too dense, even if it has nothing to compute.
     if result.is_empty() && headroom.is_none() {
         return Ok(());
@@ -35,13 +47,14 @@ pub(crate) fn plan_product(
     if result.is_empty() {
         return Ok(());
     }
-    let mut values = None;
-    if let Some(computed) = sparse.values() {
-        let most = Values::MAX_PLACES;
-        ensure!(capacity <= most, "a computed sparse operand has at most {most} values, not {capacity}");
-        let words = plan.form.max_words(Source::new(pattern, transposed).shape(), capacity);
-        values = Some(arrange(graph, w, &computed, words));
-    }
+    let values = match sparse.values() {
+        Some(computed) if !is_double => {
+            let words = plan.form.max_words(Source::new(pattern, transposed).shape(), capacity);
+            Some(arrange(graph, w, &computed, words))
+        }
+        // A tile of doubles picks out its own.
+        other => other,
+    };
 
     let stored = |tensor: Tensor| if batch_major { tensor.transpose() } else { tensor };
     // The narrow kernel reads padded rows of floats. Of the others, only the banded one can read a transpose.
@@ -68,8 +81,10 @@ pub(crate) fn plan_product(
             .scalar("y_transposed", batch_major);
         if plan.narrow_pitch.is_none() {
             vertex = (vertex.scalar("x_transposed", x_transposed).scalar("left", tile.columns.start))
-                .scalar("prefetch", plan.prefetch)
-                .scalar("streamed", streamed);
+                .scalar("prefetch", plan.prefetch);
+            if !is_double {
+                vertex = vertex.scalar("streamed", streamed);
+            }
         }
         vertex.add();
     }
@@ -120,6 +135,7 @@ pub(super) fn pack(
         allowed_blocks(pattern, max_density)?;
         let values = match sparse.dtype() {
             DType::Half => encoding.values().map(Values::Half),
+            DType::Double => encoding.values().map(Values::Double),
             _ => encoding.values().map(Values::Float),
         };
         // The old form goes first, so that there are never two.

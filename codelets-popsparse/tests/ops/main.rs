@@ -1,6 +1,7 @@
 //! The ops, run through the library.
 
 mod conv;
+mod doubles;
 mod dynamic_ipu;
 mod embedding;
 mod epilogue;

@@ -72,7 +72,7 @@ typedef struct TilerunProgram TilerunProgram;
 // A program with its own inputs and memory.
 typedef struct TilerunSession TilerunSession;
 
-// A sparse matrix of floats or halves that is packed once, and multiplies a dense one of any width on either side.
+// A sparse matrix of floats, halves or doubles that is packed once, and multiplies any width on either side.
 typedef struct TilerunSparseMatrix TilerunSparseMatrix;
 
 // The type of a tensor's elements: one of the `TILERUN_DTYPE_` values.
@@ -195,6 +195,9 @@ typedef struct TilerunOutput {
 
 // `uint8_t`
 #define TILERUN_DTYPE_UINT8 7
+
+// `double`
+#define TILERUN_DTYPE_DOUBLE 8
 
 #ifdef __cplusplus
 extern "C" {

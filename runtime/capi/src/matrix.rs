@@ -12,7 +12,7 @@ use std::slice::from_ref;
 use tilerun::f16;
 use tilerun_stock::SparseMatrix;
 
-/// A sparse matrix of floats or halves that is packed once, and multiplies a dense one of any width on either side.
+/// A sparse matrix of floats, halves or doubles that is packed once, and multiplies any width on either side.
 pub struct TilerunSparseMatrix(SparseMatrix);
 
 /// Prepares a sparse array. Only the target and the threads of `config` count; NULL means this machine and all its cores.
@@ -102,7 +102,7 @@ unsafe fn multiply(matrix: &SparseMatrix, side: Side, x: &TilerunShapedInput, y:
                 Side::Left => Ok(matrix.multiply_left(x, vectors, y)?),
                 Side::Right => Ok(matrix.multiply(x, vectors, y)?),
             }
-        }, Float f32, Half f16)
+        }, Float f32, Half f16, Double f64)
     }
 }
 

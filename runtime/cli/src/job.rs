@@ -81,6 +81,8 @@ impl Run {
         config.target.simd = self.simd.unwrap_or(config.target.simd);
         let plugins = find_plugins(&config.plugin_paths())?;
         let mut files = self.common.prepare_files(&config, &plugins, true)?;
+        let keys: Vec<_> = config.outputs().map(|(name, path)| config.output_key(name, &path)).collect();
+        let originals = config.load_originals(&plugins)?;
         let job = config.compile(&plugins)?;
         for ((_, outline), (_, path)) in job.program.outputs().zip(config.outputs()) {
             tilerun_formats::check_writable(&outline, &path)?;
@@ -91,8 +93,12 @@ impl Run {
         let mut profile = session.profile();
         profile.report.host.run_seconds = seconds;
 
-        for (name, path) in config.outputs() {
-            let (array, key) = (session.output(name)?, config.output_key(name, &path));
+        for ((name, path), key) in config.outputs().zip(keys) {
+            if let Some(original) = originals.get(name) {
+                files.add(&path, |file| original.write_back(&key, &path, file))?;
+                continue;
+            }
+            let array = session.output(name)?;
             files.add(&path, |file| tilerun_formats::write_keeping_others(&array, &key, &path, file))?;
         }
         self.common.finish(&profile, files, &plugins)

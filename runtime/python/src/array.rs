@@ -41,16 +41,26 @@ impl PyArray {
         pattern.and_then(|pattern| Array::sparse(pattern, copy_values(values)?.1)).map(Self).or_raise()
     }
 
-    /// The matrix in a file, without its zeros if the file is dense.
+    /// The matrix in a file, without its zeros if the file is dense. With no `dtype`, no value is rounded.
     #[staticmethod]
-    fn read_sparse(py: Python<'_>, path: PathBuf, key: Option<String>, dtype: &str, block: usize) -> PyResult<Self> {
+    fn read_sparse(
+        py: Python<'_>,
+        path: PathBuf,
+        key: Option<String>,
+        dtype: Option<&str>,
+        block: usize,
+    ) -> PyResult<Self> {
         let mut source = TensorSource::default();
         source.file = Some(path);
         source.key = key;
-        source.dtype = Some(dtype.parse().or_raise()?);
+        source.dtype = dtype.map(str::parse).transpose().or_raise()?;
         source.block = Some(block);
         source.sparse = Some(true);
-        on_own_thread(py, move || source.load(Path::new(""))).map(Self)
+        on_own_thread(
+            py,
+            move || if source.dtype.is_some() { source.load(Path::new("")) } else { load_exactly(source) },
+        )
+        .map(Self)
     }
 
     /// The blocks that hold any entry, of a dense matrix or of a sparse one without blocks.
@@ -98,6 +108,21 @@ impl PyArray {
         let copy = |indices: &[u32]| Buffer::copy_of(py, DType::Uint, &[indices.len()], bytemuck::cast_slice(indices));
         Ok((pattern.block(), copy(pattern.offsets())?, copy(pattern.columns())?))
     }
+}
+
+/// Float if that holds the file's type or its integers, and otherwise double or int64.
+fn load_exactly(mut source: TensorSource) -> Result<Array> {
+    let folder = Path::new("");
+    source.dtype = Some(match source.exact_dtype(folder)? {
+        None | Some(DType::Double) => DType::Double,
+        Some(DType::Float | DType::Half) => DType::Float,
+        Some(_) => DType::Int64,
+    });
+    let array = source.load(folder)?;
+    if source.dtype != Some(DType::Int64) {
+        return Ok(array);
+    }
+    Ok(tilerun_formats::convert(&array, DType::Float, false).unwrap_or(array))
 }
 
 fn copy_values(values: &Bound<'_, PyAny>) -> Result<(Vec<usize>, Values)> {

@@ -34,6 +34,11 @@ impl PyTarget {
         };
         read().or_raise()
     }
+
+    #[getter]
+    fn is_host(&self) -> bool {
+        self.0.is_host()
+    }
 }
 
 pub fn set_threads(target: &mut Target, threads: Option<i64>) -> Result<()> {

@@ -1,11 +1,11 @@
 //! CSR arrays from a matrix's entries, in any order and with repeats.
 //!
-//! Repeats are summed as `f64`, in the order given, and the sum is rounded once, as it is for a file.
+//! Repeats are summed as `f64` in the order given, or as exact integers. The sum is rounded once, as it is for a file.
 
 use crate::work::on_this_thread;
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use numpy::{Element, IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
-use tilerun::{Result, checkpoint};
+use tilerun::{Error, Result, checkpoint};
 use tilerun_formats::check_memory;
 use tilerun_model::{ensure, limits};
 
@@ -14,34 +14,72 @@ const BATCH: usize = 1 << 12;
 
 type Vector<'py, T> = Bound<'py, PyArray1<T>>;
 
+#[derive(FromPyObject)]
+pub enum Addends<'py> {
+    Real(PyReadonlyArray1<'py, f64>),
+    Whole(PyReadonlyArray1<'py, i64>),
+}
+
+trait Addend: Element + Copy + Default + Send + Sync {
+    fn total(addends: impl Iterator<Item = Self>) -> Result<Self>;
+}
+
+impl Addend for f64 {
+    fn total(addends: impl Iterator<Item = Self>) -> Result<Self> {
+        Ok(addends.sum())
+    }
+}
+
+impl Addend for i64 {
+    fn total(addends: impl Iterator<Item = Self>) -> Result<Self> {
+        let sum: i128 = addends.map(i128::from).sum();
+        sum.try_into()
+            .map_err(|_| Error::new(format_args!("repeated entries add up to {sum}, which does not fit int64")))
+    }
+}
+
 /// The row offsets, the columns and the sums.
+type Sums<'py> = (Vector<'py, u32>, Vector<'py, u32>, Bound<'py, PyAny>);
+
 #[pyfunction]
 pub fn sum_entries<'py>(
     py: Python<'py>,
     shape: [usize; 2],
     rows: PyReadonlyArray1<'py, u32>,
     columns: PyReadonlyArray1<'py, u32>,
-    values: PyReadonlyArray1<'py, f64>,
-) -> PyResult<(Vector<'py, u32>, Vector<'py, u32>, Vector<'py, f64>)> {
-    let (rows, columns, values) = (rows.as_slice()?, columns.as_slice()?, values.as_slice()?);
-    let csr = on_this_thread(py, || group_by_row(shape, rows, columns, values)?.sum_repeats())?;
-    Ok((csr.offsets.into_pyarray(py), csr.columns.into_pyarray(py), csr.values.into_pyarray(py)))
+    values: Addends<'py>,
+) -> PyResult<Sums<'py>> {
+    match values {
+        Addends::Real(values) => sum(py, shape, rows.as_slice()?, columns.as_slice()?, values.as_slice()?),
+        Addends::Whole(values) => sum(py, shape, rows.as_slice()?, columns.as_slice()?, values.as_slice()?),
+    }
 }
 
-struct Csr {
+fn sum<'py, T: Addend>(
+    py: Python<'py>,
+    shape: [usize; 2],
+    rows: &[u32],
+    columns: &[u32],
+    values: &[T],
+) -> PyResult<Sums<'py>> {
+    let csr = on_this_thread(py, || group_by_row(shape, rows, columns, values)?.sum_repeats())?;
+    Ok((csr.offsets.into_pyarray(py), csr.columns.into_pyarray(py), csr.values.into_pyarray(py).into_any()))
+}
+
+struct Csr<T> {
     offsets: Vec<u32>,
     columns: Vec<u32>,
-    values: Vec<f64>,
+    values: Vec<T>,
 }
 
 /// Each row's columns and values, in the order given.
-struct Grouped {
+struct Grouped<T> {
     /// Where each row's entries end.
     ends: Vec<u32>,
-    entries: Vec<(u32, f64)>,
+    entries: Vec<(u32, T)>,
 }
 
-fn group_by_row(shape: [usize; 2], rows: &[u32], columns: &[u32], values: &[f64]) -> Result<Grouped> {
+fn group_by_row<T: Addend>(shape: [usize; 2], rows: &[u32], columns: &[u32], values: &[T]) -> Result<Grouped<T>> {
     let count = values.len();
     limits::check_dimensions(&shape)?;
     ensure!(count <= limits::BLOCKS, "{count} entries are more than the limit of {}", limits::BLOCKS);
@@ -52,7 +90,7 @@ fn group_by_row(shape: [usize; 2], rows: &[u32], columns: &[u32], values: &[f64]
         columns.len()
     );
     // Each entry and each row is held twice: in `Grouped` and in `Csr`.
-    let entry_bytes = size_of::<(u32, f64)>() + size_of::<u32>() + size_of::<f64>();
+    let entry_bytes = size_of::<(u32, T)>() + size_of::<u32>() + size_of::<T>();
     let row_bytes = 2 * size_of::<u32>();
     check_memory((count * entry_bytes + shape[0] * row_bytes) as u64, "sorting the matrix")?;
 
@@ -69,7 +107,7 @@ fn group_by_row(shape: [usize; 2], rows: &[u32], columns: &[u32], values: &[f64]
     for place in &mut places {
         start += std::mem::replace(place, start);
     }
-    let mut entries = vec![(0, 0.0); count];
+    let mut entries = vec![(0, T::default()); count];
     for (number, &row) in rows.iter().enumerate() {
         if number.is_multiple_of(BATCH) {
             checkpoint()?;
@@ -81,8 +119,8 @@ fn group_by_row(shape: [usize; 2], rows: &[u32], columns: &[u32], values: &[f64]
     Ok(Grouped { ends: places, entries })
 }
 
-impl Grouped {
-    fn sum_repeats(mut self) -> Result<Csr> {
+impl<T: Addend> Grouped<T> {
+    fn sum_repeats(mut self) -> Result<Csr<T>> {
         let count = self.entries.len();
         let mut csr = Csr { offsets: vec![0], columns: Vec::with_capacity(count), values: Vec::with_capacity(count) };
         let (mut start, mut next_checkpoint) = (0, 0);
@@ -95,7 +133,7 @@ impl Grouped {
             row.sort_by_key(|&(column, _)| column);
             for repeats in row.chunk_by(|a, b| a.0 == b.0) {
                 csr.columns.push(repeats[0].0);
-                csr.values.push(repeats.iter().map(|&(_, value)| value).sum());
+                csr.values.push(T::total(repeats.iter().map(|&(_, value)| value))?);
             }
             csr.offsets.push(csr.columns.len() as u32);
             start = end;

@@ -8,7 +8,7 @@ use crate::{
 };
 use pyo3::prelude::*;
 use std::{collections::HashMap, num::NonZeroU32, path::PathBuf};
-use tilerun::{Config, Error, Profile, Program, Result, Step};
+use tilerun::{Config, DType, Error, Profile, Program, Result, Step};
 use tilerun_cli::{
     sweep::{self, Figures},
     views::{page, summary},
@@ -82,6 +82,16 @@ impl PyConfig {
     #[getter]
     fn is_host(&self) -> bool {
         self.0.target.is_host()
+    }
+
+    #[getter]
+    fn has_double(&self) -> bool {
+        self.0.chosen_dtypes().any(|dtype| dtype == DType::Double)
+    }
+
+    #[getter]
+    fn ops(&self) -> Vec<&str> {
+        self.0.op_names().collect()
     }
 
     /// Each tensor of `[outputs]`, and the run's profile.

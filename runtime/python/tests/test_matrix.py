@@ -17,7 +17,7 @@ import tilerun
 from tilerun import SparseMatrix
 
 
-@pytest.mark.parametrize("dtype", ["float", np.float16])
+@pytest.mark.parametrize("dtype", ["float", np.float16, "double"])
 @pytest.mark.parametrize("block", [1, 4])
 def test_any_width_on_either_side_in_either_order(sparse, dense, dtype, block):
     w = sparse(24, 40)
@@ -90,7 +90,7 @@ def test_arrays_of_any_layout_and_real_type(sparse, dense):
     unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape)
     views = [x[::-1, ::2], np.broadcast_to(x[0], x.shape), unaligned, x.tolist(), np.ma.array(x)]
     for value in views + [x.astype(dtype) for dtype in (">f4", "f8", "f2", "i8", "u1", bool, np.longdouble)]:
-        assert_array_equal(SparseMatrix(w) @ value, w @ np.array(value, np.float32), strict=True)
+        assert_array_equal(SparseMatrix(w, "float") @ value, w @ np.array(value, np.float32), strict=True)
 
 
 def test_contiguous_operands_are_not_copied(sparse, dense):
@@ -124,13 +124,13 @@ MISTAKES = {
     "not an array": lambda a: a @ [[1], [2, 3], []],
     "masked": lambda a: a @ np.ma.array([1, 2, 3], mask=[0, 1, 0]),
     "must be dense": lambda a: a @ sp.eye(3),
-    "too large for float": lambda a: a @ np.array([1, np.inf, 1e39]),
+    "too large for float": lambda a: SparseMatrix(a, "float") @ np.array([1, np.inf, 1e39]),
     "too large for half": lambda a: SparseMatrix([[70_000]], "half"),
-    "out must be float32": lambda a: a.matmul(np.ones(3), out=np.empty(2)),
+    "out must be float32": lambda a: a.matmul(np.ones(3, np.float32), out=np.empty(2)),
     "out must be a NumPy array": lambda a: a.matmul(np.ones(3), out=[0, 0]),
     "read-only": lambda a: a.matmul(np.ones(3, np.float32), out=np.frombuffer(bytes(8), np.float32)),
     "did you mean `half`": lambda a: SparseMatrix(a, "hlaf"),
-    "no float64": lambda a: SparseMatrix(a, np.float64),
+    "no complex64": lambda a: SparseMatrix(a, np.complex64),
     "not `int`": lambda a: SparseMatrix(a, "int"),
     "does not divide": lambda a: SparseMatrix(a, block=2),
     "block must be an integer": lambda a: SparseMatrix(a, block=1.5),

@@ -105,7 +105,7 @@ def test_every_layout(sparse, dtype):
     halves = torch.sparse_coo_tensor(w.nonzero().T.repeat(1, 2), w[w != 0].repeat(2) / 2, w.shape)
     forms = halves, w.to_sparse_csr(), w.to_sparse_csc(), w.to_sparse_bsr((2, 3)), w.to_sparse_bsc((2, 3))
     for source in *forms, nn.Parameter(w):
-        assert_close(torch.tensor(SparseMatrix(source).toarray()), w.float())
+        assert_close(torch.tensor(SparseMatrix(source).toarray()), w.to(torch.promote_types(dtype, torch.float32)))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -4,7 +4,7 @@
 >>> import tilerun
 >>> a = tilerun.SparseMatrix(np.diag([2.0, 3.0]))
 >>> a @ np.array([10.0, 100.0])
-array([ 20., 300.], dtype=float32)
+array([ 20., 300.])
 
 NumPy is all that it needs. SciPy and PyTorch are imported only by what takes or gives their objects.
 """

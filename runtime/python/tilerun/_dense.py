@@ -29,6 +29,9 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
+# The largest number that `float` rounds to zero.
+_VANISHING = 2.0**-150
+
 
 def is_tensor(value: object) -> TypeGuard[torch.Tensor]:
     """Whether `value` is PyTorch's. If it is, the caller has imported PyTorch already."""
@@ -80,6 +83,18 @@ def default_dtype(given: np.dtype[Any]) -> np.dtype[Any]:
     return DTYPES[names.get(f"{given.kind}{given.itemsize}", "float" if given.kind == "f" else "int")]
 
 
+def needs_double(dtype: np.dtype[Any]) -> bool:
+    """Whether this is a floating-point type with more digits than `float`."""
+    return dtype.kind == "f" and dtype.itemsize > DTYPES["float"].itemsize
+
+
+def exact_dtype(values: NDArray[Any], given: np.dtype[Any]) -> np.dtype[Any]:
+    """The type that a matrix is held in so that none of its `values` changes. They were of the type `given`."""
+    if not needs_double(given) and holds_exactly(DTYPES["float"], values):
+        return DTYPES["float"]
+    return DTYPES["double" if given.kind == "f" else "int64"]
+
+
 def packed(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """`array` as an aligned, row-major array of `dtype`, whatever becomes of its values. Copies only if need be."""
     with np.errstate(all="ignore"):
@@ -95,20 +110,38 @@ def convert(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if not np.can_cast(array.dtype, dtype) and (infinite := np.isinf(result)).any():
         overflowed = array[infinite & np.isfinite(array)]
         if overflowed.size:
-            largest = float(np.finfo(dtype).max)
-            raise Error(f"{overflowed[0]} is too large for {_name(dtype)}, which ends at {largest:g}")
+            limit = float(np.finfo(dtype).max)
+            raise Error(f"{overflowed[0]} is too large for {_name(dtype)}, which ends at {limit:g}")
+    if needs_double(array.dtype) and not needs_double(dtype) and not result.any():
+        largest = np.abs(array).max(initial=0)
+        if 0 < largest <= _VANISHING:
+            raise Error(f"{_name(dtype)} would turn every value to zero, since the largest is {largest}; use `double`")
     return result
+
+
+def holds_exactly(dtype: np.dtype[Any], array: NDArray[Any]) -> bool:
+    """Whether converting `array` to `dtype` changes no value."""
+    return _is_wider(dtype, array.dtype) or bool(_is_kept(array, packed(array, dtype)).all())
+
+
+def _is_wider(dtype: np.dtype[Any], given: np.dtype[Any]) -> bool:
+    # NumPy takes the way from int64 to float64 for a safe one.
+    rounds_integers = given.kind in "iu" and dtype.kind == "f" and given.itemsize >= dtype.itemsize
+    return bool(np.can_cast(given, dtype)) and not rounds_integers
+
+
+def _is_kept(array: NDArray[Any], result: NDArray[Any]) -> NDArray[np.bool_]:
+    # Comparing alone would round large integers, and the way back alone would undo a wrap.
+    is_kept: NDArray[np.bool_] = (result == array) & (packed(result, array.dtype) == array)
+    return is_kept | np.isnan(array) if result.dtype.kind == "f" else is_kept
 
 
 def convert_exactly(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Converts only if no value changes."""
     result = packed(array, dtype)
-    if np.can_cast(array.dtype, dtype):
+    if _is_wider(dtype, array.dtype):
         return result
-    # Comparing alone would round large integers, and the way back alone would undo a wrap.
-    is_kept = (result == array) & (packed(result, array.dtype) == array)
-    if dtype.kind == "f":
-        is_kept |= np.isnan(array)
+    is_kept = _is_kept(array, result)
     if is_kept.all():
         return result
     value = array[~is_kept][0]

@@ -9,7 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilerun import _arguments, _native, _sparse
-from tilerun._dense import DTYPE_NAMES, DTYPES, convert, is_tensor, real_array
+from tilerun._dense import (
+    DTYPE_NAMES,
+    DTYPES,
+    convert,
+    convert_exactly,
+    exact_dtype,
+    is_tensor,
+    needs_double,
+    real_array,
+)
 from tilerun._error import Error, about, wrong_type
 from tilerun._handle import Handle
 
@@ -24,10 +33,10 @@ class SparseMatrix:
     >>> a @ np.array([1, 10, 100])
     array([201., 300.], dtype=float32)
     >>> np.ones(2) @ a
-    array([1., 0., 5.], dtype=float32)
+    array([1., 0., 5.])
 
     `a @ x` and `x @ a` take a vector or a matrix of any width, from NumPy or PyTorch. A tensor gives a tensor, with a
-    gradient for `x`. A contiguous `x` of the matrix's `dtype` is read in place; any other is converted first. The
+    gradient for `x`. A contiguous `x` of the result's type is read in place; any other is converted first. The
     first product of each kind packs the matrix, and later ones use that again.
 
     It may be called from many threads at once, pickled, and used after `fork`.
@@ -36,7 +45,8 @@ class SparseMatrix:
         source: A SciPy matrix of any format, a PyTorch tensor of any layout, a dense array, or the path of a .mtx,
             .smtx, .npz, .npy or .safetensors file. It is copied. A dense source loses its zeros, a sparse one keeps
             those that it stores, and repeated entries are summed.
-        dtype: "float" or "half", or NumPy's or PyTorch's name for either. Results have this type.
+        dtype: "float", "half" or "double", or NumPy's or PyTorch's name for one. Results have this type. Without it,
+            a float64 `x` is multiplied in double, by the source's own values, and any other `x` in float.
         block: Stores square blocks of this side. A block with any entry is kept whole.
         threads: The most threads that one product uses; by default, one for each core. It changes no result.
         key: The array to read from an .npz or .safetensors file that holds several.
@@ -51,43 +61,54 @@ class SparseMatrix:
     def __init__(
         self,
         source: Any,
-        dtype: Any = "float",
+        dtype: Any = None,
         block: int = 1,
         threads: int | None = None,
         *,
         key: str | None = None,
     ) -> None:
-        element, block = _arguments.dtype(dtype), _arguments.count(block, "block")
-        if element.kind != "f":
-            raise Error(f"a SparseMatrix computes in `float` or `half`, not `{DTYPE_NAMES[element]}`", "unsupported")
+        element = None if dtype is None else _arguments.dtype(dtype)
+        block = _arguments.count(block, "block")
+        name = None if element is None else DTYPE_NAMES[element]
+        if element is not None and element.kind != "f":
+            raise Error(f"a SparseMatrix computes in `float`, `half` or `double`, not `{name}`", "unsupported")
         if isinstance(source, str | os.PathLike):
             key = None if key is None else _arguments.text(key, "key")
-            array = _native.Array.read_sparse(os.fsdecode(source), key, DTYPE_NAMES[element], block)
+            array = _native.Array.read_sparse(os.fsdecode(source), key, name, block)
         elif key is not None:
             raise Error("`key` picks an array of a file, but the source is not a path")
         else:
             with about("the matrix"):
                 array = _from_memory(source, element, block)
-        self.__setstate__({"array": array, "threads": _arguments.threads(threads), "is_transposed": False})
+        threads = _arguments.threads(threads)
+        self.__setstate__({"array": array, "threads": threads, "is_transposed": False, "follows_x": element is None})
 
     @classmethod
     def _of(cls, array: _native.Array) -> SparseMatrix:
         matrix = cls.__new__(cls)
-        matrix.__setstate__({"array": array, "threads": None, "is_transposed": False})
+        matrix.__setstate__({"array": array, "threads": None, "is_transposed": False, "follows_x": False})
         return matrix
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"array": self._array, "threads": self._threads, "is_transposed": self._is_transposed}
+        return {
+            "array": self._array,
+            "threads": self._threads,
+            "is_transposed": self._is_transposed,
+            "follows_x": self._follows_x,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # The array is as it was given, even in a transpose.
         self._array: _native.Array = state["array"]
         self._threads: int | None = state["threads"]
         self._is_transposed: bool = state["is_transposed"]
-        native = _native.Matrix(_arguments.engine(), self._array, _arguments.target("host", self._threads))
+        # Whether `x` chooses between float and double.
+        self._follows_x: bool = state.get("follows_x", False)
+        target = _arguments.target("host", self._threads)
+        native = _native.Matrix(_arguments.engine(), self._array, target, self._follows_x)
         self._natives = native, native.transposed()
         self._native = self._natives[self._is_transposed]
-        self._handle = Handle(self._view(is_transposed=False), None if state.get("follows_x") else self.dtype.name)
+        self._handle = Handle(self._view(is_transposed=False), None if self._follows_x else self.dtype.name)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -97,7 +118,7 @@ class SparseMatrix:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The type of the values and of every result: float32 or float16."""
+        """The type of the stored values. Every result has it too, if the matrix was given a `dtype`."""
         return DTYPES[self._array.dtype]
 
     @property
@@ -128,7 +149,7 @@ class SparseMatrix:
     H = T
 
     def to_scipy(self) -> Any:
-        """A copy as a `scipy.sparse.csr_array` of float32."""
+        """A copy as a `scipy.sparse.csr_array`. Halves become float32."""
         matrix = _sparse.to_scipy(self._array)
         return matrix.T.tocsr() if self._is_transposed else matrix
 
@@ -141,8 +162,16 @@ class SparseMatrix:
         entries = _sparse.Entries.of_array(self._array)
         return entries.transposed() if self._is_transposed else entries
 
-    def _to_array(self) -> _native.Array:
-        return self._entries().to_array(self.dtype, self.block) if self._is_transposed else self._array
+    def _dtype_for(self, x: np.dtype[Any]) -> np.dtype[Any]:
+        """The type of a product with an `x` of this type."""
+        return DTYPES["double" if needs_double(x) else "float"] if self._follows_x else self.dtype
+
+    def _to_array(self, dtype: np.dtype[Any]) -> _native.Array:
+        """The runtime's form, in the matrix's own type or in one that it computes in."""
+        array = self._array if dtype == self.dtype else self._native.array(DTYPE_NAMES[dtype])
+        if not self._is_transposed:
+            return array
+        return _sparse.Entries.of_array(array).transposed().to_array(dtype, self.block)
 
     @overload
     def __matmul__(self, x: torch.Tensor) -> torch.Tensor: ...
@@ -173,8 +202,8 @@ class SparseMatrix:
 
         Args:
             x: A vector or a matrix.
-            out: A writable array of the result's shape and of this matrix's `dtype`. If it is contiguous and apart
-                from `x`, nothing is allocated.
+            out: A writable array of the result's shape and type. If it is contiguous and apart from
+                `x`, nothing is allocated.
 
         Returns:
             `out`, or else a new array.
@@ -216,7 +245,9 @@ class SparseMatrix:
             array = real_array(x)
             if array.ndim not in (1, 2):
                 raise Error(f"expected a vector or a matrix, but the shape is {list(array.shape)}")
-            array = convert(array, self.dtype)
+            # Only a dtype that the user chose may round integers.
+            is_exact = self._follows_x and array.dtype.kind != "f"
+            array = (convert_exactly if is_exact else convert)(array, self._dtype_for(array.dtype))
         y = self._native.multiply(array, x_is_left, None)
         if y is None:
             left, right = (array.shape, self.shape) if x_is_left else (self.shape, array.shape)
@@ -235,12 +266,14 @@ def _is_pytorchs(x: object) -> bool:
     return type(x) is not np.ndarray and hasattr(type(x), "__torch_function__")
 
 
-def _from_memory(source: Any, dtype: np.dtype[Any], block: int) -> _native.Array:
+def _from_memory(source: Any, dtype: np.dtype[Any] | None, block: int) -> _native.Array:
     if isinstance(source, SparseMatrix):
         return source._entries().to_array(dtype, block)
     if _sparse.is_sparse(source):
         return _sparse.Entries.of(source).to_array(dtype, block)
-    return _native.Array.dense(convert(real_array(source), dtype)).to_sparse(block)
+    array = real_array(source)
+    held = exact_dtype(array, array.dtype) if dtype is None else dtype
+    return _native.Array.dense(convert(array, held)).to_sparse(block)
 
 
 def _store(result: Any, out: Any) -> Any:

@@ -186,10 +186,12 @@ def _port(name: str, element: str, shape: list[int | str | None] | None) -> Port
 def _to_array(value: Any, declared: np.dtype[Any]) -> _native.Array:
     # The runtime holds an int64 and a bool as an `int`.
     held = DTYPES["int"] if declared.name in ("int64", "bool") else declared
-    if isinstance(value, SparseMatrix) and value.dtype == held:
-        return value._to_array()
+    if isinstance(value, SparseMatrix) and held in (value.dtype, value._dtype_for(held)):
+        return value._to_array(held)
     if isinstance(value, SparseMatrix) or _sparse.is_sparse(value):
         entries = value._entries() if isinstance(value, SparseMatrix) else _sparse.Entries.of(value)
+        # Entries of the input's own type may be rounded as they are summed.
+        entries = entries if np.can_cast(entries.values.dtype, held) else entries.summed()
         return replace(entries, values=convert_exactly(entries.values, held)).to_array(held)
     # Each value must fit both types: a bool is 0 or 1, and an int64 has 32 bits here.
     narrowest = min(declared, held, key=lambda dtype: dtype.itemsize)

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tilerun import _arguments, _native, _sparse
+from tilerun import _arguments, _native, _operands, _sparse
 from tilerun._arguments import PathLike, PluginPaths, TargetLike
-from tilerun._dense import DTYPES, convert, default_dtype, is_tensor, real_array, to_tensor
-from tilerun._error import about
+from tilerun._dense import DTYPES, is_tensor, to_tensor
 from tilerun._matrix import SparseMatrix
 from tilerun._report import Report
 
@@ -59,7 +58,8 @@ def call(
     Args:
         op: Its name, as `tilerun ops` lists it.
         *inputs: Arrays, tensors or sparse matrices. Each has the type that a file of it would: float64 becomes `float`
-            and int64 `int`. For a sparse matrix of `half` or of blocks, pass a `SparseMatrix`.
+            and int64 `int`. For a sparse matrix of `half`, of `double` or of blocks, pass a `SparseMatrix`. A float64
+            stays `double` in a cast, and beside a `SparseMatrix` that would compute in double.
         target: A preset's name, or a dict like a config's `[target]`.
         plugins: Libraries, or folders of them, to search before the built-in plugins.
         threads: The most threads that compute; by default, one for each core.
@@ -70,11 +70,13 @@ def call(
         The result, or a tuple of several. It is a `SparseMatrix` if it is sparse, a tensor without a gradient if any
         input is a tensor, and otherwise a NumPy array.
     """
-    arrays = [_to_array(value, f"input {place}") for place, value in enumerate(inputs)]
+    name, machine = _arguments.text(op, "op"), _arguments.target(target, threads)
+    operands = {f"input {place}": value for place, value in enumerate(inputs)}
+    arrays = _operands.to_arrays(operands, [name], machine.is_host)
     results = _native.call(
         _arguments.engine(plugins),
-        _arguments.target(target, threads),
-        _arguments.text(op, "op"),
+        machine,
+        name,
         arrays,
         _arguments.count(outputs, "outputs", most=2**16 - 1),
         _arguments.options({_without_escape(name): value for name, value in options.items()}),
@@ -115,7 +117,7 @@ def estimate(
 
 def _open(config: object, tensors: object, settings: object, threads: object) -> _native.Config:
     path, overrides = _arguments.path(config, "config"), _arguments.to_json(_arguments.table(settings, "settings"))
-    return _native.Config(path, None, overrides, to_arrays(tensors), _arguments.threads(threads))
+    return _native.Config(path, None, overrides, to_arrays(tensors, path, None, overrides), _arguments.threads(threads))
 
 
 def _without_escape(name: str) -> str:
@@ -123,20 +125,15 @@ def _without_escape(name: str) -> str:
     return name[:-1] if name.endswith("_") and keyword.iskeyword(name[:-1]) else name
 
 
-def to_arrays(tensors: object) -> dict[str, _native.Array]:
-    """The runtime's form of a `tensors` argument."""
-    return {name: _to_array(value, f"tensor `{name}`") for name, value in _arguments.table(tensors, "tensors").items()}
-
-
-def _to_array(value: Any, subject: str) -> _native.Array:
-    with about(subject):
-        if isinstance(value, SparseMatrix):
-            return value._to_array()
-        if _sparse.is_sparse(value):
-            entries = _sparse.Entries.of(value)
-            return entries.to_array(DTYPES["half" if entries.values.dtype == DTYPES["half"] else "float"])
-        array = real_array(value)
-        return _native.Array.dense(convert(array, default_dtype(array.dtype)))
+def to_arrays(tensors: object, path: str, text: str | None, settings: str) -> dict[str, _native.Array]:
+    """The runtime's form of a `tensors` argument for a config, which `text` stands for if it is given."""
+    named = _arguments.table(tensors, "tensors")
+    if not named:
+        return {}
+    config = _native.Config(path, text, settings, {}, None)
+    operands = {f"tensor `{name}`": value for name, value in named.items()}
+    arrays = _operands.to_arrays(operands, config.ops, config.is_host, config.has_double)
+    return dict(zip(named, arrays, strict=True))
 
 
 def _from_array(array: _native.Array, like: Iterable[object]) -> Any:

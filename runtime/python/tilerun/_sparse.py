@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copyreg
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilerun import _native
-from tilerun._dense import DTYPES, convert, is_tensor, real_array
+from tilerun._dense import DTYPES, convert, exact_dtype, holds_exactly, is_tensor, real_array
 from tilerun._error import Error, about
 
 _INDEX = np.dtype(np.uint32)
@@ -39,6 +39,8 @@ class Entries:
     columns: NDArray[Any]
     values: NDArray[Any]
     is_compressed: bool = False
+    #: Whether it is known to be compressed, with each row's columns ascending.
+    is_sorted: bool = False
 
     @staticmethod
     def of(source: Any) -> Entries:
@@ -59,16 +61,23 @@ class Entries:
         """The same entries with rows and columns exchanged."""
         return Entries((self.shape[1], self.shape[0]), self.columns, self._row_of_each(), self.values)
 
-    def to_array(self, dtype: np.dtype[Any], block: int = 1) -> _native.Array:
-        """The runtime's form. Repeated entries are summed before they are rounded."""
-        columns = _indices(self.columns, "the columns")
-        if self.is_compressed and self._has_ascending_columns():
-            offsets, values = _indices(self.rows, "the row offsets"), self.values
-        else:
-            rows, addends = _indices(self._row_of_each(), "the rows"), convert(self.values, np.dtype(np.float64))
-            offsets, columns, values = _native.sum_entries(self.shape, rows, columns, addends)
-        array = _native.Array.sparse(self.shape, 1, offsets, columns, convert(values, dtype))
+    def to_array(self, dtype: np.dtype[Any] | None, block: int = 1) -> _native.Array:
+        """The runtime's form, by default in a type that changes no value. Repeats are summed before any rounding."""
+        summed = self.summed()
+        offsets, columns = _indices(summed.rows, "the row offsets"), _indices(summed.columns, "the columns")
+        values = convert(summed.values, exact_dtype(summed.values, self.values.dtype) if dtype is None else dtype)
+        array = _native.Array.sparse(self.shape, 1, offsets, columns, values)
         return array if block == 1 else array.to_sparse(block)
+
+    def summed(self) -> Entries:
+        """The same matrix in sorted rows, with one entry for each place. Integers are summed exactly."""
+        if self.is_sorted or (self.is_compressed and self._has_ascending_columns()):
+            return replace(self, is_sorted=True)
+        rows, columns = _indices(self._row_of_each(), "the rows"), _indices(self.columns, "the columns")
+        is_whole = self.values.dtype.kind != "f" and holds_exactly(DTYPES["int64"], self.values)
+        addends = convert(self.values, DTYPES["int64" if is_whole else "double"])
+        sums = _native.sum_entries(self.shape, rows, columns, addends)
+        return Entries(self.shape, *sums, is_compressed=True, is_sorted=True)
 
     def _row_of_each(self) -> NDArray[Any]:
         return _expand(self.rows) if self.is_compressed else self.rows

@@ -64,7 +64,9 @@ def sweep(
         raise wrong_type("executor", "a concurrent.futures.Executor", executor)
     path = os.path.join(os.getcwd(), _arguments.path(config, "config"))
     fixed, repeat = _arguments.table(settings, "settings"), _arguments.count(repeat, "repeat")
-    study = _Study(path, _read_text(path), fixed, to_arrays(tensors), bool(by_step), repeat)
+    text = _read_text(path)
+    first_settings = _arguments.to_json(fixed | next(iter(combinations), {}))
+    study = _Study(path, text, fixed, to_arrays(tensors, path, text, first_settings), bool(by_step), repeat)
     is_timed = study.check(combinations)
 
     with ExitStack() as cleanup:

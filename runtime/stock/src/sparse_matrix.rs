@@ -6,7 +6,7 @@ use tilerun::{Array, Constant, DType, Element, Engine, Error, Outline, Program, 
 /// How many products keep their plans. Planning another reads no part of the matrix.
 const PLANS: usize = 32;
 
-/// A sparse matrix of floats or halves that multiplies dense ones of any width, on either side, transposed or not.
+/// A sparse matrix of floats, halves or doubles that multiplies dense ones of any width, on either side, transposed or not.
 ///
 /// It is packed when a product first needs it, in one of a few forms that all widths share. A product that was used
 /// recently allocates nothing. Clones share everything, and any number of threads may multiply at once.

@@ -48,6 +48,21 @@ static void vectors(const TilerunSparseMatrix *matrix) {
     EXPECT(equal(y, (float[]){2, 6, 1}, 3));
 }
 
+static void doubles(const TilerunPlugins *plugins) {
+    const double fine = 1 + 0x1p-40, from[] = {2, 4};
+    double to[1] = {0};
+    TilerunArray *sparse = array(
+        (TilerunTensor){TILERUN_DTYPE_DOUBLE, SHAPE(1, 2), &fine, 1, 1, (uint32_t[]){0, 1}, 2, (uint32_t[]){1}, 1});
+    TilerunSparseMatrix *matrix;
+    OK(tilerun_sparse_matrix_new(sparse, NULL, plugins, &matrix));
+    const TilerunShapedInput input = {NULL, TILERUN_DTYPE_DOUBLE, from, SHAPE(2)};
+    const TilerunShapedOutput output = {NULL, TILERUN_DTYPE_DOUBLE, to, SHAPE(1)};
+    OK(tilerun_sparse_matrix_multiply(matrix, &input, &output));
+    EXPECT(to[0] == 4 * fine);
+    tilerun_sparse_matrix_free(matrix);
+    tilerun_array_free(sparse);
+}
+
 static void mistakes(const TilerunSparseMatrix *matrix) {
     FAILS(tilerun_sparse_matrix_multiply(matrix, X(SHAPE(4, 3)), Y(SHAPE(2, 4))), "[2, 3] by [4, 3]");
     FAILS(tilerun_sparse_matrix_multiply(matrix, X(SHAPE(3, 4)), Y(SHAPE(4, 2))), "[2, 4], but y has [4, 2]");
@@ -78,6 +93,7 @@ int main(void) {
     OK(tilerun_sparse_matrix_transposed(matrix, &transposed));
     tilerun_array_free(sparse);
     tilerun_array_free(dense);
+    doubles(plugins);
     tilerun_plugins_free(plugins);
 
     mistakes(matrix);

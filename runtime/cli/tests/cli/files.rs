@@ -231,3 +231,19 @@ fn a_signal_leaves_no_temporary_file_unless_it_is_ignored() {
     assert!(fs::read_to_string(folder.path("pipe")).unwrap().contains("schema"));
     assert!(child.wait().unwrap().success() && folder.path("new/y.npy").is_file());
 }
+
+#[test]
+fn a_tensor_goes_back_to_its_file_with_its_digits_unless_it_is_converted() {
+    const BANNER: &str = "%%MatrixMarket matrix array real general\n1 2\n";
+    let folder = Folder::new();
+    let written_back = |numbers: &str, keys: &str, steps: &str| {
+        folder.write("w.mtx", &format!("{BANNER}{numbers}"));
+        folder.run(&format!("tensors.w = {{ file = 'w.mtx'{keys} }}\nsteps = [{steps}]\noutputs.w = 'w.mtx'"));
+        fs::read_to_string(folder.path("w.mtx")).unwrap().replace(BANNER, "")
+    };
+    let negate = |result| format!("{{ op = 'popops.neg', inputs = ['w'], outputs = ['{result}'] }}");
+    assert_eq!(written_back("1e300\n0.1\n", ", keep = 0.5, sparse = false", ""), "1e300\n0.0\n");
+    assert_eq!(written_back("0.1\n0.5\n", ", dtype = 'half'", &negate("y")), "0.1\n0.5\n");
+    assert_eq!(written_back("0.1\n0.5\n", ", dtype = 'half'", ""), "0.0999755859375\n0.5\n");
+    assert_eq!(written_back("2\n0.5\n", "", &negate("w")), "-2.0\n-0.5\n");
+}

@@ -3,11 +3,12 @@
 mod keys;
 mod schema;
 mod setting;
+mod write_back;
 
 pub(crate) use keys::{Key, Mistake, Origin, check_keys};
 
 use crate::{
-    Array, Constant, Context, Engine, Error, Outline, Plugins, Program, ProgramBuilder, Result, Step, Target,
+    Array, Constant, Context, DType, Engine, Error, Outline, Plugins, Program, ProgramBuilder, Result, Step, Target,
     checkpoint, engine::DefaultFloatMode,
 };
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -179,6 +180,18 @@ impl Config {
         self.file.steps.iter().filter_map(|step| Some(self.folder.join(step.as_model()?.path)))
     }
 
+    /// The `dtype` of each tensor in `[tensors]` that has one.
+    #[doc(hidden)]
+    pub fn chosen_dtypes(&self) -> impl Iterator<Item = DType> {
+        self.file.tensors.values().filter_map(|source| source.dtype)
+    }
+
+    /// What each step runs.
+    #[doc(hidden)]
+    pub fn op_names(&self) -> impl Iterator<Item = &str> {
+        self.file.steps.iter().map(Step::op_name)
+    }
+
     /// Each tensor of `[outputs]`, and its file.
     pub fn outputs(&self) -> impl Iterator<Item = (&str, PathBuf)> {
         self.file.outputs.iter().map(|(name, path)| (name.as_str(), self.folder.join(path)))
@@ -230,7 +243,7 @@ impl Config {
         let _mode = DefaultFloatMode::enter();
         let (mut builder, mut inputs) = (self.builder(), Vec::new());
         for (name, source) in &self.file.tensors {
-            let place = || format!("{}: tensor `{name}`", self.origin.place(&["tensors".into(), name.as_str().into()]));
+            let place = || self.place_of_tensor(name);
             checkpoint()?;
             if source.constant {
                 builder = builder.constant(name, &Constant::new(source.load(&self.folder).context(place)?));
@@ -251,6 +264,10 @@ impl Config {
             };
         }
         Ok(Job { program: engine.compile(&builder)?, inputs })
+    }
+
+    fn place_of_tensor(&self, name: &str) -> String {
+        format!("{}: tensor `{name}`", self.origin.place(&["tensors".into(), name.into()]))
     }
 
     fn steps(&self) -> impl Iterator<Item = Step> {

@@ -96,7 +96,7 @@ impl Step {
     }
 
     /// The name of its op or its vertex.
-    fn op_name(&self) -> &str {
+    pub(crate) fn op_name(&self) -> &str {
         self.op.as_deref().or(self.vertex.as_deref()).unwrap_or(if self.model.is_some() { "model" } else { "no op" })
     }
 
