@@ -107,7 +107,13 @@ pub fn gelu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     let a = simd.min(simd.splat(15.0), simd.abs(x));
     let (ratio, bell) = normal_tail(simd, a);
     let tail = simd.mul(simd.mul(a, ratio), bell);
-    simd.sub(simd.select(simd.lt(x, simd.zero()), simd.splat(-0.0), x), tail)
+    simd.sub(times_step(simd, x), tail)
+}
+
+/// x times 0 if it is negative, and else times 1. So -∞ gives NaN, as it does in gelu's formula.
+#[inline(always)]
+fn times_step<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    simd.select(simd.lt(x, simd.zero()), simd.mul(x, simd.zero()), x)
 }
 
 /// [`gelu`] in half the instructions, to within 2e-7 of |x| rather than of the result, which is as near as a sum is known.
@@ -133,7 +139,7 @@ pub fn quick_gelu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     let rounded = simd.add(log, simd.splat(ROUNDER));
     let rest = simd.sub(log, simd.sub(rounded, simd.splat(ROUNDER)));
     let tail = simd.add_bits(polynomial(simd, rest, POWER), simd.shift_left(rounded, MANTISSA_BITS));
-    simd.sub(simd.max(simd.zero(), x), simd.mul(a, tail))
+    simd.sub(times_step(simd, x), simd.mul(a, tail))
 }
 
 /// The tanh form of [`gelu`]. Written with a sigmoid, it cancels nothing for negative `x`.

@@ -26,22 +26,35 @@ const PRODUCTS_IN_AN_ADDITION: usize = 8;
 
 /// softmax(`scale`·q·kᵀ + mask)·v, where q is [..., S, D], k is [..., T, D] and v is [..., T, E]. The mask may be left
 /// out, and is broadcast to [..., S, T], as the leading axes are to one another. The scores are computed in float, a
-/// block at a time, so memory grows with S and T but not with their product. A query whose scores are all -∞ gives NaN.
+/// block at a time, so memory grows with S and T but not with their product.
+///
+/// `keep` has the mask's type, which may be float beside half operands, and is broadcast likewise. Where it is zero the
+/// score is the mask alone, so even a key that is NaN has no effect there.
 #[derive(Deserialize, JsonSchema)]
 struct Attention {
     /// What q·kᵀ is multiplied by: 1/√D by default.
     scale: Option<f64>,
+    /// Whether weights that are NaN count as zeros. A query has such weights if its scores are all -∞, or if one
+    /// is +∞ or NaN.
+    #[serde(default)]
+    zero_nan_weights: bool,
 }
 
 impl Op for Attention {
     const NAME: &str = "popnn.attention";
-    const INPUTS: &[&str] = &["q", "k", "v", "mask"];
-    const OPTIONAL_INPUTS: usize = 1;
+    const INPUTS: &[&str] = &["q", "k", "v", "mask", "keep"];
+    const OPTIONAL_INPUTS: usize = 2;
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let heads = Heads::new(&float_tensors(Self::INPUTS, inputs)?)?;
+        let are_masks_float = inputs.get(3).is_some_and(|mask| mask.dtype() == DType::Float);
+        let (alike, floats) = inputs.split_at(if are_masks_float { 3 } else { inputs.len() });
+        let mut tensors = float_tensors(Self::INPUTS, alike)?;
+        if are_masks_float {
+            tensors.extend(float_tensors(&Self::INPUTS[3..], floats)?);
+        }
+        let heads = Heads::new(&tensors)?;
         let HeadSizes { queries, keys, depth, width } = heads.sizes;
         let scale = self.scale.unwrap_or(1.0 / (depth.max(1) as f64).sqrt());
         ensure!((scale as f32).is_finite(), "scale = {scale:e} is too large for float");
@@ -54,7 +67,7 @@ impl Op for Attention {
             target if target.is_host() => heads.split_for_threads(target, products),
             target => heads.split_for_tiles(target),
         };
-        heads.attend(graph, &split, scale as f32, &out);
+        heads.attend(graph, &split, scale as f32, self.zero_nan_weights, &out);
         let parts = if split.key_parts > 1 { format!(" in {} parts", split.key_parts) } else { String::new() };
         let work = format!("{count} heads of {queries} queries and {keys} keys{parts}");
         describe(graph, &work, split.queries.len() * split.key_parts, products.saturating_mul(2));
@@ -66,7 +79,7 @@ impl Op for Attention {
 struct Heads {
     batch: Vec<usize>,
     sizes: HeadSizes,
-    /// q, k, v and perhaps the mask.
+    /// q, k, v and perhaps the mask and `keep`.
     operands: Vec<Tensor>,
 }
 
@@ -93,11 +106,11 @@ impl Heads {
             batch =
                 shapes::broadcast(&batch, &shape[..shape.len().saturating_sub(2)]).context(|| "the leading axes")?;
         }
-        let matrices = [[queries, depth], [keys, depth], [keys, width], [queries, keys]];
+        let matrices = [[queries, depth], [keys, depth], [keys, width], [queries, keys], [queries, keys]];
         let wanted = matrices.map(|matrix| [&batch[..], &matrix].concat());
-        if let Some(mask) = given.get(3).map(Tensor::shape) {
+        for (name, mask) in ["the mask", "keep"].iter().zip(given[3..].iter().map(Tensor::shape)) {
             let fits = shapes::broadcast(mask, &wanted[3]).is_ok_and(|shape| shape == wanted[3]);
-            ensure!(fits, "the mask is {mask:?}, which does not broadcast to the scores' {:?}", wanted[3]);
+            ensure!(fits, "{name} is {mask:?}, which does not broadcast to the scores' {:?}", wanted[3]);
         }
         let operands = given.iter().zip(&wanted).map(|(operand, shape)| operand.broadcast(shape)).collect();
         Ok(Self { batch, sizes, operands })
@@ -145,8 +158,8 @@ impl Heads {
         let (dtype, HeadSizes { depth, width, .. }) = (self.operands[0].dtype(), self.sizes);
         let queries = self.sizes.queries.div_ceil(query_parts);
         let keys = self.sizes.keys.min(self.sizes.keys.div_ceil(KEY_GRAIN * key_parts) * KEY_GRAIN);
-        let mask = self.operands.get(3).map_or(0, |_| queries * keys);
-        let received = heads * (queries * depth + keys * (depth + width) + mask) * dtype.size();
+        let mask_bytes: usize = self.operands[3..].iter().map(|mask| queries * keys * mask.dtype().size()).sum();
+        let received = heads * ((queries * depth + keys * (depth + width)) * dtype.size() + mask_bytes);
         let exchange = |bytes: usize| target.exchange_latency_cycles + bytes as u64 / target.exchange_bytes_per_cycle;
         let attention = heads as u64 * costs::attention(target, dtype, HeadSizes { queries, keys, depth, width });
         if key_parts == 1 {
@@ -161,7 +174,7 @@ impl Heads {
         (exchange(received) + attention + merge, received.max(gathered) + heads * queries * row_bytes)
     }
 
-    fn attend(&self, graph: &mut Graph, split: &Split, scale: f32, out: &Tensor) {
+    fn attend(&self, graph: &mut Graph, split: &Split, scale: f32, zero_nan_weights: bool, out: &Tensor) {
         let (rank, parts, dtype) = (self.batch.len(), split.key_parts, out.dtype().c_name());
         let partials = (parts > 1).then(|| {
             let shape = [&self.batch[..], &[self.sizes.queries, parts, STATISTICS + self.sizes.width]].concat();
@@ -180,8 +193,10 @@ impl Heads {
             });
             let result = partials.map_or(*out, |partials| partials.at(rank + 1, part)).window(ranges);
             graph.map(&result, tile);
-            let vertex = graph.vertex(set, tile, &vertex).list("operands", operands);
-            vertex.tensor("out", &result).scalar("scale", scale).add();
+            let (alike, floats): (Vec<_>, Vec<_>) = operands.partition(|operand| operand.dtype() == out.dtype());
+            let vertex = graph.vertex(set, tile, &vertex).list("operands", alike).list("float_masks", floats);
+            let vertex = vertex.tensor("out", &result).scalar("scale", scale);
+            if parts > 1 { vertex.add() } else { vertex.scalar("zero_nan_weights", zero_nan_weights).add() }
         }
         graph.execute(set);
 
@@ -193,7 +208,8 @@ impl Heads {
             let [partials, out] = [partials, out].map(|tensor| tensor.window(ranges).slice(rank, share.clone()));
             if !share.is_empty() {
                 graph.map(&out, tile);
-                graph.vertex(set, tile, &vertex).tensor("partials", &partials).tensor("out", &out).add();
+                let vertex = graph.vertex(set, tile, &vertex).tensor("partials", &partials).tensor("out", &out);
+                vertex.scalar("zero_nan_weights", zero_nan_weights).add();
             }
         }
         graph.execute(set);

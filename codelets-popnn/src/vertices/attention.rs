@@ -2,7 +2,7 @@
 
 use super::matrices::{matrix, matrix_mut, sizes};
 use crate::costs::{self, HeadSizes};
-use tilerun_kernels::rows::attention::{self, Head, STATISTICS};
+use tilerun_kernels::rows::attention::{self, Head, Mask, STATISTICS};
 use tilerun_sdk::{
     Cycles, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, VertexKind, Worker, bail, ensure, f16,
 };
@@ -12,8 +12,8 @@ tilerun_sdk::register!(vertices:
     MergeAttention<f32>, MergeAttention<f16>,
 );
 
-/// The queries, the keys, the values and perhaps the mask.
-struct Operands<'a, T: Float>(&'a List<Strided<Input<T>>>);
+/// The queries, the keys and the values; and perhaps the mask and `keep`, which follow in either list.
+struct Operands<'a, T: Float>(&'a List<Strided<Input<T>>>, &'a List<Strided<Input<f32>>>);
 
 impl<'a, T: Float> Operands<'a, T> {
     /// How many heads there are, and their sizes.
@@ -26,12 +26,14 @@ impl<'a, T: Float> Operands<'a, T> {
     /// Checks the shapes against a result that has `more_columns` than the values, and gives the number of heads.
     fn check(&self, out: &[usize], more_columns: usize) -> Result<usize> {
         let (heads, HeadSizes { queries, keys, depth, width }) = self.sizes();
-        let (Some((batch, &result)), 3 | 4) = (out.split_last_chunk(), self.0.len()) else {
-            bail!("it takes three or four operands, and a result of at least two axes");
+        let (Some((batch, &result)), (3..=5, 0) | (3, 1 | 2)) = (out.split_last_chunk(), (self.0.len(), self.1.len()))
+        else {
+            bail!("it takes three operands, up to two masks of one type, and a result of at least two axes");
         };
-        let matrices = [[queries, depth], [keys, depth], [keys, width], [queries, keys]];
-        for (index, matrix) in matrices.iter().enumerate().take(self.0.len()) {
-            let shape = self.0.shape(index);
+        let matrices = [[queries, depth], [keys, depth], [keys, width], [queries, keys], [queries, keys]];
+        let alike = (0..self.0.len()).map(|index| self.0.shape(index));
+        let floats = (0..self.1.len()).map(|index| self.1.shape(index));
+        for (index, (shape, matrix)) in alike.chain(floats).zip(&matrices).enumerate() {
             ensure!(shape.split_last_chunk() == Some((batch, matrix)), "operand {index} cannot be {shape:?}");
         }
         ensure!(result == [queries, width + more_columns], "the result cannot be {out:?}");
@@ -40,8 +42,17 @@ impl<'a, T: Float> Operands<'a, T> {
 
     fn head(&self, number: usize, scale: f32) -> Head<'a, T> {
         let operand = |index| matrix(self.0.get(index), number);
-        let mask = (self.0.len() > 3).then(|| operand(3));
-        Head { queries: operand(0), keys: operand(1), values: operand(2), mask, scale }
+        let alike = (3..self.0.len()).map(|index| Mask::Alike(operand(index)));
+        let floats = (0..self.1.len()).map(|index| Mask::Float(matrix(self.1.get(index), number)));
+        let mut masks = alike.chain(floats);
+        Head {
+            queries: operand(0),
+            keys: operand(1),
+            values: operand(2),
+            mask: masks.next(),
+            keep: masks.next(),
+            scale,
+        }
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
@@ -58,12 +69,16 @@ impl<'a, T: Float> Operands<'a, T> {
 /// Sets out to softmax(scale·q·kᵀ + mask)·v, holding the scores of only a block of queries and keys at a time.
 #[derive(Fields)]
 struct Attention<T: Float> {
-    /// q `[..., S, D]`, k `[..., T, D]`, v `[..., T, E]` and perhaps a mask `[..., S, T]`.
+    /// q `[..., S, D]`, k `[..., T, D]`, v `[..., T, E]` and perhaps a mask and `keep`, each `[..., S, T]`.
     operands: List<Strided<Input<T>>>,
+    /// The mask and `keep`, if they are float and the other operands are not.
+    float_masks: List<Strided<Input<f32>>>,
     /// `[..., S, E]`
     out: Strided<Output<T>>,
     /// What q·kᵀ is multiplied by.
     scale: f32,
+    /// Whether weights that are NaN count as zeros.
+    zero_nan_weights: bool,
 }
 
 impl<T: Float> Vertex for Attention<T> {
@@ -74,27 +89,30 @@ impl<T: Float> Vertex for Attention<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (operands, mut out) = (Operands(&self.operands), self.out.view_mut());
+        let (operands, mut out) = (Operands(&self.operands, &self.float_masks), self.out.view_mut());
         for number in 0..operands.check(out.shape(), 0)? {
-            operands.head(number, self.scale).attend(worker.isa(), matrix_mut(&mut out, number), worker.scratch());
+            let head = operands.head(number, self.scale);
+            head.attend(worker.isa(), self.zero_nan_weights, matrix_mut(&mut out, number), worker.scratch());
         }
         Ok(())
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        Operands(&self.operands).cycles(target)
+        Operands(&self.operands, &self.float_masks).cycles(target)
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {
-        Operands(&self.operands).scratch_bytes()
+        Operands(&self.operands, &self.float_masks).scratch_bytes()
     }
 }
 
 /// Attention over some of the keys. `MergeAttention` combines the results for all of them.
 #[derive(Fields)]
 struct PartialAttention<T: Float> {
-    /// q `[..., S, D]`, k `[..., T, D]`, v `[..., T, E]` and perhaps a mask `[..., S, T]`.
+    /// q `[..., S, D]`, k `[..., T, D]`, v `[..., T, E]` and perhaps a mask and `keep`, each `[..., S, T]`.
     operands: List<Strided<Input<T>>>,
+    /// The mask and `keep`, if they are float and the other operands are not.
+    float_masks: List<Strided<Input<f32>>>,
     /// `[..., S, 2 + E]`: the greatest score, the sum of exp(score - greatest), and the values weighted by those.
     out: Strided<Output<f32>>,
     /// What q·kᵀ is multiplied by.
@@ -109,7 +127,7 @@ impl<T: Float> Vertex for PartialAttention<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (operands, mut out) = (Operands(&self.operands), self.out.view_mut());
+        let (operands, mut out) = (Operands(&self.operands, &self.float_masks), self.out.view_mut());
         for number in 0..operands.check(out.shape(), STATISTICS)? {
             let head = operands.head(number, self.scale);
             head.attend_partly(worker.isa(), matrix_mut(&mut out, number), worker.scratch());
@@ -118,11 +136,11 @@ impl<T: Float> Vertex for PartialAttention<T> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        Operands(&self.operands).cycles(target)
+        Operands(&self.operands, &self.float_masks).cycles(target)
     }
 
     fn scratch_bytes(&self, _: &Target) -> usize {
-        Operands(&self.operands).scratch_bytes()
+        Operands(&self.operands, &self.float_masks).scratch_bytes()
     }
 }
 
@@ -133,6 +151,8 @@ struct MergeAttention<T: Float> {
     partials: Strided<Input<f32>>,
     /// `[..., 1, E]`
     out: Strided<Output<T>>,
+    /// Whether weights that are NaN count as zeros.
+    zero_nan_weights: bool,
 }
 
 impl<T: Float> Vertex for MergeAttention<T> {
@@ -149,7 +169,8 @@ impl<T: Float> Vertex for MergeAttention<T> {
         ensure!(fits, "cannot merge {:?} to {:?}", partials.shape(), out.shape());
         for query in 0..queries {
             let mut result = matrix_mut(&mut out, query);
-            for (column, value) in attention::merge(matrix(partials, query), worker.scratch()).enumerate() {
+            let merged = attention::merge(matrix(partials, query), self.zero_nan_weights, worker.scratch());
+            for (column, value) in merged.enumerate() {
                 result.set(0, column, T::from_f32(value));
             }
         }

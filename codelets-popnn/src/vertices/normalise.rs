@@ -73,7 +73,7 @@ impl<T: Float> Vertex for Norm<T> {
         let (scratch, rest) = worker.scratch::<f32>().split_at_mut(row_scratch(&self.x));
         let (scale, bias) = rest[..2 * columns].split_at_mut(columns);
         let mut given = self.weights.iter();
-        for (floats, neutral) in [(&mut *scale, 1.0), (&mut *bias, 0.0)] {
+        for (floats, neutral) in [(&mut *scale, 1.0), (&mut *bias, -0.0)] {
             let shape = [1, columns];
             match given.next() {
                 Some(given) => rows::copy(isa, Rows::new(given, shape, columns), RowsMut::new(floats, shape, columns)),

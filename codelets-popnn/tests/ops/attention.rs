@@ -58,6 +58,28 @@ fn masks_may_hide_whole_blocks_and_whole_rows() {
 }
 
 #[test]
+fn dropped_keys_have_no_effect_and_only_nan_weights_become_zeros() {
+    cases(4, |rng, dtype| {
+        let [q, k, mut v] = [[3, 8], [300, 8], [300, 2]].map(|shape| Plain::random(rng, &shape));
+        v.values[2 * 150 + 1] = f64::INFINITY;
+        let mut spoilt = k.clone();
+        spoilt.values[8 * 5] = f64::NAN;
+        spoilt.values[8 * 280] = f64::INFINITY;
+        // Query 0 drops both spoilt keys, query 1 keeps one, and query 2 drops every key.
+        let is_kept = |index: &[usize]| [![5, 280].contains(&index[1]), index[1] != 280, false][index[0]];
+        let keep = Plain::new(&[3, 300], |index| is_kept(index).into());
+        let mask = Plain::new(&keep.shape, |index| if is_kept(index) { 0.0 } else { f64::NEG_INFINITY });
+        for (zero_nan_weights, unweighted) in [(false, f64::NAN), (true, 0.0)] {
+            let mut expected = reference(&[3, 2], [&q, &k, &v], Some(&mask), 0.25);
+            expected.values[2..].copy_from_slice(&[unweighted, f64::NAN, unweighted, f64::NAN]);
+            let step = Step::new("popnn.attention", ["a", "b", "c", "d", "e"], ["y"]).option("scale", 0.25);
+            let step = step.option("zero_nan_weights", zero_nan_weights);
+            assert_gives(rng, dtype, &[&q, &spoilt, &v, &mask, &keep], step, &expected);
+        }
+    });
+}
+
+#[test]
 fn a_head_whose_keys_overfill_a_tile_is_shared() {
     let zeros = |rows| Array::dense(&[2, rows, 64], vec![f16::ZERO; 2 * rows * 64]).unwrap();
     let inputs = [("q".to_owned(), zeros(256)), ("k".to_owned(), zeros(8192))];

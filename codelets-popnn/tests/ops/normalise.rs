@@ -73,6 +73,22 @@ fn a_large_mean_costs_a_norm_no_precision() {
 }
 
 #[test]
+fn the_layer_norm_of_a_constant_row_is_zero() {
+    let x = Plain::new(&[20, 771], |index| 0.1 * 1.9f64.powi(index[0] as i32));
+    let step = Step::new("popnn.layer_norm", ["a"], ["y"]).option("epsilon", 1e-12);
+    cases(4, |rng, dtype| assert_gives(rng, dtype, &[&x], step.clone(), &Plain::new(&x.shape, |_| 0.0)));
+}
+
+#[test]
+fn a_mean_that_float_cannot_hold_costs_a_norm_no_precision() {
+    // Floats of this size are whole numbers, and the mean is a third more than one.
+    let x = Plain::new(&[3, 39], |index| [1e7 + 1.0, 1e7, 1e7][index[1] % 3]);
+    let expected = Plain::new(&x.shape, |index| [2.0, -1.0, -1.0][index[1] % 3] / 2f64.sqrt());
+    let step = Step::new("popnn.layer_norm", ["a"], ["y"]).option("epsilon", 0);
+    cases(4, |rng, _| assert_gives(rng, DType::Float, &[&x], step.clone(), &expected));
+}
+
+#[test]
 fn mistakes_are_refused_with_their_numbers() {
     assert_refused(&[&[]], Step::new("popnn.softmax", ["a"], ["y"]), "axis = -1 is outside the shape []");
     let norm = Step::new("popnn.rms_norm", ["a", "b"], ["y"]);

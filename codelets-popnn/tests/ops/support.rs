@@ -63,12 +63,12 @@ fn floats(array: &Array) -> Vec<f32> {
     if array.outline().dtype() == DType::Half { halves() } else { array.values().as_slice::<f32>().unwrap().to_vec() }
 }
 
-/// Checks a step whose inputs are named a, b, c and d, and are given as views with their axes in a random order. On the
+/// Checks a step whose inputs are named a to e, and are given as views with their axes in a random order. On the
 /// host, the number of threads must change no bit.
 #[track_caller]
 pub fn assert_gives(rng: &mut Rng, dtype: DType, operands: &[&Plain], step: Step, expected: &Plain) {
     let (mut inputs, mut steps) = (Vec::new(), Vec::new());
-    for (name, operand) in ["a", "b", "c", "d"].into_iter().zip(operands) {
+    for (name, operand) in ["a", "b", "c", "d", "e"].into_iter().zip(operands) {
         let mut order: Vec<_> = (0..operand.shape.len()).collect();
         if rng.bool() {
             rng.shuffle(&mut order);

@@ -99,7 +99,7 @@ fn unary_functions_are_accurate_over_the_whole_range() {
     check_unary::<Cos>(f64::cos);
     check_unary::<Erf>(libm::erf);
     check_unary::<Relu>(|x| if x <= 0.0 { 0.0 } else { x });
-    check_unary::<Gelu>(|x| if x == f64::NEG_INFINITY { -0.0 } else { x * libm::erfc(-x / 2f64.sqrt()) / 2.0 });
+    check_unary::<Gelu>(|x| x * libm::erfc(-x / 2f64.sqrt()) / 2.0);
 }
 
 #[test]

@@ -102,10 +102,9 @@ pub fn add(isa: Isa, terms: [&[u8]; 2], codings: [Coding; 3], out: &mut [u8]) {
         #[inline(always)]
         fn run<S: Simd>(self, simd: S) {
             let Self([a, b], [of_a, of_b, of_sum], out) = self;
-            let (per_step, zero) = (simd.splat(of_sum.scale.recip()), simd.splat(of_sum.zero));
             for at in (0..out.len()).step_by(S::LANES) {
                 let sum = simd.add(of_a.decode(simd, &a[at..]), of_b.decode(simd, &b[at..]));
-                simd.store_bytes(&mut out[at..], nearest_bytes(simd, simd.mul(sum, per_step), zero, of_sum.is_signed));
+                simd.store_bytes(&mut out[at..], of_sum.encode(simd, sum));
             }
         }
     }

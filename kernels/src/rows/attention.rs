@@ -5,6 +5,7 @@
 
 use super::matrix::{Rows, RowsMut, copy};
 use crate::maths;
+use std::ops::Range;
 use tilerun_model::{Float, Isa};
 use tilerun_simd::{self as simd, Kernel, MAX_LANES, Registers, Simd};
 
@@ -26,10 +27,37 @@ pub struct Head<'a, T> {
     pub keys: Rows<'a, T>,
     /// `[keys, width]`
     pub values: Rows<'a, T>,
-    /// `[queries, keys]`
-    pub mask: Option<Rows<'a, T>>,
+    /// What is added to the scores.
+    pub mask: Option<Mask<'a, T>>,
+    /// Where this is zero the product of the query and the key counts as zero, even if it is not finite.
+    pub keep: Option<Mask<'a, T>>,
     /// What the products of queries and keys are multiplied by.
     pub scale: f32,
+}
+
+/// A number for each query and key: `[queries, keys]`.
+#[derive(Clone, Copy)]
+pub enum Mask<'a, T> {
+    /// In the type of the other operands.
+    Alike(Rows<'a, T>),
+    /// In float, whose lowest value no half can stand for.
+    Float(Rows<'a, f32>),
+}
+
+impl<T: Float> Mask<'_, T> {
+    /// Copies a block, with a row of `lanes` for each key.
+    fn pack(self, isa: Isa, queries: Range<usize>, keys: Range<usize>, to: &mut [f32], lanes: usize) {
+        let to = RowsMut::new(to, [keys.len(), queries.len()], lanes);
+        match self {
+            Self::Alike(mask) => copy(isa, mask.window(queries, keys).transposed(), to),
+            Self::Float(mask) => copy(isa, mask.window(queries, keys).transposed(), to),
+        }
+    }
+}
+
+/// Whether a query's softmax is NaN, by the sum of its weights: its scores are all -∞, or one is +∞ or NaN.
+fn is_undefined(sum: f32) -> bool {
+    sum == 0.0 || sum.is_nan()
 }
 
 /// The `f32`s of scratch memory that a head needs. It grows with the keys, and not with the queries.
@@ -37,22 +65,27 @@ pub fn scratch_len(keys: usize, depth: usize, width: usize) -> usize {
     scratch_parts(keys, depth, width).iter().sum()
 }
 
-/// The lengths of the packed keys and values, and of a block's queries, scores and running state.
-fn scratch_parts(keys: usize, depth: usize, width: usize) -> [usize; 5] {
+/// The lengths of the packed keys and values, and of a block's queries, scores, `keep` and running state.
+fn scratch_parts(keys: usize, depth: usize, width: usize) -> [usize; 6] {
     let width = width.next_multiple_of(ROW_GRAIN);
     let [queries, scores, state] = [depth, KEY_BLOCK, STATISTICS + width].map(|rows| rows * QUERY_BLOCK);
-    [keys.next_multiple_of(ROW_GRAIN) * depth, keys * width, queries, scores, state]
+    [keys.next_multiple_of(ROW_GRAIN) * depth, keys * width, queries, scores, scores, state]
         .map(|len| len.next_multiple_of(MAX_LANES))
 }
 
 impl<T: Float> Head<'_, T> {
-    /// Sets `out`, `[queries, width]`. A query whose scores are all -∞ gets NaN, and with no keys each gets zeros.
-    pub fn attend(self, isa: Isa, mut out: RowsMut<T>, scratch: &mut [f32]) {
+    /// Sets `out`, `[queries, width]`. With `zero_nan_weights`, a softmax that is NaN counts as zeros. With no keys each
+    /// query gets zeros.
+    pub fn attend(self, isa: Isa, zero_nan_weights: bool, mut out: RowsMut<T>, scratch: &mut [f32]) {
         let [keys, width] = self.values.shape();
         self.for_each_block(isa, scratch, &mut |first, count, state, lanes| {
             let (statistics, weighted) = state.split_at_mut(STATISTICS * lanes);
+            let sums = &mut statistics[lanes..];
+            if zero_nan_weights {
+                sums.iter_mut().filter(|sum| is_undefined(**sum)).for_each(|sum| *sum = 1.0);
+            }
             if keys > 0 {
-                simd::dispatch(isa, Divide { rows: weighted, by: &statistics[lanes..] });
+                simd::dispatch(isa, Divide { rows: weighted, by: sums });
             }
             let results = Rows::new(weighted, [width, count], lanes).transposed();
             copy(isa, results, out.window(first..first + count, 0..width));
@@ -71,7 +104,7 @@ impl<T: Float> Head<'_, T> {
 
     fn for_each_block(self, isa: Isa, mut scratch: &mut [f32], finish: &mut Finish) {
         let ([queries, depth], [keys, width]) = (self.queries.shape(), self.values.shape());
-        let [packed_keys, packed_values, packed_queries, scores, state] = scratch_parts(keys, depth, width)
+        let [packed_keys, packed_values, packed_queries, scores, keep, state] = scratch_parts(keys, depth, width)
             .map(|len| scratch.split_off_mut(..len).expect("the scratch is as long as `scratch_len`"));
         let padded_width = width.next_multiple_of(ROW_GRAIN);
         packed_keys[keys * depth..].fill(0.0);
@@ -101,8 +134,10 @@ impl<T: Float> Head<'_, T> {
             for start in (0..keys).step_by(KEY_BLOCK) {
                 let len = KEY_BLOCK.min(keys - start);
                 if let Some(mask) = self.mask {
-                    let transposed = mask.window(block.clone(), start..start + len).transposed();
-                    copy(isa, transposed, RowsMut::new(scores, [len, count], lanes));
+                    mask.pack(isa, block.clone(), start..start + len, scores, lanes);
+                }
+                if let Some(mask) = self.keep {
+                    mask.pack(isa, block.clone(), start..start + len, keep, lanes);
                 }
                 let update = Update {
                     lanes,
@@ -113,22 +148,47 @@ impl<T: Float> Head<'_, T> {
                     values: &packed_values[start * padded_width..],
                     scale: self.scale,
                     has_mask: self.mask.is_some(),
+                    keep: self.keep.map(|_| &*keep),
                     scores,
                     state,
                 };
                 simd::dispatch(isa, update);
             }
+            self.unweight_nan_queries(count, state, lanes);
             finish(first, count, state, lanes);
             first += count;
         }
     }
+
+    /// Gives each query whose weights are NaN what weights of zero would: NaN only where a value is not finite.
+    fn unweight_nan_queries(self, count: usize, state: &mut [f32], lanes: usize) {
+        let (statistics, weighted) = state.split_at_mut(STATISTICS * lanes);
+        let sums = &statistics[lanes..][..count];
+        if !sums.iter().any(|sum| sum.is_nan()) {
+            return;
+        }
+        let [keys, width] = self.values.shape();
+        for (column, results) in weighted.chunks_exact_mut(lanes).take(width).enumerate() {
+            let unweighted = times_zero((0..keys).map(|key| self.values.get(key, column).to_f32()));
+            results.iter_mut().zip(sums).filter(|(_, sum)| sum.is_nan()).for_each(|(result, _)| *result = unweighted);
+        }
+    }
+}
+
+/// The sum of numbers whose weights are all zero.
+fn times_zero(mut numbers: impl Iterator<Item = f32>) -> f32 {
+    if numbers.all(f32::is_finite) { 0.0 } else { f32::NAN }
 }
 
 /// Takes a block's first query, the number of its queries, its running state and the length of that state's rows.
 type Finish<'a> = dyn FnMut(usize, usize, &mut [f32], usize) + 'a;
 
 /// Combines one query's [partial](Head::attend_partly) results, which are the rows of `parts`, and gives each column's.
-pub fn merge<'a>(parts: Rows<'a, f32>, factors: &'a mut [f32]) -> impl Iterator<Item = f32> + 'a {
+pub fn merge<'a>(
+    parts: Rows<'a, f32>,
+    zero_nan_weights: bool,
+    factors: &'a mut [f32],
+) -> impl Iterator<Item = f32> + 'a {
     let [count, columns] = parts.shape();
     let greatest = (0..count).map(|part| parts.get(part, 0)).fold(f32::MIN, f32::max);
     for (part, factor) in factors[..count].iter_mut().enumerate() {
@@ -137,7 +197,10 @@ pub fn merge<'a>(parts: Rows<'a, f32>, factors: &'a mut [f32]) -> impl Iterator<
     let factors = &*factors;
     let total = move |column| (0..count).map(|part| factors[part] * parts.get(part, column)).sum::<f32>();
     let weights = total(1);
-    (STATISTICS..columns).map(move |column| total(column) / weights)
+    let is_unweighted = zero_nan_weights && is_undefined(weights);
+    (STATISTICS..columns).map(move |column| {
+        if is_unweighted { times_zero((0..count).map(|part| parts.get(part, column))) } else { total(column) / weights }
+    })
 }
 
 /// The vectors of queries in a wide register block, which has four rows and takes half of the registers.
@@ -158,6 +221,8 @@ struct Update<'a> {
     /// Whether `scores` holds the mask.
     has_mask: bool,
     /// A row for each key.
+    keep: Option<&'a [f32]>,
+    /// A row for each key.
     scores: &'a mut [f32],
     /// The greatest scores, the sums of weights, and a row for each column of the values.
     state: &'a mut [f32],
@@ -168,14 +233,15 @@ impl Kernel for Update<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { lanes, depth, key_count, queries, keys, values, scale, has_mask, scores, state } = self;
+        let Self { lanes, depth, key_count, queries, keys, values, scale, has_mask, keep, scores, state } = self;
         let (greatest, rest) = state.split_at_mut(lanes);
         let (sums, weighted) = rest.split_at_mut(lanes);
         let mut kept = [1.0; QUERY_BLOCK];
 
         let out = &mut scores[..key_count.next_multiple_of(ROW_GRAIN) * lanes];
         let mask_factors = has_mask.then_some(&kept);
-        Product { a: keys, a_strides: [depth, 1], b: queries, scale, kept: mask_factors, out }.run(simd, lanes);
+        Product { a: keys, a_strides: [depth, 1], b: queries, scale, gate: keep, kept: mask_factors, out }
+            .run(simd, lanes);
 
         let scores = &mut scores[..key_count * lanes];
         for lane in (0..lanes).step_by(S::LANES) {
@@ -198,7 +264,8 @@ impl Kernel for Update<'_> {
         }
 
         let a_strides = [1, weighted.len() / lanes];
-        Product { a: values, a_strides, b: scores, scale: 1.0, kept: Some(&kept), out: weighted }.run(simd, lanes);
+        Product { a: values, a_strides, b: scores, scale: 1.0, gate: None, kept: Some(&kept), out: weighted }
+            .run(simd, lanes);
     }
 }
 
@@ -208,6 +275,8 @@ struct Product<'a> {
     a_strides: [usize; 2],
     b: &'a [f32],
     scale: f32,
+    /// Laid out as `out`. Where it is zero, so is the product.
+    gate: Option<&'a [f32]>,
     kept: Option<&'a [f32; QUERY_BLOCK]>,
     out: &'a mut [f32],
 }
@@ -254,8 +323,13 @@ impl Product<'_> {
             }
             for (row, sums) in sums.into_iter().enumerate() {
                 for (index, sum) in sums.into_iter().enumerate() {
-                    let out = &mut out[row * lanes + index * S::LANES..];
+                    let place = row * lanes + index * S::LANES;
+                    let out = &mut out[place..];
                     let mut result = simd.mul(sum, simd.splat(self.scale));
+                    if let Some(gate) = self.gate {
+                        let is_shut = simd.eq(simd.load(&gate[block * ROWS * lanes + place..]), simd.zero());
+                        result = simd.select(is_shut, simd.zero(), result);
+                    }
                     if let Some(kept) = self.kept {
                         result = simd.fma(simd.load(out), simd.load(&kept[index * S::LANES..]), result);
                     }

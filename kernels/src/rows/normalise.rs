@@ -48,6 +48,9 @@ pub fn normalise<T: Float>(
 ) {
     let [rows, columns] = x.shape();
     assert_eq!(x.shape(), out.rows().shape());
+    if columns == 0 {
+        return;
+    }
     if columns_are_contiguous || (x.has_contiguous_rows() && out.rows().has_contiguous_rows()) {
         return simd::dispatch(isa, Normalise { formula, x, out, columns_are_contiguous, scratch });
     }
@@ -103,6 +106,8 @@ impl<T: Float> Kernel for Normalise<'_, '_, T> {
 trait Vectors<S: Simd> {
     /// A vector of x.
     fn load(&self, simd: S, index: usize) -> S::Vector;
+    /// For each lane, the first element of its row.
+    fn first(&self, simd: S) -> S::Vector;
     /// Sets a vector of the result.
     fn store(&mut self, simd: S, index: usize, value: S::Vector);
     /// `value`, with `padding` in the lanes that are past the row's end.
@@ -124,6 +129,11 @@ impl<S: Simd, T: Float> Vectors<S> for OneRow<'_, T> {
     #[inline(always)]
     fn load(&self, simd: S, index: usize) -> S::Vector {
         simd.load_partial(&self.x[index * S::LANES..])
+    }
+
+    #[inline(always)]
+    fn first(&self, simd: S) -> S::Vector {
+        simd.splat(self.x[0].to_f32())
     }
 
     #[inline(always)]
@@ -175,6 +185,11 @@ impl<S: Simd, T: Float> Vectors<S> for RowInEachLane<'_, '_, T> {
     #[inline(always)]
     fn load(&self, simd: S, index: usize) -> S::Vector {
         simd.load_partial(self.x.row(index))
+    }
+
+    #[inline(always)]
+    fn first(&self, simd: S) -> S::Vector {
+        self.load(simd, 0)
     }
 
     #[inline(always)]
@@ -243,7 +258,8 @@ fn softmax<S: Simd, V: Vectors<S>>(simd: S, mut rows: V, log: bool, kept: &mut [
     }
 }
 
-/// The squares are those of the centred values, so a large mean costs no precision.
+/// The mean is summed from the row's first element, so that of a constant row is exact. What its rounding leaves in the
+/// centred values is measured with their squares and taken out too, so a large mean costs no precision.
 #[inline(always)]
 fn norm<S: Simd, V: Vectors<S>>(
     simd: S,
@@ -254,24 +270,30 @@ fn norm<S: Simd, V: Vectors<S>>(
     kept: &mut [f32],
 ) {
     let columns = simd.splat(scale.len() as f32);
+    let first = rows.first(simd);
     let mut sum = Sum::new(simd);
     for (index, kept) in kept.chunks_exact_mut(S::LANES).enumerate() {
         let x = rows.load(simd, index);
         simd.store(kept, x);
-        sum.add(x);
+        sum.add(rows.padded(simd, index, simd.sub(x, first), 0.0));
     }
-    let mean = if centre { simd.div(V::sum(simd, sum.total()), columns) } else { simd.zero() };
+    let mean = if centre { simd.add(first, simd.div(V::sum(simd, sum.total()), columns)) } else { simd.zero() };
 
+    let mut remainders = Sum::new(simd);
     let mut squares = Sum::new(simd);
     for (index, kept) in kept.chunks_exact(S::LANES).enumerate() {
         let centred = rows.padded(simd, index, simd.sub(simd.load(kept), mean), 0.0);
-        squares.add(simd.mul(centred, centred));
+        remainders.add(centred);
+        squares.add_square(centred);
     }
+    let remainder = if centre { simd.div(V::sum(simd, remainders.total()), columns) } else { simd.zero() };
     let mean_square = simd.div(V::sum(simd, squares.total()), columns);
-    let factor = simd.div(simd.splat(1.0), simd.sqrt(simd.add(mean_square, simd.splat(epsilon))));
+    let variance = simd.max(simd.zero(), simd.sub(mean_square, simd.mul(remainder, remainder)));
+    let factor = simd.div(simd.splat(1.0), simd.sqrt(simd.add(variance, simd.splat(epsilon))));
+    let correction = simd.neg(if centre { simd.mul(remainder, factor) } else { simd.zero() });
 
     for (index, kept) in kept.chunks_exact(S::LANES).enumerate() {
-        let normal = simd.mul(simd.sub(simd.load(kept), mean), factor);
+        let normal = simd.fma(simd.sub(simd.load(kept), mean), factor, correction);
         rows.store(simd, index, simd.fma(normal, V::weights(simd, scale, index), V::weights(simd, bias, index)));
     }
 }
@@ -289,6 +311,12 @@ impl<S: Simd> Sum<S> {
     fn add(&mut self, term: S::Vector) {
         let Self(simd, [a, b, c, d]) = *self;
         self.1 = [b, c, d, simd.add(a, term)];
+    }
+
+    #[inline(always)]
+    fn add_square(&mut self, root: S::Vector) {
+        let Self(simd, [a, b, c, d]) = *self;
+        self.1 = [b, c, d, simd.fma(root, root, a)];
     }
 
     #[inline(always)]
