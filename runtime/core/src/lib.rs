@@ -46,6 +46,8 @@ mod step;
 pub use cache::SessionCache;
 pub use config::{Config, Job};
 pub use constant::Constant;
+#[doc(hidden)]
+pub use engine::DefaultFloatMode;
 pub use engine::{Engine, checkpoint, interruptible};
 #[doc(hidden)]
 pub use engine::{ForkSafeCell, ForkSafeLock};

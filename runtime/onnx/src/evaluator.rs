@@ -2,7 +2,7 @@
 
 use crate::{
     Element, Options,
-    graph::{Graph, Literal, Node, Op, PluginCall, Value, Weight},
+    graph::{Graph, Literal, Magnitudes, Node, Op, PluginCall, Value, Weight},
     lower::Lowering,
     memo::Memo,
 };
@@ -52,6 +52,11 @@ impl Evaluator {
             }
             None => Ok(Literal::from_array(graph[value].element, &self.weight(graph, value)?.dense()?)),
         }
+    }
+
+    /// Those of a constant node.
+    pub fn magnitudes(&self, graph: &Graph, value: Value) -> Result<Magnitudes> {
+        graph.magnitudes(value).map_or_else(|| Ok(self.weight(graph, value)?.magnitudes()), Ok)
     }
 
     pub fn finish_plan(&self) {

@@ -141,7 +141,9 @@ fn spelling(op: &Op) -> (String, Json) {
             let more = json!({ "with": with, "kernel": kernel(window), "ceil": ceil, "count_padding": count_padding });
             ("popnn.pool", with_window(more, window))
         }
-        Op::Attention { scale } => ("popnn.attention", json!({ "scale": scale })),
+        Op::Attention { scale, zero_nan_weights } => {
+            ("popnn.attention", json!({ "scale": scale, "zero_nan_weights": zero_nan_weights }))
+        }
 
         Op::MatMul { activation } => ("poplin.matmul", activated(*activation)),
         Op::SparseMatMul { transposed, activation } => {

@@ -9,7 +9,7 @@ use crate::{
     network::Network,
     passes::{self, Chooser},
 };
-use tilerun::{Engine, ProgramBuilder};
+use tilerun::{DefaultFloatMode, Engine, ProgramBuilder};
 use tilerun_model::{Outline, Result, Target};
 
 /// A loaded model, and all that its plans share.
@@ -23,6 +23,7 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(file: &ModelFile, engine: &Engine, target: Target, options: &Options) -> Result<Self> {
+        let _mode = DefaultFloatMode::enter();
         let evaluator = Evaluator::new(engine, target)?;
         let network = Network::load(file, &evaluator, options)?;
         let chooser = Chooser::new(options.weights, network.inputs.iter().all(Port::has_fixed_shape));
@@ -37,6 +38,7 @@ impl Planner {
 
     /// The program for all the required inputs and any of the optional ones. It has each under its own name.
     pub fn program_of(&self, inputs: &[(&Port, &Outline)]) -> Result<ProgramBuilder> {
+        let _mode = DefaultFloatMode::enter();
         let named = named(inputs);
         let lowering = self.lowering(&named);
         let graph = self.optimise(self.network.expand(inputs, &self.evaluator)?, lowering)?;
@@ -56,7 +58,7 @@ impl Planner {
     pub fn optimise(&self, graph: Graph, lowering: Lowering) -> Result<Graph> {
         let graph = graph.without_dead_nodes().without_repeats();
         let graph = passes::fuse_layers(passes::use_integers(graph)?)?;
-        let graph = passes::fuse_products(graph)?.without_repeats();
+        let graph = passes::fuse_products(graph, &self.evaluator)?.without_repeats();
         let mut graph = passes::fold_constants(graph, &self.evaluator)?;
         if let Some(precision) = self.options.precision {
             graph = passes::set_precision(graph, precision)?;

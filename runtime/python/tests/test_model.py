@@ -152,3 +152,14 @@ def test_threads_share_a_model(layer, w, dense):
     with ThreadPoolExecutor(4) as pool:
         for feed, result in zip(feeds, pool.map(Model(layer.SerializeToString()).run, feeds), strict=True):
             assert_array_equal(result["y"], feed["x"] @ w)
+
+
+def test_constants_are_folded_without_the_callers_flush_to_zero():
+    text = "(float[1] x) => (float[1] y) { tiny = Mul(a, a)  c = Div(tiny, a)  y = Div(c, x) }"
+    model, x = graph(text, a=np.float32([2**-70])).SerializeToString(), np.float32([2**-70])
+    torch.set_flush_denormal(True)
+    try:
+        y = Model(model).run({"x": x})["y"]
+    finally:
+        torch.set_flush_denormal(False)
+    assert y == 1

@@ -6,12 +6,13 @@
 use std::arch::asm;
 
 /// While this lives, the thread rounds to nearest and keeps subnormal numbers.
-pub(crate) struct DefaultFloatMode {
+pub struct DefaultFloatMode {
     /// The mode to put back, if it was another.
     callers: Option<Mode>,
 }
 
 impl DefaultFloatMode {
+    /// Sets the mode until the result is dropped.
     #[inline]
     pub fn enter() -> Self {
         let callers = Some(get()).filter(|mode| mode & CONTROL_BITS != DEFAULT);

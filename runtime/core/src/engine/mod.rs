@@ -7,7 +7,7 @@ mod pages;
 mod pool;
 mod thread_memory;
 
-pub(crate) use float_mode::DefaultFloatMode;
+pub use float_mode::DefaultFloatMode;
 pub use fork::{ForkSafeCell, ForkSafeLock};
 pub use interrupt::{checkpoint, interruptible};
 pub(crate) use pages::Pages;

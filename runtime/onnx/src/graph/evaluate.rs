@@ -140,8 +140,9 @@ fn binary(function: Binary, a: i64, b: i64, element: Element) -> Option<i64> {
         Binary::LessEqual => holds(Ordering::is_le),
         Binary::Greater => holds(Ordering::is_gt),
         Binary::GreaterEqual => holds(Ordering::is_ge),
-        Binary::Min => order.map(|order| if order.is_le() { a } else { b }),
-        Binary::Max => order.map(|order| if order.is_ge() { a } else { b }),
+        // As in the runtime, -0 is the lesser zero.
+        Binary::Min => order.map(|order| if order.then(x.total_cmp(&y)).is_le() { a } else { b }),
+        Binary::Max => order.map(|order| if order.then(x.total_cmp(&y)).is_ge() { a } else { b }),
         _ if element.is_float() => float_arithmetic(function, x, y).map(|result| float_word(element, result)),
         _ => int_arithmetic(function, a, b).map(|result| wrapped(result, element)),
     }

@@ -29,7 +29,7 @@ fn element(op: &Op, inputs: &[&Node]) -> Result<Element> {
     match op {
         Op::Quantise(result) | Op::Quantised(Quantised { result, .. }) => return Ok(*result),
         Op::Dequantise | Op::ChooseCoding => return Ok(Element::Float),
-        Op::QuantisedAdd => return Ok(inputs[0].element),
+        Op::QuantisedAdd | Op::Attention { .. } => return Ok(inputs[0].element),
         _ => {}
     }
     let (steering, data): (&[&Node], Vec<&Node>) = match op {

@@ -94,9 +94,10 @@ pub enum Op {
         ceil: bool,
         count_padding: bool,
     },
-    /// Of q, k, v and perhaps a mask.
+    /// Of q, k, v, perhaps a mask that is added, and perhaps one that is zero where the score is the first mask alone.
     Attention {
         scale: Real,
+        zero_nan_weights: bool,
     },
 
     /// Of two factors and perhaps a bias, as are the next three. After its bias, a 2-D convolution may have a residual.

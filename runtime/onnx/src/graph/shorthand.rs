@@ -42,6 +42,11 @@ impl Graph {
         self.add(Op::Cast(element), [x])
     }
 
+    /// `x`, in float if it is half. An operator of several ops starts with this, so that it rounds only its result.
+    pub fn unrounded(&mut self, x: Value) -> Result<Value> {
+        if self[x].element == Element::Half { self.cast(x, Element::Float) } else { Ok(x) }
+    }
+
     pub fn reshape(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
         self.add(Op::Reshape(shape.to_vec()), [x])
     }
@@ -59,6 +64,13 @@ impl Graph {
         let mut shape = vec![1; rank - axis];
         shape[0] = self[vector].len();
         self.reshape(vector, &shape)
+    }
+
+    /// Whether `vector` broadcasts to `x` with one entry for each of `axis`, and the same along all other axes.
+    pub fn lies_along(&self, vector: Value, x: Value, axis: usize) -> bool {
+        let (own, whole) = (&self[vector].shape, &self[x].shape);
+        let place = (axis + own.len()).checked_sub(whole.len());
+        own.len() <= whole.len() && self[vector].len() == whole[axis] && place.map_or(1, |at| own[at]) == whole[axis]
     }
 
     pub fn swap_axes(&mut self, x: Value, a: usize, b: usize) -> Result<Value> {

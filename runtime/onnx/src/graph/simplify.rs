@@ -86,10 +86,7 @@ impl Graph {
             (Op::Binary(Binary::Div), &[a, b]) if self[a].element.is_float() && self.scalar(a) == Some(1.0) => {
                 self.unary(Unary::Reciprocal, b)?
             }
-            (Op::Binary(Binary::Pow), &[a, b]) if let Some(exponent @ (2.0 | 3.0)) = self.scalar(b) => {
-                let square = self.binary(Binary::Mul, a, a)?;
-                if exponent == 2.0 { square } else { self.binary(Binary::Mul, square, a)? }
-            }
+            (Op::Binary(Binary::Pow), &[a, b]) if self.scalar(b) == Some(2.0) => self.binary(Binary::Mul, a, a)?,
             _ => return Ok(None),
         };
         self.broadcast(result, shape).map(Some)

@@ -1,6 +1,9 @@
 //! A large constant of a model, and the forms in which its plans share it.
 
-use super::compress::{compress, count_nonzeros, matrix_shape};
+use super::{
+    Magnitudes,
+    compress::{compress, count_nonzeros, matrix_shape},
+};
 use crate::Element;
 use std::{
     fmt,
@@ -9,7 +12,7 @@ use std::{
 };
 use tilerun::{Constant, ForkSafeCell, ForkSafeLock};
 use tilerun_formats::{to_blocks, to_dense};
-use tilerun_model::{Array, DType, Result, Values, bail, f16};
+use tilerun_model::{Array, DType, Result, Values, f16};
 
 /// Clones are one weight, and no two others are equal. As a matrix, its rows are its first dimension.
 #[derive(Clone)]
@@ -23,6 +26,7 @@ struct Shared {
     /// so it is whichever was last wanted, and a weight that is used sparse has no dense original.
     source: ForkSafeCell<Array>,
     forms: ForkSafeLock<Vec<(Form, Constant)>>,
+    magnitudes: ForkSafeLock<Option<Magnitudes>>,
 }
 
 /// How a step takes a weight.
@@ -45,7 +49,14 @@ impl Weight {
 
     pub fn counted(element: Element, shape: &[usize], nonzeros: usize, source: Array) -> Self {
         let source = ForkSafeCell::new(source);
-        Self(Arc::new(Shared { element, shape: shape.to_vec(), nonzeros, source, forms: ForkSafeLock::default() }))
+        Self(Arc::new(Shared {
+            element,
+            shape: shape.to_vec(),
+            nonzeros,
+            source,
+            forms: ForkSafeLock::default(),
+            magnitudes: ForkSafeLock::default(),
+        }))
     }
 
     pub fn element(&self) -> Element {
@@ -71,6 +82,13 @@ impl Weight {
 
     pub fn is_pruned(&self) -> bool {
         self.density() <= Self::DENSEST_PRUNED
+    }
+
+    /// They are found once.
+    pub fn magnitudes(&self) -> Magnitudes {
+        self.0
+            .magnitudes
+            .with(|known| *known.get_or_insert_with(|| Magnitudes::of_values(self.0.source.get().values())))
     }
 
     pub fn dense(&self) -> Result<Array> {
@@ -151,24 +169,11 @@ pub fn in_blocks(matrix: Array, block: usize) -> Result<Array> {
     }
 }
 
-/// A floating-point array in another such type.
-///
-/// Exporters mask with float's extremes, or with some large negative number. Those become half's extremes, which mask as
-/// well, whereas an infinity times zero would be NaN. Any other number that half cannot hold is an error.
+/// A floating-point array in another such type, which the caller knows to hold its numbers.
 pub fn converted(array: Array, dtype: DType) -> Result<Array> {
-    const STANDS_FOR_INFINITY: f32 = 1e30;
-
     let values: Values = match (array.values(), dtype) {
         (Values::Half(halves), DType::Float) => halves.iter().map(|half| half.to_f32()).collect::<Vec<_>>().into(),
-        (Values::Float(floats), DType::Half) => {
-            let most = f16::MAX.to_f32();
-            let too_large = floats.iter().find(|&&float| float > most && float < STANDS_FOR_INFINITY);
-            if let Some(float) = too_large {
-                bail!("the constant {float} is too large for precision = \"half\"");
-            }
-            let halve = |&float: &f32| f16::from_f32(if float.is_finite() { float.clamp(-most, most) } else { float });
-            floats.iter().map(halve).collect::<Vec<_>>().into()
-        }
+        (Values::Float(floats), DType::Half) => floats.iter().copied().map(f16::from_f32).collect::<Vec<_>>().into(),
         _ => return Ok(array),
     };
     match array.outline().pattern() {

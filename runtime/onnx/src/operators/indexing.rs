@@ -91,22 +91,29 @@ const REDUCTIONS: [(&str, Combine); 6] = [
 ];
 
 pub fn scatter_elements(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let [data, indices, updates] = call.first()?;
+    let [data, indices, mut updates] = call.first()?;
     let (axis, element) = (call.axis(graph, data, 0)?, graph[data].element);
     let (mut shape, update_shape) = (reach(graph, data, indices, axis)?, graph[updates].shape.clone());
     ensure!(update_shape == graph[indices].shape, "updates of shape {update_shape:?} must have that of the indices");
-    let part = corner(graph, data, &shape)?;
+    let mut part = corner(graph, data, &shape)?;
+    let reduction = call.choice("reduction", &REDUCTIONS)?;
+    if matches!(reduction, Combine::Sum | Combine::Mul | Combine::Mean) {
+        part = graph.unrounded(part)?;
+        updates = graph.unrounded(updates)?;
+    }
+    let working = graph[part].element;
     let mut scatter = |with, data, updates| on_axis(graph, Op::Scatter(with), &[data, indices, updates], axis);
-    let mut result = match call.choice("reduction", &REDUCTIONS)? {
+    let mut result = match reduction {
         Combine::Sum if element == Element::Bool => scatter(Combine::Max, part, updates)?,
         Combine::Mean => {
             let sums = scatter(Combine::Sum, part, updates)?;
-            let [own, each] = [graph.filled(element, &shape, 1.0)?, graph.filled(element, &update_shape, 1.0)?];
+            let [own, each] = [graph.filled(working, &shape, 1.0)?, graph.filled(working, &update_shape, 1.0)?];
             let counts = on_axis(graph, Op::Scatter(Combine::Sum), &[own, indices, each], axis)?;
             mean(graph, sums, counts)?
         }
         with => scatter(with, part, updates)?,
     };
+    result = graph.cast(result, element)?;
 
     // What the indices do not reach is joined on again, an axis at a time.
     for axis in 0..shape.len() {

@@ -1,7 +1,10 @@
 //! Matrix products.
 
 use super::{call::Call, rearrange::without_axes};
-use crate::graph::{Binary, Graph, Op, Value, stretches};
+use crate::{
+    Element,
+    graph::{Binary, Graph, Op, Value, stretches},
+};
 use tilerun_model::{Result, ensure};
 
 /// As NumPy's `matmul`: a vector stands for one row on the left, and for one column on the right.
@@ -42,11 +45,32 @@ pub fn gemm(graph: &mut Graph, call: &Call) -> Result<Value> {
         b = graph.transpose(b)?;
     }
     let (alpha, beta) = (call.float("alpha", 1.0)?, call.float("beta", 1.0)?);
-    let product = multiply(graph, a, b)?;
-    let product = graph.with_number(Binary::Mul, product, alpha)?;
-    let Some(c) = call.optional(2).filter(|_| beta != 0.0) else { return Ok(product) };
-    let (given, needed) = (&graph[c].shape, &graph[product].shape);
-    ensure!(stretches(given, needed), "a bias of shape {given:?} does not fit a product of shape {needed:?}");
-    let bias = graph.with_number(Binary::Mul, c, beta)?;
-    graph.binary(Binary::Add, product, bias)
+    let mut product = multiply(graph, a, b)?;
+    let element = graph[product].element;
+    let c = call.optional(2).filter(|_| beta != 0.0);
+    if let Some(c) = c {
+        let (given, needed) = (&graph[c].shape, &graph[product].shape);
+        ensure!(stretches(given, needed), "a bias of shape {given:?} does not fit a product of shape {needed:?}");
+    }
+    // Halves are rounded once: by the product's own op if that can do everything, and else by a last cast.
+    if element == Element::Half {
+        match c {
+            None if alpha == 1.0 => return Ok(product),
+            Some(c) if [alpha, beta] == [1.0; 2] && graph.rank(a) == 2 && graph.lies_along(c, product, 1) => {
+                let bias = graph.flatten(c)?;
+                return graph.add(Op::MatMul { activation: None }, [a, b, bias]);
+            }
+            _ => {
+                let [a, b] = [graph.unrounded(a)?, graph.unrounded(b)?];
+                product = multiply(graph, a, b)?;
+            }
+        }
+    }
+    let mut y = graph.with_number(Binary::Mul, product, alpha)?;
+    if let Some(c) = c {
+        let c = graph.unrounded(c)?;
+        let bias = graph.with_number(Binary::Mul, c, beta)?;
+        y = graph.binary(Binary::Add, y, bias)?;
+    }
+    graph.cast(y, element)
 }

@@ -51,11 +51,11 @@ fn coding(graph: &mut Graph, call: &Call) -> Result<[Value; 2]> {
     ])
 }
 
-/// The attribute `output_dtype`, or else `default`.
-fn output_element(call: &Call, default: Element) -> Result<Element> {
-    match call.int("output_dtype", 0)? {
+/// The type that an attribute names, or else `default`.
+fn element_attribute(call: &Call, attribute: &str, default: Element) -> Result<Element> {
+    match call.int(attribute, 0)? {
         0 => Ok(default),
-        number => Element::from_onnx(number).map_err(|name| Error::new(format_args!("it cannot give {name}"))),
+        number => Element::from_onnx(number).map_err(|name| Error::new(format_args!("`{attribute}` cannot be {name}"))),
     }
 }
 
@@ -66,9 +66,18 @@ fn quantise(graph: &mut Graph, x: Value, [scale, zero]: [Value; 2], element: Ele
 }
 
 pub fn quantize_linear(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let element = output_element(call, call.optional(2).map_or(Element::Uint8, |zero| graph[zero].element))?;
-    let coding = coding(graph, call)?;
-    quantise(graph, call.input(0)?, coding, element)
+    let element =
+        element_attribute(call, "output_dtype", call.optional(2).map_or(Element::Uint8, |zero| graph[zero].element))?;
+    let [scale, zero] = coding(graph, call)?;
+    let x = call.input(0)?;
+    if element_attribute(call, "precision", graph[call.input(1)?].element)? != Element::Half {
+        return quantise(graph, x, [scale, zero], element);
+    }
+    // The quotient is rounded to half before it is rounded to a whole number.
+    let halves = [graph.cast(x, Element::Half)?, graph.cast(scale, Element::Half)?];
+    let steps = graph.add(Op::Binary(Binary::Div), halves)?;
+    let one = graph.number(scale, 1.0);
+    quantise(graph, steps, [one, zero], element)
 }
 
 pub fn dequantize_linear(graph: &mut Graph, call: &Call) -> Result<Value> {
@@ -81,7 +90,7 @@ pub fn dequantize_linear(graph: &mut Graph, call: &Call) -> Result<Value> {
         let centred = if graph.scalar(zero) == Some(0.0) { floats } else { graph.binary(Binary::Sub, floats, zero)? };
         graph.binary(Binary::Mul, centred, scale)?
     };
-    graph.cast(real, output_element(call, graph[call.input(1)?].element)?)
+    graph.cast(real, element_attribute(call, "output_dtype", graph[call.input(1)?].element)?)
 }
 
 pub fn dynamic_quantize_linear(graph: &mut Graph, call: &Call) -> Result<Vec<Value>> {

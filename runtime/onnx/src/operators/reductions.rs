@@ -76,20 +76,27 @@ pub fn softmax(graph: &mut Graph, call: &Call, log: bool) -> Result<Value> {
     graph.reshape(result, &shape)
 }
 
-/// A layer norm, or an RMS norm. The scale and the bias are steps of their own until a pass fuses them.
+/// A layer norm, or an RMS norm. Its op takes a scale and a bias that are vectors. Any others are steps of their own.
 pub fn norm(graph: &mut Graph, call: &Call, centred: bool) -> Result<Value> {
     let [x, scale] = call.first()?;
     let (axis, shape) = (call.axis(graph, x, -1)?, graph[x].shape.clone());
-    let rows = merged_from(graph, x, axis)?;
-    let normal = graph.add(Op::Norm { centred, axis, epsilon: call.real("epsilon", 1e-5)? }, [rows])?;
-    let normal = graph.reshape(normal, &shape)?;
-    let mut y = graph.cast(normal, graph[scale].element)?;
-    for (function, operand) in [(Binary::Mul, Some(scale)), (Binary::Add, call.optional(2))] {
-        let Some(operand) = operand else { continue };
-        ensure!(stretches(&graph[operand].shape, &shape), "shape {:?} does not fit {shape:?}", graph[operand].shape);
-        y = graph.binary(function, y, operand)?;
+    let op = Op::Norm { centred, axis, epsilon: call.real("epsilon", 1e-5)? };
+    let weights: Vec<_> = [scale].into_iter().chain(call.optional(2)).collect();
+    let is_vector = |&weight: &Value| graph[weight].element == graph[x].element && graph.lies_along(weight, x, axis);
+    if axis + 1 == shape.len() && weights.iter().all(is_vector) {
+        let vectors = weights.iter().map(|&weight| graph.flatten(weight)).collect::<Result<Vec<_>>>()?;
+        return graph.add(op, [vec![x], vectors].concat());
     }
-    Ok(y)
+    let floats = graph.unrounded(x)?;
+    let rows = merged_from(graph, floats, axis)?;
+    let normal = graph.add(op, [rows])?;
+    let mut y = graph.reshape(normal, &shape)?;
+    for (function, weight) in [Binary::Mul, Binary::Add].into_iter().zip(weights) {
+        ensure!(stretches(&graph[weight].shape, &shape), "shape {:?} does not fit {shape:?}", graph[weight].shape);
+        let weight = graph.unrounded(weight)?;
+        y = graph.binary(function, y, weight)?;
+    }
+    graph.cast(y, graph[scale].element)
 }
 
 /// The result and, if they are listed, the mean and the inverse of the deviation.
@@ -123,11 +130,17 @@ pub fn batch_normalization(graph: &mut Graph, call: &Call) -> Result<Value> {
     let [scale, bias, mean, variance] = statistics.map(|vector| graph.cast(vector, Element::Float));
     let deviation = deviation(graph, call, variance?)?;
     let gain = graph.binary(Binary::Div, scale?, deviation)?;
-    let scaled_mean = graph.binary(Binary::Mul, mean?, gain)?;
-    let shift = graph.binary(Binary::Sub, bias?, scaled_mean)?;
-    [(Binary::Mul, gain), (Binary::Add, shift)].into_iter().try_fold(x, |x, (function, vector)| {
-        let vector = graph.cast(vector, element)?;
+    let steps = if element == Element::Half {
+        // No convolution takes these in, so the mean can go first, where it cancels exactly.
+        vec![(Binary::Sub, mean?), (Binary::Mul, gain), (Binary::Add, bias?)]
+    } else {
+        let scaled_mean = graph.binary(Binary::Mul, mean?, gain)?;
+        vec![(Binary::Mul, gain), (Binary::Add, graph.binary(Binary::Sub, bias?, scaled_mean)?)]
+    };
+    let mut y = graph.unrounded(x)?;
+    for (function, vector) in steps {
         let vector = graph.along(vector, 1, rank)?;
-        graph.binary(function, x, vector)
-    })
+        y = graph.binary(function, y, vector)?;
+    }
+    graph.cast(y, element)
 }

@@ -16,9 +16,50 @@ use tilerun_model::{Result, bail, ensure};
 struct Stretch {
     old: usize,
     new: usize,
-    scale: f64,
+    scale: Scale,
     /// The part of the old axis that is kept, in shares of it.
-    region: [f64; 2],
+    region: [f32; 2],
+}
+
+/// The new entries for each old one. The last digit of a quotient decides which pixel is nearest, so its type matters.
+#[derive(Clone, Copy)]
+enum Scale {
+    /// One that the file gives. It stands for a number such as 0.7 only in float's own arithmetic.
+    Given(f32),
+    /// That of two sizes, which is exact.
+    Ratio { new: usize, old: usize },
+}
+
+impl Scale {
+    fn get(self) -> f64 {
+        match self {
+            Self::Given(scale) => scale.into(),
+            Self::Ratio { new, old } => new as f64 / old as f64,
+        }
+    }
+
+    /// What a size becomes.
+    fn of(self, size: usize) -> f64 {
+        match self {
+            Self::Given(scale) if scale == 1.0 => size as f64,
+            Self::Given(scale) => (scale * size as f32).floor().into(),
+            Self::Ratio { new, old } => (size as f64 * new as f64 / old as f64).round(),
+        }
+    }
+
+    /// A distance on the new axis, as one on the old.
+    fn undo(self, distance: f64) -> f64 {
+        match self {
+            Self::Given(scale) => (distance as f32 / scale).into(),
+            Self::Ratio { new, old } => distance * old as f64 / new as f64,
+        }
+    }
+
+    /// `origin`, or the point halfway between two entries if it misses that only by float's error, as in onnxruntime.
+    fn with_ties(self, origin: f64) -> f64 {
+        let halfway = origin.floor() + 0.5;
+        if matches!(self, Self::Given(_)) && (origin - halfway).abs() <= 1e-6 { halfway } else { origin }
+    }
 }
 
 /// Where on the old axis an entry of the new one lies.
@@ -27,22 +68,37 @@ type Origin = fn(Stretch, f64) -> f64;
 const ORIGINS: [(&str, Origin); 7] = [
     ("half_pixel", half_pixel),
     ("pytorch_half_pixel", |axis, at| if axis.new > 1 { half_pixel(axis, at) } else { 0.0 }),
-    ("half_pixel_symmetric", |axis, at| (axis.old as f64 - axis.new as f64 / axis.scale) / 2.0 + half_pixel(axis, at)),
+    ("half_pixel_symmetric", symmetric),
     ("align_corners", |axis, at| at * (axis.old - 1) as f64 / (axis.new - 1).max(1) as f64),
-    ("asymmetric", |axis, at| at / axis.scale),
-    ("tf_half_pixel_for_nn", |axis, at| (at + 0.5) / axis.scale),
+    ("asymmetric", |axis, at| axis.scale.undo(at)),
+    ("tf_half_pixel_for_nn", |axis, at| axis.scale.undo(at + 0.5)),
     (CROP, cropped),
 ];
 const CROP: &str = "tf_crop_and_resize";
 
 fn half_pixel(axis: Stretch, at: f64) -> f64 {
-    (at + 0.5) / axis.scale - 0.5
+    axis.scale.undo(at + 0.5) - 0.5
+}
+
+/// [`half_pixel`], shifted so that the centres of the two axes meet.
+fn symmetric(axis: Stretch, at: f64) -> f64 {
+    let Scale::Given(scale) = axis.scale else {
+        return (axis.old as f64 - 1.0) / 2.0 + axis.scale.undo(at + 0.5 - axis.new as f64 / 2.0);
+    };
+    let share_kept = axis.new as f32 / (scale * axis.old as f32);
+    let shift = axis.old as f32 / 2.0 * (1.0 - share_kept);
+    let origin = f64::from(shift) + (at + 0.5) / f64::from(scale) - 0.5;
+    (origin as f32).into()
 }
 
 fn cropped(axis: Stretch, at: f64) -> f64 {
-    let ([start, end], last) = (axis.region, (axis.old - 1) as f64);
-    let span = (end - start) * last;
-    start * last + if axis.new > 1 { at * span / (axis.new - 1) as f64 } else { span / 2.0 }
+    let [start, end] = axis.region;
+    let last = (axis.old - 1) as f32;
+    let origin = match axis.new {
+        1 => (start + end) / 2.0 * last,
+        new => start * last + at as f32 * (end - start) * last / (new - 1) as f32,
+    };
+    origin.into()
 }
 
 type Rounding = fn(f64) -> f64;
@@ -55,10 +111,13 @@ const ROUNDINGS: [(&str, Rounding); 4] = [
 ];
 
 /// Picks one scale for all axes from two.
-type Policy = fn(f64, f64) -> f64;
+type Policy = fn(Scale, Scale) -> Scale;
 
-const POLICIES: [(&str, Option<Policy>); 3] =
-    [("stretch", None), ("not_larger", Some(f64::min)), ("not_smaller", Some(f64::max))];
+const POLICIES: [(&str, Option<Policy>); 3] = [
+    ("stretch", None),
+    ("not_larger", Some(|a, b| if b.get() < a.get() { b } else { a })),
+    ("not_smaller", Some(|a, b| if b.get() > a.get() { b } else { a })),
+];
 
 #[derive(Clone, Copy)]
 enum Filter {
@@ -102,44 +161,53 @@ pub fn resize(graph: &mut Graph, call: &Call) -> Result<Value> {
         outside: crops.then_some(call.float("extrapolation_value", 0.0)?),
     };
     let mut x = call.input(0)?;
-    for (axis, stretch) in stretches(graph, call, crops)? {
+    let element = graph[x].element;
+    let stretches = stretches(graph, call, crops)?;
+    // As in onnxruntime, scales that change no size change nothing. With antialiasing, that holds for each axis.
+    if !crops && stretches.iter().all(|(_, stretch)| stretch.new == stretch.old) {
+        return Ok(x);
+    }
+    for (axis, stretch) in stretches {
+        let is_moved = stretch.region != [0.0, 1.0] || stretch.scale.get() != 1.0 && !method.antialias;
         if stretch.new == 0 {
             x = graph.narrow(x, axis, 0, 0)?;
-        } else if stretch.new != stretch.old || stretch.scale != 1.0 || stretch.region != [0.0, 1.0] {
+        } else if stretch.new != stretch.old || is_moved {
             ensure!(stretch.old > 0, "axis {axis} is empty, so it cannot grow");
             x = method.apply(graph, x, axis, stretch)?;
         }
     }
-    Ok(x)
+    graph.cast(x, element)
 }
 
 fn stretches(graph: &Graph, call: &Call, crops: bool) -> Result<Vec<(usize, Stretch)>> {
     let shape = &graph[call.input(0)?].shape;
     let axes = axes_or_all(call.ints("axes")?, shape.len())?;
-    let olds = || axes.iter().map(|&axis| shape[axis] as f64);
+    let olds = || axes.iter().map(|&axis| shape[axis]);
     let given = |number, count| match call.fixed(graph, number)?.filter(|list| list.len() > 0) {
         Some(list) if list.len() != count => bail!("input {number} needs {count} entries, not {}", list.len()),
         list => Ok(list),
     };
-    let (scales, sizes): (Vec<f64>, Vec<f64>) = match (given(2, axes.len())?, given(3, axes.len())?) {
+    let (scales, sizes): (Vec<Scale>, Vec<f64>) = match (given(2, axes.len())?, given(3, axes.len())?) {
         (Some(scales), None) => {
             let scales = scales.to_numbers();
             ensure!(scales.iter().all(|&scale| scale > 0.0), "scales {scales:?} must be positive");
-            scales.into_iter().zip(olds()).map(|(scale, old)| (scale, (scale * old).floor())).unzip()
+            let scales = scales.into_iter().map(|scale| Scale::Given(scale as f32));
+            scales.zip(olds()).map(|(scale, old)| (scale, scale.of(old))).unzip()
         }
         (None, Some(sizes)) => {
-            let sizes: Vec<_> = call::shape(&sizes.to_ints()?)?.into_iter().map(|size| size as f64).collect();
-            let scales = sizes.iter().zip(olds()).map(|(new, old)| new / old);
+            let sizes = call::shape(&sizes.to_ints()?)?;
+            let scales = sizes.iter().zip(olds()).map(|(&new, old)| Scale::Ratio { new, old });
             match call.choice("keep_aspect_ratio_policy", &POLICIES)?.and_then(|pick| scales.clone().reduce(pick)) {
-                Some(scale) => olds().map(|old| (scale, (scale * old).round())).unzip(),
-                None => (scales.collect(), sizes),
+                Some(scale) => olds().map(|old| (scale, scale.of(old))).unzip(),
+                None => (scales.collect(), sizes.iter().map(|&size| size as f64).collect()),
             }
         }
         _ => bail!("it needs either scales or sizes"),
     };
     let regions = if crops { given(1, 2 * axes.len())?.map(|list| list.to_numbers()) } else { None };
     let stretch = |(at, &axis): (usize, &usize)| {
-        let region = regions.as_ref().map_or([0.0, 1.0], |regions| [regions[at], regions[axes.len() + at]]);
+        let region =
+            regions.as_ref().map_or([0.0, 1.0], |regions| [regions[at] as f32, regions[axes.len() + at] as f32]);
         Ok((axis, Stretch { old: shape[axis], new: size(sizes[at] as i64)?, scale: scales[at], region }))
     };
     axes.iter().enumerate().map(stretch).collect()
@@ -151,7 +219,12 @@ impl Method {
         let origins: Vec<_> = (0..stretch.new).map(|at| (self.origin)(stretch, at as f64)).collect();
         let resized = match self.filter {
             Filter::Nearest(round) => {
-                let places = places(graph, &[stretch.new], origins.iter().map(|&origin| round(origin)), stretch);
+                let places = places(
+                    graph,
+                    &[stretch.new],
+                    origins.iter().map(|&origin| round(stretch.scale.with_ties(origin))),
+                    stretch,
+                );
                 graph.take(x, axis, places)?
             }
             _ => self.interpolate(graph, x, axis, stretch, &origins)?,
@@ -171,10 +244,11 @@ impl Method {
         stretch: Stretch,
         origins: &[f64],
     ) -> Result<Value> {
+        let x = graph.unrounded(x)?;
         let element = graph[x].element;
         ensure!(element.is_float(), "only the mode `nearest` takes {element}");
         // Antialiasing widens the filter by as much as the axis shrinks.
-        let narrowing = if self.antialias { stretch.scale.min(1.0) } else { 1.0 };
+        let narrowing = if self.antialias { stretch.scale.get().min(1.0) } else { 1.0 };
         let radius = if matches!(self.filter, Filter::Cubic(_)) { 2.0 } else { 1.0 };
         let each_side = (radius / narrowing).ceil();
         let taps = (2.0 * each_side) as usize;
@@ -182,7 +256,7 @@ impl Method {
 
         let (mut sources, mut weights) = (Vec::new(), Vec::new());
         for &origin in origins {
-            let near = (0..taps).map(|tap| origin.ceil() - each_side + tap as f64);
+            let near = (0..taps).map(|tap| origin.floor() + 1.0 - each_side + tap as f64);
             let weight = |source: f64| {
                 let is_excluded = self.exclude_outside && !(0.0..stretch.old as f64).contains(&source);
                 if is_excluded { 0.0 } else { self.filter.weight((source - origin).abs() * narrowing) }

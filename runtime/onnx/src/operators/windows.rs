@@ -94,6 +94,9 @@ fn pool_floats(graph: &mut Graph, call: &Call, mut x: Value, with: Combine) -> R
         return graph.add(op(window), [x]);
     }
     // The greatest or the mean of a box is that of its rows' own, so any other number of axes is pooled one by one.
+    if with == Combine::Mean && window.len() > 1 {
+        x = graph.unrounded(x)?;
+    }
     for (axis, &slide) in (2..).zip(&window) {
         let mut shape = graph[x].shape.clone();
         let (outer, inner) = (shape[1..axis].iter().product(), shape[axis + 1..].iter().product());

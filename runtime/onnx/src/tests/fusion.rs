@@ -17,7 +17,8 @@ fn fused(formula: &str, outputs: &str) -> String {
     let bench = sketch.outputs(outputs).bench(host(), &Options::default());
     let layers = fuse_layers(bench.written.clone().without_repeats()).unwrap();
     bench.check(&layers, 1e-5);
-    bench.check(&fold_constants(fuse_products(layers).unwrap(), &bench.planner.evaluator).unwrap(), 1e-5)
+    let evaluator = &bench.planner.evaluator;
+    bench.check(&fold_constants(fuse_products(layers, evaluator).unwrap(), evaluator).unwrap(), 1e-5)
 }
 
 /// Checks that `formula` becomes `ops`, and that `op` is not made of any variation, nor if any of `inner` is an output.
@@ -107,7 +108,6 @@ fn attention() {
         ("2.0", "g"),
         ("Add(scaled, b)", "Mul(scaled, b)"),
         ("Add(scaled, b)", "Add(scaled, [[[[1.0]]], [[[2.0]]]])"),
-        ("Add(scaled, b)", "Where(keep, scaled, -10.0)"),
         ("Add(scaled, b)", "Mul(early, 3.0); early = Add(scaled, b)"),
         ("MatMul(shares, k)", "MatMul(k, shares)"),
     ];
@@ -141,7 +141,7 @@ fn attention_as_pytorch_guards_it_gives_zeros_where_all_is_masked() {
     let formula = "q = Mul(x, 0.5); flat = Reshape(k, [2, 4, 4]); kt = Transpose<perm=[0,2,1]>(flat); c = Mul(kt, 0.5)
         scores = MatMul(q, c); low = Log(0.0); mask = Where(keep, 0.0, low); masked = Add(scores, mask)
         p = Softmax(masked); bad = IsNaN(p); shares = Where(bad, 0.0, p); y = MatMul(shares, k)";
-    check(formula, "select attention is_nan select", "attention", &[("bad, 0.0", "bad, 1.0")], "p");
+    check(formula, "select attention", "attention", &[("bad, 0.0", "bad, 1.0")], "p");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod bad_files;
 mod fusion;
 mod models;
+mod numbers;
 mod operators;
 mod passes;
 mod random_graphs;

@@ -90,13 +90,6 @@ fn half_precision_leaves_rotary_angles_in_float() {
 }
 
 #[test]
-fn half_precision_refuses_a_constant_that_it_cannot_hold() {
-    let sketch = Sketch::new("y = Div(x, 100000.0)").random_input("x", &[2]).outputs("y");
-    let error = sketch.run(host(), &options(json!({ "precision": "half" }))).unwrap_err().to_string();
-    assert!(error.contains("100000 is too large"), "{error}");
-}
-
-#[test]
 fn float_precision_computes_a_half_model_in_float() {
     let half = |text| Literal::numbers(Element::Half, &[1], literal(text).to_numbers());
     let sketch = Sketch::new("square = Mul(x, x); y = Div(square, w)").input("x", &half("300.0"));

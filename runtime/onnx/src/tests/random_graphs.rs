@@ -58,7 +58,7 @@ fn no_pass_changes_a_result() {
         let passed = [
             Ok(written().without_repeats()),
             fuse_layers(written()),
-            fuse_products(written()),
+            fuse_products(written(), evaluator),
             fold_constants(written(), evaluator),
             choose_sparsity(written(), &Chooser::new(Weights::Sparse, true), evaluator, lowering),
             bench.planner.optimise(written(), lowering),

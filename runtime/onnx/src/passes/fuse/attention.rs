@@ -1,10 +1,8 @@
 //! Attention: `softmax(scale·q·kᵀ + mask)·v`.
 
-use crate::graph::{Binary, Graph, Node, Op, Real, Unary, Value};
+use crate::graph::{Binary, Graph, Op, Real, Unary, Value};
 use tilerun_model::Result;
 
-/// Adding a number this low to any score gives the number itself, so it may be added in place of being selected.
-const ABSORBING: f64 = -1e30;
 /// The most masks and reshapes that are looked through, between the softmax and the product.
 const MOST_LAYERS: usize = 6;
 
@@ -40,10 +38,8 @@ pub fn attention(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
     if !has_batch(value) || !has_batch(scores.product) || graph.is_sparse_input(v) {
         return None;
     }
-    Some(build(graph, scores, v, scale, &shape).and_then(|result| match guarded {
-        Some(_) => nan_to_zero(graph, result),
-        None => Ok(result),
-    }))
+    let op = Op::Attention { scale, zero_nan_weights: guarded.is_some() };
+    Some(build(graph, op, scores, v, &shape))
 }
 
 /// The `x` of `select(is_nan(x), 0, x)`, with which PyTorch gives no weights to a query whose keys are all masked.
@@ -51,12 +47,6 @@ fn without_nan_guard(graph: &Graph, value: Value) -> Option<Value> {
     let (Op::Select, &[is_nan, zero, x]) = (&graph[value].op, &graph[value].inputs[..]) else { return None };
     let is_guard = graph.argument(Unary::IsNan, graph.read_once(is_nan)?) == Some(x) && graph.scalar(zero) == Some(0.0);
     (is_guard && graph.reads(x) == 2 && graph[x].shape == graph[value].shape).then_some(x)
-}
-
-/// A softmax has NaN in whole rows or not at all, so the guard can move to the rows of the result.
-fn nan_to_zero(graph: &mut Graph, x: Value) -> Result<Value> {
-    let (is_nan, zero) = (graph.unary(Unary::IsNan, x)?, graph.number(x, 0.0));
-    graph.add(Op::Select, [is_nan, zero, x])
 }
 
 fn scores(graph: &Graph, value: Value, layers: usize) -> Option<Scores> {
@@ -69,10 +59,7 @@ fn scores(graph: &Graph, value: Value, layers: usize) -> Option<Scores> {
     };
     match node.op {
         Op::Binary(Binary::Add) => graph.either(Binary::Add, value, |input, mask| masked(input, Mask::Added(mask))),
-        Op::Select => [1, 2].into_iter().find_map(|side| {
-            graph.scalar(node.inputs[3 - side]).filter(|&low| low <= ABSORBING)?;
-            masked(node.inputs[side], Mask::Selected(side))
-        }),
+        Op::Select => [1, 2].into_iter().find_map(|side| masked(node.inputs[side], Mask::Selected(side))),
         // Some models merge the batch and the heads for the products, and part them for the mask.
         Op::Reshape(_) if graph[node.inputs[0]].shape.ends_with(node.shape.last_chunk::<2>()?) => below(node.inputs[0]),
         _ => {
@@ -97,49 +84,69 @@ fn unscaled(graph: &Graph, value: Value) -> (f64, Value) {
     }
 }
 
-fn build(graph: &mut Graph, scores: Scores, v: Value, scale: Real, shape: &[usize]) -> Result<Value> {
+fn build(graph: &mut Graph, op: Op, scores: Scores, v: Value, shape: &[usize]) -> Result<Value> {
     let k = graph.transpose(scores.transposed_k)?;
     let mut inputs = Vec::new();
     for matrices in [scores.q, k, v] {
         let whole = [&shape[..shape.len() - 2], &graph[matrices].shape[graph.rank(matrices) - 2..]].concat();
         inputs.push(graph.broadcast(matrices, &whole)?);
     }
+    // The masks are applied to scores of zero, which gives what to add. `keep` is zero where a selection drops a score.
     let mut addend = None;
+    let mut keep = None;
     for (mask, node) in scores.masks {
-        addend = Some(with_mask(graph, addend, mask, node, shape)?);
+        match mask {
+            Mask::Added(mask) => {
+                let mask = shaped_as_scores(graph, mask, node, shape)?;
+                addend = Some(addend.map_or(Ok(mask), |earlier| graph.binary(Binary::Add, earlier, mask))?);
+            }
+            Mask::Selected(side) => {
+                let selection = Selection { node, side, shape };
+                let replacement = graph[node].inputs[3 - side];
+                let zero = graph.number(node, 0.0);
+                addend = Some(selection.apply(graph, addend, 0.0, replacement)?);
+                keep = Some(selection.apply(graph, keep, 1.0, zero)?);
+            }
+        }
     }
-    // The op broadcasts its mask itself.
-    inputs.extend(addend.map(|addend| graph.without_broadcast(addend)));
-    graph.add(Op::Attention { scale }, inputs)
+    // The op broadcasts its masks itself.
+    inputs.extend([addend, keep].into_iter().flatten().map(|mask| graph.without_broadcast(mask)));
+    graph.add(op, inputs)
 }
 
-/// What to add to scores of `shape`, for the `earlier` masks and then the one that `node` applies.
-fn with_mask(graph: &mut Graph, earlier: Option<Value>, mask: Mask, node: Value, shape: &[usize]) -> Result<Value> {
-    let Node { mut inputs, shape: node_shape, .. } = graph[node].clone();
-    let shaped_as_scores = |graph: &mut Graph, x: Value| {
-        if node_shape == shape {
-            return Ok(x);
+/// An operand of `node`, made to broadcast to the `shape` that the scores have at the softmax.
+fn shaped_as_scores(graph: &mut Graph, operand: Value, node: Value, shape: &[usize]) -> Result<Value> {
+    let node_shape = graph[node].shape.clone();
+    if node_shape == shape {
+        return Ok(operand);
+    }
+    if graph[operand].len() == 1 {
+        return graph.reshape(operand, &[]);
+    }
+    let whole = graph.broadcast(operand, &node_shape)?;
+    graph.reshape(whole, shape)
+}
+
+/// A `Select` node, the input of it that is the scores, and their shape at the softmax.
+struct Selection<'a> {
+    node: Value,
+    side: usize,
+    shape: &'a [usize],
+}
+
+impl Selection<'_> {
+    /// Selects `kept`, or else the number `default`, in place of the scores, and `dropped` in place of the other input.
+    fn apply(&self, graph: &mut Graph, kept: Option<Value>, default: f64, dropped: Value) -> Result<Value> {
+        let mut inputs = [graph[self.node].inputs[0], dropped, dropped];
+        let Some(kept) = kept else {
+            inputs[self.side] = graph.number(self.node, default);
+            let small = graph.add(Op::Select, inputs)?;
+            return shaped_as_scores(graph, small, self.node, self.shape);
+        };
+        for place in [0, 3 - self.side] {
+            inputs[place] = shaped_as_scores(graph, inputs[place], self.node, self.shape)?;
         }
-        let whole = graph.broadcast(x, &node_shape)?;
-        graph.reshape(whole, shape)
-    };
-    match (mask, earlier) {
-        (Mask::Added(mask), _) => {
-            let mask = shaped_as_scores(graph, mask)?;
-            earlier.map_or(Ok(mask), |earlier| graph.binary(Binary::Add, earlier, mask))
-        }
-        (Mask::Selected(side), None) => {
-            inputs[side] = graph.number(inputs[side], 0.0);
-            let mask = graph.add(Op::Select, inputs)?;
-            shaped_as_scores(graph, mask)
-        }
-        // The low number replaces the earlier masks too. Added to theirs, it could overflow to -∞.
-        (Mask::Selected(side), Some(earlier)) => {
-            let low_side = 3 - side;
-            inputs[0] = shaped_as_scores(graph, inputs[0])?;
-            inputs[side] = earlier;
-            inputs[low_side] = graph.reshape(inputs[low_side], &[])?;
-            graph.add(Op::Select, inputs)
-        }
+        inputs[self.side] = kept;
+        graph.add(Op::Select, inputs)
     }
 }

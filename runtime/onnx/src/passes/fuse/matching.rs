@@ -50,7 +50,7 @@ impl Graph {
         found.filter(|&(x, _)| self[x].shape == self[value].shape)
     }
 
-    /// `value` as a product, however its multiplications and its divisions by numbers are grouped.
+    /// `value` as a product, however its multiplications, cubes and divisions by numbers are grouped.
     pub(super) fn factors(&self, value: Value) -> Factors {
         /// More than any formula has.
         const MOST_OPS: usize = 6;
@@ -69,6 +69,10 @@ impl Graph {
                 factors.number /= divisor;
                 pending.push(a);
                 ops += 1;
+            } else if let Some((base, exponent)) = self.operands(Binary::Pow, next).filter(|_| may_open)
+                && self.scalar(exponent) == Some(3.0)
+            {
+                factors.tensors.extend([base; 3]);
             } else {
                 factors.tensors.push(next);
             }
@@ -80,13 +84,6 @@ impl Graph {
     pub(super) fn is_near(&self, value: Value, number: f64, exact: f64) -> bool {
         let tolerance = if self[value].element == Element::Half { 1e-3 } else { 3e-7 };
         (number - exact).abs() <= tolerance * exact.abs()
-    }
-
-    /// Whether `vector` broadcasts to `x` with one entry for each of `axis`, and the same along all other axes.
-    pub(super) fn lies_along(&self, vector: Value, x: Value, axis: usize) -> bool {
-        let (own, whole) = (&self[vector].shape, &self[x].shape);
-        let place = (axis + own.len()).checked_sub(whole.len());
-        own.len() <= whole.len() && self[vector].len() == whole[axis] && place.map_or(1, |at| own[at]) == whole[axis]
     }
 
     /// Adds what follows to the layer of `value`, whose name it keeps in reports.

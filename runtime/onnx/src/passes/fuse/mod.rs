@@ -1,7 +1,8 @@
 //! Puts one op in place of several.
 //!
 //! A rule looks at one node and what it reads. It matches only the exact formula, with the right constants, axes and
-//! shapes, and only if nothing else reads the results in between.
+//! shapes, and only if nothing else reads the results in between. What it makes treats infinities and NaNs as the
+//! formula does.
 
 mod activations;
 mod attention;
@@ -10,11 +11,14 @@ mod norms;
 mod products;
 mod quantised;
 
-use crate::graph::{Graph, Value};
+use crate::{
+    evaluator::Evaluator,
+    graph::{Graph, Value},
+};
 use tilerun_model::Result;
 
 /// Adds what stands for a node, if the node matches.
-type Rule = fn(&mut Graph, Value) -> Option<Result<Value>>;
+type Rule<'a> = &'a dyn Fn(&mut Graph, Value) -> Option<Result<Value>>;
 
 fn apply(graph: Graph, rules: &[Rule]) -> Result<Graph> {
     graph.rewrite(|graph, value| rules.iter().find_map(|rule| rule(graph, value)).transpose())
@@ -22,13 +26,14 @@ fn apply(graph: Graph, rules: &[Rule]) -> Result<Graph> {
 
 /// Finds the layers that exporters spell out: norms, activations and attention.
 pub fn fuse_layers(graph: Graph) -> Result<Graph> {
-    apply(graph, &[norms::norm, norms::affine, activations::gelu, activations::gated, attention::attention])
+    apply(graph, &[&norms::norm, &norms::affine, &activations::gelu, &activations::gated, &attention::attention])
 }
 
 /// Moves batch norms, biases, residuals, activations and quantising into the products and convolutions beside them.
-pub fn fuse_products(graph: Graph) -> Result<Graph> {
-    let of_floats = [products::gain as Rule, products::bias, products::residual, products::activation];
-    let of_integers = [quantised::bias as Rule, quantised::activation, quantised::requantise, quantised::add];
+pub fn fuse_products(graph: Graph, evaluator: &Evaluator) -> Result<Graph> {
+    let gain = |graph: &mut Graph, value| products::gain(graph, value, evaluator);
+    let of_floats: [Rule; _] = [&gain, &products::bias, &products::residual, &products::activation];
+    let of_integers: [Rule; _] = [&quantised::bias, &quantised::activation, &quantised::requantise, &quantised::add];
     apply(graph, &[of_floats, of_integers].concat())
 }
 
@@ -37,5 +42,5 @@ pub fn use_integers(graph: Graph) -> Result<Graph> {
     if !graph.nodes.iter().any(|node| node.op.is_quantised()) {
         return Ok(graph);
     }
-    apply(graph, &[quantised::between_conversions, quantised::scaled_sums])
+    apply(graph, &[&quantised::between_conversions, &quantised::scaled_sums])
 }

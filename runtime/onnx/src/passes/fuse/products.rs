@@ -1,6 +1,10 @@
 //! What products and convolutions can do to their results as they store them.
 
-use crate::graph::{Binary, Graph, Literal, Op, Value};
+use crate::{
+    Element,
+    evaluator::Evaluator,
+    graph::{Binary, Graph, Literal, Op, Value},
+};
 use tilerun_model::Result;
 
 /// The axis of features, if `value` is a product or a convolution that is read once and has no activation yet.
@@ -28,11 +32,19 @@ fn with_vector(graph: &Graph, function: Binary, value: Value) -> Option<(Value, 
 }
 
 /// `conv(x, w, bias)·gain` is `conv(x, w·gain, bias·gain)`. With the next rule, this takes in a batch norm.
-pub fn gain(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
+///
+/// Halves would be rounded again, so they stay as they are.
+pub fn gain(graph: &mut Graph, value: Value, evaluator: &Evaluator) -> Option<Result<Value>> {
     let (conv, gain) = with_vector(graph, Binary::Mul, value)?;
     let mut node = graph[conv].clone();
-    if !matches!(node.op, Op::Conv { .. }) || !node.inputs[1..].iter().all(|&input| graph[input].is_constant) {
+    let is_float_conv = matches!(node.op, Op::Conv { .. }) && node.element == Element::Float;
+    if !is_float_conv || !node.inputs[1..].iter().all(|&input| graph[input].is_constant) {
         return None;
+    }
+    match stay_in_range(graph, node.inputs[1], gain, evaluator) {
+        Ok(true) => {}
+        Ok(false) => return None,
+        Err(error) => return Some(Err(error)),
     }
     graph.extend_layer(conv);
     let scale = |input: &mut Value| {
@@ -42,10 +54,22 @@ pub fn gain(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
     Some(node.inputs[1..].iter_mut().try_for_each(scale).and_then(|()| graph.add(node.op, node.inputs)))
 }
 
+/// Whether weights times a gain neither overflow nor vanish. A sum of infinite terms is NaN where an infinite sum is not.
+fn stay_in_range(graph: &Graph, weights: Value, gain: Value, evaluator: &Evaluator) -> Result<bool> {
+    let weight = evaluator.magnitudes(graph, weights)?.greatest;
+    let gain = evaluator.magnitudes(graph, gain)?;
+    let vanishes = weight * gain.least < f32::MIN_POSITIVE;
+    Ok(gain.are_all_finite && (weight * gain.greatest).is_finite() && !vanishes)
+}
+
 /// `product + bias`
 pub fn bias(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (product, bias) = with_vector(graph, Binary::Add, value)?;
     let node = graph[product].clone();
+    // The sum of two half biases would be rounded, and could overflow.
+    if node.element == Element::Half && node.inputs.len() > 2 {
+        return None;
+    }
     graph.extend_layer(product);
     let sum = graph.flatten(bias).and_then(|bias| match node.inputs.get(2) {
         Some(&earlier) => graph.binary(Binary::Add, earlier, bias),
