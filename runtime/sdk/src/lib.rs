@@ -92,6 +92,7 @@ pub mod __private {
         vertex::{Field, Frame, copy_view},
     };
     pub use inventory;
+    pub use once_cell::race::OnceBox;
     pub use tilerun_abi::Entry;
     pub use tilerun_macros::source_digest;
     pub use tilerun_model::FieldInfo;

@@ -36,14 +36,16 @@ macro_rules! plugin {
 
         impl $crate::__private::Registry for TilerunRegistration {
             fn catalogue() -> &'static $crate::__private::Catalogue {
-                static CATALOGUE: ::std::sync::OnceLock<$crate::__private::Catalogue> = ::std::sync::OnceLock::new();
+                // Not a `OnceLock`, which a `fork` could leave locked.
+                static CATALOGUE: $crate::__private::OnceBox<$crate::__private::Catalogue> =
+                    $crate::__private::OnceBox::new();
                 CATALOGUE.get_or_init(|| {
-                    $crate::__private::Catalogue::new(
+                    ::std::boxed::Box::new($crate::__private::Catalogue::new(
                         [$name, ::core::env!("CARGO_PKG_VERSION")],
                         &[$($($required),*)?],
                         $crate::__private::source_digest!(),
                         $crate::__private::inventory::iter::<TilerunRegistration>.into_iter().map(|found| found.0),
-                    )
+                    ))
                 })
             }
         }

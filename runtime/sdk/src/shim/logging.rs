@@ -1,5 +1,6 @@
 //! A library has its own copy of the `log` crate; this one hands every line to the runtime's.
 
+use once_cell::race::OnceBox;
 use tilerun_abi::Logger;
 
 struct Forwarder(Logger);
@@ -19,9 +20,9 @@ impl log::Log for Forwarder {
 }
 
 pub(super) extern "C" fn forward(logger: Logger) {
-    static FORWARDER: std::sync::OnceLock<Forwarder> = std::sync::OnceLock::new();
+    static FORWARDER: OnceBox<Forwarder> = OnceBox::new();
     // A library that is loaded twice already has its logger.
-    if log::set_logger(FORWARDER.get_or_init(|| Forwarder(logger))).is_ok() {
+    if log::set_logger(FORWARDER.get_or_init(|| Box::new(Forwarder(logger)))).is_ok() {
         // The runtime filters, since its level may change after loading.
         log::set_max_level(log::LevelFilter::Trace);
     }
