@@ -5,6 +5,8 @@ use tilerun_model::Target;
 
 /// On the host, this many additions take about as long as handing a piece to a thread.
 const LEAST_HOST_WORK: usize = 4096;
+/// Ctrl-C is noticed only between pieces, so none has much more work than this.
+const MOST_HOST_WORK: usize = 1 << 25;
 /// Enough that a thread that starts late or is interrupted holds the others up only a little.
 const PIECES_PER_THREAD: usize = 4;
 /// On a chip, the additions for each worker that are worth starting it for.
@@ -16,8 +18,8 @@ const LEAST_WORKER_WORK: usize = 8;
 pub fn count(target: &Target, work: usize) -> usize {
     let worthwhile = match (target.is_host(), target.threads) {
         (false, _) => work / (LEAST_WORKER_WORK * target.workers),
-        (true, 1) => 1,
-        (true, threads) => (work / LEAST_HOST_WORK).min(PIECES_PER_THREAD * threads),
+        (true, 1) => work / MOST_HOST_WORK,
+        (true, threads) => (work / LEAST_HOST_WORK).min(PIECES_PER_THREAD * threads).max(work / MOST_HOST_WORK),
     };
     worthwhile.clamp(1, target.tiles)
 }
@@ -83,6 +85,15 @@ mod tests {
             }
         }
         assert_eq!(cut(&[2, 40], 6, |axis| [2, 16][axis]), [[0..2, 0..16], [0..2, 16..32], [0..2, 32..40]]);
+    }
+
+    #[test]
+    fn long_work_is_cut_however_few_the_threads() {
+        let mut target = Target::preset("host").unwrap();
+        for threads in [1, 2] {
+            target.threads = threads;
+            assert_eq!(count(&target, 100 * MOST_HOST_WORK), 100);
+        }
     }
 
     #[test]

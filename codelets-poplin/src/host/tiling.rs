@@ -7,6 +7,10 @@ use tilerun_sdk::{DType, Graph, Result, Target};
 
 /// Multiply-adds that take about as long as handing a tile to a thread.
 const TILE_COST: f64 = 30_000.0;
+/// Ctrl-C is noticed only between tiles, so none has more multiply-adds than this if it can be cut.
+const MOST_TILE_WORK: f64 = 1e9;
+/// No tiles are halved once there are this many, so that the plan stays small.
+const MOST_TILES: usize = 1 << 16;
 /// Multiply-adds that take about as long as fetching an element from beyond the L2 cache and laying it out.
 pub(super) const FETCH_COST: f64 = 6.0;
 /// Elements that could be fetched in the wait for the start of a row.
@@ -75,7 +79,26 @@ impl Tiling {
                 }
             }
         }
-        best.0
+        self.with_short_tiles(best.0)
+    }
+
+    /// Halves the tiles until they are short enough: by batch and groups, which repeats no work, or else the longer side.
+    fn with_short_tiles(&self, mut parts: Sizes) -> Sizes {
+        loop {
+            let lengths = [0, 1, 2, 3].map(|axis| self.largest_part(parts, axis));
+            let work = lengths.iter().fold(self.depth as f64, |work, &length| work * length as f64);
+            let divisible = (0..4).filter(|&axis| lengths[axis] > self.grain(axis));
+            match divisible.max_by_key(|&axis| (axis < 2, lengths[axis])) {
+                Some(axis) if work > MOST_TILE_WORK && parts.iter().product::<usize>() < MOST_TILES => {
+                    parts[axis] = (2 * parts[axis]).min(self.sizes[axis].div_ceil(self.grain(axis)));
+                }
+                _ => return parts,
+            }
+        }
+    }
+
+    fn largest_part(&self, parts: Sizes, axis: usize) -> usize {
+        self.sizes[axis].div_ceil(self.grain(axis) * parts[axis]) * self.grain(axis)
     }
 
     /// The numbers of parts worth trying for an axis: just above the fewest that are small enough, and its multiples.
@@ -90,8 +113,7 @@ impl Tiling {
 
     /// How long the threads take if each axis is cut into so many parts, in multiply-adds.
     fn time(&self, parts: Sizes, threads: usize) -> f64 {
-        let largest_part = |axis: usize| self.sizes[axis].div_ceil(self.grain(axis) * parts[axis]) * self.grain(axis);
-        let [batch, groups, rows, mut columns] = [0, 1, 2, 3].map(|axis| largest_part(axis) as f64);
+        let [batch, groups, rows, mut columns] = [0, 1, 2, 3].map(|axis| self.largest_part(parts, axis) as f64);
         let vectors = self.sizes[3].div_ceil(self.grains[1]);
         if !vectors.is_multiple_of(2 * parts[3]) {
             columns += UNPAIRED_COST;
@@ -103,5 +125,23 @@ impl Tiling {
         let rounds = parts.iter().product::<usize>().div_ceil(threads) as f64;
         // Threads never keep step, so some wait for the end of the last tile.
         tile * (rounds + if threads > 1 { 0.05 } else { 0.0 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_long_work_is_cut_for_one_thread() {
+        let mut target = Target::preset("host").unwrap();
+        target.threads = 1;
+        let parts = |sizes: Sizes, depth| {
+            let largest = [sizes[2], sizes[3]];
+            Tiling { sizes, depth, grains: [8, 16], largest, lay_out_cost: FETCH_COST }.search(&target)
+        };
+        assert_eq!(parts([1, 1, 512, 512], 512), [1; 4]);
+        assert_eq!(parts([64, 1, 512, 512], 512), [16, 1, 1, 1]);
+        assert_eq!(parts([1, 1, 4096, 4096], 4096), [1, 1, 8, 16]);
     }
 }

@@ -50,8 +50,11 @@ impl Unfolding {
     /// Finding a vector's inputs costs the same for any number of channels, so a thread takes many at once.
     fn host_pieces(&self, graph: &Graph) -> Vec<Piece> {
         const LEAST_CHANNELS: usize = 32;
-        let (channels, tiles) =
-            (self.images.shape()[1], graph.tiles_for(self.patches.len()).min(2 * graph.target().threads));
+        /// Ctrl-C is noticed only between pieces.
+        const MOST_ELEMENTS: usize = 1 << 25;
+        let channels = self.images.shape()[1];
+        let wanted = (2 * graph.target().threads).max(self.patches.len() / MOST_ELEMENTS);
+        let tiles = graph.tiles_for(self.patches.len()).min(wanted);
         let down = (channels / LEAST_CHANNELS).clamp(1, tiles);
         Piece::grid(self.patches.shape(), &[down, tiles / down])
     }

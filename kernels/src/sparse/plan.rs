@@ -21,6 +21,10 @@ use tilerun_simd::Registers;
 const FORK_CYCLES: f64 = 3000.0;
 /// Where tiles cost nothing extra, each thread gets this many, so that one that falls behind can be relieved.
 const TILES_PER_THREAD: usize = 4;
+/// Ctrl-C is noticed only between tiles, so none takes much longer than this.
+const MOST_TILE_CYCLES: f64 = 1e8;
+/// A chunk of the direct kernel has at most about this many values, so that its tiles can be that short.
+const MOST_DIRECT_VALUES: usize = 1 << 18;
 /// A banded form serves every width, and is chosen to suit this one.
 const TYPICAL_WIDTH: usize = 256;
 /// A chunk of the sliced kernel has about this many values, unless its rows limit it.
@@ -97,11 +101,12 @@ pub fn tiles_worth_making(cycles: f64, target: &Target) -> usize {
     /// A thread gets several tiles only if each lasts this many times as long as handing it over.
     const FORKS_PER_EXTRA_TILE: usize = 16;
     let (worthwhile, threads) = ((cycles / FORK_CYCLES) as usize, target.threads);
-    match worthwhile {
+    let for_threads = match worthwhile {
         _ if threads == 1 => 1,
         _ if worthwhile <= threads => worthwhile.max(1),
         _ => threads * (worthwhile / threads / FORKS_PER_EXTRA_TILE).clamp(1, TILES_PER_THREAD),
-    }
+    };
+    for_threads.max((cycles / MOST_TILE_CYCLES) as usize)
 }
 
 impl<'a> Problem<'a> {
@@ -220,6 +225,7 @@ impl<'a> Problem<'a> {
         let (cycles, prefetch) = costs.direct();
         let threads = self.target.threads;
         let chunks = if threads == 1 { 1 } else { threads * TILES_PER_THREAD };
+        let chunks = chunks * (self.work() / MOST_DIRECT_VALUES / chunks).max(1);
         let form = Form { method: Method::Direct, cuts: self.cuts(chunks, usize::MAX) };
         Plan { prefetch, ..self.split_by_rows(form, cycles) }
     }
@@ -238,6 +244,10 @@ impl<'a> Problem<'a> {
         let form =
             Form { method: Method::Banded(banding), cuts: self.cuts(chunks, (2 * longest).min(Banding::MAX_CHUNK)) };
         let (cycles, down, width) = self.cut_banded(costs, banding, (form.cuts.len() - 1).max(1));
+        // A long tile gives up strips first, since that repeats no work, and then rows.
+        let excess = |width: usize| ((costs.banded(banding, down, width) / MOST_TILE_CYCLES) as usize).max(1);
+        let width = width.div_ceil(excess(width)).next_multiple_of(banding.strip).min(width);
+        let down = down.saturating_mul(excess(width));
         Plan { tiles: tiles(&form, down, self.width, width), form, narrow_pitch: None, prefetch: false, cycles }
     }
 

@@ -297,6 +297,14 @@ fn weights_are_packed_and_graphs_are_read_in_place() {
 }
 
 #[test]
+fn a_long_product_has_short_tiles_on_one_thread() {
+    let pattern = Random(fastrand::Rng::with_seed(6)).pattern([1500, 1100], 1, 100);
+    let survey = Survey::new(Source::new(pattern.view(), false));
+    let plan = Problem::new(&survey, 1 << 22, &host(1, 32_768)).plan();
+    assert!(plan.cycles > 1e10 && plan.cycles / (plan.tiles.len() as f64) < 2e8, "{plan}");
+}
+
+#[test]
 fn all_widths_share_a_few_forms_and_have_few_tiles() {
     let mut random = Random(fastrand::Rng::with_seed(6));
     for (per_mille, threads) in [(2, 2), (20, 1), (100, 2), (100, 64)] {
@@ -304,7 +312,10 @@ fn all_widths_share_a_few_forms_and_have_few_tiles() {
         let (survey, mut forms) = (Survey::new(Source::new(pattern.view(), false)), Vec::new());
         for (width, batch_major) in (1..300).chain([1 << 20]).flat_map(|width| [(width, false), (width, true)]) {
             let plan = Problem { batch_major, ..Problem::new(&survey, width, &target) }.plan();
-            assert!(plan.tiles.len() <= 8 * threads, "{plan}, for {width} columns on {threads} threads");
+            assert!(
+                width >= 300 || plan.tiles.len() <= 8 * threads,
+                "{plan}, for {width} columns on {threads} threads"
+            );
             if !forms.contains(&plan.form) {
                 forms.push(plan.form);
             }
