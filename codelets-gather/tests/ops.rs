@@ -70,7 +70,7 @@ fn mistakes_are_refused_with_their_numbers() {
         (Array::dense(&[2, 1], vec![u32::MAX, 0]), 3, "index 4294967295 is out of range"),
         (Array::dense(&[3, 1], vec![0; 3]), 3, "data is [2, 3] but indices is [3, 1]"),
         (Array::dense(&[], vec![0]), 3, "each needs a last dimension"),
-        (Array::dense(&[2, 1], vec![0f32; 2]), 3, "indices must be int, short or uint, not float"),
+        (Array::dense(&[2, 1], vec![0f32; 2]), 3, "indices must be int, short, uint or int64, not float"),
         (Array::dense(&[2, 1], vec![0; 2]), 1 << 40, "size = 1099511627776 is above the limit"),
     ] {
         let error = run(("mk2", 4), &data, &indices.unwrap(), size).unwrap_err().to_string();
@@ -198,4 +198,22 @@ fn many_rows_are_spread_even_if_little_is_picked_from_each() {
     let outlines = inputs.map(|(name, array)| (name, array.outline().clone()));
     let program = compile(TARGETS[2], &outlines, Step::new("gather.last_dim", ["a", "b"], ["y"])).unwrap();
     assert_eq!(program.estimate(inputs).unwrap().tiles_used, 1000);
+}
+
+#[test]
+fn data_and_indices_may_have_64_bits() {
+    let wide = |values: &[i64]| Array::dense(&[values.len()], values.to_vec()).unwrap();
+    let data = wide(&[i64::MAX, 1, i64::MIN + 1]);
+    let indices = wide(&[2, 0]);
+    for op in ["gather.rows", "gather.last_dim"] {
+        assert_eq!(apply(op, &[&data, &indices], |step| step), Ok(wide(&[i64::MIN + 1, i64::MAX])));
+        let error = apply(op, &[&data, &wide(&[1 << 32])], |step| step).unwrap_err();
+        assert!(error.to_string().contains("index 4294967296 is out of range"), "{error}");
+    }
+    let add = |overflow: &str| {
+        let options = |step: Step| step.option("with", "add").option("overflow", overflow);
+        apply("gather.scatter_last_dim", &[&data, &indices, &wide(&[2, 1])], options)
+    };
+    assert_eq!(add("wrap"), Ok(wide(&[i64::MIN, 1, i64::MIN + 3])));
+    assert!(add("error").unwrap_err().to_string().contains("overflows int64"));
 }

@@ -2,6 +2,7 @@
 //!
 //! A function without parameters is also the options of its op, so its doc comment is what `describe` prints.
 
+use crate::{number::Integer, powers};
 use std::fmt::Debug;
 use tilerun_kernels::maths;
 use tilerun_sdk::{
@@ -22,6 +23,8 @@ pub(crate) struct Cost {
 impl Cost {
     /// A compiled loop with one instruction of arithmetic. An IPU has no vectors of integers.
     pub const SCALAR_LOOP: Self = Self::element(5, 5);
+    /// The same for an int64, whose two words a tile works on one after the other.
+    const TWO_WORD_LOOP: Self = Self::element(10, 10);
 
     pub const fn vector(float: u64, half: u64) -> Self {
         Self { setup: 0, step: [float, half], vectorised: true }
@@ -43,7 +46,11 @@ pub(crate) trait Function: Copy + 'static {
     const COST: Cost;
 
     fn cost(dtype: DType) -> Cost {
-        if dtype.is_float() { Self::COST } else { Cost::SCALAR_LOOP }
+        match dtype {
+            DType::Float | DType::Half => Self::COST,
+            DType::Int64 => Cost::TWO_WORD_LOOP,
+            _ => Cost::SCALAR_LOOP,
+        }
     }
 }
 
@@ -101,30 +108,31 @@ impl<F: VectorFunction<N>, T: Float, const N: usize> Kernel for Apply<'_, F, T, 
     }
 }
 
-/// Sets each int of `out` to what `function` gives. `None` is an error: an int that stands for a wider integer must
-/// never wrap unseen.
+/// Sets each integer of `out` to what `function` gives. `None` is an error.
 #[inline(always)]
-fn fill_with_ints<T: Element, const N: usize>(
+fn fill_with_ints<T: Element, O: Element, const N: usize>(
     name: &str,
     inputs: [&[T]; N],
-    out: &mut [i32],
-    function: impl Fn([T; N]) -> Option<i32>,
+    out: &mut [O],
+    function: impl Fn([T; N]) -> Option<O>,
 ) -> Result<()> {
     let inputs = inputs.map(|input| &input[..out.len()]);
     for (index, out) in out.iter_mut().enumerate() {
         let operands = inputs.map(|input| input[index]);
-        *out = function(operands).ok_or_else(|| no_int(name, &operands))?;
+        *out = function(operands).ok_or_else(|| no_integer(name, &operands, O::DTYPE))?;
     }
     Ok(())
 }
 
 #[cold]
-fn no_int(name: &str, operands: &[impl Debug]) -> Error {
+pub(crate) fn no_integer(name: &str, operands: &[impl Debug], dtype: DType) -> Error {
     let operands: Vec<_> = operands.iter().map(|operand| format!("{operand:?}")).collect();
-    Error::new(format_args!("{name} of {} divides by zero or does not fit int", operands.join(" and ")))
+    let name = name.trim_start_matches("wrapping_");
+    Error::new(format_args!("{name} of {} divides by zero or does not fit {dtype}", operands.join(" and ")))
 }
 
-/// Declares functions. `floats` gives a vector, `ints` an `Option<i32>`, and `test` a truth value for the listed types.
+/// Declares functions. `floats` gives a vector, `ints` an `Option` of an int or an int64, and `test` a truth value for
+/// the listed types.
 macro_rules! functions {
     ($arity:literal, $operands:tt: $(
         $(#[$doc:meta])* $function:ident $name:literal, $cost:expr
@@ -145,14 +153,14 @@ macro_rules! functions {
                 $floats
             }
         })?
-        $(functions!(@to_ints $function, $arity, $operands, [i32], $ints);)?
-        $(functions!(@to_ints $function, $arity, $operands, [$($tested),+], Some(i32::from($test)));)?
+        $(functions!(@to_ints $function, $arity, $operands, [i32 => i32, i64 => i64], $ints);)?
+        $(functions!(@to_ints $function, $arity, $operands, [$($tested => i32),+], Some(i32::from($test)));)?
     )*};
-    (@to_ints $function:ident, $arity:literal, $operands:tt, [$($input:ty),+], $value:expr) => {$(
+    (@to_ints $function:ident, $arity:literal, $operands:tt, [$($input:ty => $out:ty),+], $value:expr) => {$(
         impl SliceFunction<$input, $arity> for $function {
-            type Out = i32;
+            type Out = $out;
 
-            fn fill(self, _: Isa, inputs: [&[$input]; $arity], out: &mut [i32]) -> Result<()> {
+            fn fill(self, _: Isa, inputs: [&[$input]; $arity], out: &mut [$out]) -> Result<()> {
                 fill_with_ints(Self::NAME, inputs, out, |$operands| $value)
             }
         }
@@ -160,11 +168,11 @@ macro_rules! functions {
 }
 
 functions! { 1, [x]:
-    /// -x, for float, half or int.
     Neg "neg", Cost::vector(2, 2), floats |simd| simd.neg(x), ints x.checked_neg();
-    /// |x|, for float, half or int.
     Abs "abs", Cost::element(5, 5), floats |simd| simd.abs(x), ints x.checked_abs();
-    /// max(x, 0), for float, half or int.
+    WrappingNeg "wrapping_neg", Cost::SCALAR_LOOP, ints Some(x.wrapping_neg());
+    WrappingAbs "wrapping_abs", Cost::SCALAR_LOOP, ints Some(x.wrapping_abs());
+    /// max(x, 0), for floats or integers.
     Relu "relu", Cost::vector(3, 3), floats |simd| maths::relu(simd, x), ints Some(x.max(0));
     /// min(max(x, 0), 6)
     Relu6 "relu6", Relu::COST, floats |simd| maths::clip(simd, x, 0.0, 6.0);
@@ -200,47 +208,45 @@ functions! { 1, [x]:
     GeluTanh "gelu_tanh", Cost::vector(13, 8), floats |simd| maths::gelu_tanh(simd, x);
     /// An int that is 1 where x is NaN, and 0 elsewhere.
     IsNan "is_nan", Equal::COST, test [f32, f16] x.is_nan();
-    /// 1 where the int x is 0, and 0 elsewhere.
-    Not "not", Cost::SCALAR_LOOP, test [i32] x == 0;
+    /// 1 where the integer x is 0, and 0 elsewhere.
+    Not "not", Cost::SCALAR_LOOP, test [i32, i64] x == 0;
 }
 
 functions! { 2, [a, b]:
-    /// a + b, for float, half or int, with NumPy's broadcasting. An int that overflows is an error.
     Add "add", Cost::vector(3, 3), floats |simd| simd.add(a, b), ints a.checked_add(b);
-    /// a - b, for float, half or int, with NumPy's broadcasting. An int that overflows is an error.
     Sub "sub", Cost::vector(3, 3), floats |simd| simd.sub(a, b), ints a.checked_sub(b);
-    /// a·b, for float, half or int, with NumPy's broadcasting. An int that overflows is an error.
     Mul "mul", Cost::vector(3, 3), floats |simd| simd.mul(a, b), ints a.checked_mul(b);
-    /// a/b, for float, half or int, with NumPy's broadcasting. An int is cut toward zero, and dividing it by zero is an
-    /// error.
     Div "div", Cost::vector(10, 21), floats |simd| simd.div(a, b), ints a.checked_div(b);
-    /// The lesser of a and b, or NaN if either is, for float, half or int, with NumPy's broadcasting.
+    /// The lesser of a and b, or NaN if either is, for floats or integers, with NumPy's broadcasting.
     Min "min", Cost::vector(3, 4), floats |simd| maths::minimum(simd, a, b), ints Some(a.min(b));
-    /// The greater of a and b, or NaN if either is, for float, half or int, with NumPy's broadcasting.
+    /// The greater of a and b, or NaN if either is, for floats or integers, with NumPy's broadcasting.
     Max "max", Cost::vector(3, 4), floats |simd| maths::maximum(simd, a, b), ints Some(a.max(b));
-    /// a to the power b, for float, half or int, with NumPy's broadcasting. An int is cut toward zero, and one that
-    /// overflows is an error.
-    Pow "pow", POWER, floats |simd| maths::pow(simd, a, b), ints int_power(a, b);
+    Pow "pow", POWER, floats |simd| maths::pow(simd, a, b), ints powers::checked(a, b);
+    WrappingAdd "wrapping_add", Cost::SCALAR_LOOP, ints Some(a.wrapping_add(b));
+    WrappingSub "wrapping_sub", Cost::SCALAR_LOOP, ints Some(a.wrapping_sub(b));
+    WrappingMul "wrapping_mul", Cost::SCALAR_LOOP, ints Some(a.wrapping_mul(b));
+    WrappingDiv "wrapping_div", Cost::SCALAR_LOOP, ints (b != 0).then(|| a.wrapping_div(b));
+    WrappingPow "wrapping_pow", POWER, ints powers::wrapping(a, b);
     /// The remainder that has the sign of a.
     Fmod "fmod", REMAINDER,
         floats |simd| maths::lane_by_lane(simd, [a, b], |[a, b]| a % b), ints (b != 0).then(|| a.wrapping_rem(b));
     /// The remainder that has the sign of b.
     Mod "mod", REMAINDER,
         floats |simd| maths::lane_by_lane(simd, [a, b], float_modulus), ints int_modulus(a, b);
-    /// An int that is 1 where a = b and 0 elsewhere, for float, half or int, with NumPy's broadcasting.
-    Equal "equal", Cost::vector(7, 9), test [f32, f16, i32] a == b;
-    /// An int that is 1 where a < b and 0 elsewhere, for float, half or int, with NumPy's broadcasting.
-    Less "less", Equal::COST, test [f32, f16, i32] a < b;
-    /// An int that is 1 where a ≤ b and 0 elsewhere, for float, half or int, with NumPy's broadcasting.
-    LessEqual "less_equal", Equal::COST, test [f32, f16, i32] a <= b;
-    /// An int that is 1 where a > b and 0 elsewhere, for float, half or int, with NumPy's broadcasting.
-    Greater "greater", Equal::COST, test [f32, f16, i32] a > b;
-    /// An int that is 1 where a ≥ b and 0 elsewhere, for float, half or int, with NumPy's broadcasting.
-    GreaterEqual "greater_equal", Equal::COST, test [f32, f16, i32] a >= b;
-    /// 1 where neither of the ints a and b is 0, and 0 elsewhere, with NumPy's broadcasting.
-    And "and", Cost::SCALAR_LOOP, test [i32] (a != 0) & (b != 0);
-    /// 0 where both of the ints a and b are 0, and 1 elsewhere, with NumPy's broadcasting.
-    Or "or", Cost::SCALAR_LOOP, test [i32] (a | b) != 0;
+    /// An int that is 1 where a = b and 0 elsewhere, for floats or integers, with NumPy's broadcasting.
+    Equal "equal", Cost::vector(7, 9), test [f32, f16, i32, i64] a == b;
+    /// An int that is 1 where a < b and 0 elsewhere, for floats or integers, with NumPy's broadcasting.
+    Less "less", Equal::COST, test [f32, f16, i32, i64] a < b;
+    /// An int that is 1 where a ≤ b and 0 elsewhere, for floats or integers, with NumPy's broadcasting.
+    LessEqual "less_equal", Equal::COST, test [f32, f16, i32, i64] a <= b;
+    /// An int that is 1 where a > b and 0 elsewhere, for floats or integers, with NumPy's broadcasting.
+    Greater "greater", Equal::COST, test [f32, f16, i32, i64] a > b;
+    /// An int that is 1 where a ≥ b and 0 elsewhere, for floats or integers, with NumPy's broadcasting.
+    GreaterEqual "greater_equal", Equal::COST, test [f32, f16, i32, i64] a >= b;
+    /// 1 where neither of the integers a and b is 0, and 0 elsewhere, with NumPy's broadcasting.
+    And "and", Cost::SCALAR_LOOP, test [i32, i64] (a != 0) & (b != 0);
+    /// 0 where both of the integers a and b are 0, and 1 elsewhere, with NumPy's broadcasting.
+    Or "or", Cost::SCALAR_LOOP, test [i32, i64] (a | b) != 0;
 }
 
 /// A logarithm, a product and an exponential, and ten instructions for the sign and the special cases.
@@ -248,18 +254,11 @@ const POWER: Cost = Cost::element(6 + 1 + 3 + 10, 1 + 1 + 1 + 10);
 /// A quotient, its rounding, a product and a difference, in a compiled loop.
 const REMAINDER: Cost = Cost::element(12, 12);
 
-fn int_power(base: i32, exponent: i32) -> Option<i32> {
-    match (base, u32::try_from(exponent)) {
-        (_, Ok(exponent)) => base.checked_pow(exponent),
-        (0, _) => None,
-        (-1 | 1, _) => Some(if exponent % 2 == 0 { 1 } else { base }),
-        _ => Some(0),
-    }
-}
-
-fn int_modulus(a: i32, b: i32) -> Option<i32> {
+fn int_modulus<T: Integer>(a: T, b: T) -> Option<T> {
+    let [a, b] = [a, b].map(T::to_integer);
     let rest = (b != 0).then(|| a.wrapping_rem(b))?;
-    Some(if rest != 0 && (rest < 0) != (b < 0) { rest + b } else { rest })
+    let modulus = if rest != 0 && (rest < 0) != (b < 0) { rest + b } else { rest };
+    Some(T::from_integer(modulus).0)
 }
 
 fn float_modulus([a, b]: [f32; 2]) -> f32 {

@@ -9,6 +9,7 @@ mod functions;
 mod lines;
 mod number;
 mod ops;
+mod powers;
 #[cfg(test)]
 mod testing;
 

@@ -1,6 +1,6 @@
 //! Vertices that walk each line of a tensor an element at a time. A line runs along the first axis.
 
-use crate::number::Number;
+use crate::number::{Integer, Number};
 use std::marker::PhantomData;
 use tilerun_sdk::{
     Cycles, Element, Fields, Input, Output, Result, Strided, Target, Tensor, Vertex, VertexKind, View, ViewMut, Worker,
@@ -8,8 +8,11 @@ use tilerun_sdk::{
 };
 
 tilerun_sdk::register!(vertices:
-    ArgMax<f32>, ArgMax<f16>, ArgMax<i32>, CumSum<f32>, CumSum<f16>, CumSum<i32>,
-    ReduceInts<IntSum>, ReduceInts<IntMax>, ReduceInts<IntMin>, MeanOfInts,
+    ArgMax<f32>, ArgMax<f16>, ArgMax<i32>, ArgMax<i64>,
+    CumSum<f32>, CumSum<f16>, CumSum<i32>, CumSum<i64>, CumSum<i32, true>, CumSum<i64, true>,
+    ReduceInts<IntSum, i32>, ReduceInts<WrappingSum, i32>, ReduceInts<IntMax, i32>, ReduceInts<IntMin, i32>,
+    ReduceInts<IntSum, i64>, ReduceInts<WrappingSum, i64>, ReduceInts<IntMax, i64>, ReduceInts<IntMin, i64>,
+    MeanOfInts<i32>, MeanOfInts<i64>, IntegerNorm<i32>, IntegerNorm<i64>,
 );
 
 /// Workers share the lines, and take `each` instructions for an element.
@@ -97,9 +100,10 @@ impl<T: Element> Vertex for ArgMax<T> {
     }
 }
 
-/// Sets each element of a line to the sum of those up to it.
+/// Sets each element of a line to the sum of those up to it. An integer that overflows is an error for `CumSum`, and
+/// keeps its low bits for `WrappingCumSum`.
 #[derive(Fields)]
-struct CumSum<T: Number> {
+struct CumSum<T: Number, const WRAPS: bool = false> {
     /// `[length, shape..]`
     x: Strided<Input<T>>,
     /// The same shape.
@@ -110,27 +114,44 @@ struct CumSum<T: Number> {
     reverse: bool,
 }
 
-impl<T: Number> Vertex for CumSum<T> {
-    const KIND: VertexKind = VertexKind::Supervisor;
-
-    fn name() -> String {
-        format!("popops::CumSum<{}>", T::DTYPE.c_name())
-    }
-
-    fn compute(&mut self, _: &mut Worker) -> Result<()> {
-        ensure!(self.x.shape() == self.out.shape(), "x is {:?}, but out is {:?}", self.x.shape(), self.out.shape());
+impl<T: Number, const WRAPS: bool> CumSum<T, WRAPS> {
+    /// Sums in a wider type.
+    fn add_up<S>(&mut self, widen: impl Fn(T) -> S, narrow: impl Fn(S) -> Result<T>) -> Result<()>
+    where
+        S: Copy + Default + std::ops::Add<Output = S>,
+    {
         for_each_line(self.x.view(), self.out.view_mut(), |line, mut out| {
-            let (length, mut before) = (line.len(), 0.0);
+            let length = line.len();
+            let mut before = S::default();
             for place in (0..length).map(|step| if self.reverse { length - 1 - step } else { step }) {
-                let after = before + line.get([place]).to_exact();
-                let sum = if self.exclusive { before } else { after };
-                // A sum that overflows becomes infinite in a floating-point type, and is an error in an integer one.
-                let rounded = T::from_exact(sum).or_else(|| T::from_exact(sum * f64::INFINITY));
-                *out.get_mut([place]) = rounded.map_or_else(|| T::holding(sum, sum as i64), Ok)?;
+                let after = before + widen(line.get([place]));
+                *out.get_mut([place]) = narrow(if self.exclusive { before } else { after })?;
                 before = after;
             }
             Ok(())
         })
+    }
+}
+
+fn store_integer<T: Number>(sum: i128, wraps: bool) -> Result<T> {
+    let (low_bits, _) = T::from_integer(sum as i64);
+    if wraps || i128::from(low_bits.to_integer()) == sum { Ok(low_bits) } else { Err(T::refusal(&sum)) }
+}
+
+impl<T: Number, const WRAPS: bool> Vertex for CumSum<T, WRAPS> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::{}CumSum<{}>", if WRAPS { "Wrapping" } else { "" }, T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, _: &mut Worker) -> Result<()> {
+        ensure!(self.x.shape() == self.out.shape(), "x is {:?}, but out is {:?}", self.x.shape(), self.out.shape());
+        if T::DTYPE.is_real() {
+            self.add_up(T::to_real, |sum| Ok(T::from_real(sum).0))
+        } else {
+            self.add_up(|x| i128::from(x.to_integer()), |sum| store_integer(sum, WRAPS))
+        }
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
@@ -139,12 +160,12 @@ impl<T: Number> Vertex for CumSum<T> {
     }
 }
 
-/// A way to combine any number of ints.
+/// A way to combine any number of integers.
 trait IntFold: 'static {
     /// What follows `Reduce` in its vertex's name.
     const SUFFIX: &str;
 
-    fn fold(ints: impl Iterator<Item = i32>) -> i64;
+    fn fold<T: Integer>(ints: impl Iterator<Item = T>) -> i128;
 }
 
 macro_rules! int_folds {
@@ -154,7 +175,7 @@ macro_rules! int_folds {
         impl IntFold for $fold {
             const SUFFIX: &str = $suffix;
 
-            fn fold($ints: impl Iterator<Item = i32>) -> i64 {
+            fn fold<T: Integer>($ints: impl Iterator<Item = T>) -> i128 {
                 $value
             }
         }
@@ -162,15 +183,15 @@ macro_rules! int_folds {
 }
 
 int_folds! {
-    IntSum "", |ints| ints.map(i64::from).sum();
-    IntMax "Max", |ints| ints.fold(i32::MIN, i32::max).into();
-    IntMin "Min", |ints| ints.fold(i32::MAX, i32::min).into();
+    IntSum "", |ints| ints.map(|int| i128::from(int.to_integer())).sum();
+    WrappingSum "Wrapping", |ints| T::from_integer(IntSum::fold(ints) as i64).0.to_integer().into();
+    IntMax "Max", |ints| ints.fold(T::LEAST, T::max).to_integer().into();
+    IntMin "Min", |ints| ints.fold(T::GREATEST, T::min).to_integer().into();
 }
 
-fn reduce_ints<F: IntFold>(partials: View<i32>, out: ViewMut<i32>, divisor: i64) -> Result<()> {
+fn reduce_ints<F: IntFold, T: Integer>(partials: View<T>, out: ViewMut<T>, divisor: i64) -> Result<()> {
     for_each_line(partials, out, |line, mut out| {
-        let total = F::fold(elements(line)) / divisor;
-        out.fill(i32::holding(total as f64, total)?);
+        out.fill(store_integer(F::fold(elements(line)) / i128::from(divisor), false)?);
         Ok(())
     })
 }
@@ -178,25 +199,25 @@ fn reduce_ints<F: IntFold>(partials: View<i32>, out: ViewMut<i32>, divisor: i64)
 /// A load and one instruction to combine it.
 const REDUCE_INSTRUCTIONS: usize = 2;
 
-/// Combines ints over their first axis. A sum that int cannot hold is an error.
+/// Combines integers over their first axis. A sum that overflows is an error, but `ReduceWrapping` keeps its low bits.
 #[derive(Fields)]
-struct ReduceInts<F: IntFold> {
+struct ReduceInts<F: IntFold, T: Integer> {
     /// `[depth, shape..]`
-    partials: Strided<Input<i32>>,
+    partials: Strided<Input<T>>,
     /// `[shape..]`
-    out: Strided<Output<i32>>,
+    out: Strided<Output<T>>,
     fold: PhantomData<F>,
 }
 
-impl<F: IntFold> Vertex for ReduceInts<F> {
+impl<F: IntFold, T: Integer> Vertex for ReduceInts<F, T> {
     const KIND: VertexKind = VertexKind::Supervisor;
 
     fn name() -> String {
-        format!("popops::Reduce{}<int,int>", F::SUFFIX)
+        format!("popops::Reduce{}<{1},{1}>", F::SUFFIX, T::DTYPE.c_name())
     }
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
-        reduce_ints::<F>(self.partials.view(), self.out.view_mut(), 1)
+        reduce_ints::<F, T>(self.partials.view(), self.out.view_mut(), 1)
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
@@ -204,30 +225,64 @@ impl<F: IntFold> Vertex for ReduceInts<F> {
     }
 }
 
-/// Sums ints over their first axis, divides, and cuts toward zero.
+/// Sums integers over their first axis, divides, and cuts toward zero.
 #[derive(Fields)]
-struct MeanOfInts {
+struct MeanOfInts<T: Integer> {
     /// `[depth, shape..]`
-    partials: Strided<Input<i32>>,
+    partials: Strided<Input<T>>,
     /// `[shape..]`
-    out: Strided<Output<i32>>,
+    out: Strided<Output<T>>,
     /// How many elements went into each sum.
     count: i64,
 }
 
-impl Vertex for MeanOfInts {
+impl<T: Integer> Vertex for MeanOfInts<T> {
     const KIND: VertexKind = VertexKind::Supervisor;
 
     fn name() -> String {
-        "popops::ReduceMean<int,int>".into()
+        format!("popops::ReduceMean<{0},{0}>", T::DTYPE.c_name())
     }
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
         ensure!(self.count > 0, "count must be at least 1, not {}", self.count);
-        reduce_ints::<IntSum>(self.partials.view(), self.out.view_mut(), self.count)
+        reduce_ints::<IntSum, T>(self.partials.view(), self.out.view_mut(), self.count)
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
         line_cycles(target, self.partials.shape(), REDUCE_INSTRUCTIONS)
+    }
+}
+
+/// Finds the square root of the sum of each line's squares, rounded down.
+#[derive(Fields)]
+struct IntegerNorm<T: Integer> {
+    /// `[length, shape..]`
+    x: Strided<Input<T>>,
+    /// `[shape..]`
+    out: Strided<Output<T>>,
+}
+
+impl<T: Integer> Vertex for IntegerNorm<T> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::IntegerNorm<{}>", T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, _: &mut Worker) -> Result<()> {
+        for_each_line(self.x.view(), self.out.view_mut(), |line, mut out| {
+            // The root of a sum that saturates is too large for any type.
+            let squares = elements(line).map(|x| i128::from(x.to_integer()).pow(2));
+            let Some(norm) = T::exactly(squares.fold(0, i128::saturating_add).isqrt()) else {
+                return Err(T::refusal(&format_args!("a norm")));
+            };
+            out.fill(norm);
+            Ok(())
+        })
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        // A load, and a product and a sum of several words each.
+        line_cycles(target, self.x.shape(), 12)
     }
 }

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use tilerun_kernels::pieces;
-use tilerun_sdk::{Graph, Op, Operand, Piece, Result, Target, Tensor, bail, divide_work, ensure};
+use tilerun_sdk::{DType, Graph, Op, Operand, Piece, Result, Target, Tensor, bail, divide_work, ensure};
 
 tilerun_sdk::register!(ops: LastDim, LastDimGrad, ScatterLastDim);
 
@@ -36,7 +36,7 @@ impl Op for LastDim {
         let result = graph.variable("gathered", data.dtype(), indices.shape());
         let [rows, size] = row_shape(&data);
         let spreads = is_worth_spreading(graph.target(), rows, size);
-        if spreads || self.wrap_negative || !data.dtype().is_float() {
+        if spreads || self.wrap_negative || indices.dtype() == DType::Int64 || !data.dtype().is_float() {
             indices = positions(graph, indices, size, self.wrap_negative);
         }
         if spreads {
@@ -71,7 +71,7 @@ impl Op for LastDimGrad {
         let result = graph.variable("gradient", grad.dtype(), &[leading, &[self.size]].concat());
         let [rows, count] = row_shape(&grad);
         let spreads = is_worth_spreading(graph.target(), rows, count.max(self.size));
-        if spreads || self.wrap_negative {
+        if spreads || self.wrap_negative || indices.dtype() == DType::Int64 {
             indices = positions(graph, indices, self.size, self.wrap_negative);
         }
         if spreads {
@@ -84,15 +84,26 @@ impl Op for LastDimGrad {
 }
 
 /// A copy of data of any type, in which `updates[..., j]` is combined with `result[..., indices[..., j]]`, for each j
-/// in order. An integer that overflows is an error.
+/// in order.
 #[derive(Deserialize, JsonSchema)]
 struct ScatterLastDim {
     /// How an update is combined with the element that is there.
     #[serde(default)]
     with: With,
+    /// Whether an integer that overflows is an error, or keeps its low bits.
+    #[serde(default)]
+    overflow: Overflow,
     /// Whether a negative index counts from the end, as in NumPy. If not, it is an error.
     #[serde(default)]
     wrap_negative: bool,
+}
+
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Overflow {
+    #[default]
+    Error,
+    Wrap,
 }
 
 /// Numbered as the vertex's field is.
@@ -107,6 +118,9 @@ enum With {
     Min,
 }
 
+const WRAPPING_ADD: u32 = 5;
+const WRAPPING_MUL: u32 = 6;
+
 impl Op for ScatterLastDim {
     const NAME: &str = "gather.scatter_last_dim";
     const INPUTS: &[&str] = &["data", "indices", "updates"];
@@ -119,7 +133,12 @@ impl Op for ScatterLastDim {
         let result = graph.variable("scattered", data.dtype(), data.shape());
         let positions = positions(graph, indices, row_shape(&data)[1], self.wrap_negative);
         let lookups = as_lookups(data, positions, updates);
-        lookups.scatter(graph, self.with as u32, result.reshape(lookups.tables.shape()));
+        let with = match (self.with, self.overflow) {
+            (With::Add, Overflow::Wrap) => WRAPPING_ADD,
+            (With::Mul, Overflow::Wrap) => WRAPPING_MUL,
+            (with, _) => with as u32,
+        };
+        lookups.scatter(graph, with, result.reshape(lookups.tables.shape()));
         Ok(vec![result.into()])
     }
 }

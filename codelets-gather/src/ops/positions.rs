@@ -6,8 +6,8 @@ use tilerun_sdk::{DType, Graph, Operand, Result, Tensor, ensure};
 pub(super) fn check_indices(indices: &Operand) -> Result<Tensor> {
     let dtype = indices.dtype();
     ensure!(
-        matches!(dtype, DType::Int | DType::Short | DType::Uint),
-        "indices must be int, short or uint, not {dtype}"
+        matches!(dtype, DType::Int | DType::Short | DType::Uint | DType::Int64),
+        "indices must be int, short, uint or int64, not {dtype}"
     );
     indices.dense()
 }

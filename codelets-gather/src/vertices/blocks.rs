@@ -2,14 +2,15 @@
 
 use crate::costs::{self, BlockSizes};
 use tilerun_sdk::{
-    Cycles, Element, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, View, ViewMut, Worker,
-    bail, cycles, f16,
+    Bool, Cycles, Element, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, View, ViewMut,
+    Worker, bail, cycles, f16,
 };
 
 tilerun_sdk::register!(vertices:
     MultiSlice<f32>, MultiSlice<f16>, MultiSlice<i32>, MultiSlice<i16>, MultiSlice<u32>, MultiSlice<u16>,
     Choose<f32>, Choose<f16>, Choose<i32>, Choose<i16>, Choose<u32>, Choose<u16>,
     MultiSlice<i8>, MultiSlice<u8>, Choose<i8>, Choose<u8>,
+    MultiSlice<i64>, MultiSlice<f64>, MultiSlice<Bool>, Choose<i64>, Choose<f64>, Choose<Bool>,
     MultiUpdateAdd<f32, f32>, MultiUpdateAdd<f16, f32>, MultiUpdateAdd<f16, f16>, SumPartials<f32>, SumPartials<f16>,
 );
 

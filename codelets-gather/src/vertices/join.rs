@@ -2,11 +2,12 @@
 
 use super::blocks::copy_row;
 use tilerun_sdk::{
-    Cycles, Element, Fields, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, ensure, f16,
+    Bool, Cycles, Element, Fields, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, ensure, f16,
 };
 
 tilerun_sdk::register!(vertices:
     JoinRows<f32>, JoinRows<f16>, JoinRows<i32>, JoinRows<i16>, JoinRows<u32>, JoinRows<u16>, JoinRows<i8>, JoinRows<u8>,
+    JoinRows<i64>, JoinRows<f64>, JoinRows<Bool>,
 );
 
 /// A worker's instructions to start the copy of one run of elements.

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use tilerun_sdk::{Cycles, Element, Error, Fields, Input, Output, Result, Target, Vertex, VertexKind, Worker, ensure};
 
-tilerun_sdk::register!(vertices: Positions<i32>, Positions<i16>, Positions<u32>, BlockNumbers);
+tilerun_sdk::register!(vertices: Positions<i32>, Positions<i16>, Positions<u32>, Positions<i64>, BlockNumbers);
 
 /// A tile has no instruction that divides integers. A loop shifts, compares and subtracts for each of 32 bits.
 const DIVISION: u64 = 3 * 32;
@@ -20,6 +20,7 @@ pub(super) trait Index: Element + Display + Into<i64> {
 impl Index for i32 {}
 impl Index for i16 {}
 impl Index for u32 {}
+impl Index for i64 {}
 
 /// Checks each index, and gives its position.
 #[derive(Fields)]

@@ -3,37 +3,41 @@
 use super::blocks::{block_rows, block_sizes};
 use crate::costs::BlockSizes;
 use tilerun_sdk::{
-    Cycles, Element, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, bail, ensure,
-    f16,
+    Bool, Cycles, Element, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, bail,
+    ensure, f16,
 };
 
 tilerun_sdk::register!(vertices:
     Scatter<f32>, Scatter<f16>, Scatter<i32>, Scatter<i16>, Scatter<u32>, Scatter<u16>, Scatter<i8>, Scatter<u8>,
+    Scatter<i64>, Scatter<f64>, Scatter<Bool>,
 );
 
-/// An element type with arithmetic. `None` means that an integer overflows.
+/// An element type with arithmetic. Each result comes with whether an integer wrapped around.
 trait Arithmetic: Element {
-    fn plus(self, other: Self) -> Option<Self>;
-    fn times(self, other: Self) -> Option<Self>;
+    fn plus(self, other: Self) -> (Self, bool);
+    fn times(self, other: Self) -> (Self, bool);
 }
 
 macro_rules! arithmetic {
     ($($element:ty),+: |$a:ident, $b:ident| $plus:expr, $times:expr) => {$(
         impl Arithmetic for $element {
-            fn plus(self, $b: Self) -> Option<Self> {
+            fn plus(self, $b: Self) -> (Self, bool) {
                 let $a = self;
                 $plus
             }
 
-            fn times(self, $b: Self) -> Option<Self> {
+            fn times(self, $b: Self) -> (Self, bool) {
                 let $a = self;
                 $times
             }
         }
     )+};
 }
-arithmetic!(i32, i16, u32, u16, i8, u8: |a, b| a.checked_add(b), a.checked_mul(b));
-arithmetic!(f32, f16: |a, b| Some(Float::from_f32(a.to_f32() + b.to_f32())), Some(Float::from_f32(a.to_f32() * b.to_f32())));
+arithmetic!(i64, i32, i16, u32, u16, i8, u8: |a, b| a.overflowing_add(b), a.overflowing_mul(b));
+arithmetic!(f32, f16: |a, b|
+    (Float::from_f32(a.to_f32() + b.to_f32()), false), (Float::from_f32(a.to_f32() * b.to_f32()), false));
+arithmetic!(f64: |a, b| (a + b, false), (a * b, false));
+arithmetic!(Bool: |a, b| ((a.get() || b.get()).into(), false), ((a.get() && b.get()).into(), false));
 
 /// Copies a block, and combines each update, in order, with the element at its position.
 #[derive(Fields)]
@@ -50,7 +54,8 @@ struct Scatter<T: Arithmetic> {
     first_row: u32,
     /// The rows of a whole table.
     all_rows: u32,
-    /// 0 to replace, 1 to add, 2 to multiply, 3 for the greater and 4 for the lesser.
+    /// 0 to replace, 1 to add, 2 to multiply, 3 for the greater and 4 for the lesser. 5 adds and 6 multiplies, and an
+    /// integer that overflows keeps its low bits.
     with: u32,
 }
 
@@ -71,13 +76,15 @@ impl<T: Arithmetic> Vertex for Scatter<T> {
         fn is_nan<T: Element>(value: T) -> bool {
             value.partial_cmp(&value).is_none()
         }
-        let combine: fn(T, T) -> Option<T> = match self.with {
-            0 => |_, new| Some(new),
+        let combine: fn(T, T) -> (T, bool) = match self.with {
+            0 => |_, new| (new, false),
             1 => T::plus,
             2 => T::times,
-            3 => |old, new| Some(if new > old || is_nan(new) { new } else { old }),
-            4 => |old, new| Some(if new < old || is_nan(new) { new } else { old }),
-            other => bail!("with must be 0 to 4, not {other}"),
+            3 => |old, new| (if new > old || is_nan(new) { new } else { old }, false),
+            4 => |old, new| (if new < old || is_nan(new) { new } else { old }, false),
+            5 => |old, new| (old.plus(new).0, false),
+            6 => |old, new| (old.times(new).0, false),
+            other => bail!("with must be 0 to 6, not {other}"),
         };
         let (sizes, mut results) = (self.sizes()?, self.result.view_mut());
         let (from, to) = (self.block.shape(), results.shape());
@@ -88,9 +95,8 @@ impl<T: Arithmetic> Vertex for Scatter<T> {
             for (lookup, row) in block_rows(self.positions.view().at(table), self.first_row, sizes.rows) {
                 let Some(row) = row else { continue };
                 let (old, update) = (result[row], updates.get([lookup, 0]));
-                let Some(new) = combine(old, update) else {
-                    bail!("{old:?} updated by {update:?} overflows {}", T::DTYPE)
-                };
+                let (new, overflows) = combine(old, update);
+                ensure!(!overflows, "{old:?} updated by {update:?} overflows {}", T::DTYPE);
                 result[row] = new;
             }
         }

@@ -3,7 +3,7 @@
 use super::positions::Index;
 use std::fmt::Display;
 use tilerun_sdk::{
-    Cycles, Element, Error, Fields, Float, Input, Output, Result, Strided, Target, Vertex, Worker, ensure, f16,
+    Bool, Cycles, Element, Error, Fields, Float, Input, Output, Result, Strided, Target, Vertex, Worker, ensure, f16,
     simd::{self, Kernel, Simd},
 };
 
@@ -15,10 +15,10 @@ macro_rules! register_for {
     };
 }
 register_for!(i32, i16, u32);
-// Integers are gathered by their positions, which spares a vertex type for each pair of types.
+// Other types are gathered by their positions, which spares a vertex type for each pair of types.
 tilerun_sdk::register!(vertices:
     FastGather<i32, u32>, FastGather<i16, u32>, FastGather<u32, u32>, FastGather<u16, u32>,
-    FastGather<i8, u32>, FastGather<u8, u32>,
+    FastGather<i8, u32>, FastGather<u8, u32>, FastGather<i64, u32>, FastGather<f64, u32>, FastGather<Bool, u32>,
 );
 
 /// Instructions to start a row.

@@ -13,15 +13,16 @@ use crate::functions::{Add, Max, Min};
 use fold::Combine;
 use std::marker::PhantomData;
 use tilerun_sdk::{
-    Cycles, DType, Element, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, VertexKind, Worker,
-    cycles, ensure, f16,
+    Bool, Cycles, DType, Element, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, VertexKind,
+    Worker, cycles, ensure, f16,
 };
 
 tilerun_sdk::register!(vertices:
-    Zero<f32>, Zero<f16>, Zero<i32>, Zero<i16>, Zero<u32>, Zero<u16>, Zero<i8>, Zero<u8>,
+    Zero<f32>, Zero<f16>, Zero<i32>, Zero<i16>, Zero<u32>, Zero<u16>, Zero<i8>, Zero<u8>, Zero<i64>,
     Transpose<f32>, Transpose<f16>, Transpose<i32>, Transpose<i16>, Transpose<u32>, Transpose<u16>,
     Rearrange<f32>, Rearrange<f16>, Rearrange<i32>, Rearrange<i16>, Rearrange<u32>, Rearrange<u16>,
     Transpose<i8>, Transpose<u8>, Rearrange<i8>, Rearrange<u8>,
+    Transpose<f64>, Transpose<i64>, Transpose<Bool>, Rearrange<f64>, Rearrange<i64>, Rearrange<Bool>,
     Cast<f32, f32>, Cast<f32, f16>, Cast<f16, f32>, Cast<f16, f16>,
     Reduce<f32, f32>, Reduce<f32, f16>, Reduce<f16, f32>, Reduce<f16, f16>,
     Reduce<f32, f32, Max>, Reduce<f16, f16, Max>, Reduce<f32, f32, Min>, Reduce<f16, f16, Min>,

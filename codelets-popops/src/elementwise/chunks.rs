@@ -25,7 +25,7 @@ pub(super) struct Buffers<'a>(pub &'a mut [u8]);
 
 impl<'a> Buffers<'a> {
     pub fn of(worker: &'a mut Worker) -> Self {
-        Self(bytemuck::cast_slice_mut(worker.scratch::<u32>()))
+        Self(bytemuck::cast_slice_mut(worker.scratch::<i64>()))
     }
 
     fn take<T: Element>(&mut self) -> &'a mut [T] {
@@ -47,6 +47,11 @@ impl<'a, T: Element> Reader<'a, T> {
     pub fn new(view: View<'a, T>, buffers: &mut Buffers<'a>) -> Self {
         let repeated = view.strides().iter().all(|&stride| stride == 0).then_some(0);
         Self { view, elements: view.as_slice(), buffer: buffers.take(), repeated }
+    }
+
+    /// Whether its chunks must fit a buffer.
+    pub fn gathers(&self) -> bool {
+        self.elements.is_none()
     }
 
     /// Unless the view is contiguous, the chunk must fit the buffer.
@@ -78,7 +83,7 @@ pub(super) fn for_each_chunk<'a, A: Element, B: Element, const N: usize>(
     compute: &Compute<A, B, N>,
 ) -> Result<()> {
     let mut readers = inputs.map(|input| Reader::new(input, &mut buffers));
-    let gathers = readers.iter().any(|reader| reader.elements.is_none());
+    let gathers = readers.iter().any(Reader::gathers);
     write(out, share, gathers, buffers, &mut |chunk, out| {
         compute(readers.each_mut().map(|reader| reader.read(chunk.clone())), out)
     })

@@ -6,7 +6,11 @@ mod quantise;
 #[cfg(test)]
 mod tests;
 
-use crate::functions::{AddScaled, Clip, Cost, Function, HardSigmoid, LeakyRelu, SliceFunction};
+use crate::{
+    functions::{AddScaled, Clip, Cost, Function, HardSigmoid, LeakyRelu, Pow, SliceFunction, no_integer},
+    number::Integer,
+    powers,
+};
 use chunks::{Buffers, Reader};
 use std::marker::PhantomData;
 use tilerun_sdk::{
@@ -15,7 +19,8 @@ use tilerun_sdk::{
 
 // The ops register `Unary` and `Binary` for the types that they take.
 tilerun_sdk::register!(vertices:
-    ScaledAdd<f32>, ScaledAdd<f16>, Select<f32>, Select<f16>, Select<i32>,
+    ScaledAdd<f32>, ScaledAdd<f16>, Select<f32>, Select<f16>, Select<i32>, Select<i64>,
+    RealPower<i32>, RealPower<i64>,
     Parametric<Clip, f32>, Parametric<LeakyRelu, f32>, Parametric<HardSigmoid, f32>,
     Parametric<Clip, f16>, Parametric<LeakyRelu, f16>, Parametric<HardSigmoid, f16>,
 );
@@ -190,6 +195,50 @@ impl<T: Element> Vertex for Select<T> {
 
     fn scratch_bytes(&self, _: &Target) -> usize {
         chunks::scratch_bytes::<T, T>(2) + chunks::buffer_bytes::<i32>()
+    }
+}
+
+/// Raises integers to powers that are floats, and cuts the results toward zero.
+#[derive(Fields)]
+struct RealPower<T: Integer> {
+    /// Any shape.
+    a: Strided<Input<T>>,
+    /// The same shape.
+    b: Strided<Input<f32>>,
+    /// The same shape.
+    out: Strided<Output<T>>,
+    /// Whether a whole power that overflows keeps its low bits. If not, it is an error.
+    wraps: bool,
+}
+
+impl<T: Integer> Vertex for RealPower<T> {
+    const KIND: VertexKind = VertexKind::Multi;
+
+    fn name() -> String {
+        format!("popops::RealPower<{}>", T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        check_shapes(&[self.a.shape(), self.b.shape()], self.out.shape())?;
+        let share = worker.share::<T>(self.out.len());
+        let mut buffers = Buffers::of(worker);
+        let mut bases = Reader::new(self.a.view(), &mut buffers);
+        let mut exponents = Reader::new(self.b.view(), &mut buffers);
+        chunks::write(self.out.view_mut(), share, true, buffers, &mut |chunk, out| {
+            for ((out, &base), &exponent) in out.iter_mut().zip(bases.read(chunk.clone())).zip(exponents.read(chunk)) {
+                let refusal = || no_integer(Pow::NAME, &[&base as &dyn std::fmt::Debug, &exponent], T::DTYPE);
+                *out = powers::real(base, exponent, self.wraps).ok_or_else(refusal)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        binary_cycles(target, Pow::COST, T::DTYPE, self.out.len())
+    }
+
+    fn scratch_bytes(&self, _: &Target) -> usize {
+        chunks::scratch_bytes::<T, T>(1) + chunks::buffer_bytes::<f32>()
     }
 }
 

@@ -154,7 +154,7 @@ fn convert<A: Number, B: Number>(x: &[A]) -> Result<Vec<B>, String> {
 fn every_type_converts_to_every_other() {
     fn from<A: Number>() {
         fn whole<T: Number>() -> Vec<T> {
-            (0..2048).step_by(13).map(|value| T::from_exact(value.into()).unwrap()).collect()
+            (0..2048).step_by(3).map(|value| T::from_integer(value).0).collect()
         }
         macro_rules! to {
             ($($to:ty),*) => { $(assert_eq!(convert::<A, $to>(&whole()), Ok(whole()));)* };
@@ -180,6 +180,17 @@ fn nothing_wraps_or_turns_infinite() {
     }
     assert!(convert::<i16, u32>(&[-1]).is_err() && convert::<u32, i32>(&[1 << 31]).is_err());
     assert!(convert::<u16, f16>(&[u16::MAX]).is_err());
+}
+
+#[test]
+fn wide_numbers_are_rounded_once_or_not_at_all() {
+    let above_a_tie = 1.0 + 2f64.powi(-11) + 2f64.powi(-40);
+    assert_eq!(convert(&[above_a_tie]), Ok(vec![f16::from_f32(1.0 + 2f32.powi(-10))]));
+    assert_eq!(convert(&[(1i64 << 60) + (1 << 36) + 1]), Ok(vec![2f32.powi(60) + 2f32.powi(37)]));
+    assert_eq!(convert(&[i64::MAX, i64::MIN + 1]), Ok(vec![i64::MAX, i64::MIN + 1]));
+    assert_eq!(convert(&[-(2f64.powi(63))]), Ok(vec![i64::MIN]));
+    assert!(convert::<f64, i64>(&[2f64.powi(63)]).is_err() && convert::<f64, f32>(&[1e39]).is_err());
+    assert_eq!(convert(&[f32::NAN, -0.0, 0.5]), Ok([true, false, true].map(tilerun_sdk::Bool::from).to_vec()));
 }
 
 #[test]

@@ -1,11 +1,52 @@
 //! What the planners share.
 
-use crate::number::Number;
+use crate::number::{self, ForNumber, Number};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
-use tilerun_sdk::{DType, Graph, Piece, Result, Tensor, bail, ensure, f16};
+use tilerun_sdk::{DType, Graph, Piece, Result, Tensor, bail, ensure};
 
 pub(super) const FLOATS: &[DType] = &[DType::Float, DType::Half];
-pub(super) const ARITHMETIC: &[DType] = &[DType::Float, DType::Half, DType::Int];
+pub(super) const ARITHMETIC: &[DType] = &[DType::Float, DType::Half, DType::Int, DType::Int64];
+pub(super) const INTEGERS: &[DType] = &[DType::Int, DType::Int64];
+
+// What becomes of an integer result that its type cannot hold. A doc comment would be part of the schema.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Overflow {
+    #[default]
+    Error,
+    Wrap,
+}
+
+impl Overflow {
+    pub fn wraps(self, dtype: DType) -> bool {
+        self == Self::Wrap && !dtype.is_real()
+    }
+}
+
+/// A number among an op's options. An `f64` would round a large integer.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(untagged, expecting = "expected a number")]
+pub(super) enum Given {
+    Integer(i64),
+    Real(f64),
+}
+
+impl Default for Given {
+    fn default() -> Self {
+        Self::Real(0.0)
+    }
+}
+
+impl Given {
+    pub fn to_real(self) -> f64 {
+        match self {
+            Self::Integer(integer) => integer as f64,
+            Self::Real(real) => real,
+        }
+    }
+}
 
 pub(super) fn check_dtype(name: &str, dtype: DType, taken: &[DType]) -> Result<()> {
     let names: Vec<_> = taken.iter().map(|dtype| dtype.name()).collect();
@@ -23,22 +64,23 @@ pub(super) fn with_size(shape: &[usize], axis: usize, size: usize) -> Vec<usize>
 }
 
 /// A constant of rank 0. It is an error if `dtype` cannot hold the value, or would drop its fraction.
-pub(super) fn scalar(graph: &mut Graph, name: &str, dtype: DType, value: f64) -> Result<Tensor> {
-    fn typed<T: Number>(graph: &mut Graph, name: &str, value: f64) -> Result<Tensor> {
-        Ok(graph.constant(name, &[T::holding(value, value)?]).reshape(&[]))
+pub(super) fn scalar(graph: &mut Graph, name: &str, dtype: DType, value: Given) -> Result<Tensor> {
+    struct Typed<'a, 'b>(&'a mut Graph<'b>, &'a str, Given);
+    impl ForNumber for Typed<'_, '_> {
+        type Output = Result<Tensor>;
+
+        fn call<T: Number>(self) -> Result<Tensor> {
+            let Self(graph, name, value) = self;
+            let ((element, fits), shown): (_, &dyn std::fmt::Debug) = match &value {
+                Given::Integer(integer) => (T::from_integer(*integer), integer),
+                Given::Real(real) => (T::from_real(*real), real),
+            };
+            if fits { Ok(graph.constant(name, &[element]).reshape(&[])) } else { Err(T::refusal(shown)) }
+        }
     }
-    ensure!(dtype.is_float() || value.fract() == 0.0, "{name} = {value} is not a whole number, as {dtype} needs");
-    match dtype {
-        DType::Float => typed::<f32>(graph, name, value),
-        DType::Half => typed::<f16>(graph, name, value),
-        DType::Int => typed::<i32>(graph, name, value),
-        DType::Short => typed::<i16>(graph, name, value),
-        DType::Uint => typed::<u32>(graph, name, value),
-        DType::Ushort => typed::<u16>(graph, name, value),
-        DType::Int8 => typed::<i8>(graph, name, value),
-        DType::Uint8 => typed::<u8>(graph, name, value),
-        other => bail!("{name} cannot be {other}"),
-    }
+    let real = value.to_real();
+    ensure!(dtype.is_real() || real.fract() == 0.0, "{name} = {real} is not a whole number, as {dtype} needs");
+    number::dispatch(dtype, Typed(graph, name, value))?
 }
 
 /// Whether a view reaches some element more than once.

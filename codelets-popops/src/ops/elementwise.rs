@@ -1,7 +1,8 @@
 //! The element-wise ops, and the types that each takes.
 
 use super::{
-    common::{ARITHMETIC, FLOATS, check_dtype, scalar},
+    cast::{convert, promoted},
+    common::{ARITHMETIC, FLOATS, Given, INTEGERS, Overflow, check_dtype, scalar},
     map::Map,
 };
 use crate::{
@@ -9,10 +10,10 @@ use crate::{
     functions::{self, Function, SliceFunction},
 };
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tilerun_sdk::{DType, Element, Graph, Op, Operand, Result, Tensor, bail, ensure, f16};
 
-tilerun_sdk::register!(ops: Mod, Select, ScaledAdd, Clip, LeakyRelu, HardSigmoid, Cast);
+tilerun_sdk::register!(ops: Neg, Abs, Add, Sub, Mul, Div, Pow, Mod, Select, ScaledAdd, Clip, LeakyRelu, HardSigmoid);
 
 /// A function whose vertices are registered.
 trait Registered: Function {
@@ -39,6 +40,7 @@ struct Call {
 
 impl Call {
     fn plan(self, graph: &mut Graph, inputs: &[Operand], work_each: usize) -> Result<Tensor> {
+        let inputs = &promoted(graph, inputs)?;
         let operands = inputs.iter().map(Operand::dense).collect::<Result<Vec<_>>>()?;
         let taken: Vec<_> = self.types.iter().map(|&[taken, _]| taken).collect();
         let dtype = common_dtype(self.fields, inputs, &taken)?;
@@ -79,18 +81,80 @@ macro_rules! register_functions {
     };
 }
 
-register_functions!(Unary 1 ["x"], [f32, f16, i32]: Neg "neg", Abs "abs", Relu "relu");
+register_functions!(Unary 1 ["x"], [f32, f16, i32, i64]: Neg, Abs, Relu "relu");
 register_functions!(Unary 1 ["x"], [f32, f16]:
     Sqrt "sqrt", Reciprocal "reciprocal", Floor "floor", Ceil "ceil", Exp "exp", Log "log", Sin "sin", Cos "cos",
     Tanh "tanh", Erf "erf", Sigmoid "sigmoid", Silu "silu", HardSwish "hard_swish", Gelu "gelu", GeluTanh "gelu_tanh",
     Relu6 "relu6", IsNan "is_nan"
 );
-register_functions!(Unary 1 ["x"], [i32]: Not "not");
-register_functions!(Binary 2 ["a", "b"], [f32, f16, i32]:
-    Add "add", Sub "sub", Mul "mul", Div "div", Min "min", Max "max", Pow "pow", Mod, Fmod,
+register_functions!(Unary 1 ["x"], [i32, i64]: Not "not", WrappingNeg, WrappingAbs);
+register_functions!(Binary 2 ["a", "b"], [f32, f16, i32, i64]:
+    Add, Sub, Mul, Div, Min "min", Max "max", Pow, Mod, Fmod,
     Equal "equal", Less "less", LessEqual "less_equal", Greater "greater", GreaterEqual "greater_equal"
 );
-register_functions!(Binary 2 ["a", "b"], [i32]: And "and", Or "or");
+register_functions!(Binary 2 ["a", "b"], [i32, i64]:
+    And "and", Or "or", WrappingAdd, WrappingSub, WrappingMul, WrappingDiv, WrappingPow
+);
+
+/// Declares ops whose integers may overflow. Each has a function that refuses that, and one that wraps.
+macro_rules! arithmetic_ops {
+    ($($(#[$doc:meta])* $op:ident $name:literal $operands:tt, $wrapping:ident $(, or $special:ident)?;)*) => {$(
+        $(#[$doc])*
+        #[derive(Deserialize, JsonSchema)]
+        struct $op {
+            /// Whether an integer that overflows is an error, or keeps its low bits.
+            #[serde(default)]
+            overflow: Overflow,
+        }
+
+        impl Op for $op {
+            const NAME: &str = concat!("popops.", $name);
+            const INPUTS: &[&str] = &$operands;
+            const TAKES_VIEWS: bool = true;
+            const SHARES_PLANS: bool = true;
+
+            fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+                let wraps = self.overflow.wraps(inputs[0].dtype());
+                $(if let Some(result) = $special(graph, inputs, wraps)? {
+                    return Ok(vec![result.into()]);
+                })?
+                let map = if wraps { functions::$wrapping::map } else { functions::$op::map };
+                Ok(vec![map(graph, inputs)?.into()])
+            }
+        }
+    )*};
+}
+
+arithmetic_ops! {
+    /// -x, for floats or integers.
+    Neg "neg" ["x"], WrappingNeg;
+    /// |x|, for floats or integers.
+    Abs "abs" ["x"], WrappingAbs;
+    /// a + b, for floats or integers, with NumPy's broadcasting.
+    Add "add" ["a", "b"], WrappingAdd;
+    /// a - b, for floats or integers, with NumPy's broadcasting.
+    Sub "sub" ["a", "b"], WrappingSub;
+    /// a·b, for floats or integers, with NumPy's broadcasting.
+    Mul "mul" ["a", "b"], WrappingMul;
+    /// a/b, for floats or integers, with NumPy's broadcasting. An integer is cut toward zero, and dividing it by zero is
+    /// an error.
+    Div "div" ["a", "b"], WrappingDiv;
+    /// a to the power b, for floats or integers, with NumPy's broadcasting. An integer may also be raised to a float.
+    /// Its power is an integer too, and is cut toward zero.
+    Pow "pow" ["a", "b"], WrappingPow, or real_power;
+}
+
+/// The powers, if the bases are integers and the exponents floats.
+fn real_power(graph: &mut Graph, inputs: &[Operand], wraps: bool) -> Result<Option<Tensor>> {
+    let operands @ [bases, exponents] = [inputs[0].dense()?, inputs[1].dense()?];
+    if !INTEGERS.contains(&bases.dtype()) || exponents.dtype() != DType::Float {
+        return Ok(None);
+    }
+    let vertex = format!("popops::RealPower<{}>", bases.dtype().c_name());
+    let map = Map::new("pow", vertex, &["a", "b", "out"], bases.dtype());
+    let work_each = functions::Pow::COST.host_work();
+    Map { scalars: &[("wraps", wraps.into())], work_each, ..map }.plan(graph, &operands).map(Some)
+}
 
 /// The type that all operands have, which must be one of those `taken`.
 fn common_dtype(names: &[&str], inputs: &[Operand], taken: &[DType]) -> Result<DType> {
@@ -107,7 +171,7 @@ fn as_float(name: &str, value: f64) -> Result<f32> {
     Ok(value as f32)
 }
 
-/// The remainder of a/b, for float, half or int, with NumPy's broadcasting. Dividing an int by zero is an error.
+/// The remainder of a/b, for floats or integers, with NumPy's broadcasting. Dividing an integer by zero is an error.
 #[derive(Deserialize, JsonSchema)]
 struct Mod {
     /// Whether the remainder has the sign of a, as in C, and not that of b, as in Python.
@@ -127,7 +191,7 @@ impl Op for Mod {
     }
 }
 
-/// a where the int condition is not 0, and b elsewhere, for float, half or int, with NumPy's broadcasting.
+/// a where the integer condition is not 0, and b elsewhere, for floats or integers, with NumPy's broadcasting.
 #[derive(Deserialize, JsonSchema)]
 struct Select {}
 
@@ -138,9 +202,12 @@ impl Op for Select {
     const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let [condition, a, b] = [inputs[0].dense()?, inputs[1].dense()?, inputs[2].dense()?];
+        let flags = if inputs[0].dtype() == DType::Int64 { convert(graph, inputs[0], DType::Bool)? } else { inputs[0] };
+        let condition = promoted(graph, &[flags])?[0].dense()?;
+        let choices = promoted(graph, &inputs[1..])?;
+        let [a, b] = [choices[0].dense()?, choices[1].dense()?];
         check_dtype("condition", condition.dtype(), &[DType::Int])?;
-        let result = common_dtype(&Self::INPUTS[1..], &inputs[1..], ARITHMETIC)?;
+        let result = common_dtype(&Self::INPUTS[1..], &choices, ARITHMETIC)?;
         let vertex = format!("popops::Select<{}>", result.c_name());
         // The condition comes last, so that the result lies where the values do.
         let map = Map { flops_each: 0, ..Map::new("select", vertex, &["a", "b", "condition", "out"], result) };
@@ -168,7 +235,7 @@ impl Op for ScaledAdd {
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let result = common_dtype(Self::INPUTS, inputs, FLOATS)?;
-        let scalars = &[("scale", as_float("scale", self.scale)?)];
+        let scalars = &[("scale", as_float("scale", self.scale)?.into())];
         let vertex = format!("popops::ScaledAdd<{}>", result.c_name());
         let map = Map { scalars, flops_each: 2, ..Map::new("scaled_add", vertex, &["a", "b", "out"], result) };
         Ok(vec![match *inputs {
@@ -182,17 +249,19 @@ impl Op for ScaledAdd {
 fn plan_parametric(graph: &mut Graph, name: &str, x: Tensor, [alpha, beta]: [f32; 2]) -> Result<Vec<Operand>> {
     check_dtype("x", x.dtype(), FLOATS)?;
     let vertex = format!("popops::Parametric<{name},{}>", x.dtype().c_name());
-    let scalars = &[("alpha", alpha), ("beta", beta)];
+    let scalars = &[("alpha", alpha.into()), ("beta", beta.into())];
     Ok(vec![Map { scalars, ..Map::new(name, vertex, &["x", "out"], x.dtype()) }.plan(graph, &[x])?.into()])
 }
 
-/// min(max(x, `min`), `max`), for float, half or int. NaN stays NaN.
+/// min(max(x, `min`), `max`), for floats or integers. NaN stays NaN.
 #[derive(Deserialize, JsonSchema)]
 struct Clip {
     /// The lower bound.
-    min: Option<f64>,
+    #[schemars(with = "Option<f64>")]
+    min: Option<Given>,
     /// The upper bound.
-    max: Option<f64>,
+    #[schemars(with = "Option<f64>")]
+    max: Option<Given>,
 }
 
 impl Op for Clip {
@@ -202,14 +271,27 @@ impl Op for Clip {
     const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let x = inputs[0].dense()?;
+        let x = promoted(graph, inputs)?[0].dense()?;
         check_dtype("x", x.dtype(), ARITHMETIC)?;
-        let [least, most] = [self.min.unwrap_or(f64::NEG_INFINITY), self.max.unwrap_or(f64::INFINITY)];
+        let least = self.min.unwrap_or(Given::Real(f64::NEG_INFINITY));
+        let most = self.max.unwrap_or(Given::Real(f64::INFINITY));
         if x.dtype().is_float() {
-            return plan_parametric(graph, "clip", x, [least as f32, most as f32]);
+            return plan_parametric(graph, "clip", x, [least, most].map(|bound| bound.to_real() as f32));
         }
-        let least = scalar(graph, "min", DType::Int, least.max(i32::MIN.into()))?;
-        let most = scalar(graph, "max", DType::Int, most.min(i32::MAX.into()))?;
+        // A bound beyond the type's own binds nothing.
+        let [lowest, greatest] =
+            if x.dtype() == DType::Int { [i32::MIN, i32::MAX].map(i64::from) } else { [i64::MIN, i64::MAX] };
+        let least = match least {
+            Given::Integer(integer) => Given::Integer(integer.max(lowest)),
+            Given::Real(real) => Given::Real(real.max(lowest as f64)),
+        };
+        let most = match most {
+            Given::Integer(integer) => Given::Integer(integer.min(greatest)),
+            Given::Real(real) if real >= greatest as f64 => Given::Integer(greatest),
+            real => real,
+        };
+        let least = scalar(graph, "min", x.dtype(), least)?;
+        let most = scalar(graph, "max", x.dtype(), most)?;
         let raised = functions::Max::map(graph, &[x.into(), least.into()])?;
         Ok(vec![functions::Min::map(graph, &[raised.into(), most.into()])?.into()])
     }
@@ -265,45 +347,5 @@ impl Op for HardSigmoid {
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let parameters = [as_float("alpha", self.alpha)?, as_float("beta", self.beta)?];
         plan_parametric(graph, "hard_sigmoid", inputs[0].dense()?, parameters)
-    }
-}
-
-/// Converts a dense tensor or a sparse matrix to another type. A value outside an integer type's range is an error.
-/// Fractions are cut toward zero, as in NumPy.
-#[derive(Deserialize, JsonSchema)]
-struct Cast {
-    /// The result's type.
-    dtype: DType,
-    /// What becomes of a finite float that is too large for half. NumPy and ONNX make it an infinity.
-    #[serde(default)]
-    overflow: Overflow,
-}
-
-#[derive(Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Overflow {
-    #[default]
-    Error,
-    Infinity,
-}
-
-impl Op for Cast {
-    const NAME: &str = "popops.cast";
-    const INPUTS: &[&str] = &["x"];
-    const TAKES_VIEWS: bool = true;
-    const SHARES_PLANS: bool = true;
-
-    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (from, to) = (inputs[0].dtype(), self.dtype);
-        let (family, fields) = match (from, to, self.overflow) {
-            (DType::Float, DType::Half, Overflow::Infinity) => ("Cast", &["from", "to"]),
-            _ => ("Convert", &["x", "out"]),
-        };
-        let vertex = format!("popops::{family}<{},{}>", from.c_name(), to.c_name());
-        let map = Map { flops_each: 0, ..Map::new("cast", vertex, fields, to) };
-        Ok(vec![match inputs[0] {
-            Operand::Sparse(x) => map.plan_sparse(graph, &[x])?.into(),
-            x => map.plan(graph, &[x.dense()?])?.into(),
-        }])
     }
 }

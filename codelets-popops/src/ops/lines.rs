@@ -1,6 +1,9 @@
 //! Ops that walk along one axis. A tile takes whole lines.
 
-use super::common::{ARITHMETIC, check_dtype, cut, describe, place, with_size};
+use super::{
+    cast::promoted,
+    common::{ARITHMETIC, INTEGERS, Overflow, check_dtype, cut, describe, place, with_size},
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tilerun_kernels::{
@@ -9,7 +12,7 @@ use tilerun_kernels::{
 };
 use tilerun_sdk::{DType, Graph, Op, Operand, Result, Tensor, ensure};
 
-tilerun_sdk::register!(ops: ArgMax, CumSum);
+tilerun_sdk::register!(ops: ArgMax, CumSum, IntegerNorm);
 
 /// What an element of a line costs, in additions of vectors' elements.
 const WORK_EACH: usize = 4;
@@ -39,7 +42,7 @@ impl Op for ArgMax {
     const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let x = inputs[0].dense()?;
+        let x = promoted(graph, inputs)?[0].dense()?;
         let (shape, axis) = (x.shape(), resolve_axis(self.axis, x.shape())?);
         ensure!(shape[axis] > 0, "axis {axis} of {shape:?} is empty, so it has no greatest element");
         let kept = graph.variable("arg_max", DType::Int, &with_size(shape, axis, 1));
@@ -49,7 +52,7 @@ impl Op for ArgMax {
     }
 }
 
-/// The running sums along an axis, for float, half or int. An int that overflows is an error.
+/// The running sums along an axis, for floats or integers.
 #[derive(Deserialize, JsonSchema)]
 struct CumSum {
     /// The axis; -1 is the last.
@@ -61,6 +64,9 @@ struct CumSum {
     /// Whether sums start from the axis' end.
     #[serde(default)]
     reverse: bool,
+    /// Whether an integer that overflows is an error, or keeps its low bits.
+    #[serde(default)]
+    overflow: Overflow,
 }
 
 impl Op for CumSum {
@@ -70,11 +76,38 @@ impl Op for CumSum {
     const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let x = inputs[0].dense()?;
+        let x = promoted(graph, inputs)?[0].dense()?;
         let axis = resolve_axis(self.axis, x.shape())?;
         let out = graph.variable("cumsum", x.dtype(), x.shape());
         let flags = [("exclusive", self.exclusive), ("reverse", self.reverse)];
-        plan_lines(graph, ["cumsum", "CumSum"], x, axis, out, &flags)?;
+        let family = if self.overflow.wraps(x.dtype()) { "WrappingCumSum" } else { "CumSum" };
+        plan_lines(graph, ["cumsum", family], x, axis, out, &flags)?;
+        Ok(vec![out.into()])
+    }
+}
+
+/// The square root of the sum of the squares along an axis of integers, which stays with one entry. It is worked out
+/// exactly, and rounded down.
+#[derive(Deserialize, JsonSchema)]
+struct IntegerNorm {
+    /// The axis; -1 is the last.
+    #[serde(default = "last_axis")]
+    axis: i64,
+}
+
+impl Op for IntegerNorm {
+    const NAME: &str = "popops.integer_norm";
+    const INPUTS: &[&str] = &["x"];
+    const TAKES_VIEWS: bool = true;
+    const SHARES_PLANS: bool = true;
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let x = inputs[0].dense()?;
+        check_dtype("x", x.dtype(), INTEGERS)?;
+        let axis = resolve_axis(self.axis, x.shape())?;
+        ensure!(x.shape()[axis] > 0, "axis {axis} of {:?} is empty", x.shape());
+        let out = graph.variable("norm", x.dtype(), &with_size(x.shape(), axis, 1));
+        plan_lines(graph, ["norm", "IntegerNorm"], x, axis, out.at(axis, 0), &[])?;
         Ok(vec![out.into()])
     }
 }

@@ -3,7 +3,7 @@
 
 use super::common::{cut, describe, place, repeats};
 use tilerun_kernels::{pieces, shapes};
-use tilerun_sdk::{DType, Graph, PatternRef, Piece, Result, Sparse, Target, Tensor, bail, ensure};
+use tilerun_sdk::{DType, Graph, PatternRef, Piece, Result, Scalar, Sparse, Target, Tensor, bail, ensure};
 
 /// An operand that lies in more pieces than this for each tile is quicker to move than to work on where it is.
 const MOST_PIECES_PER_TILE: usize = 16;
@@ -13,7 +13,7 @@ pub(super) struct Map<'a> {
     pub vertex: String,
     /// The fields that take the operands, and then the result's.
     pub fields: &'a [&'a str],
-    pub scalars: &'a [(&'a str, f32)],
+    pub scalars: &'a [(&'a str, Scalar)],
     pub result: DType,
     pub flops_each: usize,
     /// What an element costs the host, in additions.

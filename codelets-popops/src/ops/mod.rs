@@ -1,6 +1,7 @@
 //! The ops' planners.
 #![forbid(unsafe_code)]
 
+mod cast;
 mod common;
 mod elementwise;
 mod lines;

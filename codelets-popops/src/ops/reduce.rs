@@ -1,7 +1,10 @@
 //! Reduces each piece on one tile, where it lies if that suits. Where pieces cut the axis, further compute sets combine
 //! their results. Axes that cannot be viewed as one are reduced one after another.
 
-use super::common::{ARITHMETIC, check_dtype, describe, place, repeats, with_size};
+use super::{
+    cast::promoted,
+    common::{ARITHMETIC, Overflow, check_dtype, describe, place, repeats, with_size},
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeSet;
@@ -19,8 +22,8 @@ const MOST_LAST_DEPTH: usize = 64;
 /// The results that a tile's accumulators hold at once.
 const LEAST_RESULTS: usize = 8;
 
-/// Combines the entries of some axes of a float, half or int tensor. Sums of floating-point numbers are kept in float
-/// and rounded once. A mean of ints is cut toward zero.
+/// Combines the entries of some axes of a tensor of floats or integers. Sums of floating-point numbers are kept in
+/// float and rounded once. A mean of integers is cut toward zero.
 #[derive(Deserialize, JsonSchema)]
 struct Reduce {
     /// An axis or a list of them; -1 is the last. Without it, all elements are combined into one.
@@ -31,6 +34,9 @@ struct Reduce {
     /// Whether the axes stay in the result, each with one entry.
     #[serde(default)]
     keepdims: bool,
+    /// Whether a `sum` of integers that overflows is an error, or keeps its low bits.
+    #[serde(default)]
+    overflow: Overflow,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -70,7 +76,9 @@ impl Op for Reduce {
     const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (x, name) = (inputs[0].dense()?, self.with.names().0);
+        let x = promoted(graph, inputs)?[0].dense()?;
+        let name = self.with.names().0;
+        let wraps = self.with == With::Sum && self.overflow.wraps(x.dtype());
         check_dtype("x", x.dtype(), ARITHMETIC)?;
         let (shape, axes) = (x.shape(), self.axes(x.shape())?);
         let Some(&first) = axes.first() else { return Ok(vec![x.into()]) };
@@ -85,7 +93,7 @@ impl Op for Reduce {
         let (mut partials, rounds) = join_axes(x, &axes);
         let mut first_pieces = None;
         for left in (0..rounds).rev() {
-            let whole = Reduction { with: self.with, result: x.dtype(), count };
+            let whole = Reduction { with: self.with, result: x.dtype(), count, wraps };
             let reduction = if left == 0 { whole } else { whole.partial() };
             let (reduced, pieces) = reduction.of_axis(graph, &partials, first + left);
             partials = reduced;
@@ -131,6 +139,7 @@ struct Reduction {
     result: DType,
     /// What a mean divides by.
     count: usize,
+    wraps: bool,
 }
 
 impl Reduction {
@@ -162,6 +171,7 @@ impl Reduction {
     /// Reduces each piece of `from` to its slot of `to`'s axis, which stays on the piece's tile.
     fn execute(self, graph: &mut Graph, from: &Tensor, axis: usize, pieces: &[Piece], to: &Tensor) {
         let (name, family) = self.with.names();
+        let family = if self.wraps { "ReduceWrapping" } else { family };
         let vertex = format!("popops::{family}<{},{}>", from.dtype().c_name(), to.dtype().c_name());
         let axis_first = shapes::axis_first(axis, from.rank());
         let (set, slots) = (graph.compute_set(name), slots(pieces, axis));

@@ -1,7 +1,10 @@
 //! Ops that rearrange the elements of a tensor of any type. Where strides can describe the result, it is a view of the
 //! input and costs nothing.
 
-use super::common::{cut, scalar, with_size};
+use super::{
+    cast::promoted,
+    common::{Given, cut, scalar, with_size},
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tilerun_kernels::{
@@ -161,6 +164,8 @@ impl Op for Concat {
     const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let have_one_type = inputs.iter().all(|input| input.dtype() == inputs[0].dtype());
+        let inputs = if have_one_type { inputs.to_vec() } else { promoted(graph, inputs)? };
         let parts = inputs.iter().map(Operand::dense).collect::<Result<Vec<_>>>()?;
         let (dtype, shape) = (parts[0].dtype(), parts[0].shape());
         let axis = resolve_axis(self.axis, shape)?;
@@ -196,7 +201,8 @@ struct Pad {
     after: Vec<u32>,
     /// What the new entries hold.
     #[serde(default)]
-    value: f64,
+    #[schemars(with = "f64")]
+    value: Given,
 }
 
 impl Op for Pad {

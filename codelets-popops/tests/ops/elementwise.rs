@@ -93,7 +93,7 @@ fn mistakes_are_refused_with_their_numbers() {
         (Step::new("popops.add", ["a", "b"], ["y"]), "[2, 3] and [2] do not broadcast: 3 and 2 differ"),
         (Step::new("popops.mul", ["a", "half"], ["y"]), "a is float but b is half"),
         (Step::new("popops.exp", ["short"], ["y"]), "x must be float or half, not short"),
-        (Step::new("popops.add", ["short", "short"], ["y"]), "a must be float, half or int, not short"),
+        (Step::new("popops.add", ["short", "short"], ["y"]), "a must be float, half, int or int64, not short"),
         (Step::new("popops.select", ["a", "a", "a"], ["y"]), "condition must be int, not float"),
         (Step::new("popops.transpose", ["b"], ["y"]), "its shape is [2]"),
         (Step::new("popops.reduce", ["a"], ["y"]).option("axis", -3), "axis = -3 is outside the shape [2, 3]"),
@@ -119,7 +119,7 @@ fn a_chain_runs_where_its_data_is() {
 
 #[test]
 fn views_are_read_where_they_lie() {
-    views(&[DType::Float, DType::Half, DType::Int], |_, viewed| {
+    views(&[DType::Float, DType::Half, DType::Int, DType::Int64], |_, viewed| {
         let steps = [
             Step::new("popops.neg", ["x"], ["negated"]),
             Step::new("popops.less", ["negated", "x"], ["positive"]),

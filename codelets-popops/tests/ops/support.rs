@@ -50,6 +50,7 @@ pub fn array(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = f32
         DType::Half => Array::dense(shape, values.map(f16::from_f32).collect::<Vec<_>>()),
         DType::Short => Array::dense(shape, values.map(|value| value as i16).collect::<Vec<_>>()),
         DType::Int => Array::dense(shape, values.map(|value| value as i32).collect::<Vec<_>>()),
+        DType::Int64 => Array::dense(shape, values.map(|value| value as i64).collect::<Vec<_>>()),
         _ => Array::dense(shape, values.collect::<Vec<_>>()),
     }
     .unwrap()

@@ -6,7 +6,7 @@ use tilerun_sdk::{
     ensure,
 };
 
-tilerun_sdk::register!(vertices: RowIndices<i32>, RowIndices<i16>, RowIndices<u32>);
+tilerun_sdk::register!(vertices: RowIndices<i32>, RowIndices<i16>, RowIndices<u32>, RowIndices<i64>);
 
 /// An index that matches no row.
 const PADDING: u32 = u32::MAX;

@@ -19,8 +19,8 @@ impl Lookup {
         check_sparse(graph, &table)?;
         let dtype = indices.dtype();
         ensure!(
-            matches!(dtype, DType::Int | DType::Short | DType::Uint),
-            "indices must be int, short or uint, not {dtype}"
+            matches!(dtype, DType::Int | DType::Short | DType::Uint | DType::Int64),
+            "indices must be int, short, uint or int64, not {dtype}"
         );
         ensure!(indices.rank() == 1, "indices must be a vector, but their shape is {:?}", indices.shape());
         Ok(Self { table, indices, headroom: room.headroom(graph, &table, None)? })

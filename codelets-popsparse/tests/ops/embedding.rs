@@ -79,6 +79,6 @@ fn bad_input_is_refused_with_the_offending_number() {
         }
         assert!(refusal([&too_dense, &indices(0), &updates]).ends_with("raise max_density to 0.5"));
         assert!(refusal([&table, &indices(0), &too_narrow]).contains("updates must be 2x8, not [2, 7]"));
-        assert!(refusal([&table, &updates, &updates]).contains("indices must be int, short or uint, not float"));
+        assert!(refusal([&table, &updates, &updates]).contains("indices must be int, short, uint or int64, not float"));
     }
 }
