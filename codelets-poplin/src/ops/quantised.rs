@@ -2,10 +2,11 @@
 
 use super::{
     conv::{CommonOptions, Window},
+    long_sums::{self, MOST_TERMS},
     matmul::Matmul,
     widened::Widened,
 };
-use crate::{host, problem::Quantised};
+use crate::problem::Quantised;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tilerun_kernels::{epilogue::Activation, integer::Storage};
@@ -14,8 +15,9 @@ use tilerun_sdk::{DType, Graph, Op, Operand, Precision, Result, Tensor, bail, en
 tilerun_sdk::register!(ops: QuantisedMatmul, QuantisedConv2d);
 
 /// Multiplies 8-bit matrices, or batches of them: (a - a_zero)·(b - `weight_zero`). With three inputs the result is those
-/// exact sums, as int. With the two scales it is the float sum·a_scale·b_scale + bias, after the activation. With y_scale
-/// and y_zero that is quantised again. A float a is first quantised to uint8.
+/// exact sums, as int, which keeps the low bits of one that overflows. With the two scales it is the float
+/// sum·a_scale·b_scale + bias, after the activation, for sums of any size. With y_scale and y_zero that is quantised
+/// again. A float a is first quantised to uint8.
 #[derive(Deserialize, JsonSchema)]
 struct QuantisedMatmul {
     #[serde(flatten)]
@@ -114,7 +116,7 @@ impl Options {
     }
 }
 
-fn contiguous(graph: &mut Graph, tensor: Tensor) -> Tensor {
+pub(super) fn contiguous(graph: &mut Graph, tensor: Tensor) -> Tensor {
     if tensor.is_contiguous() {
         return tensor;
     }
@@ -148,7 +150,7 @@ impl Op for QuantisedMatmul {
         if suits_integers(graph, &problem) && b.rank() == 2 {
             let tokens = contiguous(graph, a).reshape(&[a.len() / depth, depth]);
             let weights = b.transpose().reshape(&[features, depth, 1, 1]);
-            let result = host::plan_quantised(graph, &Quantised { a: tokens, b: weights, ..problem }, None)?;
+            let result = long_sums::plan(graph, &Quantised { a: tokens, b: weights, ..problem }, None)?;
             return Ok(vec![result.reshape(&[outer, &[features]].concat()).into()]);
         }
         let widened =
@@ -175,12 +177,14 @@ impl Op for QuantisedConv2d {
         let options = CommonOptions { groups, ..CommonOptions::default() };
         options.check_groups(images.shape()[1], filters, channels)?;
         let problem = Quantised { a: contiguous(graph, images), ..self.options.checked(graph, inputs, filters)? };
-        if suits_integers(graph, &problem) && groups == 1 && images.dtype() != DType::Float {
-            let result = host::plan_quantised(graph, &problem, Some(axes))?;
+        let taps = down.kernel * across.kernel;
+        let can_be_cut = taps <= MOST_TERMS || problem.result == DType::Int;
+        if suits_integers(graph, &problem) && groups == 1 && can_be_cut && images.dtype() != DType::Float {
+            let result = long_sums::plan(graph, &problem, Some(axes))?;
             return Ok(vec![result.reshape(&[batch, filters, down.outputs(), across.outputs()]).into()]);
         }
         let problem = Quantised { a: problem.a.reshape(&[batch, groups, channels, down.size, across.size]), ..problem };
-        let widened = Widened { problem, summed_axes: [2, 1], feature_axis: 0, taps: down.kernel * across.kernel };
+        let widened = Widened { problem, summed_axes: [2, 1], feature_axis: 0, taps };
         let result = widened.plan(graph, |graph, [images, weights], bias, activation| {
             let images = images.reshape(&[batch, groups * weights.shape()[1], down.size, across.size]);
             let bias = bias.map(|bias| contiguous(graph, bias.broadcast(&[filters])));

@@ -74,7 +74,7 @@ impl Widened {
         let mut sums = part(graph, 0)?;
         for first in (step..channels).step_by(step) {
             let next = part(graph, first)?;
-            sums = element_wise(graph, "popops::Binary<add,int>", &[("a", sums), ("b", next)], DType::Int);
+            sums = element_wise(graph, "popops::Binary<wrapping_add,int>", &[("a", sums), ("b", next)], DType::Int);
         }
         Ok(sums)
     }
@@ -94,7 +94,7 @@ fn widen(graph: &mut Graph, x: Tensor, [scale, zero]: [Tensor; 2]) -> Tensor {
     floats("popops::Binary<mul,float>", &[("a", centred), ("b", scale)])
 }
 
-fn quantise(graph: &mut Graph, x: Tensor, [scale, zero]: [Tensor; 2], dtype: DType) -> Tensor {
+pub(super) fn quantise(graph: &mut Graph, x: Tensor, [scale, zero]: [Tensor; 2], dtype: DType) -> Tensor {
     element_wise(
         graph,
         &format!("popops::Quantise<{}>", dtype.c_name()),
@@ -104,6 +104,6 @@ fn quantise(graph: &mut Graph, x: Tensor, [scale, zero]: [Tensor; 2], dtype: DTy
 }
 
 /// Its superstep and its result are named after the vertex.
-fn element_wise(graph: &mut Graph, vertex: &str, inputs: &[(&str, Tensor)], dtype: DType) -> Tensor {
+pub(super) fn element_wise(graph: &mut Graph, vertex: &str, inputs: &[(&str, Tensor)], dtype: DType) -> Tensor {
     graph.element_wise(vertex.trim_start_matches("popops::"), vertex, inputs, dtype)
 }
