@@ -1,16 +1,17 @@
-//! A small ONNX file whose results are easy to work out.
+//! Small ONNX files whose results are easy to work out.
 
 /// How many features each layer takes and gives.
 pub const FEATURES: usize = 64;
+
+const FLOAT: usize = 1;
+const INT64: usize = 7;
+const BOOL: usize = 9;
 
 /// A model that takes `x`, float [batch, 64], and `scale`, int64 of one unnamed dimension, and gives `y`, like `x`.
 ///
 /// Layer `i` is a node `/layer.i/MatMul`, which doubles, and then a node of the operator `activation`. The last layer's
 /// result is multiplied by `scale`.
 pub fn doubling(layers: usize, activation: &str) -> Vec<u8> {
-    const FLOAT: usize = 1;
-    const INT64: usize = 7;
-
     let features = number(1, FEATURES);
     let batch = [text(2, "batch"), features];
     let mut graph =
@@ -29,8 +30,21 @@ pub fn doubling(layers: usize, activation: &str) -> Vec<u8> {
     let to_float = message(5, &[text(1, "to"), number(3, FLOAT), number(20, 2)]);
     graph.extend(node("/Cast", "Cast", &["scale"], "factor", &to_float));
     graph.extend(node("/Mul", "Mul", &[&last, "factor"], "y", &[]));
-    // The version of the format, the opset and the graph.
-    [number(1, 8), message(8, &[number(2, 17)]), bytes(7, &graph)].concat()
+    model(&graph)
+}
+
+/// A model that takes `x`, int64 [2], and gives its squares, `square`, and whether each is the `same` as its root.
+pub fn squaring() -> Vec<u8> {
+    let shape = [number(1, 2)];
+    let ports = [port(11, "x", INT64, &shape), port(12, "square", INT64, &shape), port(12, "same", BOOL, &shape)];
+    let nodes =
+        [node("/Mul", "Mul", &["x", "x"], "square", &[]), node("/Equal", "Equal", &["x", "square"], "same", &[])];
+    model(&[ports.concat(), nodes.concat()].concat())
+}
+
+/// The version of the format, the opset and the graph.
+fn model(graph: &[u8]) -> Vec<u8> {
+    [number(1, 8), message(8, &[number(2, 17)]), bytes(7, graph)].concat()
 }
 
 // The numbers below are those of the fields in onnx.proto.

@@ -134,7 +134,7 @@ typedef struct TilerunShapedOutput {
 typedef struct TilerunPort {
   // Its name.
   const char *name;
-  // The elements' type. A model's integers and booleans are all `TILERUN_DTYPE_INT`.
+  // The elements' type. A model's int64 and bool are `TILERUN_DTYPE_INT`, but see `tilerun_config_keep_types`.
   TilerunDType dtype;
   // The dimensions, in elements. A model's may be `TILERUN_OPEN`.
   const size_t *shape;
@@ -199,6 +199,12 @@ typedef struct TilerunOutput {
 // `double`
 #define TILERUN_DTYPE_DOUBLE 8
 
+// `int64_t`
+#define TILERUN_DTYPE_INT64 9
+
+// One byte that is 0 or 1
+#define TILERUN_DTYPE_BOOL 10
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -240,6 +246,10 @@ enum TilerunStatus tilerun_config_declare_input(struct TilerunConfig *config,
 // Sets the most threads that one run computes on. By default that is one for each core.
 enum TilerunStatus tilerun_config_set_threads(struct TilerunConfig *config, size_t threads);
 
+// Has the programs and models that are made with this config give int64 and bool outputs in those types. Without it they
+// give them as `TILERUN_DTYPE_INT`, and a value that does not fit that is an error.
+enum TilerunStatus tilerun_config_keep_types(struct TilerunConfig *config);
+
 // Frees a config.
 void tilerun_config_free(struct TilerunConfig *config);
 
@@ -271,8 +281,8 @@ void tilerun_sparse_matrix_free(struct TilerunSparseMatrix *matrix);
 
 // Opens an ONNX file.
 //
-// `options` is TOML with the options of a model step, such as "precision = 'half'", or NULL. Only the target and the
-// threads of `config` count; NULL means this machine and all its cores.
+// `options` is TOML with the options of a model step, such as "precision = 'half'", or NULL. Only the target, the
+// threads and `tilerun_config_keep_types` count in `config`; NULL means this machine and all its cores.
 enum TilerunStatus tilerun_model_open(const char *path,
                                       const char *options,
                                       const struct TilerunConfig *config,

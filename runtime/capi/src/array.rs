@@ -29,6 +29,10 @@ pub const TILERUN_DTYPE_INT8: TilerunDType = 6;
 pub const TILERUN_DTYPE_UINT8: TilerunDType = 7;
 /// `double`
 pub const TILERUN_DTYPE_DOUBLE: TilerunDType = 8;
+/// `int64_t`
+pub const TILERUN_DTYPE_INT64: TilerunDType = 9;
+/// One byte that is 0 or 1
+pub const TILERUN_DTYPE_BOOL: TilerunDType = 10;
 
 /// A dense tensor or a sparse matrix, with its own copy of the data. It never changes.
 pub struct TilerunArray(pub(crate) Constant);
@@ -73,7 +77,8 @@ pub struct TilerunTensor {
 macro_rules! with_element {
     ($code:expr, $element:ident => $body:expr) => {
         with_element!($code, $element => $body,
-            Float f32, Half tilerun::f16, Int i32, Short i16, Uint u32, Ushort u16, Int8 i8, Uint8 u8, Double f64)
+            Float f32, Half tilerun::f16, Int i32, Short i16, Uint u32, Ushort u16, Int8 i8, Uint8 u8,
+            Double f64, Int64 i64, Bool tilerun::Bool)
     };
     ($code:expr, $element:ident => $body:expr, $($dtype:ident $ty:ty),*) => {
         match $crate::array::dtype($code)? {

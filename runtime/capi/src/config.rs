@@ -3,26 +3,29 @@
 use crate::{
     arguments::{dimensions, free, make_handle, required, text},
     array::{self, TilerunArray, TilerunDType},
+    integers::Integers,
     status::{Result, TilerunStatus, guard},
 };
 use std::ffi::c_char;
 use tilerun::{Config, Outline, Target};
 
 /// A program as TOML describes it.
-pub struct TilerunConfig(pub(crate) Config);
+pub struct TilerunConfig(pub(crate) Config, pub(crate) Integers);
 
 /// Reads a config file. Its `[plugins]` are not loaded, and its `[outputs]` are kept for reading but never saved.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilerun_config_open(path: *const c_char, out: *mut *mut TilerunConfig) -> TilerunStatus {
     // SAFETY: the header's rules.
-    unsafe { make_handle(out, || Ok(TilerunConfig(Config::open(text("path", path)?)?))) }
+    unsafe { make_handle(out, || Ok(TilerunConfig(Config::open(text("path", path)?)?, Integers::default()))) }
 }
 
 /// Like `tilerun_config_open`, for a config in memory. Its paths are relative to the working folder.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilerun_config_parse(toml: *const c_char, out: *mut *mut TilerunConfig) -> TilerunStatus {
     // SAFETY: the header's rules.
-    unsafe { make_handle(out, || Ok(TilerunConfig(Config::parse(text("toml", toml)?, "config", &[])?))) }
+    unsafe {
+        make_handle(out, || Ok(TilerunConfig(Config::parse(text("toml", toml)?, "config", &[])?, Integers::default())))
+    }
 }
 
 /// Gives the program an input from memory, in place of any tensor of that name in `[tensors]`.
@@ -78,11 +81,21 @@ pub unsafe extern "C" fn tilerun_config_declare_input(
 #[unsafe(no_mangle)]
 pub extern "C" fn tilerun_config_set_threads(config: Option<&mut TilerunConfig>, threads: usize) -> TilerunStatus {
     guard(|| {
-        let TilerunConfig(config) = required("config", config)?;
+        let TilerunConfig(config, _) = required("config", config)?;
         let mut target = config.target.clone();
         target.threads = threads;
         target.check()?;
         config.target = target;
+        Ok(())
+    })
+}
+
+/// Has the programs and models that are made with this config give int64 and bool outputs in those types. Without it they
+/// give them as `TILERUN_DTYPE_INT`, and a value that does not fit that is an error.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilerun_config_keep_types(config: Option<&mut TilerunConfig>) -> TilerunStatus {
+    guard(|| {
+        required("config", config)?.1 = Integers::Kept;
         Ok(())
     })
 }

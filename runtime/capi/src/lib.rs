@@ -5,6 +5,7 @@ mod arguments;
 mod array;
 mod buffer;
 mod config;
+mod integers;
 mod matrix;
 mod model;
 mod plugins;

@@ -4,6 +4,7 @@ use crate::{
     arguments::{checked, free, make, make_handle, put, required, slice, text},
     array::{TilerunArray, copy},
     config::{TilerunConfig, target_of},
+    integers::Integers,
     plugins::TilerunPlugins,
     port::{Ports, TILERUN_OPEN, TilerunPort},
     program::report_json,
@@ -20,6 +21,7 @@ use tilerun_onnx::{Dim, Model, Options, Port};
 /// An ONNX model. It takes inputs of any shapes that its file allows, at any time, on one copy of its weights.
 pub struct TilerunModel {
     model: Model,
+    integers: Integers,
     inputs: Ports,
     optional_inputs: Ports,
     outputs: Ports,
@@ -27,8 +29,8 @@ pub struct TilerunModel {
 
 /// Opens an ONNX file.
 ///
-/// `options` is TOML with the options of a model step, such as "precision = 'half'", or NULL. Only the target and the
-/// threads of `config` count; NULL means this machine and all its cores.
+/// `options` is TOML with the options of a model step, such as "precision = 'half'", or NULL. Only the target, the
+/// threads and `tilerun_config_keep_types` count in `config`; NULL means this machine and all its cores.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilerun_model_open(
     path: *const c_char,
@@ -76,11 +78,13 @@ unsafe fn load(
     let options = toml::from_str(options).map_err(|error| error.message().to_owned()).context(|| "options")?;
     let options = Options::from_json(&options)?;
     let model = read(&required("plugins", plugins)?.0, target_of(config)?, &options)?;
-    let [inputs, optional_inputs, outputs] = [model.inputs(), model.optional_inputs(), model.outputs()].map(ports);
-    Ok(TilerunModel { model, inputs, optional_inputs, outputs })
+    let integers = config.map(|config| config.1).unwrap_or_default();
+    let [inputs, optional_inputs, outputs] =
+        [model.inputs(), model.optional_inputs(), model.outputs()].map(|listed| ports(listed, integers));
+    Ok(TilerunModel { model, integers, inputs, optional_inputs, outputs })
 }
 
-fn ports(listed: &[Port]) -> Ports {
+fn ports(listed: &[Port], integers: Integers) -> Ports {
     let mut ports = Ports::default();
     for port in listed {
         let dimensions = port.shape.as_ref().map(|shape| {
@@ -91,7 +95,7 @@ fn ports(listed: &[Port]) -> Ports {
             });
             each.collect()
         });
-        ports.add(&port.name, port.dtype(), dimensions);
+        ports.add(&port.name, integers.dtype(port.dtype()), dimensions);
     }
     ports
 }
@@ -149,15 +153,17 @@ pub unsafe extern "C" fn tilerun_model_run(
         }
         let outputs = checked("outputs", outputs, output_count)?.cast::<*mut TilerunArray>();
         outputs.write_bytes(0, output_count);
-        let model = &required("model", model)?.model;
+        let TilerunModel { model, integers, .. } = required("model", model)?;
         if output_count > model.outputs().len() {
             return Err(refused(format_args!("the model has {} outputs, not {output_count}", model.outputs().len())));
         }
         let run = model.run(&named(model, inputs, input_count)?)?;
+        let wanted = model.outputs().iter().zip(&run.outputs).take(output_count);
+        let arrays = wanted.map(|(port, array)| integers.array(&port.name, array)).collect::<Result<Vec<_>>>()?;
         if !report.is_null() {
             put("report", report, report_json(&run.report())?)?;
         }
-        for (place, array) in run.outputs.into_iter().take(output_count).enumerate() {
+        for (place, array) in arrays.into_iter().enumerate() {
             outputs.add(place).write(Box::into_raw(Box::new(TilerunArray::new(array))));
         }
         Ok(())

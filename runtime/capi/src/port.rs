@@ -3,6 +3,7 @@
 use crate::{
     arguments::put,
     array::TilerunDType,
+    integers::Integers,
     status::{Result, c_string},
 };
 use std::{
@@ -20,7 +21,7 @@ pub(crate) const TILERUN_OPEN: usize = usize::MAX;
 pub struct TilerunPort {
     /// Its name.
     pub name: *const c_char,
-    /// The elements' type. A model's integers and booleans are all `TILERUN_DTYPE_INT`.
+    /// The elements' type. A model's int64 and bool are `TILERUN_DTYPE_INT`, but see `tilerun_config_keep_types`.
     pub dtype: TilerunDType,
     /// The dimensions, in elements. A model's may be `TILERUN_OPEN`.
     pub shape: *const usize,
@@ -47,11 +48,11 @@ pub(crate) struct Ports {
 }
 
 impl Ports {
-    pub fn of_program<'a>(outlines: impl Iterator<Item = (&'a str, Outline)>) -> Self {
+    pub fn of_program<'a>(outlines: impl Iterator<Item = (&'a str, Outline)>, integers: Integers) -> Self {
         let mut ports = Self::default();
         for (name, outline) in outlines {
             let dimensions = outline.shape().iter().map(|&size| (size, None)).collect();
-            let port = ports.add(name, outline.dtype(), Some(dimensions));
+            let port = ports.add(name, integers.dtype(outline.dtype()), Some(dimensions));
             port.value_count = outline.value_count();
             port.block = outline.pattern().map_or(0, |pattern| pattern.view().block());
         }

@@ -3,6 +3,7 @@
 use crate::{
     arguments::{free, make, make_handle, required},
     config::TilerunConfig,
+    integers::Integers,
     plugins::TilerunPlugins,
     port::{Ports, TilerunPort},
     status::{Result, TilerunStatus, c_string, guard},
@@ -13,6 +14,7 @@ use tilerun::{Error, Job, Report};
 /// A compiled program, with the inputs that its config gave it. It serves any number of sessions at once.
 pub struct TilerunProgram {
     pub(crate) job: Job,
+    pub(crate) integers: Integers,
     inputs: Ports,
     outputs: Ports,
 }
@@ -25,9 +27,11 @@ pub unsafe extern "C" fn tilerun_program_compile(
     out: *mut *mut TilerunProgram,
 ) -> TilerunStatus {
     let compile = || {
-        let job = required("config", config)?.0.compile(required("plugins", plugins)?.0.plugins())?;
-        let (inputs, outputs) = (Ports::of_program(job.program.inputs()), Ports::of_program(job.program.outputs()));
-        Ok(TilerunProgram { job, inputs, outputs })
+        let &TilerunConfig(ref config, integers) = required("config", config)?;
+        let job = config.compile(required("plugins", plugins)?.0.plugins())?;
+        let inputs = Ports::of_program(job.program.inputs(), Integers::Kept);
+        let outputs = Ports::of_program(job.program.outputs(), integers);
+        Ok(TilerunProgram { job, integers, inputs, outputs })
     };
     // SAFETY: the header's rules.
     unsafe { make_handle(out, compile) }

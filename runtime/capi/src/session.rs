@@ -2,13 +2,14 @@
 
 use crate::{
     arguments::{checked, free, make, make_handle, required, slice, text},
-    array::{TilerunArray, with_element},
+    array::{TILERUN_DTYPE_INT, TilerunArray, with_element},
     buffer::{Buffer, Extent, Lent, TilerunInput, TilerunOutput, TilerunShapedInput, TilerunShapedOutput, check_apart},
+    integers::{self, Integers},
     program::{TilerunProgram, report_json},
     status::{Result, TilerunStatus, guard, refused},
 };
 use std::{collections::HashMap, ffi::c_char};
-use tilerun::{Outline, Session};
+use tilerun::{DType, Outline, Session, Values};
 
 /// A program with its own inputs and memory.
 pub struct TilerunSession {
@@ -17,6 +18,9 @@ pub struct TilerunSession {
     output_shapes: DenseShapes,
     /// Room to sort a run's buffers in.
     extents: Vec<Extent>,
+    integers: Integers,
+    /// Each int64 or bool output, which may be given a buffer of ints.
+    narrowed: HashMap<String, Outline>,
 }
 
 /// The shape of each dense tensor, by name.
@@ -46,12 +50,16 @@ pub unsafe extern "C" fn tilerun_session_new(
     out: *mut *mut TilerunSession,
 ) -> TilerunStatus {
     let start = || {
-        let TilerunProgram { job, .. } = required("program", program)?;
+        let TilerunProgram { job, integers, .. } = required("program", program)?;
+        let narrowed =
+            job.program.outputs().filter(|(_, outline)| matches!(outline.dtype(), DType::Int64 | DType::Bool));
         Ok(TilerunSession {
             session: job.program.session(job.inputs.iter().cloned())?,
             input_shapes: DenseShapes::new(job.program.inputs()),
             output_shapes: DenseShapes::new(job.program.outputs()),
             extents: Vec::with_capacity(job.program.inputs().count() + job.program.outputs().count()),
+            integers: *integers,
+            narrowed: narrowed.map(|(name, outline)| (name.into(), outline)).collect(),
         })
     };
     // SAFETY: the header's rules.
@@ -103,8 +111,10 @@ pub unsafe extern "C" fn tilerun_session_run_shaped(
 }
 
 unsafe fn run(session: Option<&mut TilerunSession>, inputs: &[impl Buffer], outputs: &[impl Buffer]) -> Result<()> {
-    let TilerunSession { session, input_shapes, output_shapes, extents } = required("session", session)?;
+    let TilerunSession { session, input_shapes, output_shapes, extents, narrowed, .. } = required("session", session)?;
     extents.resize(inputs.len() + outputs.len(), Extent::default());
+    // Each buffer of ints for another type, and the memory that the run writes in its place.
+    let mut stand_ins = Vec::new();
     let mut run = session.bind();
     // SAFETY: the caller's promise; `check_apart` shows that nothing else borrows an output's elements.
     unsafe {
@@ -119,13 +129,30 @@ unsafe fn run(session: Option<&mut TilerunSession>, inputs: &[impl Buffer], outp
             let output = output.lent()?;
             let name = output.name()?;
             output_shapes.check(name, &output)?;
+            if let Some(outline) = narrowed.get(name).filter(|_| output.dtype == TILERUN_DTYPE_INT) {
+                let ints = &mut *checked(name, output.data.cast::<i32>(), output.count)?;
+                let needed = outline.value_count();
+                if ints.len() != needed {
+                    return Err(refused(format_args!("`{name}` has {needed} elements, not {}", ints.len())));
+                }
+                let values = Values::zeros(outline.dtype(), needed);
+                stand_ins.push((name, ints, values));
+                continue;
+            }
             run = with_element!(output.dtype, T => {
                 run.output(name, &mut *checked(name, output.data.cast::<T>(), output.count)?)?
             });
         }
     }
+    for (name, _, values) in &mut stand_ins {
+        run = match values {
+            Values::Int64(wide) => run.output(name, wide)?,
+            Values::Bool(flags) => run.output(name, flags)?,
+            _ => run,
+        };
+    }
     run.run()?;
-    Ok(())
+    stand_ins.iter_mut().try_for_each(|(name, ints, values)| integers::narrow(name, values, ints))
 }
 
 /// A copy of one of the last run's outputs.
@@ -137,7 +164,11 @@ pub unsafe extern "C" fn tilerun_session_output(
 ) -> TilerunStatus {
     // SAFETY: the header's rules.
     unsafe {
-        make_handle(out, || Ok(TilerunArray::new(required("session", session)?.session.output(text("name", name)?)?)))
+        make_handle(out, || {
+            let TilerunSession { session, integers, .. } = required("session", session)?;
+            let name = text("name", name)?;
+            Ok(TilerunArray::new(integers.array(name, &session.output(name)?)?))
+        })
     }
 }
 

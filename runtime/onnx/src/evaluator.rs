@@ -36,7 +36,7 @@ impl Evaluator {
         let part = graph.ancestry(value);
         self.constants.get(part.nodes.clone(), |_| {
             let lowering = Lowering { target: &self.host, inputs: &[], options: &Options::default(), runs_once: true };
-            let program = self.engine.compile(&lowering.program(&part)?)?;
+            let program = self.engine.compile(&lowering.program_giving(&part, Element::held)?)?;
             let mut session = program.session(std::iter::empty::<(&str, Array)>())?;
             session.run()?;
             let (name, _) = program.outputs().next().expect("an ancestry has one output");
@@ -65,11 +65,10 @@ impl Evaluator {
 
     /// The type and shape of each result of a plugin's op, which only its planner knows.
     pub fn plugin_results(&self, call: &Arc<PluginCall>, inputs: &[&Node]) -> Result<Vec<(Element, Vec<usize>)>> {
-        let outlines = inputs.iter().map(|node| Outline::dense(node.element.dtype(), &node.shape));
+        let outlines =
+            call.inputs.iter().zip(inputs).map(|(element, node)| Outline::dense(element.held(), &node.shape));
         let lowering = Lowering { target: &self.target, inputs: &[], options: &Options::default(), runs_once: true };
         let program = self.plan_alone(lowering, &Op::Plugin(call.clone()), outlines.collect::<Result<_>>()?)?;
-        // ONNX's indices are int64, unless the op is given narrower ones.
-        let is_int32 = inputs.iter().any(|node| node.element == Element::Int32);
         let result = |(_, outline): (&str, Outline)| {
             let element = match outline.dtype() {
                 _ if outline.pattern().is_some() => bail!("a node's result cannot be sparse"),
@@ -77,8 +76,8 @@ impl Evaluator {
                 DType::Half => Element::Half,
                 DType::Int8 => Element::Int8,
                 DType::Uint8 => Element::Uint8,
-                DType::Int if is_int32 => Element::Int32,
-                DType::Int => Element::Int64,
+                DType::Int => Element::Int32,
+                DType::Int64 => Element::Int64,
                 other => bail!("a node's result cannot be {other}"),
             };
             Ok((element, outline.shape().to_vec()))

@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 use std::collections::HashSet;
 use tilerun::{Constant, Program, ProgramBuilder, Step};
 use tilerun_formats::check_memory;
-use tilerun_model::{Context, Outline, Result, Target};
+use tilerun_model::{Array, Context, DType, Outline, Result, Target};
 
 #[derive(Clone, Copy)]
 pub struct Lowering<'a> {
@@ -22,10 +22,15 @@ pub struct Lowering<'a> {
 }
 
 impl Lowering<'_> {
+    /// Its outputs have the model's types.
     pub fn program(&self, graph: &Graph) -> Result<ProgramBuilder> {
+        self.program_giving(graph, Element::dtype)
+    }
+
+    pub fn program_giving(&self, graph: &Graph, output_dtype: fn(Element) -> DType) -> Result<ProgramBuilder> {
         // A shape that a file only claims is refused before a planner starts to cut it up.
         if let Some(largest) = graph.nodes.iter().filter(|node| !node.op.is_leaf()).max_by_key(|node| node.len()) {
-            let bytes = largest.len() * largest.element.dtype().size();
+            let bytes = largest.len() * largest.element.held().size();
             check_memory(bytes as u64, &format!("node `{}`, of shape {:?},", largest.layer, largest.shape))?;
         }
         let mut program = Program::builder(self.target.clone());
@@ -45,8 +50,13 @@ impl Lowering<'_> {
             let input = |at: usize| names[node.inputs[at].0].clone();
             let mut name = unused(format!("{}#{number}", node.layer));
             match &node.op {
-                Op::Input { number, .. } => name = self.inputs[*number].0.clone(),
-                Op::Cast(to) if to.dtype() == graph[node.inputs[0]].element.dtype() => name = input(0),
+                Op::Input { number, .. } => match &self.inputs[*number] {
+                    (given, outline) if outline.dtype() != node.element.held() || node.element == Element::Bool => {
+                        program = convert_input(program, (given, outline.dtype()), node, &name, unused)?;
+                    }
+                    (given, _) => name = given.clone(),
+                },
+                Op::Cast(to) if to.held() == graph[node.inputs[0]].element.held() => name = input(0),
                 Op::PluginResult(result) => name = result_name(&input(0), *result),
                 _ if let Some(constant) = self.constant(node).context(|| format!("node `{}`", node.layer))? => {
                     program = program.constant(&name, &constant);
@@ -56,17 +66,30 @@ impl Lowering<'_> {
                         Op::Plugin(call) => (0..call.results).map(|result| result_name(&name, result)).collect(),
                         _ => vec![name.clone()],
                     };
-                    program =
-                        program.step(self.step(op, (0..node.inputs.len()).map(input), outputs).named(&*node.layer));
+                    let mut step = self.step(op, (0..node.inputs.len()).map(input), outputs).named(&*node.layer);
+                    if may_wrap(graph, node) {
+                        step = step.option("overflow", "wrap");
+                    }
+                    program = program.step(step);
                 }
             }
             names.push(name);
         }
-        Ok(graph.outputs.iter().fold(program, |program, output| program.output(&names[output.0])))
+        for (number, &output) in graph.outputs.iter().enumerate() {
+            let node = &graph[output];
+            let mut name = names[output.0].clone();
+            if output_dtype(node.element) != node.element.held() {
+                let converted = unused(format!("{}#output {number}", node.layer));
+                program = program.step(cast(&name, &converted, output_dtype(node.element)).named(&*node.layer));
+                name = converted;
+            }
+            program = program.output(name);
+        }
+        Ok(program)
     }
 
     fn constant(&self, node: &Node) -> Result<Option<Constant>> {
-        let dtype = node.element.dtype();
+        let dtype = node.element.held();
         Ok(Some(match &node.op {
             Op::Literal(literal) => Constant::new(literal.to_array()?),
             Op::Weight(weight) if self.runs_once => Constant::new(weight.dense()?),
@@ -94,6 +117,49 @@ impl Lowering<'_> {
     }
 }
 
+/// Makes `name` from an input of other integers or of bools, and refuses a value that does not fit the node's type.
+fn convert_input(
+    mut program: ProgramBuilder,
+    (given, dtype): (&str, DType),
+    node: &Node,
+    name: &str,
+    unused: impl Fn(String) -> String,
+) -> Result<ProgramBuilder> {
+    let converted = unused(format!("{name}: ints"));
+    let mut ints = given;
+    let needs_check = node.element == Element::Bool && dtype != DType::Bool;
+    if dtype != node.element.held() {
+        let result = if needs_check { &converted } else { name };
+        program = program.step(cast(given, result, node.element.held()).named(&*node.layer));
+        ints = &converted;
+    }
+    if needs_check {
+        // Looking each value up in a table of two refuses any other.
+        let table = unused(format!("{name}: bools"));
+        program = program.constant(&table, &Constant::new(Array::dense(&[2], vec![0, 1])?));
+        let check = Step::new("gather.rows", [table.as_str(), ints], [name]);
+        program = program.step(check.named(format!("{} is 0 or 1", node.layer)));
+    }
+    Ok(program)
+}
+
+fn cast(from: &str, to: &str, dtype: DType) -> Step {
+    Step::new("popops.cast", [from], [to]).option("dtype", dtype.name())
+}
+
+/// Whether the node makes integers that could overflow. A model's wrap around, as they do when they are folded.
+fn may_wrap(graph: &Graph, node: &Node) -> bool {
+    let can_overflow = match node.op {
+        Op::Binary(function) => matches!(function, Binary::Add | Binary::Sub | Binary::Mul | Binary::Div | Binary::Pow),
+        Op::Unary(function) => matches!(function, Unary::Abs | Unary::Neg),
+        Op::Reduce { with, .. } | Op::Scatter(with) => matches!(with, Combine::Sum | Combine::Mul),
+        Op::Cast(_) => !graph[node.inputs[0]].element.is_float(),
+        Op::CumSum { .. } | Op::RealPower => true,
+        _ => false,
+    };
+    can_overflow && !node.element.is_float()
+}
+
 fn popops(function: impl Serialize) -> (String, Json) {
     (format!("popops.{}", json!(function).as_str().unwrap_or_default()), json!({}))
 }
@@ -105,7 +171,9 @@ fn spelling(op: &Op) -> (String, Json) {
         Op::Binary(function) => return popops(function),
         Op::Unary(function) => return popops(function),
         Op::Select => ("popops.select", json!({})),
-        Op::Cast(to) => ("popops.cast", json!({ "dtype": to.dtype() })),
+        Op::Cast(to) => ("popops.cast", json!({ "dtype": to.held() })),
+        Op::FitInt32 => ("popops.cast", json!({ "dtype": DType::Int })),
+        Op::RealPower => ("popops.pow", json!({})),
         Op::Clip { min, max } => ("popops.clip", json!({ "min": min, "max": max })),
         Op::LeakyRelu { alpha } => ("popops.leaky_relu", json!({ "alpha": alpha })),
         Op::HardSigmoid { alpha, beta } => ("popops.hard_sigmoid", json!({ "alpha": alpha, "beta": beta })),
@@ -130,6 +198,7 @@ fn spelling(op: &Op) -> (String, Json) {
 
         Op::Reduce { axes, with } => ("popops.reduce", json!({ "axis": axes, "with": with, "keepdims": true })),
         Op::ArgMax { axis, last } => ("popops.arg_max", json!({ "axis": axis, "last": last, "keepdims": true })),
+        Op::IntegerNorm => ("popops.integer_norm", json!({})),
         Op::CumSum { axis, exclusive, reverse } => {
             ("popops.cumsum", json!({ "axis": axis, "exclusive": exclusive, "reverse": reverse }))
         }

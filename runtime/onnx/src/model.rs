@@ -1,7 +1,7 @@
 //! A model that runs inputs of any shape.
 
 use crate::{
-    Element, Options, Port,
+    Options, Port,
     file::ModelFile,
     limits,
     planner::Planner,
@@ -10,7 +10,7 @@ use crate::{
 use std::{collections::HashMap, fmt, path::Path};
 use tilerun::{Binding, Engine, Profile, Program, Report, RunRecord, Session, SessionCache};
 use tilerun_formats::check_memory;
-use tilerun_model::{Array, DType, Error, Outline, Result, Target, Values, bail, ensure, f16, unknown_name};
+use tilerun_model::{Array, Error, Outline, Result, Target, Values, bail, ensure, unknown_name};
 
 /// An ONNX model, loaded for one target. Any number of threads may run it at once, on inputs of any shapes.
 ///
@@ -185,11 +185,6 @@ impl Model {
         for &(number, array) in &numbered {
             let port = self.input(number);
             port.check(array.outline())?;
-            if port.element == Element::Bool
-                && let Some(other) = array.values().as_slice::<i32>()?.iter().find(|flag| !matches!(flag, 0 | 1))
-            {
-                bail!("input {} is bool, so it cannot hold {other}", quoted(&port.name));
-            }
             arrays.push(array);
         }
         let shapes = Shapes(numbered.iter().map(|(number, array)| (*number, array.outline().clone())).collect());
@@ -228,13 +223,7 @@ fn run_in(session: &mut Session, program: &Program, arrays: &[&Array]) -> Result
 fn zeros(name: &str, outline: &Outline) -> Result<Values> {
     let count = outline.value_count();
     check_memory((count * outline.dtype().size()) as u64, name)?;
-    Ok(match outline.dtype() {
-        DType::Float => vec![0f32; count].into(),
-        DType::Half => vec![f16::ZERO; count].into(),
-        DType::Int8 => vec![0i8; count].into(),
-        DType::Uint8 => vec![0u8; count].into(),
-        _ => vec![0i32; count].into(),
-    })
+    Ok(Values::zeros(outline.dtype(), count))
 }
 
 fn bind_input<'a>(binding: Binding<'a>, name: &str, values: &'a Values) -> Result<Binding<'a>> {
@@ -243,6 +232,11 @@ fn bind_input<'a>(binding: Binding<'a>, name: &str, values: &'a Values) -> Resul
         Values::Half(halves) => binding.input(name, halves),
         Values::Int8(bytes) => binding.input(name, bytes),
         Values::Uint8(bytes) => binding.input(name, bytes),
+        Values::Short(ints) => binding.input(name, ints),
+        Values::Uint(ints) => binding.input(name, ints),
+        Values::Ushort(ints) => binding.input(name, ints),
+        Values::Int64(ints) => binding.input(name, ints),
+        Values::Bool(flags) => binding.input(name, flags),
         other => binding.input(name, other.as_slice::<i32>()?),
     }
 }
@@ -252,6 +246,8 @@ fn bind_output<'a>(binding: Binding<'a>, name: &str, values: &'a mut Values) -> 
         Values::Float(floats) => binding.output(name, floats),
         Values::Half(halves) => binding.output(name, halves),
         Values::Int(ints) => binding.output(name, ints),
+        Values::Int64(ints) => binding.output(name, ints),
+        Values::Bool(flags) => binding.output(name, flags),
         Values::Int8(bytes) => binding.output(name, bytes),
         Values::Uint8(bytes) => binding.output(name, bytes),
         other => Err(Error::new(format_args!("a model gives no {}", other.dtype()))),

@@ -4,7 +4,7 @@ use crate::{
     Options, Port, Weights,
     evaluator::Evaluator,
     file::{ModelFile, Stored, proto::NodeProto},
-    graph::{Graph, Known, Node, Op, Value},
+    graph::{Graph, Known, Node, Value},
     limits,
     operators::{Action, Attribute, Attributes, Call},
     support::Survey,
@@ -99,8 +99,7 @@ impl Network {
         for (number, (port, outline)) in inputs.iter().enumerate() {
             let Some(&slot) = self.input_slots.get(&port.name) else { continue };
             graph.layer = printable(&port.name).into();
-            let op = Op::Input { number, is_sparse: outline.pattern().is_some() };
-            values[slot] = Some(graph.push(op, Vec::new(), port.element, outline.shape().to_vec()));
+            values[slot] = Some(graph.input(number, port.element, outline)?);
         }
         for (value, (name, known)) in values[self.inputs.len()..].iter_mut().zip(&self.initializers) {
             graph.layer = name.clone();
@@ -116,15 +115,10 @@ impl Network {
         }
         for (port, &slot) in self.outputs.iter().zip(&self.output_slots) {
             let value = values[slot].expect("the graph was checked to give each output");
+            let value = graph.as_declared(value, port.element)?;
             let (name, element) = (quoted(&port.name), graph[value].element);
             ensure!(!graph.is_sparse_input(value), "input {name} must be dense, since it is an output too");
-            // A plugin cannot say which of ONNX's integers it gives.
-            let is_from_plugin = matches!(graph[value].op, Op::PluginResult(_)) && element.dtype() == port.dtype();
-            ensure!(
-                element == port.element || is_from_plugin,
-                "output {name} is declared {}, but is {element}",
-                port.element
-            );
+            ensure!(element == port.element, "output {name} is declared {}, but is {element}", port.element);
             graph.outputs.push(value);
         }
         Ok(graph)

@@ -14,7 +14,7 @@ pub enum Element {
     Half,
     /// `i32`
     Int32,
-    /// `i64`, of which a run holds only the values that fit an `i32`.
+    /// `i64`
     Int64,
     /// 0 or 1
     Bool,
@@ -25,15 +25,22 @@ pub enum Element {
 }
 
 impl Element {
-    /// How the runtime holds it: `int` for an int64 and for a bool.
+    /// The type of an input or an output that has it.
     pub fn dtype(self) -> DType {
         match self {
             Self::Float => DType::Float,
             Self::Half => DType::Half,
-            Self::Int32 | Self::Int64 | Self::Bool => DType::Int,
+            Self::Int32 => DType::Int,
+            Self::Int64 => DType::Int64,
+            Self::Bool => DType::Bool,
             Self::Int8 => DType::Int8,
             Self::Uint8 => DType::Uint8,
         }
+    }
+
+    /// The type that steps compute it in. Their truth values are the ints 0 and 1.
+    pub(crate) fn held(self) -> DType {
+        if self == Self::Bool { DType::Int } else { self.dtype() }
     }
 
     /// Its name in messages, such as `int64`.
@@ -118,7 +125,7 @@ pub struct Port {
 }
 
 impl Port {
-    /// How the runtime holds it: `int` for an int64 and for a bool.
+    /// The type of its arrays. Any integers also serve for an integer or bool input that their values fit.
     pub fn dtype(&self) -> DType {
         self.element.dtype()
     }
@@ -132,8 +139,9 @@ impl Port {
     pub(crate) fn check(&self, given: &Outline) -> Result<()> {
         let allows = |(dim, size): (&Dim, &usize)| !matches!(dim, Dim::Size(fixed) if fixed != size);
         let fits = |dims: &Vec<Dim>| dims.len() == given.shape().len() && dims.iter().zip(given.shape()).all(allows);
+        let are_integers = !given.dtype().is_real() && !self.dtype().is_real();
         ensure!(
-            given.dtype() == self.dtype() && self.shape.as_ref().is_none_or(fits),
+            (given.dtype() == self.dtype() || are_integers) && self.shape.as_ref().is_none_or(fits),
             "input {} is {self}, not {} {:?}",
             quoted(&self.name),
             given.dtype(),

@@ -49,13 +49,17 @@ def test_ports_and_results_have_the_models_types(typed):
     assert typed.run({"x": torch.ones(1), "i": [1], "b": [True]})["minus_i"].dtype == torch.int64
 
 
+def test_int64_has_64_bits(typed):
+    assert typed.run({"x": [1], "i": [2**62 + 1], "b": [1]})["minus_i"].tolist() == [-(2**62) - 1]
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         ({"x": [0.1]}, "`x`: float would change the float64 0.1"),
         ({"x": [2**24 + 1]}, "16777217"),
-        ({"i": [2**31]}, "2147483648 does not fit"),
-        ({"i": np.uint32([2**32 - 1])}, "4294967295 does not fit"),
+        ({"i": [2.0**63]}, "does not fit"),
+        ({"i": np.uint64([2**63])}, "9223372036854775808 does not fit"),
         ({"i": [0.5]}, "0.5 does not fit"),
         ({"i": [np.nan]}, "nan does not fit"),
         ({"b": [2]}, "2 does not fit bool"),

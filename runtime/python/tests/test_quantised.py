@@ -152,3 +152,34 @@ def test_a_mistake_in_a_config_is_named(tmp_path, inputs, message):
         fraction = {{ values = [0.5] }}""")
     with pytest.raises(tilerun.Error, match=message):
         tilerun.run(tmp_path / "job.toml", {"a": np.ones((2, 4), np.uint8)})
+
+
+LONG_SUMS = {
+    "qdq": "a = DequantizeLinear(x, one)  b = DequantizeLinear(w, one)  sums = {product}(a, b)  y = Relu(sums)",
+    "integer": "sums = {integer}(x, w)  real = Cast<to = 1>(sums)  y = Mul(real, one)",
+    "qlinear": "q = QLinear{product}(x, one, zero, w, one, w_zero, step, zero)  y = DequantizeLinear(q, step)",
+}
+
+
+@pytest.mark.parametrize("spelling", LONG_SUMS)
+@pytest.mark.parametrize(
+    ("product", "x_shape", "w_shape"),
+    [
+        ("MatMul", (2, 70_000), (70_000, 3)),
+        ("MatMul", (70_000,), (70_000, 3)),
+        ("Conv", (2, 17_500, 2, 2), (3, 17_500, 2, 2)),
+        ("Conv", (1, 35_000, 3), (2, 35_000, 2)),
+        ("Conv", (1, 1, 70_000), (1, 1, 70_000)),
+    ],
+)
+def test_a_sum_beyond_int32_is_right(spelling, product, x_shape, w_shape):
+    exact = 70_000 * 255 * 127
+    text = LONG_SUMS[spelling].format(product=product, integer=f"{product}Integer")
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 21]> test (uint8{list(x_shape)} x) => (float[] y) {{{text}}}'
+    )
+    constants = {"w": np.full(w_shape, 127, np.int8), "one": np.float32(1), "step": np.float32(exact / 200)}
+    constants |= {"zero": np.uint8(0), "w_zero": np.int8(0)}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items())
+    y = tilerun.Model(model.SerializeToString()).run({"x": np.full(x_shape, 255, np.uint8)})["y"]
+    assert_allclose(y, exact, rtol=1e-3)

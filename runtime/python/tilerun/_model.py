@@ -12,7 +12,7 @@ import numpy as np
 
 from tilerun import _arguments, _native, _sparse
 from tilerun._arguments import PathLike, PluginPaths, TargetLike
-from tilerun._dense import DTYPES, convert_exactly, is_tensor, packed, real_array, to_tensor
+from tilerun._dense import DTYPES, convert_exactly, is_tensor, real_array, to_tensor
 from tilerun._error import Error, about, unknown_name, wrong_type
 from tilerun._matrix import SparseMatrix
 from tilerun._report import Report
@@ -113,7 +113,7 @@ class Model:
         as_tensors = any(map(is_tensor, inputs.values()))
         outputs = {}
         for port, result in zip(self._outputs, results, strict=True):
-            array = (result.to_dense() if result.block else result).values().astype(port.dtype, copy=False)
+            array = (result.to_dense() if result.block else result).values()
             outputs[port.name] = to_tensor(array) if as_tensors else array
         return outputs
 
@@ -183,16 +183,12 @@ def _port(name: str, element: str, shape: list[int | str | None] | None) -> Port
     return Port(name, dtype, None if shape is None else tuple(shape))
 
 
-def _to_array(value: Any, declared: np.dtype[Any]) -> _native.Array:
-    # The runtime holds an int64 and a bool as an `int`.
-    held = DTYPES["int"] if declared.name in ("int64", "bool") else declared
-    if isinstance(value, SparseMatrix) and held in (value.dtype, value._dtype_for(held)):
-        return value._to_array(held)
+def _to_array(value: Any, dtype: np.dtype[Any]) -> _native.Array:
+    if isinstance(value, SparseMatrix) and dtype in (value.dtype, value._dtype_for(dtype)):
+        return value._to_array(dtype)
     if isinstance(value, SparseMatrix) or _sparse.is_sparse(value):
         entries = value._entries() if isinstance(value, SparseMatrix) else _sparse.Entries.of(value)
         # Entries of the input's own type may be rounded as they are summed.
-        entries = entries if np.can_cast(entries.values.dtype, held) else entries.summed()
-        return replace(entries, values=convert_exactly(entries.values, held)).to_array(held)
-    # Each value must fit both types: a bool is 0 or 1, and an int64 has 32 bits here.
-    narrowest = min(declared, held, key=lambda dtype: dtype.itemsize)
-    return _native.Array.dense(packed(convert_exactly(real_array(value), narrowest), held))
+        entries = entries if np.can_cast(entries.values.dtype, dtype) else entries.summed()
+        return replace(entries, values=convert_exactly(entries.values, dtype)).to_array(dtype)
+    return _native.Array.dense(convert_exactly(real_array(value), dtype))

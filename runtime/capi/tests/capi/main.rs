@@ -90,3 +90,11 @@ fn a_model_runs_any_batch() {
     std::fs::write(&model, tilerun_tests::model::doubling(2, "Relu")).unwrap();
     run("tests/capi/model.c", &[model]);
 }
+
+#[test]
+fn a_model_gives_ints_or_its_own_types() {
+    let folder = TempDir::new().unwrap();
+    let model = folder.path().join("model.onnx");
+    std::fs::write(&model, tilerun_tests::model::squaring()).unwrap();
+    run("tests/capi/integers.c", &[model]);
+}

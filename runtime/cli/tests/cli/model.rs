@@ -4,7 +4,10 @@ use crate::tilerun;
 use serde_json::{Value, json};
 use std::fs;
 use tempfile::TempDir;
-use tilerun_tests::{Outcome, exits, model::doubling};
+use tilerun_tests::{
+    Outcome, exits,
+    model::{doubling, squaring},
+};
 
 const SIZES: &str = "--dim batch=3 --dim scale.0=1";
 
@@ -45,6 +48,15 @@ fn every_flag_applies_to_a_model() {
     assert!(folder.json("report.json")["cycles"]["total"].as_u64().unwrap() > 0);
     folder.exits(0, &format!("sweep {SIZES} --set target.preset=mk1 --vary target.tiles=4,8 --csv sweep.csv"));
     assert_eq!(folder.read("sweep.csv").lines().count(), 3);
+}
+
+#[test]
+fn outputs_are_saved_in_the_models_types() {
+    let folder = Folder::new(&squaring());
+    folder.exits(0, "run --set tensors.x.values=[1,2147483649] --set outputs.square=a.npy --set outputs.same=b.npy");
+    let read = |name: &str| fs::read(folder.0.path().join(name)).unwrap();
+    assert!(read("a.npy").ends_with(&[1, 2147483649i64.pow(2)].map(i64::to_le_bytes).concat()));
+    assert!(String::from_utf8_lossy(&read("b.npy")).contains("|b1") && read("b.npy").ends_with(&[1, 0]));
 }
 
 #[test]

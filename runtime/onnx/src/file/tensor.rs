@@ -70,14 +70,14 @@ fn shape_of(dims: &[i64]) -> Result<(Vec<usize>, usize)> {
 
 fn read_dense(storage: &Storage, tensor: &TensorProto, element: Element, may_compress: bool) -> Result<Known> {
     let (shape, count) = shape_of(&tensor.dims)?;
-    if element.is_float() && count > SMALL_FLOATS || element.is_byte() && count > Literal::LARGEST_RESULT {
+    if element.is_float() && count > SMALL_FLOATS || element != Element::Bool && count > Literal::LARGEST_RESULT {
         let weight = storage.read(tensor, element, count, |bytes| weight::read(element, &shape, bytes, may_compress));
         return weight.map(Known::Weight);
     }
     read_literal(storage, tensor, element).map(literal_or_weight)
 }
 
-/// A large table of integers is held as the runtime holds it, if it can be, so that all plans share it.
+/// A large table of integers is held as the runtime holds it, so that all plans share it.
 fn literal_or_weight(literal: Literal) -> Known {
     let is_large = literal.len() > if literal.element.is_float() { SMALL_FLOATS } else { Literal::LARGEST_RESULT };
     match is_large.then(|| literal.to_array()) {

@@ -18,6 +18,8 @@ pub fn read(element: Element, shape: &[usize], bytes: &TensorBytes, may_compress
         DType::Half => read_as::<f16>(element, shape, bytes, may_compress),
         DType::Int8 => read_as::<i8>(element, shape, bytes, may_compress),
         DType::Uint8 => read_as::<u8>(element, shape, bytes, may_compress),
+        DType::Int => read_as::<i32>(element, shape, bytes, may_compress),
+        DType::Int64 => read_as::<i64>(element, shape, bytes, may_compress),
         other => bail!("a weight cannot be {other}"),
     }
 }

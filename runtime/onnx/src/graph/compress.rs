@@ -30,6 +30,7 @@ pub fn count_nonzeros(dtype: DType, bytes: &[u8]) -> usize {
         DType::Float => typed::<f32>(bytes),
         DType::Half => typed::<f16>(bytes),
         DType::Int8 | DType::Uint8 => typed::<u8>(bytes),
+        DType::Int64 => typed::<i64>(bytes),
         _ => typed::<i32>(bytes),
     }
 }

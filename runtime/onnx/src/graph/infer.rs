@@ -29,7 +29,7 @@ fn element(op: &Op, inputs: &[&Node]) -> Result<Element> {
     match op {
         Op::Quantise(result) | Op::Quantised(Quantised { result, .. }) => return Ok(*result),
         Op::Dequantise | Op::ChooseCoding => return Ok(Element::Float),
-        Op::QuantisedAdd | Op::Attention { .. } => return Ok(inputs[0].element),
+        Op::QuantisedAdd | Op::Attention { .. } | Op::RealPower => return Ok(inputs[0].element),
         _ => {}
     }
     let (steering, data): (&[&Node], Vec<&Node>) = match op {
@@ -51,7 +51,7 @@ fn element(op: &Op, inputs: &[&Node]) -> Result<Element> {
             ensure!(element == Element::Bool, "it takes bool, not {element}");
         }
         Op::Binary(binary) if binary.is_comparison() => {}
-        Op::Unary(Unary::Abs | Unary::Neg) | Op::Binary(_) | Op::CumSum { .. } => {
+        Op::Unary(Unary::Abs | Unary::Neg) | Op::Binary(_) | Op::CumSum { .. } | Op::IntegerNorm => {
             ensure!(element != Element::Bool, "it takes numbers, not bool");
         }
         Op::Unary(_)
@@ -69,7 +69,7 @@ fn element(op: &Op, inputs: &[&Node]) -> Result<Element> {
         Op::Cast(element) => *element,
         Op::Unary(Unary::IsNan) => Element::Bool,
         Op::Binary(binary) if binary.is_comparison() => Element::Bool,
-        Op::ArgMax { .. } => Element::Int64,
+        Op::ArgMax { .. } | Op::FitInt32 => Element::Int32,
         _ => element,
     })
 }
@@ -110,6 +110,7 @@ fn shape(op: &Op, inputs: &[&Node]) -> Result<Vec<usize>> {
         }
         Op::LastDim => inputs[1].shape.clone(),
         Op::Reduce { axes, .. } => with_ones(axes),
+        Op::IntegerNorm => with_ones(&[x.len() - 1]),
         Op::ArgMax { axis, .. } => {
             ensure!(x[*axis] > 0, "axis {axis} of shape {x:?} is empty, so it has no greatest element");
             with_ones(&[*axis])

@@ -2,7 +2,7 @@
 
 use crate::Element;
 use tilerun_formats::check_memory;
-use tilerun_model::{Array, Error, Result, Values, bail, f16};
+use tilerun_model::{Array, Result, Values, bail, f16};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Literal {
@@ -63,22 +63,21 @@ impl Literal {
 
     /// From a dense array, as the runtime holds `element`.
     pub fn from_array(element: Element, array: &Array) -> Self {
-        let stored = if element.is_float() || element.is_byte() { element } else { Element::Int32 };
+        let stored = if element == Element::Bool { Element::Int32 } else { element };
         Self { element, ..Self::from_bytes(stored, array.outline().shape(), array.values().bytes()) }
     }
 
+    /// As steps hold it.
     pub fn to_array(&self) -> Result<Array> {
         check_memory(size_of_val(&self.words[..]) as u64, "a table")?;
         let floats = self.words.iter().map(|&word| word_float(word));
-        let narrowed = |&word: &i64| {
-            i32::try_from(word).map_err(|_| Error::new(format_args!("{word} does not fit the 32 bits that a run has")))
-        };
         let values: Values = match self.element {
             Element::Float => floats.collect::<Vec<_>>().into(),
             Element::Half => floats.map(f16::from_f32).collect::<Vec<_>>().into(),
             Element::Int8 => self.words.iter().map(|&word| word as i8).collect::<Vec<_>>().into(),
             Element::Uint8 => self.words.iter().map(|&word| word as u8).collect::<Vec<_>>().into(),
-            _ => self.words.iter().map(narrowed).collect::<Result<Vec<_>>>()?.into(),
+            Element::Int32 | Element::Bool => self.words.iter().map(|&word| word as i32).collect::<Vec<_>>().into(),
+            Element::Int64 => self.words.clone().into(),
         };
         Array::dense(&self.shape, values)
     }
@@ -97,6 +96,11 @@ impl Literal {
     /// What one of its words stands for.
     pub fn number(&self, word: i64) -> f64 {
         if self.element.is_float() { word_float(word).into() } else { word as f64 }
+    }
+
+    /// [`number`](Self::number), unless that may be rounded.
+    pub fn exact_number(&self, word: i64) -> Option<f64> {
+        (self.element.is_float() || word.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS).then(|| self.number(word))
     }
 
     pub fn to_numbers(&self) -> Vec<f64> {

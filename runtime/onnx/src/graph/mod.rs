@@ -6,6 +6,7 @@
 mod compress;
 mod evaluate;
 mod infer;
+mod integers;
 mod literal;
 mod magnitudes;
 mod node;
@@ -96,16 +97,17 @@ impl Graph {
         self.push(op, Vec::new(), element, shape.to_vec())
     }
 
-    /// The number, if `value` is a literal with one element.
+    /// The number, if `value` is a literal with one element, and an `f64` holds that exactly.
     pub fn scalar(&self, value: Value) -> Option<f64> {
-        self[value].literal().filter(|literal| literal.len() == 1).map(|literal| literal.to_numbers()[0])
+        let literal = self[value].literal().filter(|literal| literal.len() == 1)?;
+        literal.exact_number(literal.words[0])
     }
 
     /// The number, if `value` is a literal that repeats one, or a weight that is all zeros.
     pub fn uniform(&self, value: Value) -> Option<f64> {
         match &self[value].op {
             Op::Literal(literal) if literal.words.iter().all(|&word| word == literal.words[0]) => {
-                literal.words.first().map(|&word| literal.number(word))
+                literal.exact_number(*literal.words.first()?)
             }
             Op::Weight(weight) if weight.nonzeros() == 0 => Some(0.0),
             _ => None,

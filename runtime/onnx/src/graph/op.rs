@@ -32,7 +32,12 @@ pub enum Op {
     Binary(Binary),
     /// Of a condition, what it picks, and what it picks otherwise.
     Select,
+    /// An integer keeps its low bits.
     Cast(Element),
+    /// Makes an int64 an int32, and refuses one that does not fit.
+    FitInt32,
+    /// Of an integer and a float. The power has the integer's type.
+    RealPower,
     Clip {
         min: Option<Real>,
         max: Option<Real>,
@@ -73,6 +78,8 @@ pub enum Op {
         axis: usize,
         last: bool,
     },
+    /// The Euclidean norm of integers along the last axis, which stays with size 1.
+    IntegerNorm,
     CumSum {
         axis: usize,
         exclusive: bool,
@@ -229,7 +236,7 @@ pub struct Slide {
 pub struct PluginCall {
     pub op: String,
     pub options: serde_json::Map<String, serde_json::Value>,
-    /// The type of each input in the model as written.
+    /// The type that each input is given in, whatever the precision.
     pub inputs: Vec<Element>,
     pub results: usize,
 }
@@ -272,6 +279,7 @@ impl Op {
     pub fn is_elementwise(&self) -> bool {
         use Op::{Binary, Cast, Clip, HardSigmoid, LeakyRelu, Select, Unary};
         matches!(self, Unary(_) | Binary(_) | Select | Cast(_) | Clip { .. } | LeakyRelu { .. } | HardSigmoid { .. })
+            || matches!(self, Self::FitInt32 | Self::RealPower)
     }
 }
 

@@ -13,6 +13,9 @@ impl Graph {
         element: Element,
         shape: &[usize],
     ) -> Result<Option<Value>> {
+        if let Some(simpler) = self.simplify_integers(op, inputs)? {
+            return Ok(Some(simpler));
+        }
         let x = inputs[0];
         let keeps_shape = self[x].shape == shape;
         let simpler = match (op, &self[x].op) {
@@ -45,6 +48,7 @@ impl Graph {
                 self.filled(element, shape, 0.0)?
             }
             (Op::Reduce { with, .. }, _) if self[x].len() == 0 => self.filled(element, shape, of_nothing(*with))?,
+            (Op::IntegerNorm, _) if self[x].len() == 0 => self.filled(element, shape, 0.0)?,
 
             _ if op.is_elementwise() => return self.simplify_elementwise(op, inputs, shape),
             _ => return Ok(None),
@@ -94,12 +98,12 @@ impl Graph {
 
     /// Whether `function` with `operand` on its right changes nothing. Exporters write the extremes of int64 for no bound.
     fn is_neutral(&self, function: Binary, operand: Value) -> bool {
-        let Some(number) = self.scalar(operand) else { return false };
-        let beyond = if self[operand].element.is_float() { f64::INFINITY } else { i64::MAX as f64 };
+        let number = self.scalar(operand);
+        let is_integer = |integer: i64| self[operand].literal().is_some_and(|literal| literal.words == [integer]);
         match function {
-            Binary::Mul | Binary::Div | Binary::Pow => number == 1.0,
-            Binary::Min => number == beyond,
-            Binary::Max => number == -beyond,
+            Binary::Mul | Binary::Div | Binary::Pow => number == Some(1.0),
+            Binary::Min => number == Some(f64::INFINITY) || is_integer(i64::MAX),
+            Binary::Max => number == Some(f64::NEG_INFINITY) || is_integer(i64::MIN),
             _ => false,
         }
     }
@@ -107,6 +111,7 @@ impl Graph {
 
 fn computes(op: &Op) -> bool {
     matches!(op, Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Reduce { .. } | Op::ArgMax { .. } | Op::CumSum { .. })
+        || *op == Op::IntegerNorm
 }
 
 /// What no elements combine to.

@@ -43,7 +43,7 @@ impl Weight {
 
     /// `source` is dense, or a sparse matrix in blocks of one.
     pub fn new(element: Element, shape: &[usize], source: Array) -> Self {
-        let nonzeros = count_nonzeros(element.dtype(), source.values().bytes());
+        let nonzeros = count_nonzeros(element.held(), source.values().bytes());
         Self::counted(element, shape, nonzeros, source)
     }
 
@@ -123,7 +123,7 @@ impl Weight {
             .0
             .forms
             .with(|forms| find(forms).unwrap_or_else(|| forms.push_mut((form, Constant::new(array))).1.clone()));
-        if form == (Form { dtype: self.element().dtype(), block: None }) {
+        if form == (Form { dtype: self.element().held(), block: None }) {
             self.0.source.set(constant.array().clone());
         }
         Ok(constant)

@@ -2,10 +2,11 @@
 
 use super::{attribute::Attribute, call::Call};
 use crate::{
+    Element,
     graph::{Graph, Op, PluginCall, Value},
     text::quoted,
 };
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 use std::sync::Arc;
 use tilerun_model::{OpInfo, Result, bail};
 
@@ -26,14 +27,35 @@ pub fn call(graph: &mut Graph, call: &Call, op: &OpInfo) -> Result<Vec<Value>> {
         };
         Ok((name.clone(), json))
     };
-    let options = call.attributes.0.iter().map(option).collect::<Result<_>>()?;
+    let options: Map<_, _> = call.attributes.0.iter().map(option).collect::<Result<_>>()?;
     let inputs = call.all()?;
-    let nodes: Vec<_> = inputs.iter().map(|&input| &graph[input]).collect();
-    let elements = nodes.iter().map(|node| node.element).collect();
-    let plugin_call = Arc::new(PluginCall { op: op.name.clone(), options, inputs: elements, results: call.results });
+    let declared: Vec<_> = inputs.iter().map(|&input| graph[input].element).collect();
+    let plan = |elements: Vec<Element>| {
+        let nodes: Vec<_> = inputs.iter().map(|&input| &graph[input]).collect();
+        let planned =
+            PluginCall { op: op.name.clone(), options: options.clone(), inputs: elements, results: call.results };
+        let planned = Arc::new(planned);
+        call.evaluator.plugin_results(&planned, &nodes).map(|results| (planned, results))
+    };
+    // Only its planner knows whether an op takes int64.
+    let as_int = |&element: &Element| if element == Element::Int64 { Element::Int32 } else { element };
+    let (planned, results) = match plan(declared.clone()) {
+        Err(_) if declared.contains(&Element::Int64) => plan(declared.iter().map(as_int).collect()),
+        outcome => outcome,
+    }?;
 
-    let (results, element) = (call.evaluator.plugin_results(&plugin_call, &nodes)?, nodes[0].element);
-    let whole = graph.push(Op::Plugin(plugin_call), inputs, element, Vec::new());
-    let result = |(number, (element, shape))| graph.push(Op::PluginResult(number), vec![whole], element, shape);
-    Ok(results.into_iter().enumerate().map(result).collect())
+    let mut given = inputs;
+    for (input, &element) in given.iter_mut().zip(&planned.inputs) {
+        if graph[*input].element != element {
+            *input = graph.add(Op::FitInt32, [*input])?;
+        }
+    }
+    let whole = graph.push(Op::Plugin(planned), given, declared[0], Vec::new());
+    // ONNX's indices are int64, unless the op is given narrower ones.
+    let widens = !declared.contains(&Element::Int32);
+    let result = |(number, (element, shape))| {
+        let result = graph.push(Op::PluginResult(number), vec![whole], element, shape);
+        if element == Element::Int32 && widens { graph.cast(result, Element::Int64) } else { Ok(result) }
+    };
+    results.into_iter().enumerate().map(result).collect()
 }

@@ -196,7 +196,9 @@ pub fn pad(graph: &mut Graph, call: &Call) -> Result<Value> {
 
     let border = call.choice("mode", &BORDERS)?;
     let fill = call.optional(2).filter(|&fill| graph[fill].len() > 0).unwrap_or_else(|| graph.number(x, 0.0));
-    let exact = |number| Real::new(number).filter(|real| real.get() == number);
+    // An option crosses to its op as decimal text, which may change a large integer's last digits.
+    let is_safe = |number: f64| graph[x].element.is_float() || number.abs() <= i32::MAX.into();
+    let exact = |number| Real::new(number).filter(|real| real.get() == number && is_safe(number));
     if let (None, Some(value)) = (border, graph.scalar(fill).and_then(exact)) {
         return graph.add(Op::Pad { before, after, value }, [x]);
     }

@@ -27,6 +27,9 @@ pub fn reduce(graph: &mut Graph, call: &Call, with: Combine) -> Result<Value> {
     over_axes(graph, call, |graph, x, axes| {
         let adds = matches!(with, Combine::Sum | Combine::Mean);
         ensure!(!adds || graph[x].element != Element::Bool, "it takes numbers, not bool");
+        if with == Combine::Mean && !graph[x].element.is_float() {
+            return graph.integer_mean(x, axes);
+        }
         graph.reduce(with, x, axes)
     })
 }
@@ -34,6 +37,9 @@ pub fn reduce(graph: &mut Graph, call: &Call, with: Combine) -> Result<Value> {
 /// Works in float, since the squares of halves overflow early.
 pub fn reduce_l2(graph: &mut Graph, call: &Call) -> Result<Value> {
     over_axes(graph, call, |graph, x, axes| {
+        if !graph[x].element.is_float() {
+            return graph.integer_norm(x, &axes);
+        }
         let floats = graph.cast(x, Element::Float)?;
         let squares = graph.binary(Binary::Mul, floats, floats)?;
         let sums = graph.reduce(Combine::Sum, squares, axes)?;
@@ -51,6 +57,7 @@ pub fn arg_max(graph: &mut Graph, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let axis = call.axis(graph, x, 0)?;
     let places = graph.add(Op::ArgMax { axis, last: call.flag("select_last_index", false)? }, [x])?;
+    let places = graph.cast(places, Element::Int64)?;
     if call.flag("keepdims", true)? { Ok(places) } else { without_axes(graph, places, &[axis]) }
 }
 

@@ -116,6 +116,7 @@ fn keeps_range(graph: &Graph, op: &Op, inputs: &[Value]) -> bool {
     match op {
         Op::Binary(Binary::Mul) => inputs[0] != inputs[1] && inputs.iter().any(is_gate),
         Op::Binary(Binary::Div | Binary::Pow) | Op::Unary(Unary::Exp | Unary::Reciprocal) | Op::CumSum { .. } => false,
+        Op::RealPower => false,
         Op::Reduce { with, .. } | Op::Scatter(with) => !matches!(with, Combine::Sum | Combine::Mul),
         Op::Clip { min, max } => [min, max].into_iter().flatten().all(|bound| is_moderate(bound.get().abs() as f32)),
         Op::Pad { value, .. } => is_moderate(value.get().abs() as f32),

@@ -141,7 +141,7 @@ fn attention_as_pytorch_guards_it_gives_zeros_where_all_is_masked() {
     let formula = "q = Mul(x, 0.5); flat = Reshape(k, [2, 4, 4]); kt = Transpose<perm=[0,2,1]>(flat); c = Mul(kt, 0.5)
         scores = MatMul(q, c); low = Log(0.0); mask = Where(keep, 0.0, low); masked = Add(scores, mask)
         p = Softmax(masked); bad = IsNaN(p); shares = Where(bad, 0.0, p); y = MatMul(shares, k)";
-    check(formula, "select attention", "attention", &[("bad, 0.0", "bad, 1.0")], "p");
+    check(formula, "cast select attention", "attention", &[("bad, 0.0", "bad, 1.0")], "p");
 }
 
 #[test]

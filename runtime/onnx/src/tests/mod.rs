@@ -2,6 +2,7 @@
 
 mod bad_files;
 mod fusion;
+mod integers;
 mod models;
 mod numbers;
 mod operators;

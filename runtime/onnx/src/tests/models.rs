@@ -132,7 +132,7 @@ fn a_wrong_input_is_named() {
         (&[("ids", &ids), ("masks", &ids)], "did you mean `mask`"),
         (&[("ids", &ids), ("ids", &ids)], "twice"),
         (&[("ids", &floats), ("mask", &ids)], "`ids` is int64 [batch, length], not float [1, 1]"),
-        (&[("ids", &ids), ("mask", &flat)], "not int [1]"),
+        (&[("ids", &ids), ("mask", &flat)], "not int64 [1]"),
         (&[("ids", &far), ("mask", &ids)], "100"),
     ];
     for (inputs, cause) in cases {
@@ -143,7 +143,7 @@ fn a_wrong_input_is_named() {
 
     let mut sketch = Sketch::new("y = Not(x)").input("x", &literal("[true]")).output("y", Element::Bool);
     sketch.feeds[0].1 = literal("[2]").to_array().unwrap();
-    assert!(sketch.error().contains("cannot hold 2"));
+    assert!(sketch.error().contains("x is 0 or 1"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Each operator against results that were worked out from its definition.
 
-use super::sketch::{Sketch, assert_near, chip, host, literal, numbers};
+use super::sketch::{Sketch, assert_near, chip, host, literal, numbers, port_array};
 use crate::{Element, Options, graph::Literal, operator_table};
 
 const ROW: &str = "[-1.5, 0.0, 2.0]";
@@ -173,7 +173,7 @@ fn every_case_is_right_on_the_host_on_a_chip_and_when_folded() {
         let (fed, folded) = (sketch.clone().input("x", &x), sketch.weight("x", &x));
         for (sketch, target) in [(&fed, host()), (&fed, chip()), (&folded, host())] {
             let run = sketch.run(target, &Options::default()).unwrap_or_else(|error| panic!("{formula}: {error}"));
-            assert_near(&run.outputs, &[y.to_array().unwrap()], 2e-6, formula);
+            assert_near(&run.outputs, &[port_array(&y)], 2e-6, formula);
         }
     }
 }

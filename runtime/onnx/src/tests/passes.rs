@@ -20,12 +20,6 @@ fn shape_arithmetic_is_exact_in_64_bits_and_leaves_no_steps() {
 }
 
 #[test]
-fn an_integer_that_a_run_cannot_hold_is_refused() {
-    let sketch = Sketch::new("y = Add(x, 4294967296)").input("x", &literal("[1]")).output("y", Element::Int64);
-    assert!(sketch.error().contains("4294967296 does not fit"));
-}
-
-#[test]
 fn repeats_and_dead_nodes_are_dropped() {
     let sketch = Sketch::new("a = Add(x, 1.0); b = Add(x, 1.0); c = Add(x, 2.0); unread = Exp(x); y = Max(a, b, c)");
     let bench = sketch.random_input("x", &[3]).outputs("y").bench(host(), &Options::default());

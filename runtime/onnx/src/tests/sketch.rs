@@ -53,13 +53,24 @@ pub fn literal(text: &str) -> Literal {
     Literal { element, shape, words }
 }
 
+/// As a model's input or output has it.
+pub fn port_array(literal: &Literal) -> Array {
+    if literal.element != Element::Bool {
+        return literal.to_array().unwrap();
+    }
+    let flags: Vec<_> = literal.words.iter().map(|&word| tilerun::Bool::from(word != 0)).collect();
+    Array::dense(&literal.shape, flags).unwrap()
+}
+
 pub fn numbers(array: &Array) -> Vec<f64> {
     let element = match array.outline().dtype() {
         tilerun::DType::Float => Element::Float,
         tilerun::DType::Half => Element::Half,
+        tilerun::DType::Int64 => Element::Int64,
+        tilerun::DType::Bool => Element::Bool,
         _ => Element::Int32,
     };
-    Literal::from_array(element, array).to_numbers()
+    Literal::from_bytes(element, array.outline().shape(), array.values().bytes()).to_numbers()
 }
 
 /// Fails unless each element is within `tolerance` of the largest that is expected.
@@ -85,11 +96,7 @@ fn data_type(element: Element) -> i32 {
 }
 
 pub fn tensor(name: &str, literal: &Literal) -> TensorProto {
-    let raw_data = match literal.element {
-        Element::Int64 => bytemuck::cast_slice(&literal.words).to_vec(),
-        Element::Bool => literal.words.iter().map(|&flag| flag as u8).collect(),
-        _ => literal.to_array().unwrap().values().bytes().to_vec(),
-    };
+    let raw_data = port_array(literal).values().bytes().to_vec();
     let (dims, data_type) = (literal.shape.iter().map(|&size| size as i64).collect(), data_type(literal.element));
     TensorProto { name: name.into(), dims, data_type, raw_data, ..TensorProto::default() }
 }
@@ -171,7 +178,7 @@ impl Sketch {
     /// Adds an input of any shape, and the value that it is given.
     pub fn input(mut self, name: &str, value: &Literal) -> Self {
         self.graph.input.push(port(name, value.element, None));
-        self.feeds.push((name.into(), value.to_array().unwrap()));
+        self.feeds.push((name.into(), port_array(value)));
         self
     }
 
