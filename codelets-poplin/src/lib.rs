@@ -7,6 +7,7 @@ mod host;
 mod ipu;
 mod ops;
 mod problem;
+mod rules;
 pub mod strides;
 
 tilerun_sdk::plugin!("poplin", requires: ["popops"]);

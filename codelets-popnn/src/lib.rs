@@ -4,6 +4,7 @@
 
 mod costs;
 mod ops;
+mod rules;
 mod vertices;
 
 tilerun_sdk::plugin!("popnn");

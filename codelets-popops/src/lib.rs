@@ -10,6 +10,7 @@ mod lines;
 mod number;
 mod ops;
 mod powers;
+mod rules;
 #[cfg(test)]
 mod testing;
 

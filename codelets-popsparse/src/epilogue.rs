@@ -1,7 +1,7 @@
 //! The bias and the activation that may follow a product.
 
 use tilerun_kernels::epilogue::Activation;
-use tilerun_sdk::{Graph, Operand, Result, Tensor, bail, ensure};
+use tilerun_sdk::{Fact, Graph, Operand, Result, Tensor, bail, ensure};
 
 /// What is done to a result's sums. The host's kernels do it as they store them.
 #[derive(Clone, Copy, Default)]
@@ -11,19 +11,22 @@ pub(crate) struct Finish {
     pub activation: Activation,
 }
 
+pub(crate) fn check_bias(bias: &Fact, result: &Fact) -> Result<()> {
+    let Fact { dtype, shape, .. } = result;
+    ensure!(bias.dtype == *dtype, "the result is {dtype} but the bias is {}; give them one `dtype`", bias.dtype);
+    ensure!(
+        bias.may_stretch_to(shape),
+        "a bias of shape {:?} cannot be broadcast to the result's, {shape:?}",
+        bias.shape
+    );
+    Ok(())
+}
+
 impl Finish {
-    /// Checks that `bias` suits `result`.
+    /// For a bias that has been [checked](check_bias).
     pub fn new(bias: Option<&Operand>, activation: Activation, result: &Tensor) -> Result<Self> {
-        let Some(bias) = bias.map(Operand::dense).transpose()? else { return Ok(Self { bias: None, activation }) };
-        let (dtype, shape) = (result.dtype(), result.shape());
-        ensure!(bias.dtype() == dtype, "the result is {dtype} but the bias is {}; give them one `dtype`", bias.dtype());
-        let mut sizes = bias.shape().iter().rev().zip(shape.iter().rev());
-        ensure!(
-            bias.rank() <= shape.len() && sizes.all(|(&size, &wanted)| size == wanted || size == 1),
-            "a bias of shape {:?} cannot be broadcast to the result's, {shape:?}",
-            bias.shape()
-        );
-        Ok(Self { bias: Some(bias.broadcast(shape)), activation })
+        let bias = bias.map(Operand::dense).transpose()?;
+        Ok(Self { bias: bias.map(|bias| bias.broadcast(result.shape())), activation })
     }
 
     /// The same for the transposed result.

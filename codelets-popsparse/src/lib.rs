@@ -13,6 +13,7 @@ mod host;
 mod lay_out;
 mod ops;
 mod problem;
+mod rules;
 mod sliding;
 pub mod static_sparsity;
 mod workers;

@@ -2,15 +2,17 @@
 
 use crate::{
     dynamic_sparsity,
-    epilogue::Finish,
+    epilogue::{Finish, check_bias},
     host,
     problem::{Headroom, Product, WeightGradient, check_block, check_sparse},
-    static_sparsity,
+    rules, static_sparsity,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tilerun_kernels::epilogue::Activation;
-use tilerun_sdk::{DType, Evidence, Graph, Op, Operand, Precision, Result, Sparse, Tensor, bail, ensure};
+use tilerun_sdk::{
+    DType, Evidence, Fact, Graph, Layer, Op, Operand, Precision, Result, Rule, Sparse, Tensor, bail, ensure,
+};
 
 tilerun_sdk::register!(ops: StaticMatmul, DynamicMatmul, Forward, GradInput, GradWeights);
 
@@ -97,9 +99,24 @@ impl Op for StaticMatmul {
     const INPUTS: &[&str] = &[MATMUL_INPUTS[0], MATMUL_INPUTS[1], "bias: broadcast to m×n"];
     const OPTIONAL_INPUTS: usize = 1;
     const SHARES_PLANS: bool = true;
+    const RULES: &[Rule] = rules::OF_PRODUCTS;
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let result = product_of(inputs, self.transpose_sparse)?;
+        if let Some(bias) = inputs.get(2) {
+            check_bias(bias, &result)?;
+        }
+        Ok(vec![result])
+    }
+
+    fn host_seconds(&self, layer: &Layer) -> Option<f64> {
+        // The kernels have the sparse matrix on the left.
+        rules::host_seconds(layer, (layer.weight == 1) != self.transpose_sparse)
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let takes_double = graph.target().is_host();
+        graph.result_of(&self, inputs)?;
         let (product, result) = matmul(graph, inputs, self.transpose_sparse, takes_double, &self.precision)?;
         let finish = Finish::new(inputs.get(2), self.activation, &result)?;
         if graph.target().is_host() {
@@ -118,7 +135,12 @@ impl Op for DynamicMatmul {
     const INPUTS: &[&str] = MATMUL_INPUTS;
     const SHARES_PLANS: bool = true;
 
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        Ok(vec![product_of(inputs, false)?])
+    }
+
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        graph.result_of(&self, inputs)?;
         let (product, result) = matmul(graph, inputs, false, false, &self.options.precision)?;
         self.options.plan_product(graph, &product, None)?;
         Ok(vec![result.into()])
@@ -154,7 +176,7 @@ impl Op for GradWeights {
         let LayerOptions { dynamic, shared_buckets } = self.options;
         let sparse = inputs[0].sparse()?;
         check_sparse(graph, &sparse)?;
-        let (x, dy) = (matrix(&sparse, &inputs[1])?, matrix(&sparse, &inputs[2])?);
+        let (x, dy) = (matrix(graph, &sparse, &inputs[1])?, matrix(graph, &sparse, &inputs[2])?);
         let [outputs, features] = graph.pattern(&sparse).shape();
         let batch = x.shape()[0];
         ensure!(
@@ -201,7 +223,7 @@ impl LayerOptions {
     fn plan_pass(&self, graph: &mut Graph, inputs: &[Operand], transposed: bool) -> Result<Vec<Operand>> {
         let sparse = inputs[0].sparse()?;
         check_sparse(graph, &sparse)?;
-        let dense = matrix(&sparse, &inputs[1])?;
+        let dense = matrix(graph, &sparse, &inputs[1])?;
         let [outputs, features] = graph.pattern(&sparse).shape();
         let (name, needed) = if transposed { ("dy", outputs) } else { ("x", features) };
         let found = dense.shape()[1];
@@ -212,19 +234,46 @@ impl LayerOptions {
     }
 }
 
-/// A dense matrix that `sparse` can multiply.
-fn matrix(sparse: &Sparse, operand: &Operand) -> Result<Tensor> {
-    let dense = operand.dense()?;
-    ensure!(dense.rank() == 2, "a dense operand must be a matrix, but its shape is {:?}", dense.shape());
-    let (sparse_type, dense_type) = (sparse.dtype(), dense.dtype());
+/// Checks that `dense` is a matrix that `sparse` can multiply.
+fn check_matrix(sparse: &Fact, dense: &Fact) -> Result<()> {
+    ensure!(dense.rank() == 2, "a dense operand must be a matrix, but its shape is {:?}", dense.shape);
     ensure!(
-        sparse_type == dense_type,
-        "the sparse operand is {sparse_type} but a dense one is {dense_type}; give them one `dtype`"
+        sparse.dtype == dense.dtype,
+        "the sparse operand is {} but a dense one is {}; give them one `dtype`",
+        sparse.dtype,
+        dense.dtype
     );
-    Ok(dense)
+    Ok(())
 }
 
-/// The product of two operands of which either is the sparse one, and the variable for its result.
+fn matrix(graph: &Graph, sparse: &Sparse, operand: &Operand) -> Result<Tensor> {
+    let dense = operand.dense()?;
+    let facts = graph.facts(&[(*sparse).into(), *operand]);
+    check_matrix(&facts[0], &facts[1]).map(|()| dense)
+}
+
+/// The product of two operands of which either is the sparse one.
+fn product_of(inputs: &[Fact], transpose_sparse: bool) -> Result<Fact> {
+    let sparse_side = match [inputs[0].is_sparse, inputs[1].is_sparse] {
+        [true, false] => 0,
+        [false, true] => 1,
+        [true, true] => bail!("both operands are sparse, but one must be dense"),
+        [false, false] => bail!("both operands are dense; `sparse = true` or `keep` makes a tensor sparse"),
+    };
+    check_matrix(&inputs[sparse_side], &inputs[1 - sparse_side])?;
+    let mut shapes = [0, 1].map(|side| [&inputs[side].shape[0], &inputs[side].shape[1]]);
+    if transpose_sparse {
+        shapes[sparse_side].reverse();
+    }
+    let [[m, k], [rows, n]] = shapes;
+    ensure!(
+        !k.differs(rows),
+        "cannot multiply {m}x{k} by {rows}x{n}: the first has {k} columns but the second has {rows} rows"
+    );
+    Ok(Fact::new(inputs[0].dtype, [m, n]))
+}
+
+/// The problem for operands that have a [product](product_of), and the variable for its result.
 fn matmul(
     graph: &mut Graph,
     inputs: &[Operand],
@@ -232,26 +281,14 @@ fn matmul(
     takes_double: bool,
     precision: &Precision,
 ) -> Result<(Product, Tensor)> {
-    let (sparse, dense, dense_first) = match (&inputs[0], &inputs[1]) {
-        (Operand::Sparse(sparse), dense @ Operand::Dense(_)) => (*sparse, dense, false),
-        (dense @ Operand::Dense(_), Operand::Sparse(sparse)) => (*sparse, dense, true),
-        (Operand::Sparse(_), _) => bail!("both operands are sparse, but one must be dense"),
-        _ => bail!("both operands are dense; `sparse = true` or `keep` makes a tensor sparse"),
-    };
+    let dense_first = matches!(inputs[0], Operand::Dense(_));
+    let sparse = inputs[usize::from(dense_first)].sparse()?;
+    let dense = inputs[usize::from(!dense_first)].dense()?;
     if takes_double && sparse.dtype() == DType::Double {
         check_block(graph, &sparse)
     } else {
         check_sparse(graph, &sparse)
     }?;
-    let dense = matrix(&sparse, dense)?;
-    let [height, width] = graph.pattern(&sparse).shape();
-    let shapes =
-        [if transpose_sparse { [width, height] } else { [height, width] }, [dense.shape()[0], dense.shape()[1]]];
-    let [[m, k], [rows, n]] = if dense_first { [shapes[1], shapes[0]] } else { shapes };
-    ensure!(
-        k == rows,
-        "cannot multiply {m}x{k} by {rows}x{n}: the first has {k} columns but the second has {rows} rows"
-    );
     product(graph, sparse, dense_first != transpose_sparse, dense, dense_first, precision)
 }
 

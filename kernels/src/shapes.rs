@@ -1,29 +1,15 @@
 //! Arithmetic on shapes and strides, for planners.
 
 use std::cmp::Reverse;
-use tilerun_model::{Result, ensure};
+use tilerun_model::{Result, Size};
 
-/// The shape that NumPy gives to a result.
+/// [`tilerun_model::broadcast`] for fixed shapes.
 pub fn broadcast(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
-    let (longer, shorter) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = longer.to_vec();
-    for (size, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
-        ensure!(
-            *size == other || *size == 1 || other == 1,
-            "the shapes {a:?} and {b:?} do not broadcast: {size} and {other} differ, and neither is 1"
-        );
-        if *size == 1 {
-            *size = other;
-        }
+    if a.is_empty() || a == b {
+        return Ok(b.to_vec());
     }
-    Ok(shape)
-}
-
-/// An axis that may be counted from the end.
-pub fn resolve_axis(axis: i64, shape: &[usize]) -> Result<usize> {
-    let rank = shape.len() as i64;
-    ensure!((-rank..rank).contains(&axis), "axis = {axis} is outside the shape {shape:?}, which has {rank} axes");
-    Ok(axis.rem_euclid(rank) as usize)
+    let [a, b] = [a, b].map(|shape| shape.iter().copied().map(Size::from).collect::<Vec<_>>());
+    tilerun_model::broadcast([&a[..], &b])?.iter().map(Size::fixed).collect()
 }
 
 /// The axes of a strided tensor from the outermost in memory to the innermost. One along which no element is new keeps

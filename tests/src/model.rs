@@ -42,6 +42,26 @@ pub fn squaring() -> Vec<u8> {
     model(&[ports.concat(), nodes.concat()].concat())
 }
 
+/// A model from `x` to `y`, both float [n], that also has the float constant `one`. Each node is written as its result,
+/// its operator, its inputs and any `factor=NUMBER`, between spaces.
+pub fn of_vectors(nodes: &[&str]) -> Vec<u8> {
+    let shape = [text(2, "n")];
+    let one = message(5, &[number(2, FLOAT), text(8, "one"), bytes(9, &1f32.to_le_bytes())]);
+    let mut graph = [port(11, "x", FLOAT, &shape), port(12, "y", FLOAT, &shape), one].concat();
+    for written in nodes {
+        let (written, factor) = written.split_once(" factor=").map_or((*written, None), |(a, b)| (a, Some(b)));
+        let words: Vec<_> = written.split(' ').collect();
+        let (domain, operator) = words[1].rsplit_once('.').unwrap_or(("", words[1]));
+        let attribute = |factor: &str| {
+            let value = [&varint(2 << 3 | 5)[..], &factor.parse::<f32>().unwrap().to_le_bytes()].concat();
+            message(5, &[text(1, "factor"), value, number(20, 1)])
+        };
+        let more = [text(7, domain), factor.map(attribute).unwrap_or_default()].concat();
+        graph.extend(node(words[0], operator, &words[2..], words[0], &more));
+    }
+    model(&graph)
+}
+
 /// The version of the format, the opset and the graph.
 fn model(graph: &[u8]) -> Vec<u8> {
     [number(1, 8), message(8, &[number(2, 17)]), bytes(7, graph)].concat()

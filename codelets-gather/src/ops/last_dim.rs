@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use tilerun_kernels::pieces;
-use tilerun_sdk::{DType, Graph, Op, Operand, Piece, Result, Target, Tensor, bail, divide_work, ensure};
+use tilerun_sdk::{DType, Fact, Graph, Op, Operand, Piece, Result, Target, Tensor, divide_work, ensure};
 
 tilerun_sdk::register!(ops: LastDim, LastDimGrad, ScatterLastDim);
 
@@ -31,9 +31,16 @@ impl Op for LastDim {
     const INPUTS: &[&str] = &["data", "indices"];
     const SHARES_PLANS: bool = true;
 
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let [data, indices] = [&inputs[0], &inputs[1]];
+        check_operands("data", data, indices)?;
+        Ok(vec![data.with_shape(&indices.shape)])
+    }
+
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (data, mut indices) = check_operands("data", inputs)?;
-        let result = graph.variable("gathered", data.dtype(), indices.shape());
+        let [data, mut indices] = [inputs[0].dense()?, inputs[1].dense()?];
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let result = graph.variable("gathered", dtype, &shape);
         let [rows, size] = row_shape(&data);
         let spreads = is_worth_spreading(graph.target(), rows, size);
         if spreads || self.wrap_negative || indices.dtype() == DType::Int64 || !data.dtype().is_float() {
@@ -63,12 +70,18 @@ impl Op for LastDimGrad {
     const INPUTS: &[&str] = &["grad", "indices"];
     const SHARES_PLANS: bool = true;
 
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let [grad, indices] = [&inputs[0], &inputs[1]];
+        check_operands("grad", grad, indices)?;
+        check_same_shape("grad", grad, indices)?;
+        check_gradient(grad, self.size)?;
+        Ok(vec![grad.with_size(grad.rank() - 1, self.size)])
+    }
+
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (grad, mut indices) = check_operands("grad", inputs)?;
-        check_same_shape("grad", &grad, &indices)?;
-        check_gradient(&grad, self.size)?;
-        let leading = &grad.shape()[..grad.rank() - 1];
-        let result = graph.variable("gradient", grad.dtype(), &[leading, &[self.size]].concat());
+        let [grad, mut indices] = [inputs[0].dense()?, inputs[1].dense()?];
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let result = graph.variable("gradient", dtype, &shape);
         let [rows, count] = row_shape(&grad);
         let spreads = is_worth_spreading(graph.target(), rows, count.max(self.size));
         if spreads || self.wrap_negative || indices.dtype() == DType::Int64 {
@@ -126,11 +139,20 @@ impl Op for ScatterLastDim {
     const INPUTS: &[&str] = &["data", "indices", "updates"];
     const SHARES_PLANS: bool = true;
 
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let [data, indices, updates] = [&inputs[0], &inputs[1], &inputs[2]];
+        check_operands("data", data, indices)?;
+        check_same_shape("updates", updates, indices)?;
+        ensure!(updates.dtype == data.dtype, "data is {} but updates is {}", data.dtype, updates.dtype);
+        let mut result = data.with_shape(&data.shape);
+        result.is_flag &= updates.is_flag && !matches!(self.with, With::Add);
+        Ok(vec![result])
+    }
+
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let ((data, indices), updates) = (check_operands("data", inputs)?, inputs[2].dense()?);
-        check_same_shape("updates", &updates, &indices)?;
-        ensure!(updates.dtype() == data.dtype(), "data is {} but updates is {}", data.dtype(), updates.dtype());
-        let result = graph.variable("scattered", data.dtype(), data.shape());
+        let [data, indices, updates] = [inputs[0].dense()?, inputs[1].dense()?, inputs[2].dense()?];
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let result = graph.variable("scattered", dtype, &shape);
         let positions = positions(graph, indices, row_shape(&data)[1], self.wrap_negative);
         let lookups = as_lookups(data, positions, updates);
         let with = match (self.with, self.overflow) {
@@ -143,19 +165,21 @@ impl Op for ScatterLastDim {
     }
 }
 
-fn check_operands(name: &str, inputs: &[Operand]) -> Result<(Tensor, Tensor)> {
-    let (values, indices) = (inputs[0].dense()?, check_indices(&inputs[1])?);
-    match (values.shape(), indices.shape()) {
-        ([leading @ .., _], [same @ .., _]) if leading == same => Ok((values, indices)),
-        (values, indices) => bail!(
-            "{name} is {values:?} but indices is {indices:?}; each needs a last dimension, and the others must be equal"
-        ),
-    }
+fn check_operands(name: &str, values: &Fact, indices: &Fact) -> Result<()> {
+    check_indices(indices)?;
+    let fits = |(last, size)| indices.rank() == last + 1 && indices.with_size(last, size).may_have_shape(&values.shape);
+    ensure!(
+        values.shape.iter().enumerate().next_back().is_some_and(fits),
+        "{name} is {:?} but indices is {:?}; each needs a last dimension, and the others must be equal",
+        values.shape,
+        indices.shape
+    );
+    Ok(())
 }
 
-fn check_same_shape(name: &str, values: &Tensor, indices: &Tensor) -> Result<()> {
-    let (values, indices) = (values.shape(), indices.shape());
-    ensure!(values == indices, "{name} is {values:?} but indices is {indices:?}; they need one shape");
+fn check_same_shape(name: &str, values: &Fact, indices: &Fact) -> Result<()> {
+    let fits = values.may_have_shape(&indices.shape);
+    ensure!(fits, "{name} is {:?} but indices is {:?}; they need one shape", values.shape, indices.shape);
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 mod last_dim;
 mod lookups;
+mod non_zero;
 mod positions;
 mod rows;
 mod split;

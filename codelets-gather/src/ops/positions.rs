@@ -1,20 +1,32 @@
 //! Checks a step's indices, and makes positions of them.
 
 use tilerun_kernels::pieces;
-use tilerun_sdk::{DType, Graph, Operand, Result, Tensor, ensure};
+use tilerun_sdk::{DType, Fact, Graph, OpGraph, Pass, Result, Rule, Tensor, Value, ensure, json};
 
-pub(super) fn check_indices(indices: &Operand) -> Result<Tensor> {
-    let dtype = indices.dtype();
+pub(super) const RULES: &[Rule] =
+    &[Rule::new(Pass::Identities, &["gather.rows", "gather.last_dim", "gather.scatter_last_dim"], narrow_indices)];
+
+/// Ints serve as they are, so a model need not widen them.
+fn narrow_indices(graph: &mut dyn OpGraph, value: Value) -> Option<Result<Value>> {
+    let mut inputs = graph.inputs(value);
+    let ints = graph.argument("popops.cast", inputs[1])?;
+    let was_widened = [ints, inputs[1]].map(|x| graph.dtype(x)) == [DType::Int, DType::Int64];
+    inputs[1] = ints;
+    was_widened.then(|| graph.add_like(value, &inputs, json!({})))
+}
+
+pub(super) fn check_indices(indices: &Fact) -> Result<()> {
+    let dtype = indices.dtype;
     ensure!(
         matches!(dtype, DType::Int | DType::Short | DType::Uint | DType::Int64),
         "indices must be int, short, uint or int64, not {dtype}"
     );
-    indices.dense()
+    Ok(())
 }
 
 /// Checks the operands of a gradient, whose result has a dimension of `size`.
-pub(super) fn check_gradient(grad: &Tensor, size: usize) -> Result<()> {
-    ensure!(grad.dtype().is_float(), "grad must be float or half, not {}", grad.dtype());
+pub(super) fn check_gradient(grad: &Fact, size: usize) -> Result<()> {
+    ensure!(grad.dtype.is_float(), "grad must be float or half, not {}", grad.dtype);
     ensure!(i32::try_from(size).is_ok(), "size = {size} is above the limit of {}", i32::MAX);
     Ok(())
 }

@@ -2,11 +2,11 @@
 
 use super::{
     lookups::Lookups,
-    positions::{check_gradient, check_indices, positions},
+    positions::{self, check_gradient, check_indices, positions},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tilerun_sdk::{Evidence, Graph, Op, Operand, Result, Tensor, bail, ensure};
+use tilerun_sdk::{Evidence, Fact, Graph, Op, Operand, Result, Rule, Size, Tensor, bail, ensure};
 
 tilerun_sdk::register!(ops: Rows, RowsGrad);
 
@@ -26,12 +26,22 @@ impl Op for Rows {
     const INPUTS: &[&str] = &["table", "indices"];
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const RULES: &[Rule] = positions::RULES;
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let [table, indices] = [&inputs[0], &inputs[1]];
+        check_indices(indices)?;
+        let Some((_, row)) = table.shape.split_first() else { bail!("the table has no rows: its shape is []") };
+        Ok(vec![table.with_shape(checked_shape(&indices.shape, row)?)])
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (table, indices) = (inputs[0].dense()?, check_indices(&inputs[1])?);
-        let Some((&rows, row)) = table.shape().split_first() else { bail!("the table has no rows: its shape is []") };
-        let result = graph.variable("rows", table.dtype(), &checked_shape(indices.shape(), row)?);
-        let (lookups, columns) = (indices.len(), row.iter().product());
+        let [table, indices] = [inputs[0].dense()?, inputs[1].dense()?];
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let result = graph.variable("rows", dtype, &shape);
+        let rows = table.shape()[0];
+        let lookups = indices.len();
+        let columns = table.shape()[1..].iter().product();
         let positions = positions(graph, indices, rows, self.wrap_negative).reshape(&[1, lookups]);
         let tables = viewed_as(graph, table, &[1, rows, columns]);
         Lookups { tables, positions, picked: result.reshape(&[1, lookups, columns]) }.gather(graph);
@@ -56,14 +66,23 @@ impl Op for RowsGrad {
     const INPUTS: &[&str] = &["grad", "indices"];
     const SHARES_PLANS: bool = true;
 
-    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (grad, indices) = (inputs[0].dense()?, check_indices(&inputs[1])?);
-        check_gradient(&grad, self.size)?;
-        let Some(row) = grad.shape().strip_prefix(indices.shape()) else {
-            bail!("grad is {:?}, but must start with the shape of the indices, {:?}", grad.shape(), indices.shape());
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let [grad, indices] = [&inputs[0], &inputs[1]];
+        check_indices(indices)?;
+        check_gradient(grad, self.size)?;
+        let parts = grad.shape.split_at_checked(indices.rank());
+        let Some((_, row)) = parts.filter(|(leading, _)| indices.may_have_shape(leading)) else {
+            bail!("grad is {:?}, but must start with the shape of the indices, {:?}", grad.shape, indices.shape);
         };
-        let result = graph.variable("gradient", grad.dtype(), &checked_shape(&[self.size], row)?);
-        let (lookups, columns) = (indices.len(), row.iter().product());
+        Ok(vec![grad.with_shape(checked_shape(&[self.size.into()], row)?)])
+    }
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let [grad, indices] = [inputs[0].dense()?, inputs[1].dense()?];
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let result = graph.variable("gradient", dtype, &shape);
+        let lookups = indices.len();
+        let columns = shape[1..].iter().product();
         let positions = positions(graph, indices, self.size, self.wrap_negative).reshape(&[1, lookups]);
         let (tables, picked) = (result.reshape(&[1, self.size, columns]), grad.reshape(&[1, lookups, columns]));
         Lookups { tables, positions, picked }.gradient(graph);
@@ -71,7 +90,7 @@ impl Op for RowsGrad {
     }
 }
 
-fn checked_shape(leading: &[usize], row: &[usize]) -> Result<Vec<usize>> {
+fn checked_shape(leading: &[Size], row: &[Size]) -> Result<Vec<Size>> {
     let shape = [leading, row].concat();
     ensure!(shape.len() <= Tensor::MAX_RANK, "the result, {shape:?}, has over {} dimensions", Tensor::MAX_RANK);
     Ok(shape)

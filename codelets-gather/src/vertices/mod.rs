@@ -2,6 +2,7 @@
 
 mod blocks;
 mod join;
+mod non_zero;
 mod positions;
 mod scatter;
 mod whole_rows;

@@ -4,8 +4,11 @@ use super::operands;
 use crate::{finish, host, ipu, problem::Conv};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tilerun_kernels::{dense::Axis, epilogue::Activation};
-use tilerun_sdk::{Evidence, Graph, Op, Operand, Precision, Result, Tensor, bail, ensure};
+use tilerun_kernels::{
+    dense::{self, Axis},
+    epilogue::Activation,
+};
+use tilerun_sdk::{Evidence, Fact, Graph, Layer, Op, Operand, Precision, Result, Size, Tensor, bail, ensure};
 
 tilerun_sdk::register!(ops: Conv2d, Conv1d);
 
@@ -92,33 +95,108 @@ impl Op for Conv2d {
     const OPTIONAL_INPUTS: usize = 2;
     const SHARES_PLANS: bool = true;
 
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        operands::check_types(inputs, &self.common.precision)?;
+        checked_result(inputs, self.window.result_shape(&inputs[0].shape, &inputs[1].shape, self.common.groups)?)
+    }
+
+    fn host_seconds(&self, layer: &Layer) -> Option<f64> {
+        host_seconds(layer)
+    }
+
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (input, weights, bias) = operands::checked(inputs, &self.common.precision)?;
-        let (axes, residual) = (self.window.axes(&input, &weights, self.common.flip_kernel)?, inputs.get(3));
-        let residual = residual.map(Operand::dense).transpose()?;
+        let (input, weights, bias) = operands::dense(inputs)?;
+        let residual = inputs.get(3).map(Operand::dense).transpose()?;
+        graph.result_of(&self, inputs)?;
+        let axes = self.window.axes_of(&input, &weights, self.common.flip_kernel)?;
         Ok(vec![self.common.plan(graph, input, weights, [bias, residual], axes)?.into()])
     }
 }
 
 impl Window {
-    /// Checks the shapes of the images and of the weights.
-    pub fn axes(&self, input: &Tensor, weights: &Tensor, flip: bool) -> Result<[Axis; 2]> {
-        ensure!(input.rank() == 4, "the images must be N×C×H×W, but their shape is {:?}", input.shape());
-        ensure!(
-            weights.rank() == 4,
-            "the weights must be O×(C/groups)×KH×KW, but their shape is {:?}",
-            weights.shape()
-        );
+    /// With sizes of zero.
+    fn axes(&self, kernel: [usize; 2], flip: bool) -> Result<[Axis; 2]> {
         let paddings = Axis::paddings(&self.padding)?;
-        let axes = [0, 1].map(|index| Axis {
-            size: input.shape()[2 + index],
-            kernel: weights.shape()[2 + index],
+        Ok([0, 1].map(|index| Axis {
+            size: 0,
+            kernel: kernel[index],
             stride: self.stride[index] as usize,
             padding: paddings[index],
             dilation: self.dilation[index] as usize,
             flip,
-        });
-        axes[0].check("height").and(axes[1].check("width")).map(|()| axes)
+        }))
+    }
+
+    /// For images and weights that have a [`result_shape`](Self::result_shape).
+    pub fn axes_of(&self, images: &Tensor, weights: &Tensor, flip: bool) -> Result<[Axis; 2]> {
+        let [down, across] = self.axes([weights.shape()[2], weights.shape()[3]], flip)?;
+        Ok([Axis { size: images.shape()[2], ..down }, Axis { size: images.shape()[3], ..across }])
+    }
+
+    pub fn result_shape(&self, images: &[Size], weights: &[Size], groups: usize) -> Result<Vec<Size>> {
+        let [batch, _, height, width] = images else {
+            bail!("the images must be N×C×H×W, but their shape is {images:?}");
+        };
+        let [filters, _, kernel_height, kernel_width] = weights else {
+            bail!("the weights must be O×(C/groups)×KH×KW, but their shape is {weights:?}");
+        };
+        let [down, across] = self.axes([kernel_height.fixed()?, kernel_width.fixed()?], false)?;
+        let rows = down.outputs_for(height, "height")?;
+        let columns = across.outputs_for(width, "width")?;
+        check_groups(groups, images, weights)?;
+        Ok(vec![batch.clone(), filters.clone(), rows, columns])
+    }
+}
+
+fn check_groups(groups: usize, images: &[Size], weights: &[Size]) -> Result<()> {
+    let [channels, filters, group_channels] = [&images[1], &weights[0], &weights[1]];
+    ensure!(groups > 0, "groups must be at least 1, not 0");
+    for (count, kind) in [(channels, "input"), (filters, "output")] {
+        let may_divide = !count.differs(&(count.div_floor(groups) * groups));
+        ensure!(may_divide, "groups = {groups} does not divide the {count} {kind} channels");
+    }
+    let each = channels.div_floor(groups);
+    ensure!(
+        !group_channels.differs(&each),
+        "the weights take {group_channels} input channels, but {channels} channels with groups = {groups} give {each}"
+    );
+    Ok(())
+}
+
+/// The result of this shape, if any bias and any residual suit it.
+fn checked_result(inputs: &[Fact], shape: Vec<Size>) -> Result<Vec<Fact>> {
+    let dtype = inputs[0].dtype;
+    if let Some(bias) = inputs.get(2) {
+        ensure!(
+            bias.may_have_shape(&shape[1..2]),
+            "the bias must be [{}], but its shape is {:?}",
+            shape[1],
+            bias.shape
+        );
+    }
+    if let Some(residual) = inputs.get(3) {
+        ensure!(
+            residual.dtype == dtype && residual.may_have_shape(&shape),
+            "the residual must be {dtype} {shape:?}, as the result is, not {} {:?}",
+            residual.dtype,
+            residual.shape
+        );
+    }
+    Ok(vec![Fact::new(dtype, shape)])
+}
+
+/// That of the product of the weights and the images' patches.
+fn host_seconds(layer: &Layer) -> Option<f64> {
+    let weights = layer.inputs[1].fixed_shape().ok()?;
+    let filters = weights[0];
+    Some(dense::seconds(&layer.target, [filters, weights[1..].iter().product(), layer.width(filters)]))
+}
+
+impl Conv1d {
+    fn axis(&self, size: usize, kernel: usize) -> Axis {
+        let [stride, dilation] = [self.stride, self.dilation].map(|option| option as usize);
+        let padding = self.padding.map(|zeros| zeros as usize);
+        Axis { size, kernel, stride, padding, dilation, flip: self.common.flip_kernel }
     }
 }
 
@@ -129,18 +207,27 @@ impl Op for Conv1d {
     const OPTIONAL_INPUTS: usize = 1;
     const SHARES_PLANS: bool = true;
 
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        operands::check_types(inputs, &self.common.precision)?;
+        let [signals, weights] = [&inputs[0].shape[..], &inputs[1].shape];
+        let [batch, _, size] = signals else { bail!("the signals must be N×C×L, but their shape is {signals:?}") };
+        let [filters, _, kernel] = weights else {
+            bail!("the weights must be O×(C/groups)×K, but their shape is {weights:?}");
+        };
+        let length = self.axis(0, kernel.fixed()?).outputs_for(size, "length")?;
+        check_groups(self.common.groups, signals, weights)?;
+        checked_result(inputs, vec![batch.clone(), filters.clone(), length])
+    }
+
+    fn host_seconds(&self, layer: &Layer) -> Option<f64> {
+        host_seconds(layer)
+    }
+
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (input, weights, bias) = operands::checked(inputs, &self.common.precision)?;
-        let &[_, _, size] = input.shape() else {
-            bail!("the signals must be N×C×L, but their shape is {:?}", input.shape());
-        };
-        let &[_, _, kernel] = weights.shape() else {
-            bail!("the weights must be O×(C/groups)×K, but their shape is {:?}", weights.shape());
-        };
-        let (stride, dilation, flip) = (self.stride as usize, self.dilation as usize, self.common.flip_kernel);
-        let axis = Axis { size, kernel, stride, padding: self.padding.map(|zeros| zeros as usize), dilation, flip };
-        axis.check("length")?;
-        let one_row = Axis { flip, ..Axis::pointwise(1) };
+        let (input, weights, bias) = operands::dense(inputs)?;
+        graph.result_of(&self, inputs)?;
+        let axis = self.axis(input.shape()[2], weights.shape()[2]);
+        let one_row = Axis { flip: axis.flip, ..Axis::pointwise(1) };
         let images = self.common.plan(graph, input, weights, [bias, None], [one_row, axis])?;
         Ok(vec![images.at(2, 0).into()])
     }
@@ -158,23 +245,9 @@ impl CommonOptions {
     ) -> Result<Tensor> {
         let (batch, groups, filters, channels) =
             (input.shape()[0], self.groups, weights.shape()[0], weights.shape()[1]);
-        self.check_groups(input.shape()[1], filters, channels)?;
-        if let Some(bias) = bias {
-            ensure!(bias.shape() == [filters], "the bias must be [{filters}], but its shape is {:?}", bias.shape());
-        }
         let [down, across] = axes;
         let out = graph.variable("convolved", input.dtype(), &[batch, filters, down.outputs(), across.outputs()]);
         let bias_of_each_output = bias.map(|bias| bias.reshape(&[filters, 1, 1]).broadcast(out.shape()));
-        if let Some(residual) = residual {
-            let (dtype, shape) = (residual.dtype(), residual.shape());
-            let fits = dtype == out.dtype() && shape == out.shape();
-            ensure!(
-                fits,
-                "the residual must be {} {:?}, as the result is, not {dtype} {shape:?}",
-                out.dtype(),
-                out.shape()
-            );
-        }
         let conv = (!input.is_empty() && !weights.is_empty()).then(|| Conv {
             input: input.reshape(&[batch, groups, channels, down.size, across.size]),
             weights: weights.reshape(&[groups, filters / groups, channels, down.kernel, across.kernel]),
@@ -198,19 +271,5 @@ impl CommonOptions {
             finish::plan(graph, &out, apart, self.activation);
         }
         Ok(out)
-    }
-
-    pub fn check_groups(&self, channels: usize, filters: usize, group_channels: usize) -> Result<()> {
-        let groups = self.groups;
-        ensure!(groups > 0, "groups must be at least 1, not 0");
-        for (count, kind) in [(channels, "input"), (filters, "output")] {
-            ensure!(count % groups == 0, "groups = {groups} does not divide the {count} {kind} channels");
-        }
-        ensure!(
-            group_channels == channels / groups,
-            "the weights take {group_channels} input channels, but {channels} channels with groups = {groups} give {}",
-            channels / groups
-        );
-        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use tilerun_kernels::{dense::Axis, epilogue::Activation};
 use tilerun_sdk::{DType, Graph, Result, Tensor};
 
 /// An int holds the sum of this many products of two numbers within ±255.
-pub(super) const MOST_TERMS: usize = i32::MAX as usize / (255 * 255);
+pub(crate) const MOST_TERMS: usize = i32::MAX as usize / (255 * 255);
 
 /// As [`host::plan_quantised`], for any number of channels. A scaled result's kernel has at most [`MOST_TERMS`] weights.
 pub(super) fn plan(graph: &mut Graph, problem: &Quantised, axes: Option<[Axis; 2]>) -> Result<Tensor> {

@@ -4,9 +4,12 @@ use super::operands;
 use crate::{
     finish, host, ipu,
     problem::{Conv, Products, repeats_along},
+    rules::epilogues,
 };
-use tilerun_kernels::epilogue::Activation;
-use tilerun_sdk::{Evidence, Graph, Op, Operand, Precision, Result, Tensor, bail, ensure};
+use tilerun_kernels::{dense, epilogue::Activation};
+use tilerun_sdk::{
+    Evidence, Fact, Graph, Layer, Op, Operand, Precision, Result, Rule, Size, Tensor, bail, broadcast, ensure,
+};
 
 tilerun_sdk::register!(ops: Matmul);
 
@@ -28,20 +31,33 @@ impl Op for Matmul {
     const OPTIONAL_INPUTS: usize = 1;
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const RULES: &[Rule] = epilogues::RULES;
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        operands::check_types(inputs, &self.precision)?;
+        let shape = product_shape(&inputs[0].shape, &inputs[1].shape)?;
+        if let Some(bias) = inputs.get(2) {
+            let fits = bias.may_stretch_to(&shape);
+            ensure!(fits, "a bias of shape {:?} does not broadcast to the result's {shape:?}", bias.shape);
+        }
+        Ok(vec![Fact::new(inputs[0].dtype, shape)])
+    }
+
+    fn host_seconds(&self, layer: &Layer) -> Option<f64> {
+        let [rows, columns] = layer.inputs[layer.weight].fixed_shape().ok()?.try_into().ok()?;
+        let [features, depth] = if layer.weight == 0 { [rows, columns] } else { [columns, rows] };
+        Some(dense::seconds(&layer.target, [features, depth, layer.width(features)]))
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (a, b, bias) = operands::checked(inputs, &self.precision)?;
-        let (&[ref a_batch @ .., m, k], &[ref b_batch @ .., rows, n]) = (a.shape(), b.shape()) else {
-            bail!("a matmul takes matrices or batches of them, not shapes {:?} and {:?}", a.shape(), b.shape());
+        let (a, b, bias) = operands::dense(inputs)?;
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let out = graph.variable("product", dtype, &shape);
+        let batched = |matrices: Tensor| {
+            matrices.broadcast(&[&shape[..shape.len() - 2], &matrices.shape()[matrices.rank() - 2..]].concat())
         };
-        ensure!(k == rows, "cannot multiply {m}×{k} by {rows}×{n}: {k} columns do not match {rows} rows");
-        let Some(batch) = broadcast_shape(a_batch, b_batch) else {
-            bail!("the batches {a_batch:?} and {b_batch:?} of {:?} and {:?} do not broadcast", a.shape(), b.shape());
-        };
-        let batch_of = |rows: usize, columns: usize| [&batch[..], &[rows, columns]].concat();
-        let out = graph.variable("product", a.dtype(), &batch_of(m, n));
-        let bias = bias.map(|bias| broadcast_bias(bias, out.shape())).transpose()?;
-        let products = Products { a: a.broadcast(&batch_of(m, k)), b: b.broadcast(&batch_of(k, n)), bias, out };
+        let bias = bias.map(|bias| bias.broadcast(&shape));
+        let products = Products { a: batched(a), b: batched(b), bias, out };
 
         if a.is_empty() || b.is_empty() {
             operands::plan_empty_sums(graph, &out, bias, self.activation);
@@ -69,22 +85,14 @@ fn as_convolution(graph: &Graph, products: Products) -> Conv {
     Conv::of_products(weights, input, out)
 }
 
-/// The shape that NumPy broadcasts two others to, if there is one.
-fn broadcast_shape(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
-    let (longer, shorter) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = longer.to_vec();
-    for (size, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
-        if *size == 1 {
-            *size = other;
-        } else if other != 1 && other != *size {
-            return None;
-        }
-    }
-    Some(shape)
-}
-
-fn broadcast_bias(bias: Tensor, shape: &[usize]) -> Result<Tensor> {
-    let fits = broadcast_shape(bias.shape(), shape).is_some_and(|common| common == shape);
-    ensure!(fits, "a bias of shape {:?} does not broadcast to the result's {shape:?}", bias.shape());
-    Ok(bias.broadcast(shape))
+/// The shape of the product of two matrices, or of batches of them.
+pub(super) fn product_shape(a: &[Size], b: &[Size]) -> Result<Vec<Size>> {
+    let ([a_batch @ .., m, k], [b_batch @ .., rows, n]) = (a, b) else {
+        bail!("a matmul takes matrices or batches of them, not shapes {a:?} and {b:?}");
+    };
+    ensure!(!k.differs(rows), "cannot multiply {m}×{k} by {rows}×{n}: {k} columns do not match {rows} rows");
+    let Ok(batch) = broadcast([a_batch, b_batch]) else {
+        bail!("the batches {a_batch:?} and {b_batch:?} of {a:?} and {b:?} do not broadcast");
+    };
+    Ok([batch, vec![m.clone(), n.clone()]].concat())
 }

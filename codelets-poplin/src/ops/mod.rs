@@ -1,7 +1,7 @@
 //! The ops: they check their operands and hand the problem to the target's planner.
 
 mod conv;
-mod long_sums;
+pub(crate) mod long_sums;
 mod matmul;
 mod operands;
 mod quantised;

@@ -2,20 +2,22 @@
 
 use crate::finish;
 use tilerun_kernels::epilogue::Activation;
-use tilerun_sdk::{Graph, Operand, Precision, Result, Tensor, ensure};
+use tilerun_sdk::{Fact, Graph, Operand, Precision, Result, Tensor, ensure};
 
-/// Two dense tensors and perhaps a bias, all of one floating-point type that suits `precision`.
-pub(super) fn checked(inputs: &[Operand], precision: &Precision) -> Result<(Tensor, Tensor, Option<Tensor>)> {
-    let (first, second, bias) =
-        (inputs[0].dense()?, inputs[1].dense()?, inputs.get(2).map(Operand::dense).transpose()?);
-    let (dtype, other) = (first.dtype(), second.dtype());
+/// Checks that two factors and any bias are all of one floating-point type that suits `precision`.
+pub(super) fn check_types(inputs: &[Fact], precision: &Precision) -> Result<()> {
+    let [dtype, other] = [inputs[0].dtype, inputs[1].dtype];
     ensure!(dtype.is_float() && dtype == other, "the inputs must both be float or both half, not {dtype} and {other}");
-    if let Some(bias) = bias {
-        ensure!(bias.dtype() == dtype, "the bias must be {dtype}, as the other inputs are, not {}", bias.dtype());
+    if let Some(bias) = inputs.get(2) {
+        ensure!(bias.dtype == dtype, "the bias must be {dtype}, as the other inputs are, not {}", bias.dtype);
     }
     precision.partials(dtype)?;
-    precision.available_memory()?;
-    Ok((first, second, bias))
+    precision.available_memory().map(drop)
+}
+
+/// Two factors, and perhaps a bias.
+pub(super) fn dense(inputs: &[Operand]) -> Result<(Tensor, Tensor, Option<Tensor>)> {
+    Ok((inputs[0].dense()?, inputs[1].dense()?, inputs.get(2).map(Operand::dense).transpose()?))
 }
 
 /// The result where there is nothing to add up. `bias` is shaped as `out`.

@@ -3,14 +3,14 @@
 use super::{
     conv::{CommonOptions, Window},
     long_sums::{self, MOST_TERMS},
-    matmul::Matmul,
+    matmul::{Matmul, product_shape},
     widened::Widened,
 };
-use crate::problem::Quantised;
+use crate::{problem::Quantised, rules};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tilerun_kernels::{epilogue::Activation, integer::Storage};
-use tilerun_sdk::{DType, Graph, Op, Operand, Precision, Result, Tensor, bail, ensure};
+use tilerun_sdk::{DType, Fact, Graph, Op, Operand, Precision, Result, Rule, Size, Tensor, bail, ensure};
 
 tilerun_sdk::register!(ops: QuantisedMatmul, QuantisedConv2d);
 
@@ -77,9 +77,9 @@ const fn inputs(a: &'static str, b: &'static str) -> [&'static str; 8] {
 }
 
 impl Options {
-    fn checked(&self, graph: &mut Graph, inputs: &[Operand], features: usize) -> Result<Quantised> {
+    fn result_type(&self, inputs: &[Fact], features: &Size) -> Result<DType> {
         use DType::{Float, Int, Int8, Uint8};
-        let (a, b) = (inputs[0].dense()?, inputs[1].dense()?);
+        let [a, b] = [inputs[0].dtype, inputs[1].dtype];
         let result = match inputs.len() {
             3 => Int,
             5 | 6 => Float,
@@ -89,21 +89,25 @@ impl Options {
         ensure!(matches!(self.dtype, Int8 | Uint8), "dtype must be int8 or uint8, not {}", self.dtype);
         ensure!(result != Int || self.activation == Activation::None, "an activation needs a_scale and b_scale");
         ensure!((-128..=255).contains(&self.weight_zero), "weight_zero must be -128 to 255, not {}", self.weight_zero);
-        ensure!(matches!(b.dtype(), Int8 | Uint8 | Int), "b must be int8, uint8 or int, not {}", b.dtype());
+        ensure!(matches!(b, Int8 | Uint8 | Int), "b must be int8, uint8 or int, not {b}");
         ensure!(
-            matches!(a.dtype(), Int8 | Uint8 | Int) || a.dtype() == Float && result != Int,
-            "a must be int8, uint8 or int, or with a_scale float, not {}",
-            a.dtype()
+            matches!(a, Int8 | Uint8 | Int) || a == Float && result != Int,
+            "a must be int8, uint8 or int, or with a_scale float, not {a}"
         );
-        let mut numbers = Vec::new();
-        for (name, input) in NUMBERS.into_iter().zip(&inputs[2..]) {
-            let (number, may_vary) = (input.dense()?, matches!(name, "b_scale" | "bias"));
-            ensure!(number.dtype() == Float, "{name} must be float, not {}; popops.cast converts it", number.dtype());
+        for (name, number) in NUMBERS.into_iter().zip(&inputs[2..]) {
+            let may_vary = matches!(name, "b_scale" | "bias");
+            ensure!(number.dtype == Float, "{name} must be float, not {}; popops.cast converts it", number.dtype);
             let wanted = if may_vary { format!("one number or a vector of {features}") } else { "one number".into() };
-            let fits = number.len() == 1 || may_vary && number.shape() == [features];
-            ensure!(fits, "{name} must be {wanted}, but its shape is {:?}", number.shape());
-            numbers.push(contiguous(graph, number).flatten());
+            let fits = number.elements() == 1 || may_vary && number.may_have_shape(std::slice::from_ref(features));
+            ensure!(fits, "{name} must be {wanted}, but its shape is {:?}", number.shape);
         }
+        Ok(result)
+    }
+
+    fn problem(&self, graph: &mut Graph, inputs: &[Operand], result: DType) -> Result<Quantised> {
+        let [a, b] = [inputs[0].dense()?, inputs[1].dense()?];
+        let flat = |number: &Operand| Ok(contiguous(graph, number.dense()?).flatten());
+        let numbers = inputs[2..].iter().map(flat).collect::<Result<_>>()?;
         Ok(Quantised {
             a,
             b,
@@ -139,19 +143,24 @@ impl Op for QuantisedMatmul {
     const OPTIONAL_INPUTS: usize = 5;
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const RULES: &[Rule] = rules::quantised::RULES;
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let shape = product_shape(&inputs[0].shape, &inputs[1].shape)?;
+        Ok(vec![Fact::new(self.options.result_type(inputs, &shape[shape.len() - 1])?, shape)])
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let (a, b) = (inputs[0].dense()?, inputs[1].dense()?);
-        let (&[ref outer @ .., depth], &[.., rows, features], 2..) = (a.shape(), b.shape(), a.rank()) else {
-            bail!("a matmul takes matrices or batches of them, not shapes {:?} and {:?}", a.shape(), b.shape());
-        };
-        ensure!(depth == rows, "the {depth} columns of a do not match the {rows} rows of b");
-        let problem = self.options.checked(graph, inputs, features)?;
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let depth = a.shape()[a.rank() - 1];
+        let features = shape[shape.len() - 1];
+        let problem = self.options.problem(graph, inputs, dtype)?;
         if suits_integers(graph, &problem) && b.rank() == 2 {
             let tokens = contiguous(graph, a).reshape(&[a.len() / depth, depth]);
             let weights = b.transpose().reshape(&[features, depth, 1, 1]);
             let result = long_sums::plan(graph, &Quantised { a: tokens, b: weights, ..problem }, None)?;
-            return Ok(vec![result.reshape(&[outer, &[features]].concat()).into()]);
+            return Ok(vec![result.reshape(&shape).into()]);
         }
         let widened =
             Widened { problem, summed_axes: [a.rank() - 1, b.rank() - 2], feature_axis: b.rank() - 1, taps: 1 };
@@ -170,18 +179,22 @@ impl Op for QuantisedConv2d {
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
 
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let shape = self.window.result_shape(&inputs[0].shape, &inputs[1].shape, self.groups)?;
+        Ok(vec![Fact::new(self.options.result_type(inputs, &shape[1])?, shape)])
+    }
+
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let (images, weights, groups) = (inputs[0].dense()?, inputs[1].dense()?, self.groups);
-        let axes @ [down, across] = self.window.axes(&images, &weights, false)?;
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let axes @ [down, across] = self.window.axes_of(&images, &weights, false)?;
         let (batch, filters, channels) = (images.shape()[0], weights.shape()[0], weights.shape()[1]);
-        let options = CommonOptions { groups, ..CommonOptions::default() };
-        options.check_groups(images.shape()[1], filters, channels)?;
-        let problem = Quantised { a: contiguous(graph, images), ..self.options.checked(graph, inputs, filters)? };
+        let problem = Quantised { a: contiguous(graph, images), ..self.options.problem(graph, inputs, dtype)? };
         let taps = down.kernel * across.kernel;
         let can_be_cut = taps <= MOST_TERMS || problem.result == DType::Int;
         if suits_integers(graph, &problem) && groups == 1 && can_be_cut && images.dtype() != DType::Float {
             let result = long_sums::plan(graph, &problem, Some(axes))?;
-            return Ok(vec![result.reshape(&[batch, filters, down.outputs(), across.outputs()]).into()]);
+            return Ok(vec![result.reshape(&shape).into()]);
         }
         let problem = Quantised { a: problem.a.reshape(&[batch, groups, channels, down.size, across.size]), ..problem };
         let widened = Widened { problem, summed_axes: [2, 1], feature_axis: 0, taps };

@@ -1,17 +1,19 @@
 //! Attention. A tile takes some heads, or some queries of one. On a chip it may also take only some of the keys, which
 //! spares exchange and memory but needs a second compute set to merge the results.
 
-use super::common::{describe, float_tensors, ordered_like};
-use crate::costs::{self, HeadSizes};
+use super::common::{check_floats, dense, describe, ordered_like};
+use crate::{
+    costs::{self, HeadSizes},
+    rules,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::ops::Range;
 use tilerun_kernels::{
     pieces,
     rows::attention::{QUERY_BLOCK, STATISTICS},
-    shapes,
 };
-use tilerun_sdk::{Context, DType, Graph, Op, Operand, Result, Target, Tensor, bail, ensure};
+use tilerun_sdk::{Context, DType, Fact, Graph, Op, Operand, Result, Rule, Target, Tensor, bail, broadcast, ensure};
 
 tilerun_sdk::register!(ops: Attention);
 
@@ -46,20 +48,44 @@ impl Op for Attention {
     const OPTIONAL_INPUTS: usize = 2;
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const RULES: &[Rule] = rules::attention::RULES;
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let (operands, masks) = inputs.split_at(3);
+        if masks.first().is_some_and(|mask| mask.dtype == DType::Float) {
+            check_floats(Self::INPUTS, operands)?;
+            check_floats(&Self::INPUTS[3..], masks)?;
+        } else {
+            check_floats(Self::INPUTS, inputs)?;
+        }
+        let [q, k, v] = [0, 1, 2].map(|input| &inputs[input].shape[..]);
+        let [queries, keys, width] = match (q, k, v) {
+            ([.., queries, depth], [.., keys, key_depth], [.., values, width])
+                if !depth.differs(key_depth) && !keys.differs(values) =>
+            {
+                [queries, keys, width].map(Clone::clone)
+            }
+            _ => bail!("q, k and v must be [..., S, D], [..., T, D] and [..., T, E], not {q:?}, {k:?} and {v:?}"),
+        };
+        let leading = inputs.iter().map(|input| &input.shape[..input.rank().saturating_sub(2)]);
+        let batch = broadcast(leading).context(|| "the leading axes")?;
+        let scores = [&batch[..], &[queries.clone(), keys]].concat();
+        for (name, mask) in ["the mask", "keep"].iter().zip(masks) {
+            let fits = mask.may_stretch_to(&scores);
+            ensure!(fits, "{name} is {:?}, which does not broadcast to the scores' {scores:?}", mask.shape);
+        }
+        Ok(vec![inputs[0].with_shape([batch, vec![queries, width]].concat())])
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let are_masks_float = inputs.get(3).is_some_and(|mask| mask.dtype() == DType::Float);
-        let (alike, floats) = inputs.split_at(if are_masks_float { 3 } else { inputs.len() });
-        let mut tensors = float_tensors(Self::INPUTS, alike)?;
-        if are_masks_float {
-            tensors.extend(float_tensors(&Self::INPUTS[3..], floats)?);
-        }
-        let heads = Heads::new(&tensors)?;
+        let tensors = dense(inputs)?;
+        let (_, shape) = graph.result_of(&self, inputs)?;
+        let heads = Heads::new(&tensors, &shape[..shape.len() - 2]);
         let HeadSizes { queries, keys, depth, width } = heads.sizes;
         let scale = self.scale.unwrap_or(1.0 / (depth.max(1) as f64).sqrt());
         ensure!((scale as f32).is_finite(), "scale = {scale:e} is too large for float");
 
-        let out = ordered_like(graph, "attention", &heads.operands[0], &[&heads.batch[..], &[queries, width]].concat());
+        let out = ordered_like(graph, "attention", &heads.operands[0], &shape);
         let count: usize = heads.batch.iter().product();
         let products = (count * queries).saturating_mul(keys).saturating_mul(depth + width);
         let split = match graph.target() {
@@ -90,30 +116,13 @@ struct Split {
 }
 
 impl Heads {
-    fn new(given: &[Tensor]) -> Result<Self> {
-        let [q, k, v] = [0, 1, 2].map(|index| given[index].shape());
-        let sizes = match (q, k, v) {
-            (&[.., queries, depth], &[.., keys, key_depth], &[.., values, width])
-                if depth == key_depth && keys == values =>
-            {
-                HeadSizes { queries, keys, depth, width }
-            }
-            _ => bail!("q, k and v must be [..., S, D], [..., T, D] and [..., T, E], not {q:?}, {k:?} and {v:?}"),
-        };
-        let HeadSizes { queries, keys, depth, width } = sizes;
-        let mut batch = Vec::new();
-        for shape in given.iter().map(Tensor::shape) {
-            batch =
-                shapes::broadcast(&batch, &shape[..shape.len().saturating_sub(2)]).context(|| "the leading axes")?;
-        }
+    fn new(given: &[Tensor], batch: &[usize]) -> Self {
+        let [[queries, depth], [keys, width]] =
+            [0, 2].map(|input| *given[input].shape().last_chunk().expect("a matrix"));
         let matrices = [[queries, depth], [keys, depth], [keys, width], [queries, keys], [queries, keys]];
-        let wanted = matrices.map(|matrix| [&batch[..], &matrix].concat());
-        for (name, mask) in ["the mask", "keep"].iter().zip(given[3..].iter().map(Tensor::shape)) {
-            let fits = shapes::broadcast(mask, &wanted[3]).is_ok_and(|shape| shape == wanted[3]);
-            ensure!(fits, "{name} is {mask:?}, which does not broadcast to the scores' {:?}", wanted[3]);
-        }
-        let operands = given.iter().zip(&wanted).map(|(operand, shape)| operand.broadcast(shape)).collect();
-        Ok(Self { batch, sizes, operands })
+        let whole = |(operand, matrix): (&Tensor, [usize; 2])| operand.broadcast(&[batch, &matrix].concat());
+        let operands = given.iter().zip(matrices).map(whole).collect();
+        Self { batch: batch.to_vec(), sizes: HeadSizes { queries, keys, depth, width }, operands }
     }
 
     fn split_for_threads(&self, target: &Target, products: usize) -> Split {

@@ -1,15 +1,19 @@
 //! What the planners share.
 
 use tilerun_kernels::shapes;
-use tilerun_sdk::{Graph, Operand, Result, Tensor, ensure};
+use tilerun_sdk::{Fact, Graph, Operand, Result, Tensor, ensure};
 
-/// The inputs, which must be dense and of one floating-point type.
-pub(super) fn float_tensors(names: &[&str], inputs: &[Operand]) -> Result<Vec<Tensor>> {
-    let dtype = inputs[0].dtype();
+/// Checks that the inputs are of one floating-point type.
+pub(super) fn check_floats(names: &[&str], inputs: &[Fact]) -> Result<()> {
+    let dtype = inputs[0].dtype;
     ensure!(dtype.is_float(), "{} must be float or half, not {dtype}; popops.cast converts it", names[0]);
-    for (name, other) in names.iter().zip(inputs.iter().map(Operand::dtype)) {
+    for (name, other) in names.iter().zip(inputs.iter().map(|input| input.dtype)) {
         ensure!(other == dtype, "{} is {dtype} but {name} is {other}; popops.cast converts one", names[0]);
     }
+    Ok(())
+}
+
+pub(super) fn dense(inputs: &[Operand]) -> Result<Vec<Tensor>> {
     inputs.iter().map(Operand::dense).collect()
 }
 

@@ -1,10 +1,11 @@
 //! Softmax and norms. A tile takes whole rows along the axis, so each op is one compute set.
 
-use super::common::{describe, float_tensors, ordered_like};
+use super::common::{check_floats, dense, describe, ordered_like};
+use crate::rules::norms;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tilerun_kernels::{pieces, shapes};
-use tilerun_sdk::{Graph, Op, Operand, Result, Tensor, VertexBuilder, ensure, simd::MAX_LANES};
+use tilerun_sdk::{Fact, Graph, Op, Operand, Result, Rule, Tensor, VertexBuilder, ensure, simd::MAX_LANES};
 
 tilerun_sdk::register!(ops: Softmax, LayerNorm, RmsNorm);
 
@@ -35,10 +36,18 @@ impl Op for Softmax {
     const INPUTS: &[&str] = &["x"];
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const ONNX: &[&str] = &["Softmax-13"];
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        check_floats(Self::INPUTS, inputs)?;
+        inputs[0].axis(self.axis)?;
+        Ok(vec![inputs[0].clone()])
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let x = float_tensors(Self::INPUTS, inputs)?[0];
-        let axis = shapes::resolve_axis(self.axis, x.shape())?;
+        let x = inputs[0].dense()?;
+        graph.result_of(&self, inputs)?;
+        let axis = graph.facts(inputs)[0].axis(self.axis)?;
         Ok(vec![plan_rows(graph, ["softmax", "Softmax"], x, axis, &|vertex| vertex.scalar("log", self.log)).into()])
     }
 }
@@ -67,6 +76,12 @@ impl Op for LayerNorm {
     const OPTIONAL_INPUTS: usize = 2;
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const FUSES: &[&str] = norms::LAYER_NORM;
+    const RULES: &[Rule] = norms::RULES;
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        self.options.outputs(inputs)
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         self.options.plan(graph, "layer_norm", true, inputs)
@@ -87,6 +102,11 @@ impl Op for RmsNorm {
     const OPTIONAL_INPUTS: usize = 1;
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const FUSES: &[&str] = norms::RMS_NORM;
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        self.options.outputs(inputs)
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         self.options.plan(graph, "rms_norm", false, inputs)
@@ -94,19 +114,24 @@ impl Op for RmsNorm {
 }
 
 impl NormOptions {
-    fn plan(self, graph: &mut Graph, name: &str, centre: bool, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let tensors = float_tensors(LayerNorm::INPUTS, inputs)?;
-        let (x, weights, epsilon) = (tensors[0], &tensors[1..], self.epsilon as f32);
-        let axis = shapes::resolve_axis(self.axis, x.shape())?;
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        check_floats(LayerNorm::INPUTS, inputs)?;
+        let x = &inputs[0];
+        let axis = x.axis(self.axis)?;
+        let epsilon = self.epsilon as f32;
         ensure!(epsilon >= 0.0 && epsilon.is_finite(), "epsilon must be a float from 0 up, not {:e}", self.epsilon);
-        for (name, shape) in LayerNorm::INPUTS[1..].iter().zip(weights.iter().map(Tensor::shape)) {
-            let wanted = &x.shape()[axis..=axis];
-            ensure!(
-                shape == wanted,
-                "{name} must be {wanted:?} to match axis {axis} of {:?}, not {shape:?}",
-                x.shape()
-            );
+        let wanted = &x.shape[axis..=axis];
+        for (name, vector) in LayerNorm::INPUTS.iter().zip(inputs).skip(1) {
+            let fits = vector.may_have_shape(wanted);
+            ensure!(fits, "{name} must be {wanted:?} to match axis {axis} of {:?}, not {:?}", x.shape, vector.shape);
         }
+        Ok(vec![x.clone()])
+    }
+
+    fn plan(self, graph: &mut Graph, name: &str, centre: bool, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let tensors = dense(inputs)?;
+        let axis = self.outputs(&graph.facts(inputs))?[0].axis(self.axis)?;
+        let (x, weights, epsilon) = (tensors[0], &tensors[1..], self.epsilon as f32);
         let out = plan_rows(graph, [name, "Norm"], x, axis, &|vertex| {
             vertex.list("weights", weights.iter().copied()).scalar("centre", centre).scalar("epsilon", epsilon)
         });

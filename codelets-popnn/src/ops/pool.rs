@@ -1,11 +1,11 @@
 //! Pooling. A tile takes some planes, or a band of their rows with the inputs that its windows reach.
 
-use super::common::{describe, float_tensors};
+use super::common::{check_floats, describe};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use tilerun_kernels::{pieces, rows::pool::Slide};
-use tilerun_sdk::{Graph, Op, Operand, Result, Target, bail, ensure};
+use tilerun_sdk::{Fact, Graph, Op, Operand, Result, Size, Target, bail, ensure};
 
 tilerun_sdk::register!(ops: Pool);
 
@@ -58,13 +58,22 @@ impl Op for Pool {
     const INPUTS: &[&str] = &["images, N×C×H×W"];
     const SHARES_PLANS: bool = true;
 
-    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let x = float_tensors(&["the images"], inputs)?[0];
-        let &[batch, channels, height, width] = x.shape() else {
-            bail!("the images must be N×C×H×W, but their shape is {:?}", x.shape());
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        check_floats(&["the images"], inputs)?;
+        let x = &inputs[0];
+        let [_, _, height, width] = &x.shape[..] else {
+            bail!("the images must be N×C×H×W, but their shape is {:?}", x.shape);
         };
-        let ((down, rows), (across, columns)) = (self.slide(0, height)?, self.slide(1, width)?);
-        let out = graph.variable("pool", x.dtype(), &[batch, channels, rows, columns]);
+        Ok(vec![x.with_size(2, self.windows(0, height)?).with_size(3, self.windows(1, width)?)])
+    }
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let x = inputs[0].dense()?;
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let out = graph.variable("pool", dtype, &shape);
+        let [down, across] = [self.slide(0)?, self.slide(1)?];
+        let height = x.shape()[2];
+        let columns = shape[3];
 
         let (target, flops) = (graph.target(), out.len().saturating_mul(down.kernel * across.kernel));
         let channel_grain = if target.is_host() { 1 } else { Target::vector_width(x.dtype()) };
@@ -96,28 +105,42 @@ impl Op for Pool {
 }
 
 impl Pool {
-    /// How the window slides down (0) or across (1) this many inputs, and how many outputs that makes.
-    fn slide(&self, index: usize, inputs: usize) -> Result<(Slide, usize)> {
+    /// How the window slides down (0) or across (1).
+    fn slide(&self, index: usize) -> Result<Slide> {
         let checked = |option: &str, value: u32, least: u32| {
             ensure!((least..=LIMIT).contains(&value), "{option} must be {least} to {LIMIT}, not {value}");
             Ok(value as usize)
         };
         let before = checked("padding", self.padding[index], 0)?;
-        let slide = Slide {
+        Ok(Slide {
             kernel: checked("kernel", self.kernel[index], 1)?,
             stride: checked("stride", self.stride[index], 1)?,
             dilation: checked("dilation", self.dilation[index], 1)?,
             before: before as isize,
             after: checked("padding", self.padding[2 + index], 0)?,
-        };
-        let (padded, overhang) = (before + inputs + slide.after, if self.ceil { slide.stride - 1 } else { 0 });
-        let Some(room) = (padded + overhang).checked_sub(slide.span(1)) else {
-            let name = ["height", "width"][index];
-            bail!("the window's {name} is {}, but the padded image's is only {padded}", slide.span(1));
-        };
-        let last = room / slide.stride;
-        let starts_past_the_image = self.ceil && last * slide.stride >= before + inputs;
-        Ok((slide, last + 1 - usize::from(starts_past_the_image)))
+        })
+    }
+
+    /// How many windows there are on so many inputs.
+    fn windows(&self, index: usize, inputs: &Size) -> Result<Size> {
+        let slide = self.slide(index)?;
+        let end_of_image = inputs + slide.before as usize;
+        let padded = &end_of_image + slide.after;
+        let overhang = if self.ceil { slide.stride - 1 } else { 0 };
+        let room = &padded + overhang - slide.span(1);
+        let name = ["height", "width"][index];
+        ensure!(
+            *room.bounds().end() >= 0,
+            "the window's {name} is {}, but the padded image's is only {padded}",
+            slide.span(1)
+        );
+        let last = room.div_floor(slide.stride);
+        if !self.ceil {
+            return Ok(last + 1);
+        }
+        // Only the last window is dropped for starting past the image.
+        let start_inside = end_of_image.div_ceil(slide.stride);
+        Ok((&last + 1).min(start_inside.max(last)))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Changes of type: those that a step asks for, and those that let integers of different types meet.
 
 use super::map::Map;
+use crate::rules::casts;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tilerun_sdk::{DType, Graph, Op, Operand, Result};
+use tilerun_sdk::{DType, Fact, Graph, Op, Operand, Result, Rule};
 
 tilerun_sdk::register!(ops: Cast);
 
@@ -33,6 +34,14 @@ impl Op for Cast {
     const INPUTS: &[&str] = &["x"];
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const RULES: &[Rule] = casts::RULES;
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let mut result = Fact::new(self.dtype, &inputs[0].shape);
+        result.is_sparse = inputs[0].is_sparse;
+        result.is_flag = (inputs[0].dtype, self.dtype) == (DType::Bool, DType::Int);
+        Ok(vec![result])
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         use DType::{Bool, Double, Float, Half, Int, Int64};
@@ -72,14 +81,22 @@ fn apply(graph: &mut Graph, family: &str, fields: &[&str], x: Operand, to: DType
     })
 }
 
-/// The operands with each bool as an int, and each of those as an int64 if another is. So a model's outputs can meet
-/// a config's ints.
+/// The types with each bool as an int, and each of those as an int64 if another is. So a model's outputs can meet a
+/// config's ints.
+pub(super) fn promoted_types(dtypes: impl Iterator<Item = DType> + Clone) -> Vec<DType> {
+    let widest = if dtypes.clone().any(|dtype| dtype == DType::Int64) { DType::Int64 } else { DType::Int };
+    dtypes.map(|dtype| if matches!(dtype, DType::Bool | DType::Int) { widest } else { dtype }).collect()
+}
+
+/// The [promoted](promoted_types) type of an op's only operand.
+pub(super) fn promoted_type(x: &Fact) -> DType {
+    promoted_types(std::iter::once(x.dtype))[0]
+}
+
+/// The operands in their [promoted](promoted_types) types.
 pub(super) fn promoted(graph: &mut Graph, operands: &[Operand]) -> Result<Vec<Operand>> {
-    let has_int64 = operands.iter().any(|operand| operand.dtype() == DType::Int64);
-    let widest = if has_int64 { DType::Int64 } else { DType::Int };
-    let promote = |&operand: &Operand| match operand.dtype() {
-        dtype @ (DType::Bool | DType::Int) if dtype != widest => convert(graph, operand, widest),
-        _ => Ok(operand),
+    let promote = |(&operand, dtype): (&Operand, DType)| {
+        if operand.dtype() == dtype { Ok(operand) } else { convert(graph, operand, dtype) }
     };
-    operands.iter().map(promote).collect()
+    operands.iter().zip(promoted_types(operands.iter().map(Operand::dtype))).map(promote).collect()
 }

@@ -4,7 +4,7 @@ use crate::number::{self, ForNumber, Number};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
-use tilerun_sdk::{DType, Graph, Piece, Result, Tensor, bail, ensure};
+use tilerun_sdk::{DType, Fact, Graph, Piece, Result, Tensor, bail, broadcast, ensure};
 
 pub(super) const FLOATS: &[DType] = &[DType::Float, DType::Half];
 pub(super) const ARITHMETIC: &[DType] = &[DType::Float, DType::Half, DType::Int, DType::Int64];
@@ -49,14 +49,32 @@ impl Given {
 }
 
 pub(super) fn check_dtype(name: &str, dtype: DType, taken: &[DType]) -> Result<()> {
+    if taken.contains(&dtype) {
+        return Ok(());
+    }
     let names: Vec<_> = taken.iter().map(|dtype| dtype.name()).collect();
-    match names.split_last().filter(|_| !taken.contains(&dtype)) {
+    match names.split_last() {
         Some((only, [])) => bail!("{name} must be {only}, not {dtype}; popops.cast converts it"),
         Some((last, others)) => {
             bail!("{name} must be {} or {last}, not {dtype}; popops.cast converts it", others.join(", "))
         }
         None => Ok(()),
     }
+}
+
+/// The type that all operands have, which must be one of those `taken`.
+pub(super) fn common_dtype(names: &[&str], dtypes: &[DType], taken: &[DType]) -> Result<DType> {
+    let dtype = dtypes[0];
+    for (name, &other) in names.iter().zip(dtypes) {
+        check_dtype(name, other, taken)?;
+        ensure!(other == dtype, "{} is {dtype} but {name} is {other}; popops.cast converts one", names[0]);
+    }
+    Ok(dtype)
+}
+
+/// A result of the shape that all the inputs broadcast to.
+pub(super) fn of_each_element(dtype: DType, inputs: &[Fact]) -> Result<Fact> {
+    Ok(Fact::new(dtype, broadcast(inputs.iter().map(|input| &input.shape[..]))?))
 }
 
 pub(super) fn with_size(shape: &[usize], axis: usize, size: usize) -> Vec<usize> {

@@ -1,21 +1,23 @@
 //! Ops that walk along one axis. A tile takes whole lines.
 
 use super::{
-    cast::promoted,
+    cast::{promoted, promoted_type},
     common::{ARITHMETIC, INTEGERS, Overflow, check_dtype, cut, describe, place, with_size},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tilerun_kernels::{
-    pieces,
-    shapes::{self, resolve_axis},
-};
-use tilerun_sdk::{DType, Graph, Op, Operand, Result, Tensor, ensure};
+use tilerun_kernels::{pieces, shapes};
+use tilerun_sdk::{DType, Fact, Graph, Op, Operand, Result, Tensor, ensure};
 
 tilerun_sdk::register!(ops: ArgMax, CumSum, IntegerNorm);
 
 /// What an element of a line costs, in additions of vectors' elements.
 const WORK_EACH: usize = 4;
+
+/// The axis of the only input, from 0.
+fn axis_of(graph: &Graph, inputs: &[Operand], axis: i64) -> Result<usize> {
+    graph.facts(inputs)[0].axis(axis)
+}
 
 fn last_axis() -> i64 {
     -1
@@ -41,11 +43,23 @@ impl Op for ArgMax {
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
 
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let x = &inputs[0];
+        let axis = x.axis(self.axis)?;
+        check_dtype("x", promoted_type(x), ARITHMETIC)?;
+        ensure!(x.shape[axis] != 0, "axis {axis} of {:?} is empty, so it has no greatest element", x.shape);
+        let mut places = Fact::new(DType::Int, x.with_size(axis, 1).shape);
+        if !self.keepdims {
+            places.shape.remove(axis);
+        }
+        Ok(vec![places])
+    }
+
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = promoted(graph, inputs)?[0].dense()?;
-        let (shape, axis) = (x.shape(), resolve_axis(self.axis, x.shape())?);
-        ensure!(shape[axis] > 0, "axis {axis} of {shape:?} is empty, so it has no greatest element");
-        let kept = graph.variable("arg_max", DType::Int, &with_size(shape, axis, 1));
+        graph.result_of(&self, inputs)?;
+        let axis = axis_of(graph, inputs, self.axis)?;
+        let kept = graph.variable("arg_max", DType::Int, &with_size(x.shape(), axis, 1));
         let out = kept.at(axis, 0);
         plan_lines(graph, ["arg_max", "ArgMax"], x, axis, out, &[("last", self.last)])?;
         Ok(vec![if self.keepdims { kept } else { out }.into()])
@@ -74,11 +88,20 @@ impl Op for CumSum {
     const INPUTS: &[&str] = &["x"];
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const ONNX: &[&str] = &["CumSum-11(x, axis)"];
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let x = &inputs[0];
+        x.axis(self.axis)?;
+        check_dtype("x", promoted_type(x), ARITHMETIC)?;
+        Ok(vec![Fact::new(promoted_type(x), &x.shape)])
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = promoted(graph, inputs)?[0].dense()?;
-        let axis = resolve_axis(self.axis, x.shape())?;
-        let out = graph.variable("cumsum", x.dtype(), x.shape());
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let axis = axis_of(graph, inputs, self.axis)?;
+        let out = graph.variable("cumsum", dtype, &shape);
         let flags = [("exclusive", self.exclusive), ("reverse", self.reverse)];
         let family = if self.overflow.wraps(x.dtype()) { "WrappingCumSum" } else { "CumSum" };
         plan_lines(graph, ["cumsum", family], x, axis, out, &flags)?;
@@ -101,12 +124,19 @@ impl Op for IntegerNorm {
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
 
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let x = &inputs[0];
+        check_dtype("x", x.dtype, INTEGERS)?;
+        let axis = x.axis(self.axis)?;
+        ensure!(x.shape[axis] != 0, "axis {axis} of {:?} is empty", x.shape);
+        Ok(vec![Fact::new(x.dtype, x.with_size(axis, 1).shape)])
+    }
+
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = inputs[0].dense()?;
-        check_dtype("x", x.dtype(), INTEGERS)?;
-        let axis = resolve_axis(self.axis, x.shape())?;
-        ensure!(x.shape()[axis] > 0, "axis {axis} of {:?} is empty", x.shape());
-        let out = graph.variable("norm", x.dtype(), &with_size(x.shape(), axis, 1));
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let axis = axis_of(graph, inputs, self.axis)?;
+        let out = graph.variable("norm", dtype, &shape);
         plan_lines(graph, ["norm", "IntegerNorm"], x, axis, out.at(axis, 0), &[])?;
         Ok(vec![out.into()])
     }
@@ -121,7 +151,6 @@ fn plan_lines(
     out: Tensor,
     flags: &[(&str, bool)],
 ) -> Result<()> {
-    check_dtype("x", x.dtype(), ARITHMETIC)?;
     let axis_first = shapes::axis_first(axis, x.rank());
     let (lines, lost) = (x.permute(&axis_first), x.rank() - out.rank());
     let out = if lost == 0 { out.permute(&axis_first) } else { out };

@@ -1,23 +1,33 @@
 //! The ops that go between floats and the bytes that stand for them.
 
 use super::{
-    common::{check_dtype, describe},
+    common::{check_dtype, describe, of_each_element},
     map::Map,
 };
+use crate::rules::quantised;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tilerun_sdk::{DType, Graph, Op, Operand, Result, Tensor, ensure};
+use tilerun_sdk::{DType, Fact, Graph, Op, Operand, Result, Rule, Tensor, ensure};
 
 tilerun_sdk::register!(ops: Quantise, Dequantise, QuantisedAdd, ChooseCoding);
 
 const BYTES: &[DType] = &[DType::Int8, DType::Uint8];
 
-/// Plans a vertex of this family. The `fields` named in `bytes` have the type `dtype`, and the other inputs are float.
-fn plan_map(graph: &mut Graph, inputs: &[Operand], map: Map, (bytes, dtype): (&[&str], DType)) -> Result<Vec<Operand>> {
-    let tensors = inputs.iter().map(Operand::dense).collect::<Result<Vec<_>>>()?;
-    for (field, tensor) in map.fields.iter().zip(&tensors) {
-        check_dtype(field, tensor.dtype(), &[if bytes.contains(field) { dtype } else { DType::Float }])?;
+/// Checks that the inputs which are named in `bytes` have the first one's type, and that the others are float.
+fn check_inputs(names: &[&str], inputs: &[Fact], bytes: &[&str]) -> Result<()> {
+    for (name, input) in names.iter().zip(inputs) {
+        check_dtype(name, input.dtype, &[if bytes.contains(name) { inputs[0].dtype } else { DType::Float }])?;
     }
+    Ok(())
+}
+
+/// Plans the vertex of this family for `bytes`, whose fields are named as the op's inputs are.
+fn plan_map<O: Op>(op: &O, graph: &mut Graph, inputs: &[Operand], family: &str, bytes: DType) -> Result<Vec<Operand>> {
+    let tensors = inputs.iter().map(Operand::dense).collect::<Result<Vec<_>>>()?;
+    let (result, _) = graph.result_of(op, inputs)?;
+    let vertex = format!("popops::{family}<{}>", bytes.c_name());
+    let fields = [O::INPUTS, &["out"]].concat();
+    let map = Map::new(O::NAME.trim_start_matches("popops."), vertex, &fields, result);
     Ok(vec![Map { work_each: 2, ..map }.plan(graph, &tensors)?.into()])
 }
 
@@ -35,15 +45,14 @@ impl Op for Quantise {
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
 
-    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
         ensure!(BYTES.contains(&self.dtype), "dtype must be int8 or uint8, not {}", self.dtype);
-        let vertex = format!("popops::Quantise<{}>", self.dtype.c_name());
-        plan_map(
-            graph,
-            inputs,
-            Map::new("quantise", vertex, &["x", "scale", "zero", "out"], self.dtype),
-            (&[], self.dtype),
-        )
+        check_inputs(Self::INPUTS, inputs, &[])?;
+        Ok(vec![of_each_element(self.dtype, inputs)?])
+    }
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        plan_map(&self, graph, inputs, "Quantise", self.dtype)
     }
 }
 
@@ -57,16 +66,14 @@ impl Op for Dequantise {
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
 
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        check_dtype("x", inputs[0].dtype, BYTES)?;
+        check_inputs(Self::INPUTS, inputs, &["x"])?;
+        Ok(vec![of_each_element(DType::Float, inputs)?])
+    }
+
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let dtype = inputs[0].dtype();
-        check_dtype("x", dtype, BYTES)?;
-        let vertex = format!("popops::Dequantise<{}>", dtype.c_name());
-        plan_map(
-            graph,
-            inputs,
-            Map::new("dequantise", vertex, &["x", "scale", "zero", "out"], DType::Float),
-            (&["x"], dtype),
-        )
+        plan_map(&self, graph, inputs, "Dequantise", inputs[0].dtype())
     }
 }
 
@@ -80,16 +87,20 @@ impl Op for QuantisedAdd {
     const INPUTS: &[&str] = &["a", "a_scale", "a_zero", "b", "b_scale", "b_zero", "scale", "zero"];
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const RULES: &[Rule] = quantised::RULES;
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let terms = ["a", "b"];
+        check_dtype("a", inputs[0].dtype, BYTES)?;
+        for (name, number) in Self::INPUTS.iter().zip(inputs).filter(|(name, _)| !terms.contains(name)) {
+            ensure!(number.elements() == 1, "{name} must be one number, but its shape is {:?}", number.shape);
+        }
+        check_inputs(Self::INPUTS, inputs, &terms)?;
+        Ok(vec![of_each_element(inputs[0].dtype, inputs)?])
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (dtype, terms, fields) = (inputs[0].dtype(), ["a", "b"], [Self::INPUTS, &["out"]].concat());
-        check_dtype("a", dtype, BYTES)?;
-        for (name, input) in Self::INPUTS.iter().zip(inputs).filter(|(name, _)| !terms.contains(name)) {
-            let number = input.dense()?;
-            ensure!(number.len() == 1, "{name} must be one number, but its shape is {:?}", number.shape());
-        }
-        let vertex = format!("popops::QuantisedAdd<{}>", dtype.c_name());
-        plan_map(graph, inputs, Map::new("quantised_add", vertex, &fields, dtype), (&terms, dtype))
+        plan_map(&self, graph, inputs, "QuantisedAdd", inputs[0].dtype())
     }
 }
 
@@ -102,9 +113,14 @@ impl Op for ChooseCoding {
     const INPUTS: &[&str] = &["x"];
     const SHARES_PLANS: bool = true;
 
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        check_inputs(Self::INPUTS, inputs, &[])?;
+        Ok(vec![Fact::new(DType::Float, [2])])
+    }
+
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = inputs[0].dense()?;
-        check_dtype("x", x.dtype(), &[DType::Float])?;
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
         let pieces = graph.pieces(&x);
         let (extremes, set) =
             (graph.variable("extremes", DType::Float, &[pieces.len(), 2]), graph.compute_set("extremes"));
@@ -113,7 +129,7 @@ impl Op for ChooseCoding {
         }
         graph.execute(set);
 
-        let (coding, set) = (graph.variable("coding", DType::Float, &[2]), graph.compute_set("coding"));
+        let (coding, set) = (graph.variable("coding", dtype, &shape), graph.compute_set("coding"));
         add_vertex(graph, (set, 0), "popops::ChooseCoding", extremes, coding);
         graph.execute(set);
         describe(graph, &format!("the extremes of {:?}", x.shape()), &pieces, 2 * x.len());

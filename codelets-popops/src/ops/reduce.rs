@@ -2,14 +2,14 @@
 //! their results. Axes that cannot be viewed as one are reduced one after another.
 
 use super::{
-    cast::promoted,
+    cast::{promoted, promoted_type},
     common::{ARITHMETIC, Overflow, check_dtype, describe, place, repeats, with_size},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeSet;
-use tilerun_kernels::shapes::{self, resolve_axis};
-use tilerun_sdk::{DType, Evidence, Graph, Op, Operand, Piece, Result, Tensor, ensure};
+use tilerun_kernels::shapes;
+use tilerun_sdk::{DType, Evidence, Fact, Graph, Op, Operand, Piece, Result, Tensor, ensure};
 
 tilerun_sdk::register!(ops: Reduce);
 
@@ -75,19 +75,30 @@ impl Op for Reduce {
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
 
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let x = &inputs[0];
+        let dtype = promoted_type(x);
+        check_dtype("x", dtype, ARITHMETIC)?;
+        let mut result = Fact::new(dtype, &x.shape);
+        result.is_flag = x.is_flag && matches!(self.with, With::Max | With::Min);
+        // As in NumPy, a floating-point mean of nothing is NaN.
+        let takes_nothing = self.with == With::Sum || self.with == With::Mean && dtype.is_float();
+        for axis in self.axes(x)?.into_iter().rev() {
+            let name = self.with.names().0;
+            ensure!(takes_nothing || x.shape[axis] != 0, "axis {axis} of {:?} is empty, so it has no {name}", x.shape);
+            result.shape.splice(axis..=axis, self.keepdims.then(|| 1.into()));
+        }
+        Ok(vec![result])
+    }
+
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = promoted(graph, inputs)?[0].dense()?;
         let name = self.with.names().0;
         let wraps = self.with == With::Sum && self.overflow.wraps(x.dtype());
-        check_dtype("x", x.dtype(), ARITHMETIC)?;
-        let (shape, axes) = (x.shape(), self.axes(x.shape())?);
+        let (_, result_shape) = graph.result_of(&self, inputs)?;
+        let shape = x.shape();
+        let axes = self.axes(&graph.facts(inputs)[0])?;
         let Some(&first) = axes.first() else { return Ok(vec![x.into()]) };
-        // As in NumPy, a floating-point mean of nothing is NaN.
-        if self.with != With::Sum && !(self.with == With::Mean && x.dtype().is_float()) {
-            for &axis in &axes {
-                ensure!(shape[axis] > 0, "axis {axis} of {shape:?} is empty, so it has no {name}");
-            }
-        }
 
         let count = axes.iter().map(|&axis| shape[axis]).product();
         let (mut partials, rounds) = join_axes(x, &axes);
@@ -101,20 +112,19 @@ impl Op for Reduce {
         }
         let over = if let [axis] = axes[..] { format!("axis {axis}") } else { format!("axes {axes:?}") };
         describe(graph, &format!("{name} over {over} of {shape:?}"), &first_pieces.unwrap_or_default(), x.len());
-        let kept = axes.iter().fold(shape.to_vec(), |shape, &axis| with_size(&shape, axis, 1));
-        Ok(vec![if self.keepdims { partials.reshape(&kept) } else { partials }.into()])
+        Ok(vec![partials.reshape(&result_shape).into()])
     }
 }
 
 impl Reduce {
     /// In ascending order.
-    fn axes(&self, shape: &[usize]) -> Result<Vec<usize>> {
+    fn axes(&self, x: &Fact) -> Result<Vec<usize>> {
         let given = match &self.axis {
-            None => return Ok((0..shape.len()).collect()),
+            None => return Ok((0..x.rank()).collect()),
             Some(Axes::One(axis)) => std::slice::from_ref(axis),
             Some(Axes::Several(axes)) => axes,
         };
-        let axes = given.iter().map(|&axis| resolve_axis(axis, shape)).collect::<Result<BTreeSet<_>>>()?;
+        let axes = given.iter().map(|&axis| x.axis(axis)).collect::<Result<BTreeSet<_>>>()?;
         ensure!(axes.len() == given.len(), "axis = {given:?} names an axis twice");
         Ok(axes.into_iter().collect())
     }

@@ -2,16 +2,14 @@
 //! input and costs nothing.
 
 use super::{
-    cast::promoted,
-    common::{Given, cut, scalar, with_size},
+    cast::{promoted, promoted_types},
+    common::{Given, cut, scalar},
 };
+use crate::rules::views;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tilerun_kernels::{
-    pieces,
-    shapes::{self, resolve_axis},
-};
-use tilerun_sdk::{Graph, Op, Operand, Result, Tensor, ensure};
+use tilerun_kernels::{pieces, shapes};
+use tilerun_sdk::{Fact, Graph, Op, Operand, Result, Rule, Size, Tensor, ViewKind, broadcast, ensure};
 
 tilerun_sdk::register!(ops: Reshape, Permute, Broadcast, Slice, Concat, Pad);
 
@@ -19,7 +17,8 @@ tilerun_sdk::register!(ops: Reshape, Permute, Broadcast, Slice, Concat, Pad);
 #[derive(Deserialize, JsonSchema)]
 struct Reshape {
     /// The result's shape.
-    shape: Vec<usize>,
+    #[schemars(with = "Vec<usize>")]
+    shape: Vec<Size>,
 }
 
 impl Op for Reshape {
@@ -27,12 +26,25 @@ impl Op for Reshape {
     const INPUTS: &[&str] = &["x"];
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const RULES: &[Rule] = views::OF_RESHAPES;
+    const VIEW: Option<ViewKind> = Some(ViewKind::Regroups);
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let x = &inputs[0];
+        let result = with_checked_shape(x, &self.shape)?;
+        let count = x.elements();
+        ensure!(
+            !count.differs(&result.elements()),
+            "x is {:?}, whose {count} elements cannot have the shape {:?}",
+            x.shape,
+            self.shape
+        );
+        Ok(vec![result])
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (x, shape) = (inputs[0].dense()?, &self.shape);
-        check_rank(shape)?;
-        let len = shape.iter().fold(1, |len: usize, &size| len.saturating_mul(size));
-        ensure!(len == x.len(), "x is {:?}, whose {} elements cannot have the shape {shape:?}", x.shape(), x.len());
+        let x = inputs[0].dense()?;
+        let (_, shape) = &graph.result_of(&self, inputs)?;
         if let Some(reshaped) = x.try_reshape(shape) {
             return view(graph, reshaped);
         }
@@ -54,12 +66,21 @@ impl Op for Permute {
     const INPUTS: &[&str] = &["x"];
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const RULES: &[Rule] = views::OF_PERMUTATIONS;
+    const VIEW: Option<ViewKind> = Some(ViewKind::Reorders);
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let x = &inputs[0];
+        let axes = &self.axes;
+        let is_order = axes.len() == x.rank() && (0..x.rank()).all(|axis| axes.contains(&axis));
+        ensure!(is_order, "axes = {axes:?} must name each axis of the shape {:?} once, from 0", x.shape);
+        Ok(vec![x.with_shape(axes.iter().map(|&axis| &x.shape[axis]))])
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (x, axes) = (inputs[0].dense()?, &self.axes);
-        let is_order = axes.len() == x.rank() && (0..x.rank()).all(|axis| axes.contains(&axis));
-        ensure!(is_order, "axes = {axes:?} must name each axis of the shape {:?} once, from 0", x.shape());
-        view(graph, x.permute(axes))
+        let x = inputs[0].dense()?;
+        graph.result_of(&self, inputs)?;
+        view(graph, x.permute(&self.axes))
     }
 }
 
@@ -67,7 +88,8 @@ impl Op for Permute {
 #[derive(Deserialize, JsonSchema)]
 struct Broadcast {
     /// The result's shape.
-    shape: Vec<usize>,
+    #[schemars(with = "Vec<usize>")]
+    shape: Vec<Size>,
 }
 
 impl Op for Broadcast {
@@ -75,16 +97,21 @@ impl Op for Broadcast {
     const INPUTS: &[&str] = &["x"];
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const RULES: &[Rule] = views::OF_BROADCASTS;
+    const VIEW: Option<ViewKind> = Some(ViewKind::Repeats);
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let x = &inputs[0];
+        let result = with_checked_shape(x, &self.shape)?;
+        broadcast([&x.shape[..], &self.shape])?;
+        ensure!(x.may_stretch_to(&self.shape), "x is {:?}, which does not broadcast to {:?}", x.shape, self.shape);
+        Ok(vec![result])
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (x, shape) = (inputs[0].dense()?, &self.shape);
-        check_rank(shape)?;
-        ensure!(
-            shapes::broadcast(x.shape(), shape)? == *shape,
-            "x is {:?}, which does not broadcast to {shape:?}",
-            x.shape()
-        );
-        view(graph, x.broadcast(shape))
+        let x = inputs[0].dense()?;
+        let (_, shape) = graph.result_of(&self, inputs)?;
+        view(graph, x.broadcast(&shape))
     }
 }
 
@@ -92,9 +119,11 @@ impl Op for Broadcast {
 #[derive(Deserialize, JsonSchema)]
 struct Slice {
     /// For each axis, the first entry taken.
-    starts: Vec<usize>,
+    #[schemars(with = "Vec<usize>")]
+    starts: Vec<Size>,
     /// For each axis, how many entries are taken.
-    sizes: Vec<usize>,
+    #[schemars(with = "Vec<usize>")]
+    sizes: Vec<Size>,
     /// For each axis, how far an entry is from the one before: 1 by default, and negative to go backwards.
     steps: Option<Vec<i64>>,
 }
@@ -104,37 +133,57 @@ impl Op for Slice {
     const INPUTS: &[&str] = &["x"];
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const RULES: &[Rule] = views::OF_SLICES;
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let x = &inputs[0];
+        let steps = self.steps.as_ref().map_or(x.rank(), Vec::len);
+        check_entries(x, [("starts", self.starts.len()), ("sizes", self.sizes.len()), ("steps", steps)])?;
+        for (axis, length) in x.shape.iter().enumerate() {
+            ensure!(self.step(axis) != 0, "the step of axis {axis} is 0");
+            let [lowest, highest] = self.ends(axis);
+            let may_be_inside = *lowest.bounds().end() >= 0 && *(length - highest).bounds().end() > 0;
+            ensure!(
+                may_be_inside || !self.sizes[axis].differs(&0.into()),
+                "entries {} to {} are outside axis {axis}, which has {length}",
+                self.starts[axis],
+                self.last(axis)
+            );
+        }
+        Ok(vec![with_checked_shape(x, &self.sizes)?])
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = inputs[0].dense()?;
-        let steps = self.steps.unwrap_or_else(|| vec![1; x.rank()]);
-        check_entries(&x, [("starts", self.starts.len()), ("sizes", self.sizes.len()), ("steps", steps.len())])?;
+        let (_, sizes) = graph.result_of(&self, inputs)?;
         let mut out = x;
-        for (axis, &step) in steps.iter().enumerate() {
-            out = ascending_entries(out, axis, self.starts[axis], self.sizes[axis], step)?;
+        for (axis, &size) in sizes.iter().enumerate() {
+            let [lowest, highest] = self.ends(axis);
+            let entries = if size == 0 { 0..0 } else { lowest.fixed()?..highest.fixed()? + 1 };
+            out = out.slice(axis, entries).step_by(axis, self.step(axis).unsigned_abs() as usize);
         }
         graph.describe_plan("a view", 0.0);
-        for axis in (0..x.rank()).filter(|&axis| steps[axis] < 0 && self.sizes[axis] > 1) {
+        for axis in (0..x.rank()).filter(|&axis| self.step(axis) < 0 && sizes[axis] > 1) {
             out = reversed(graph, out, axis);
         }
         Ok(vec![out.into()])
     }
 }
 
-/// The entries that a slice takes of an axis, in the order that they have in `x`.
-fn ascending_entries(x: Tensor, axis: usize, start: usize, size: usize, step: i64) -> Result<Tensor> {
-    ensure!(step != 0, "the step of axis {axis} is 0");
-    if size == 0 {
-        return Ok(x.slice(axis, 0..0));
+impl Slice {
+    fn step(&self, axis: usize) -> i64 {
+        self.steps.as_ref().map_or(1, |steps| steps[axis])
     }
-    let (first, length) = (start as i128, x.shape()[axis]);
-    let last = (size as i128 - 1).saturating_mul(step.into()).saturating_add(first);
-    let (lowest, highest) = (first.min(last), first.max(last));
-    ensure!(
-        lowest >= 0 && highest < length as i128,
-        "entries {first} to {last} are outside axis {axis}, which has {length}"
-    );
-    Ok(x.slice(axis, lowest as usize..highest as usize + 1).step_by(axis, step.unsigned_abs() as usize))
+
+    fn last(&self, axis: usize) -> Size {
+        (&self.sizes[axis] - 1) * self.step(axis) + &self.starts[axis]
+    }
+
+    /// The lowest and the highest entry that it takes of an axis, if it takes any.
+    fn ends(&self, axis: usize) -> [Size; 2] {
+        let first = self.starts[axis].clone();
+        if self.step(axis) > 0 { [first, self.last(axis)] } else { [self.last(axis), first] }
+    }
 }
 
 /// A copy with one axis backwards. No stride is negative, so the axis is put first and its entries are selected.
@@ -162,26 +211,42 @@ impl Op for Concat {
     const VARIADIC: bool = true;
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const ONNX: &[&str] = &["Concat-4"];
+    const RULES: &[Rule] = views::OF_CONCATENATIONS;
 
-    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let have_one_type = inputs.iter().all(|input| input.dtype() == inputs[0].dtype());
-        let inputs = if have_one_type { inputs.to_vec() } else { promoted(graph, inputs)? };
-        let parts = inputs.iter().map(Operand::dense).collect::<Result<Vec<_>>>()?;
-        let (dtype, shape) = (parts[0].dtype(), parts[0].shape());
-        let axis = resolve_axis(self.axis, shape)?;
-        for (number, part) in parts.iter().enumerate() {
-            ensure!(part.dtype() == dtype, "input 0 is {dtype} but input {number} is {}", part.dtype());
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let first = &inputs[0];
+        let axis = first.axis(self.axis)?;
+        let given = inputs.iter().map(|part| part.dtype);
+        let have_one_type = given.clone().all(|dtype| dtype == first.dtype);
+        let dtypes = if have_one_type { given.collect() } else { promoted_types(given) };
+        for (number, (part, &dtype)) in inputs.iter().zip(&dtypes).enumerate() {
+            ensure!(dtype == dtypes[0], "input 0 is {} but input {number} is {}", first.dtype, part.dtype);
             ensure!(
-                part.rank() == shape.len() && with_size(part.shape(), axis, shape[axis]) == shape,
-                "input 0 is {shape:?} but input {number} is {:?}; they may differ only in axis {axis}",
-                part.shape()
+                part.rank() == first.rank() && part.with_size(axis, &first.shape[axis]).may_have_shape(&first.shape),
+                "input 0 is {:?} but input {number} is {:?}; they may differ only in axis {axis}",
+                first.shape,
+                part.shape
             );
         }
-        let length = parts.iter().map(|part| part.shape()[axis]).sum();
-        if let Some(&only) = parts.iter().find(|part| part.shape()[axis] == length) {
+        let length: Size = inputs.iter().map(|part| &part.shape[axis]).sum();
+        let mut result = Fact::new(dtypes[0], first.with_size(axis, length).shape);
+        result.is_flag = inputs.iter().all(|part| part.is_flag);
+        Ok(vec![result])
+    }
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        inputs.iter().try_for_each(|input| input.dense().map(drop))?;
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let axis = graph.facts(&inputs[..1])[0].axis(self.axis)?;
+        let have_that_type = inputs.iter().all(|input| input.dtype() == dtype);
+        let inputs = if have_that_type { inputs.to_vec() } else { promoted(graph, inputs)? };
+        let parts = inputs.iter().map(Operand::dense).collect::<Result<Vec<_>>>()?;
+        if let Some(&only) = parts.iter().find(|part| part.shape() == shape) {
             return view(graph, only);
         }
-        let (out, mut end) = (graph.variable("concat", dtype, &with_size(shape, axis, length)), 0);
+        let out = graph.variable("concat", dtype, &shape);
+        let mut end = 0;
         let pair = |&part: &Tensor| {
             let start = end;
             end += part.shape()[axis];
@@ -196,9 +261,11 @@ impl Op for Concat {
 #[derive(Deserialize, JsonSchema)]
 struct Pad {
     /// For each axis, the entries added at its start.
-    before: Vec<u32>,
+    #[schemars(with = "Vec<u32>")]
+    before: Vec<Size>,
     /// For each axis, the entries added at its end.
-    after: Vec<u32>,
+    #[schemars(with = "Vec<u32>")]
+    after: Vec<Size>,
     /// What the new entries hold.
     #[serde(default)]
     #[schemars(with = "f64")]
@@ -210,12 +277,23 @@ impl Op for Pad {
     const INPUTS: &[&str] = &["x"];
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
+    const RULES: &[Rule] = views::OF_PADDINGS;
+
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let x = &inputs[0];
+        check_entries(x, [("before", self.before.len()), ("after", self.after.len())])?;
+        check_not_negative(self.before.iter().chain(&self.after))?;
+        let mut result =
+            x.with_shape((0..x.rank()).map(|axis| &self.before[axis] + &x.shape[axis] + &self.after[axis]));
+        result.is_flag &= [0.0, 1.0].contains(&self.value.to_real());
+        Ok(vec![result])
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = inputs[0].dense()?;
-        check_entries(&x, [("before", self.before.len()), ("after", self.after.len())])?;
-        let inside = |axis: usize| self.before[axis] as usize..self.before[axis] as usize + x.shape()[axis];
-        let shape: Vec<_> = (0..x.rank()).map(|axis| inside(axis).end + self.after[axis] as usize).collect();
+        let (_, shape) = graph.result_of(&self, inputs)?;
+        let before = self.before.iter().map(Size::fixed).collect::<Result<Vec<_>>>()?;
+        let inside = |axis: usize| before[axis]..before[axis] + x.shape()[axis];
         if shape == x.shape() {
             return view(graph, x);
         }
@@ -235,15 +313,20 @@ impl Op for Pad {
     }
 }
 
-fn check_rank(shape: &[usize]) -> Result<()> {
+fn check_not_negative<'a>(sizes: impl IntoIterator<Item = &'a Size>) -> Result<()> {
+    sizes.into_iter().filter(|size| size.value().is_some()).try_for_each(|size| size.fixed().map(drop))
+}
+
+fn with_checked_shape(x: &Fact, shape: &[Size]) -> Result<Fact> {
     ensure!(shape.len() <= Tensor::MAX_RANK, "a tensor has at most {} axes, not {}", Tensor::MAX_RANK, shape.len());
-    Ok(())
+    check_not_negative(shape)?;
+    Ok(x.with_shape(shape))
 }
 
 /// Checks that options, given by name and length, have an entry for each axis.
-fn check_entries<const N: usize>(x: &Tensor, options: [(&str, usize); N]) -> Result<()> {
+fn check_entries<const N: usize>(x: &Fact, options: [(&str, usize); N]) -> Result<()> {
     for (name, len) in options {
-        ensure!(len == x.rank(), "{name} needs an entry for each axis of {:?}, but has {len}", x.shape());
+        ensure!(len == x.rank(), "{name} needs an entry for each axis of {:?}, but has {len}", x.shape);
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::common::{describe, place, repeats};
 use tilerun_kernels::pieces;
-use tilerun_sdk::{Graph, Op, Operand, Piece, Result, bail};
+use tilerun_sdk::{Fact, Graph, Op, Operand, Piece, Result, bail};
 
 tilerun_sdk::register!(ops: Transpose);
 
@@ -21,10 +21,17 @@ impl Op for Transpose {
     const TAKES_VIEWS: bool = true;
     const SHARES_PLANS: bool = true;
 
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let x = &inputs[0];
+        let [rows, columns] = &x.shape[..] else { bail!("x must be a matrix, but its shape is {:?}", x.shape) };
+        Ok(vec![x.with_shape([columns, rows])])
+    }
+
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = inputs[0].dense()?;
-        let [rows, columns] = *x.shape() else { bail!("x must be a matrix, but its shape is {:?}", x.shape()) };
-        let out = graph.variable("transpose", x.dtype(), &[columns, rows]);
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let [rows, columns] = [shape[1], shape[0]];
+        let out = graph.variable("transpose", dtype, &shape);
         let placed = graph.is_mapped(&x) && !graph.target().is_host() && !repeats(&x);
         let pieces = if placed { graph.pieces(&x) } else { squares(graph, [rows, columns]) };
         place(graph, &x, &pieces);

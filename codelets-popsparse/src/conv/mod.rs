@@ -4,10 +4,10 @@
 mod patches;
 mod vertex;
 
-use crate::{epilogue::Finish, host, ops::StaticMatmul, problem::check_sparse};
+use crate::{epilogue::Finish, host, ops::StaticMatmul, problem::check_sparse, rules};
 use patches::Unfolding;
 use tilerun_kernels::{dense::Axis, epilogue::Activation};
-use tilerun_sdk::{Graph, Op, Operand, Precision, Result, bail, ensure};
+use tilerun_sdk::{Fact, Graph, Layer, Op, Operand, Precision, Result, Rule, bail, ensure};
 
 tilerun_sdk::register!(ops: Conv2d);
 
@@ -49,35 +49,53 @@ impl Op for Conv2d {
     ];
     const OPTIONAL_INPUTS: usize = 2;
     const SHARES_PLANS: bool = true;
+    const RULES: &[Rule] = rules::OF_CONVOLUTIONS;
 
-    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (images, weights) = (inputs[0].dense()?, inputs[1].sparse()?);
-        let &[batch, channels, height, width] = images.shape() else {
-            bail!("the images must be N×C×H×W, but their shape is {:?}", images.shape());
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let [images, weights] = [&inputs[0], &inputs[1]];
+        let [batch, channels, height, width] = &images.shape[..] else {
+            bail!("the images must be N×C×H×W, but their shape is {:?}", images.shape);
         };
-        let axes @ [down, across] = self.axes([height, width])?;
-        let [filters, depth] = graph.pattern(&weights).shape();
+        let ([filters, depth], true) = (&weights.shape[..], weights.is_sparse) else {
+            bail!("the weights must be a sparse matrix");
+        };
+        let [down, across] = self.axes([0; 2])?;
+        let rows = down.outputs_for(height, "height")?;
+        let columns = across.outputs_for(width, "width")?;
         ensure!(
-            channels.checked_mul(down.kernel * across.kernel) == Some(depth),
+            !depth.differs(&(channels * down.kernel * across.kernel)),
             "the weights have {depth} columns, which is not {channels} channels times kernel = {:?}",
             self.kernel
         );
-        check_sparse(graph, &weights)?;
-        self.precision.partials(weights.dtype())?;
-        let shape = [batch, filters, down.outputs(), across.outputs()];
-        let optional = |number: usize| inputs.get(number).map(Operand::dense).transpose();
-        let (bias, residual, dtype) = (optional(2)?, optional(3)?, weights.dtype());
-        for (name, tensor, wanted) in
-            [("images", Some(images), images.shape()), ("bias", bias, &[filters]), ("residual", residual, &shape)]
-        {
-            let Some(tensor) = tensor else { continue };
-            ensure!(tensor.shape() == wanted, "the {name} must be {wanted:?}, but its shape is {:?}", tensor.shape());
+        let dtype = weights.dtype;
+        let result = Fact::new(dtype, [batch, filters, &rows, &columns]);
+        let others =
+            [("images", 0, &images.shape[..]), ("bias", 2, &weights.shape[..1]), ("residual", 3, &result.shape)];
+        for (name, number, wanted) in others {
+            let Some(given) = inputs.get(number) else { continue };
+            ensure!(given.may_have_shape(wanted), "the {name} must be {wanted:?}, but its shape is {:?}", given.shape);
             ensure!(
-                tensor.dtype() == dtype,
+                given.dtype == dtype,
                 "the weights are {dtype} but the {name} is {}; give them one `dtype`",
-                tensor.dtype()
+                given.dtype
             );
         }
+        Ok(vec![result])
+    }
+
+    fn host_seconds(&self, layer: &Layer) -> Option<f64> {
+        rules::host_seconds(layer, false)
+    }
+
+    fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
+        let (images, weights) = (inputs[0].dense()?, inputs[1].sparse()?);
+        check_sparse(graph, &weights)?;
+        self.precision.partials(weights.dtype())?;
+        let optional = |number: usize| inputs.get(number).map(Operand::dense).transpose();
+        let [bias, residual] = [optional(2)?, optional(3)?];
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let [batch, filters] = [shape[0], shape[1]];
+        let axes = self.axes([images.shape()[2], images.shape()[3]])?;
 
         let bias = bias.map(|bias| bias.reshape(&[filters, 1]));
         if graph.target().is_host() {
@@ -108,10 +126,9 @@ impl Op for Conv2d {
 impl Conv2d {
     fn axes(&self, image: [usize; 2]) -> Result<[Axis; 2]> {
         let paddings = Axis::paddings(&self.padding)?;
-        let axes = [0, 1].map(|index| {
+        Ok([0, 1].map(|index| {
             let [kernel, stride, dilation] = [self.kernel, self.stride, self.dilation].map(|pair| pair[index] as usize);
             Axis { size: image[index], kernel, stride, padding: paddings[index], dilation, flip: false }
-        });
-        axes[0].check("height").and(axes[1].check("width")).map(|()| axes)
+        }))
     }
 }

@@ -1,7 +1,7 @@
 //! The geometry of a convolution along one axis.
 
 use std::ops::Range;
-use tilerun_model::{Result, ensure};
+use tilerun_model::{Result, Size, ensure};
 
 /// How a kernel slides along one axis of an image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,17 +43,24 @@ impl Axis {
 
     /// Checks that the axis has outputs. `name` is what the message calls it, such as `height`.
     pub fn check(&self, name: &str) -> Result<()> {
-        let Self { size, kernel, stride, padding: [before, after], dilation, .. } = *self;
+        self.outputs_for(&self.size.into(), name).map(drop)
+    }
+
+    /// How many outputs there would be for a `size` that may be open, or the error of [`check`](Self::check).
+    pub fn outputs_for(&self, size: &Size, name: &str) -> Result<Size> {
+        let Self { kernel, stride, padding: [before, after], dilation, .. } = *self;
         for (what, value) in [("stride", stride), ("dilation", dilation), ("kernel", kernel)] {
             ensure!(value > 0, "the {what} must be at least 1, but its {name} is 0");
         }
-        let (reach, padded) = (self.reach(kernel), before + size + after);
+        let reach = self.reach(kernel);
+        let padded = size + before + after;
+        let room = &padded - reach;
         ensure!(
-            reach <= padded,
+            *room.bounds().end() >= 0,
             "the kernel's {name} of {kernel} with dilation {dilation} spans {reach}, \
              but the image's {name} of {size} with padding {before} and {after} is only {padded}"
         );
-        Ok(())
+        Ok(room.div_floor(stride) + 1)
     }
 
     /// How many inputs lie from the first to the last of so many neighbouring taps.

@@ -201,4 +201,6 @@ pub struct GraphTable {
         unsafe extern "C" fn(*mut c_void, RStr<'_>, RSlice<'_, Operand>, RStr<'_>, &mut usize) -> *const Operand,
     /// Takes a pattern, its parts, and what to tell the user if one has too little room.
     pub describe_parts: unsafe extern "C" fn(*mut c_void, u32, RSlice<'_, MatrixPart>, RStr<'_>),
+    /// Since 1.2. Says that the planner is about to fail because the input with this number is sparse, or is dense.
+    pub blame_input: unsafe extern "C" fn(*mut c_void, usize),
 }

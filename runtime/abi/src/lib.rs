@@ -1,7 +1,8 @@
 //! The binary boundary between the tilerun runtime and a plugin. Plugins use `tilerun-sdk`, never this crate.
 //!
 //! A library exports one function, [`ENTRY_SYMBOL`], which returns its [`Entry`]. The runtime checks the entry and
-//! then calls the plugin only through its [`PluginTable`]; a planner calls back only through the [`GraphTable`].
+//! then calls the plugin only through its [`PluginTable`]; a planner calls back only through the [`GraphTable`],
+//! and a rule through its [`RewriteCall`].
 //!
 //! # Rules of change
 //! - The two tables grow at the end, with a new minor version. Every other type here is frozen.
@@ -14,11 +15,13 @@
 mod call;
 mod graph;
 mod plugin;
+mod rewrite;
 
-pub use abi_stable::std_types::{RSlice, RStr};
+pub use abi_stable::std_types::{ROption, RSlice, RStr};
 pub use call::*;
 pub use graph::*;
 pub use plugin::*;
+pub use rewrite::*;
 
 /// Stands for "no variable", "no selection" and so on.
 pub const NONE: u32 = u32::MAX;

@@ -1,6 +1,6 @@
 //! What a plugin exports.
 
-use crate::{PlanCall, RStr, VertexCall, VertexCycles};
+use crate::{PlanCall, RStr, RewriteCall, TimeCall, VertexCall, VertexCycles};
 use abi_stable::{StableAbi, library::AbiHeader, type_layout::TypeLayout};
 use std::{ffi::c_void, marker::PhantomData};
 
@@ -9,7 +9,7 @@ pub const ENTRY_SYMBOL: &str = "tilerun_plugin_entry";
 /// The first bytes of every [`Entry`].
 pub const MAGIC: [u8; 8] = *b"tilerun\0";
 /// This ABI's major and minor version. A runtime loads plugins of its own major version and no later minor one.
-pub const VERSION: [u32; 2] = [1, 1];
+pub const VERSION: [u32; 2] = [1, 2];
 
 pub type EntryFn = extern "C" fn() -> &'static Entry;
 
@@ -55,6 +55,13 @@ pub struct PluginTable {
     pub forward_logs: extern "C" fn(Logger),
     /// Since 1.1. The kind of the last failure that the plugin reported on this thread: a place in `ErrorKind::ALL`.
     pub last_error_kind: extern "C" fn() -> u32,
+    /// Since 1.2, as are all that follow. Takes an op, its options and a list of facts, and writes the list of its
+    /// results' facts, or null if it has no shape rule. All three are JSON.
+    pub shape_rule: extern "C" fn(u32, RStr<'_>, RStr<'_>, TextSink<'_>, TextSink<'_>) -> bool,
+    /// Tries one of an op's rules. If it matches, it sets the node that is to take the place of the call's.
+    pub rewrite: unsafe extern "C" fn(u32, &RewriteCall, &mut u32, TextSink<'_>) -> bool,
+    /// Sets the seconds that an op would take on the host, unless it cannot say.
+    pub host_seconds: extern "C" fn(u32, &TimeCall<'_>, &mut f64, TextSink<'_>) -> bool,
 }
 
 /// The runtime's log. Levels are those of the `log` crate: 1 for errors to 5 for traces.

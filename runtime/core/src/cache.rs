@@ -20,8 +20,8 @@ struct Entry<K> {
     program: Program,
     #[allow(clippy::vec_box, reason = "a session is large, and moves in and out on every call")]
     idle: Vec<Box<Session>>,
-    /// How often one of its sessions has been lent.
-    loans: usize,
+    /// Whether one of its sessions has been lent.
+    has_run: bool,
 }
 
 impl<K: Eq + Clone> SessionCache<K> {
@@ -40,7 +40,7 @@ impl<K: Eq + Clone> SessionCache<K> {
         let _evicted = self.entries.with(|entries| {
             // Another thread may have compiled it meanwhile.
             if entries.iter().all(|entry| entry.key != *key) {
-                entries.push(Entry { key: key.clone(), program: program.clone(), idle: Vec::new(), loans: 0 });
+                entries.push(Entry { key: key.clone(), program: program.clone(), idle: Vec::new(), has_run: false });
             }
             (entries.len() > self.capacity).then(|| entries.remove(0))
         });
@@ -59,7 +59,7 @@ impl<K: Eq + Clone> SessionCache<K> {
             Some(session) => session,
             None => {
                 let program = self.program(key, compile)?;
-                let predecessor = self.take_session_used_once(key);
+                let predecessor = self.take_least_recent_session(key);
                 self.drop_idle_sessions();
                 Box::new(Session::without_inputs(&program, predecessor)?)
             }
@@ -68,7 +68,7 @@ impl<K: Eq + Clone> SessionCache<K> {
         let mut returned = Some(session);
         self.with_entry(key, |entry| {
             entry.idle.extend(returned.take());
-            entry.loans = entry.loans.saturating_add(1);
+            entry.has_run = true;
         });
         outcome
     }
@@ -82,13 +82,11 @@ impl<K: Eq + Clone> SessionCache<K> {
         })
     }
 
-    /// If `key` has never run, an idle session of a key that has run only once, for its memory to be taken over.
-    /// So calls that each have a new key share one arena, and a key that comes again keeps its own.
-    fn take_session_used_once(&self, key: &K) -> Option<Box<Session>> {
-        self.with_entry(key, |entry| entry.loans).filter(|&loans| loans == 0)?;
-        self.entries.with(|entries| {
-            entries.iter_mut().rev().filter(|entry| entry.loans == 1).find_map(|entry| entry.idle.pop())
-        })
+    /// If `key` has never run, the idle session that was used longest ago, for its memory to be taken over. So calls that
+    /// each have a new key share one arena, and the keys that keep coming soon have their own again.
+    fn take_least_recent_session(&self, key: &K) -> Option<Box<Session>> {
+        self.with_entry(key, |entry| entry.has_run).filter(|&has_run| !has_run)?;
+        self.entries.with(|entries| entries.iter_mut().find_map(|entry| entry.idle.pop()))
     }
 
     fn drop_idle_sessions(&self) {

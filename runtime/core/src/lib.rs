@@ -40,6 +40,7 @@ mod importer;
 mod plugins;
 mod program;
 mod report;
+mod script;
 mod session;
 mod step;
 
@@ -52,17 +53,20 @@ pub use engine::{Engine, checkpoint, interruptible};
 #[doc(hidden)]
 pub use engine::{ForkSafeCell, ForkSafeLock};
 pub use importer::{Importer, ModelStep};
+#[doc(hidden)]
+pub use plugins::OpHandle;
 pub use plugins::Plugins;
 pub use program::{Program, ProgramBuilder};
 pub use report::{
     Cycles, HeldKind, HeldReport, HostReport, MemoryReport, PartProfile, PartitionProfile, PeakReport, PluginReport,
     Profile, Report, Span, StepReport, SuperstepProfile, TileProfile, VertexReport,
 };
+pub use script::{Body, Script};
 pub use session::{Binding, RunRecord, Session};
 pub use step::Step;
 pub use tilerun_model::{
-    Array, Bool, DType, Element, Error, ErrorKind, Evidence, FieldInfo, FieldType, Isa, Manifest, OpInfo, Outline,
-    Pattern, PatternRef, Result, Target, TensorType, Values, VertexInfo, VertexKind, f16,
+    Array, Bool, DType, Element, Error, ErrorKind, Evidence, Fact, FieldInfo, FieldType, Isa, Manifest, OpInfo,
+    Outline, Pattern, PatternRef, Result, Size, Symbol, Target, TensorType, Values, VertexInfo, VertexKind, f16,
 };
 pub use tilerun_sdk::Plugin;
 

@@ -75,6 +75,24 @@ impl Values {
         self.typed_bytes().1
     }
 
+    /// The same bytes, to change.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        use bytemuck::cast_slice_mut as erase;
+        match self {
+            Self::Float(elements) => erase(elements),
+            Self::Half(elements) => erase(elements),
+            Self::Int(elements) => erase(elements),
+            Self::Short(elements) => erase(elements),
+            Self::Uint(elements) => erase(elements),
+            Self::Ushort(elements) => erase(elements),
+            Self::Int8(elements) => erase(elements),
+            Self::Uint8(elements) => erase(elements),
+            Self::Double(elements) => erase(elements),
+            Self::Int64(elements) => erase(elements),
+            Self::Bool(elements) => erase(elements),
+        }
+    }
+
     /// How many elements there are.
     pub fn len(&self) -> usize {
         self.bytes().len() / self.dtype().size()

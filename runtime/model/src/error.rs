@@ -12,6 +12,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
+    /// The operand that a planner refused, by a number of the SDK's.
+    subject: Option<u32>,
     message: Box<str>,
 }
 
@@ -64,27 +66,32 @@ impl ErrorKind {
             Self::Panic => "panic",
         }
     }
-
-    /// The kind of any cause. The released signatures take every `Display`, so the type is found by its id.
-    #[allow(unsafe_code, reason = "`Any` cannot downcast a type that may borrow")]
-    fn of<E>(cause: &E) -> Self {
-        let id = typeid::of::<E>();
-        if id == TypeId::of::<Error>() {
-            // SAFETY: `E` is `Error`, which has no lifetimes for the ids to have overlooked.
-            unsafe { &*std::ptr::from_ref(cause).cast::<Error>() }.kind
-        } else if id == TypeId::of::<std::io::Error>() {
-            Self::Io
-        } else {
-            Self::Invalid
-        }
-    }
 }
 
 impl Error {
     /// An error with this message. Made from another `Error` it keeps that one's kind, and from an I/O error it is
     /// [`ErrorKind::Io`].
-    pub fn new(message: impl Display) -> Self {
-        Self { kind: ErrorKind::of(&message), message: message.to_string().into() }
+    #[allow(unsafe_code, reason = "`Any` cannot downcast a type that may borrow")]
+    pub fn new<D: Display>(message: D) -> Self {
+        // The released signatures take every `Display`, so the type is found by its id.
+        let id = typeid::of::<D>();
+        if id == TypeId::of::<Self>() {
+            // SAFETY: `D` is `Error`, which has no lifetimes for the ids to have overlooked.
+            return unsafe { &*std::ptr::from_ref(&message).cast::<Self>() }.clone();
+        }
+        let kind = if id == TypeId::of::<std::io::Error>() { ErrorKind::Io } else { ErrorKind::Invalid };
+        Self { kind, subject: None, message: message.to_string().into() }
+    }
+
+    #[doc(hidden)]
+    pub fn subject(&self) -> Option<u32> {
+        self.subject
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn about(self, subject: u32) -> Self {
+        Self { subject: Some(subject), ..self }
     }
 
     /// Its class.
@@ -101,7 +108,7 @@ impl Error {
     /// The same error with `place` and a colon before its message.
     #[must_use]
     pub fn at(self, place: impl Display) -> Self {
-        Self::new(format_args!("{place}: {self}")).with_kind(self.kind)
+        Self { message: format!("{place}: {self}").into(), ..self }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a plugin says that it holds. This crosses the plugin boundary as JSON, so keys are only ever added.
 
-use crate::{DType, Result, bail, ensure};
+use crate::{DType, Result, RuleInfo, ViewKind, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -53,6 +53,18 @@ pub struct OpInfo {
     /// What its modelled cycles have been compared with.
     #[serde(default)]
     pub compared_with: Evidence,
+    /// The operators of model files that it serves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub operators: Vec<String>,
+    /// The formulas that it takes the place of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fuses: Vec<String>,
+    /// Its rules for rewriting a model, those of its formulas first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<RuleInfo>,
+    /// How its result looks at its input, if it copies nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub view: Option<ViewKind>,
 }
 
 /// What the modelled cycles of a kind of step have been compared with, which says how far to trust them.

@@ -40,5 +40,5 @@ fn import(step: &ModelStep) -> Result<Vec<ProgramBuilder>> {
     let (needed, given) = (ports.len(), step.inputs.len());
     ensure!(given == needed, "`inputs` must name {needed} ({}), not {given}", listed());
     ports.iter().zip(step.inputs).try_for_each(|(port, given)| port.check(given))?;
-    Ok(vec![planner.program(step.inputs)?])
+    Ok(vec![planner.program(&planner.required(step.inputs))?])
 }

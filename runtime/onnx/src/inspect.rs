@@ -3,8 +3,7 @@
 use crate::{
     Element, Port,
     file::{ModelFile, Stored},
-    graph::Known,
-    support::Survey,
+    support::{NeededNode, Survey},
     text::{in_file, printable, quoted},
 };
 use std::{
@@ -58,7 +57,7 @@ impl WeightSummary {
     }
 }
 
-/// Describes a model's file. A node whose domain is a plugin's name counts as unsupported: see [`inspect_with`].
+/// Describes a model's file. An operator that only a plugin adds counts as unsupported: see [`inspect_with`].
 pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
     inspect_with(path, &Plugins::new())
 }
@@ -73,7 +72,7 @@ pub fn inspect_with(path: impl AsRef<Path>, plugins: &Plugins) -> Result<Inspect
 #[doc(hidden)]
 pub fn external_files(path: &Path) -> BTreeSet<PathBuf> {
     let Some(Ok(file)) = path.is_file().then(|| ModelFile::open(path)) else { return BTreeSet::new() };
-    let parts = file.graph.tensors().flat_map(|tensor| match tensor {
+    let parts = file.graph.tensors().into_iter().flat_map(|tensor| match tensor {
         Stored::Dense(dense) => vec![dense],
         Stored::Sparse(sparse) => vec![&sparse.values, &sparse.indices],
     });
@@ -82,11 +81,13 @@ pub fn external_files(path: &Path) -> BTreeSet<PathBuf> {
 }
 
 fn describe(file: &ModelFile, plugins: &Plugins) -> Result<Inspection> {
-    let Survey { inputs, outputs, nodes, initializers, unsupported, .. } = Survey::new(file, plugins)?;
-    let mut tensors: Vec<_> = initializers.into_iter().map(|tensor| (tensor.name(), tensor)).collect();
+    let Survey { inputs, outputs, needed, unsupported, .. } = Survey::new(file, plugins)?;
+    let graphs = needed.with_all_bodies();
+    let initializers = graphs.iter().flat_map(|graph| &graph.initializers);
+    let mut tensors: Vec<_> = initializers.map(|&tensor| (tensor.name(), tensor)).collect();
     let mut operators = BTreeMap::new();
-    for (node, action) in &nodes {
-        *operators.entry(printable(action.as_ref().map_or(&node.op_type, |action| action.name()))).or_default() += 1;
+    for NeededNode { node, action, .. } in graphs.iter().flat_map(|graph| &graph.nodes) {
+        *operators.entry(printable(action.as_ref().map_or(&node.op_type, |action| &action.name))).or_default() += 1;
         tensors.extend(node.attribute.iter().filter_map(|attribute| Some((node.label(), attribute.stored()?))));
     }
     let mut weights = Vec::new();
@@ -94,21 +95,17 @@ fn describe(file: &ModelFile, plugins: &Plugins) -> Result<Inspection> {
         weights.extend(summarise(file, name, tensor).context(|| format!("weight {}", quoted(name)))?);
     }
     file.storage.provenance()?;
-    Ok(Inspection { opset: file.opset, inputs, outputs, operators, weights, unsupported })
+    Ok(Inspection { opset: file.opset(""), inputs, outputs, operators, weights, unsupported })
 }
 
 fn summarise(file: &ModelFile, name: &str, tensor: Stored) -> Result<Option<WeightSummary>> {
     let Ok(element) = tensor.element() else { return Ok(None) };
-    let (shape, nonzeros) = match tensor.read(&file.storage, false)? {
-        Known::Weight(weight) => (weight.shape().to_vec(), weight.nonzeros()),
-        Known::Literal(literal) => {
-            (literal.shape.clone(), literal.to_numbers().iter().filter(|&&number| number != 0.0).count())
-        }
-    };
+    let weight = tensor.read(&file.storage, false)?;
+    let shape = weight.shape().to_vec();
     Ok((element.is_float() && shape.len() >= 2).then(|| WeightSummary {
         name: printable(name),
         element,
         shape,
-        nonzeros,
+        nonzeros: weight.nonzeros(),
     }))
 }

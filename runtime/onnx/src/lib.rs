@@ -15,25 +15,23 @@
 //! # Ok::<(), tilerun::Error>(())
 //! ```
 //!
-//! Data goes one way. `file` parses the protobuf, and `network` holds its nodes and weights for any shapes. For each set
-//! of input shapes, `operators` expands the nodes into a `graph` of ops, `passes` improve it, and `lower` turns it into
-//! a program's steps.
+//! Data goes one way. `file` parses the protobuf, and `network` holds its nodes and weights. `operators` expands the
+//! nodes into an op graph of `tilerun-graph`, whose passes improve it. `planner` does that once for all the shapes that
+//! it can.
 
-mod evaluator;
 mod file;
-mod graph;
 mod importer;
 mod inspect;
 pub mod limits;
-mod lower;
-mod memo;
 mod model;
 mod network;
 mod operators;
 mod options;
-mod passes;
 mod planner;
 mod port;
+mod precision;
+mod shape_arithmetic;
+mod shorthand;
 mod support;
 #[cfg(test)]
 mod tests;

@@ -8,9 +8,8 @@ use crate::{
     text::{in_file, quoted},
 };
 use std::{collections::HashMap, fmt, path::Path};
-use tilerun::{Binding, Engine, Profile, Program, Report, RunRecord, Session, SessionCache};
-use tilerun_formats::check_memory;
-use tilerun_model::{Array, Error, Outline, Result, Target, Values, bail, ensure, unknown_name};
+use tilerun::{Engine, Profile, Program, Report, RunRecord, Session, SessionCache};
+use tilerun_model::{Array, Outline, Result, Target, bail, ensure, unknown_name};
 
 /// An ONNX model, loaded for one target. Any number of threads may run it at once, on inputs of any shapes.
 ///
@@ -79,6 +78,7 @@ impl Model {
         options: &Options,
     ) -> Result<Self> {
         let planner = in_file(file.and_then(|file| Planner::new(&file, engine, target, options)), &place)?;
+        in_file(planner.prepare_declared(), &place)?;
         let ports = planner.network.inputs.iter().chain(&planner.network.optional_inputs);
         let input_numbers = ports.map(|port| port.name.clone()).zip(0..).collect();
         Ok(Self { planner, sessions: SessionCache::new(limits::PLANS), input_numbers, place })
@@ -105,7 +105,7 @@ impl Model {
 
     /// What it was loaded for.
     pub fn target(&self) -> &Target {
-        &self.planner.evaluator.target
+        self.planner.context.target()
     }
 
     /// The options that it was loaded with.
@@ -136,7 +136,9 @@ impl Model {
         let run = || {
             let (arrays, shapes) = self.accept(inputs)?;
             let program = self.program_for(&shapes)?;
-            self.sessions.with_session(&shapes, || Ok(program.clone()), |session| run_in(session, &program, &arrays))
+            let run_in =
+                |session: &mut Session| Ok(Run { outputs: session.run_on(&arrays)?, record: session.record() });
+            self.sessions.with_session(&shapes, || Ok(program.clone()), run_in)
         };
         in_file(run(), &self.place)
     }
@@ -161,7 +163,7 @@ impl Model {
     fn program_for(&self, shapes: &Shapes) -> Result<Program> {
         self.sessions.program(shapes, || {
             let inputs: Vec<_> = shapes.0.iter().map(|(number, outline)| (self.input(*number), outline)).collect();
-            self.planner.evaluator.engine.compile(&self.planner.program_of(&inputs)?)
+            self.planner.compile(&inputs)
         })
     }
 
@@ -198,58 +200,5 @@ impl fmt::Debug for Model {
             .field("inputs", &self.inputs())
             .field("outputs", &self.outputs())
             .finish_non_exhaustive()
-    }
-}
-
-/// Runs a session on the caller's inputs where they lie, and into the memory of the results.
-fn run_in(session: &mut Session, program: &Program, arrays: &[&Array]) -> Result<Run> {
-    let named = program.inputs().map(|(name, _)| name).zip(arrays.iter().copied());
-    let (sparse, dense): (Vec<_>, Vec<_>) = named.partition(|(_, array)| array.outline().pattern().is_some());
-    session.set_inputs(&sparse)?;
-
-    let mut results = program.outputs().map(|(name, outline)| zeros(name, &outline)).collect::<Result<Vec<_>>>()?;
-    let mut binding = session.bind();
-    for (name, array) in dense {
-        binding = bind_input(binding, name, array.values())?;
-    }
-    for ((name, _), values) in program.outputs().zip(&mut results) {
-        binding = bind_output(binding, name, values)?;
-    }
-    binding.run()?;
-    let outputs = program.outputs().zip(results).map(|((_, outline), values)| Array::dense(outline.shape(), values));
-    Ok(Run { outputs: outputs.collect::<Result<_>>()?, record: session.record() })
-}
-
-fn zeros(name: &str, outline: &Outline) -> Result<Values> {
-    let count = outline.value_count();
-    check_memory((count * outline.dtype().size()) as u64, name)?;
-    Ok(Values::zeros(outline.dtype(), count))
-}
-
-fn bind_input<'a>(binding: Binding<'a>, name: &str, values: &'a Values) -> Result<Binding<'a>> {
-    match values {
-        Values::Float(floats) => binding.input(name, floats),
-        Values::Half(halves) => binding.input(name, halves),
-        Values::Int8(bytes) => binding.input(name, bytes),
-        Values::Uint8(bytes) => binding.input(name, bytes),
-        Values::Short(ints) => binding.input(name, ints),
-        Values::Uint(ints) => binding.input(name, ints),
-        Values::Ushort(ints) => binding.input(name, ints),
-        Values::Int64(ints) => binding.input(name, ints),
-        Values::Bool(flags) => binding.input(name, flags),
-        other => binding.input(name, other.as_slice::<i32>()?),
-    }
-}
-
-fn bind_output<'a>(binding: Binding<'a>, name: &str, values: &'a mut Values) -> Result<Binding<'a>> {
-    match values {
-        Values::Float(floats) => binding.output(name, floats),
-        Values::Half(halves) => binding.output(name, halves),
-        Values::Int(ints) => binding.output(name, ints),
-        Values::Int64(ints) => binding.output(name, ints),
-        Values::Bool(flags) => binding.output(name, flags),
-        Values::Int8(bytes) => binding.output(name, bytes),
-        Values::Uint8(bytes) => binding.output(name, bytes),
-        other => Err(Error::new(format_args!("a model gives no {}", other.dtype()))),
     }
 }

@@ -2,12 +2,9 @@
 
 use crate::{
     Options, Port, Weights,
-    evaluator::Evaluator,
-    file::{ModelFile, Stored, proto::NodeProto},
-    graph::{Graph, Known, Node, Value},
-    limits,
-    operators::{Action, Attribute, Attributes, Call},
-    support::Survey,
+    file::{ModelFile, Stored},
+    operators::{Action, Attribute, Attributes, Call, Expansion, boundary},
+    support::{Needed, NeededNode, Survey},
     text::{printable, quoted},
 };
 use std::{
@@ -16,24 +13,24 @@ use std::{
 };
 use tilerun::checkpoint;
 use tilerun_formats::check_memory;
-use tilerun_model::{Context, Error, ErrorKind, Outline, Result, bail, ensure};
-
-/// A tensor's number among all that the file names.
-type Slot = usize;
+use tilerun_graph::{Graph, OpGraph, Value, Weight};
+use tilerun_model::{Context, Error, ErrorKind, Fact, Result, bail, ensure};
 
 pub struct Network {
     pub inputs: Vec<Port>,
     /// Those that have an initializer as their default.
     pub optional_inputs: Vec<Port>,
     pub outputs: Vec<Port>,
-    /// Each with its name. Their slots follow those of the inputs.
-    pub initializers: Vec<(Arc<str>, Known)>,
-    layers: Vec<Layer>,
-    /// That of each input that an output depends on, optional or not.
-    input_slots: HashMap<String, Slot>,
-    output_slots: Vec<Slot>,
-    slots: usize,
+    pub main: Block,
     opset: i64,
+}
+
+/// The model's graph, or one inside it.
+pub struct Block {
+    pub inputs: Vec<String>,
+    pub initializers: Vec<(String, Weight)>,
+    layers: Vec<Layer>,
+    outputs: Vec<String>,
 }
 
 /// One of the file's nodes.
@@ -41,159 +38,151 @@ struct Layer {
     name: Arc<str>,
     action: Action,
     attributes: Attributes,
-    inputs: Vec<Option<Slot>>,
-    outputs: Vec<Option<Slot>>,
+    /// An empty name stands for one that is left out, as among the outputs.
+    inputs: Vec<String>,
+    /// What its bodies read besides their own inputs.
+    captures: Vec<String>,
+    outputs: Vec<String>,
 }
 
+/// What each name stands for.
+pub type Scope<'a> = HashMap<&'a str, Value>;
+
 impl Network {
-    pub fn load(file: &ModelFile, evaluator: &Evaluator, options: &Options) -> Result<Self> {
-        let survey = Survey::new(file, evaluator.engine.plugins())?;
-        if !survey.unsupported.is_empty() {
-            let message = format!("it needs what is not supported: {}", survey.unsupported.join("; "));
+    pub fn load(file: &ModelFile, context: &tilerun_graph::Context, options: &Options) -> Result<Self> {
+        let Survey { inputs, optional_inputs, outputs, needed, unsupported } =
+            Survey::new(file, context.engine().plugins())?;
+        if !unsupported.is_empty() {
+            let message = format!("it needs what is not supported: {}", unsupported.join("; "));
             return Err(Error::new(message).with_kind(ErrorKind::Unsupported));
         }
-        let initializers = read_initializers(file, &survey, evaluator, options)?;
-
-        let names = survey.inputs.iter().map(|port| port.name.as_str());
-        let names = names.chain(survey.initializers.iter().map(|tensor| tensor.name()));
-        let names = names.chain(survey.nodes.iter().flat_map(|(node, _)| &node.output).map(String::as_str));
-        let (mut slots, mut count) = (HashMap::new(), 0);
-        for name in names {
-            slots.entry(name).or_insert(count);
-            count += 1;
-        }
-        let ports = survey.inputs.iter().chain(&survey.optional_inputs);
-        let input_slots = ports.filter_map(|port| Some((port.name.clone(), *slots.get(&*port.name)?))).collect();
-        let output_slots = survey.outputs.iter().map(|port| slots[port.name.as_str()]).collect();
-        let find = |names: &[String]| names.iter().map(|name| (!name.is_empty()).then(|| slots[&**name])).collect();
-        let mut layers = Vec::with_capacity(survey.nodes.len());
-        for (node, action) in survey.nodes {
-            layers.push(Layer {
-                name: printable(node.label()).into(),
-                action: action.expect("all is supported"),
-                attributes: read_attributes(file, node).context(|| format!("node {}", quoted(node.label())))?,
-                inputs: find(&node.input),
-                outputs: find(&node.output),
-            });
-        }
-        let Survey { inputs, optional_inputs, outputs, .. } = survey;
-        let opset = file.opset.unwrap_or_default();
-        Ok(Self {
-            inputs,
-            optional_inputs,
-            outputs,
-            initializers,
-            layers,
-            input_slots,
-            output_slots,
-            slots: count,
-            opset,
-        })
+        let main = Reader { file, context, options }.block(needed)?;
+        Ok(Self { inputs, optional_inputs, outputs, main, opset: file.opset("").unwrap_or_default() })
     }
 
-    /// The op graph for these inputs, in which all that depends only on their shapes is already worked out.
-    /// An initializer that is not among the inputs is a constant.
-    pub fn expand(&self, inputs: &[(&Port, &Outline)], evaluator: &Evaluator) -> Result<Graph> {
-        let mut graph = Graph::default();
-        let mut values = vec![None; self.slots];
-        for (number, (port, outline)) in inputs.iter().enumerate() {
-            let Some(&slot) = self.input_slots.get(&port.name) else { continue };
+    /// Adds the model to an empty graph, with these inputs. An initializer that is not among them is a constant.
+    pub fn expand(&self, graph: &mut Graph, inputs: &[(&Port, Fact)], options: &Options) -> Result<()> {
+        let mut scope = Scope::new();
+        for (number, (port, fact)) in inputs.iter().enumerate() {
             graph.layer = printable(&port.name).into();
-            values[slot] = Some(graph.input(number, port.element, outline)?);
+            let given = graph.input(number, fact.clone());
+            scope.insert(&port.name, boundary::input(graph, given, port.element)?);
         }
-        for (value, (name, known)) in values[self.inputs.len()..].iter_mut().zip(&self.initializers) {
-            graph.layer = name.clone();
-            value.get_or_insert_with(|| graph.known(known));
+        let results = self.main.expand(graph, scope, &Expansion::new(self.opset, options))?;
+        for (port, result) in self.outputs.iter().zip(results) {
+            let output = boundary::output(graph, result, port)?;
+            graph.outputs.push(output);
         }
-        let mut table_entries = 0;
+        Ok(())
+    }
+}
+
+impl Block {
+    /// Adds its nodes and returns its outputs. `scope` has its inputs, and what it takes from the graphs around it.
+    pub fn expand<'a>(&'a self, graph: &mut Graph, mut scope: Scope<'a>, expansion: &Expansion) -> Result<Vec<Value>> {
+        /// With its lists, and in the copies that passes make.
+        const BYTES_OF_NODE: usize = 2048;
+
+        let outer_layer = graph.layer.clone();
+        let inputs: HashSet<_> = self.inputs.iter().collect();
+        for (name, weight) in &self.initializers {
+            if !inputs.contains(name) || !scope.contains_key(name.as_str()) {
+                graph.layer = printable(name).into();
+                scope.insert(name, graph.weight(weight));
+            }
+        }
         for layer in &self.layers {
             checkpoint()?;
-            let place = || format!("node {} ({})", quoted(&layer.name), layer.action.name());
-            let first = graph.nodes.len();
-            self.expand_layer(layer, &mut graph, &mut values, evaluator).context(place)?;
-            check_growth(&graph.nodes[first..], &mut table_entries).context(place)?;
+            let place = || format!("node {} ({})", quoted(&layer.name), layer.action.name);
+            let nodes_before = graph.values().len();
+            layer.expand(graph, &mut scope, expansion).context(place)?;
+            // A few bytes of a file can ask for many nodes.
+            check_memory(((graph.values().len() - nodes_before) * BYTES_OF_NODE) as u64, "planning").context(place)?;
         }
-        for (port, &slot) in self.outputs.iter().zip(&self.output_slots) {
-            let value = values[slot].expect("the graph was checked to give each output");
-            let value = graph.as_declared(value, port.element)?;
-            let (name, element) = (quoted(&port.name), graph[value].element);
-            ensure!(!graph.is_sparse_input(value), "input {name} must be dense, since it is an output too");
-            ensure!(element == port.element, "output {name} is declared {}, but is {element}", port.element);
-            graph.outputs.push(value);
-        }
-        Ok(graph)
+        graph.layer = outer_layer;
+        Ok(self.outputs.iter().map(|name| scope[name.as_str()]).collect())
     }
+}
 
-    fn expand_layer(
-        &self,
-        layer: &Layer,
-        graph: &mut Graph,
-        values: &mut [Option<Value>],
-        evaluator: &Evaluator,
-    ) -> Result<()> {
-        let inputs: Vec<_> = layer.inputs.iter().map(|&slot| values[slot?]).collect();
-        if let Some(&sparse) = inputs.iter().flatten().find(|&&input| graph.is_sparse_input(input)) {
-            let name = quoted(&graph[sparse].layer);
+impl Layer {
+    fn expand<'a>(&'a self, graph: &mut Graph, scope: &mut Scope<'a>, expansion: &Expansion) -> Result<()> {
+        let inputs: Vec<_> = self.inputs.iter().map(|name| (!name.is_empty()).then(|| scope[name.as_str()])).collect();
+        let captures: Vec<_> = self.captures.iter().map(|name| (name.as_str(), scope[name.as_str()])).collect();
+        let mut read = inputs.iter().flatten().chain(captures.iter().map(|(_, value)| value));
+        if let Some(&sparse) = read.find(|&&value| graph.fact(value).is_sparse) {
+            let name = quoted(graph.layer_of(sparse));
             ensure!(
-                matches!(layer.action.name(), "MatMul" | "Shape"),
+                matches!(&*self.action.name, "MatMul" | "Shape"),
                 "input {name} is sparse, which only MatMul takes"
             );
         }
-        graph.layer = layer.name.clone();
-        let call =
-            Call { attributes: &layer.attributes, inputs, results: layer.outputs.len(), opset: self.opset, evaluator };
-        let results = layer.action.expand(graph, &call)?;
-        for (number, slot) in layer.outputs.iter().enumerate() {
-            match (slot, results.get(number)) {
-                (Some(slot), Some(&result)) => values[*slot] = Some(result),
-                (Some(_), None) => bail!("it has only {} outputs", results.len()),
-                (None, _) => {}
+        graph.layer = self.name.clone();
+        let call = Call { attributes: &self.attributes, inputs, captures, results: self.outputs.len(), expansion };
+        let results = self.action.expand(graph, &call)?;
+        for (number, name) in self.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            let Some(&result) = results.get(number) else { bail!("it has only {} outputs", results.len()) };
+            scope.insert(name, result);
+        }
+        Ok(())
+    }
+}
+
+/// Copies tensors out of the file.
+struct Reader<'a> {
+    file: &'a ModelFile,
+    context: &'a tilerun_graph::Context,
+    options: &'a Options,
+}
+
+impl Reader<'_> {
+    fn block(&self, needed: Needed) -> Result<Block> {
+        let initializers = self.initializers(&needed)?;
+        let layer = |node: NeededNode| {
+            let label = node.node.label();
+            self.layer(node).context(|| format!("node {}", quoted(label)))
+        };
+        let [inputs, outputs] = [&needed.graph.input, &needed.graph.output]
+            .map(|ports| ports.iter().map(|port| port.name.clone()).collect());
+        Ok(Block { inputs, initializers, layers: needed.nodes.into_iter().map(layer).collect::<Result<_>>()?, outputs })
+    }
+
+    fn layer(&self, NeededNode { node, action, bodies }: NeededNode) -> Result<Layer> {
+        let mut attributes = Attributes::new(&node.attribute);
+        let mut bodies = bodies.into_iter();
+        for ((_, value), attribute) in attributes.0.iter_mut().zip(&node.attribute) {
+            if let Some(body) = attribute.graph.as_ref().and_then(|_| bodies.next()) {
+                *value = Attribute::Graph(self.block(body)?);
+            } else if let Some(tensor) = attribute.stored() {
+                *value = Attribute::Tensor(tensor.read(&self.file.storage, false)?);
             }
         }
-        Ok(())
+        Ok(Layer {
+            name: printable(node.label()).into(),
+            action: action.expect("all is supported"),
+            attributes,
+            inputs: node.input.clone(),
+            captures: node.captures().into_iter().map(str::to_owned).collect(),
+            outputs: node.output.clone(),
+        })
     }
-}
 
-/// Counts the nodes that a layer has added, since a few bytes of a file can ask for many or for long tables.
-fn check_growth(nodes: &[Node], table_entries: &mut usize) -> Result<()> {
-    /// With its lists, and in the copies that passes make.
-    const BYTES_OF_NODE: usize = 4 * size_of::<Node>();
-
-    let entries: usize = nodes.iter().filter_map(Node::literal).map(|literal| literal.len()).sum();
-    *table_entries += entries;
-    limits::check_all_tables(*table_entries)?;
-    check_memory((nodes.len() * BYTES_OF_NODE + entries * size_of::<i64>()) as u64, "planning")
-}
-
-fn read_initializers(
-    file: &ModelFile,
-    survey: &Survey,
-    evaluator: &Evaluator,
-    options: &Options,
-) -> Result<Vec<(Arc<str>, Known)>> {
-    let multiplies = |node: &NodeProto| matches!(&*node.op_type, "MatMul" | "Gemm" | "Conv" | "Transpose");
-    let others = survey.nodes.iter().filter(|(node, _)| !multiplies(node));
-    let needed_dense: HashSet<_> = others.flat_map(|(node, _)| &node.input).map(String::as_str).collect();
-    let read = |tensor: Stored| {
-        let may_compress = options.weights != Weights::Dense && !needed_dense.contains(tensor.name());
-        let known = tensor.read(&file.storage, may_compress).context(|| format!("weight {}", quoted(tensor.name())))?;
-        Ok((printable(tensor.name()).into(), known))
-    };
-    // Each outcome is kept, so that of two bad weights it is always the first that is reported.
-    let outcomes = vec![OnceLock::new(); survey.initializers.len()];
-    evaluator.engine.in_parallel(evaluator.target.threads, outcomes.len(), |number| {
-        outcomes[number].get_or_init(|| read(survey.initializers[number]));
-        Ok(())
-    })?;
-    outcomes.into_iter().filter_map(OnceLock::into_inner).collect()
-}
-
-fn read_attributes(file: &ModelFile, node: &NodeProto) -> Result<Attributes> {
-    let mut attributes = Attributes::new(&node.attribute);
-    for ((_, value), attribute) in attributes.0.iter_mut().zip(&node.attribute) {
-        if let Some(tensor) = attribute.stored() {
-            *value = Attribute::Tensor(tensor.read(&file.storage, false)?);
-        }
+    fn initializers(&self, needed: &Needed) -> Result<Vec<(String, Weight)>> {
+        let nodes = needed.with_all_bodies().into_iter().flat_map(|graph| &graph.nodes).map(|needed| needed.node);
+        let others = nodes.filter(|node| !matches!(&*node.op_type, "MatMul" | "Gemm" | "Conv" | "Transpose"));
+        let needed_dense: HashSet<_> = others.flat_map(|node| &node.input).map(String::as_str).collect();
+        let read = |tensor: Stored| {
+            let name = tensor.name();
+            let may_compress = self.options.weights != Weights::Dense && !needed_dense.contains(name);
+            let weight =
+                tensor.read(&self.file.storage, may_compress).context(|| format!("weight {}", quoted(name)))?;
+            Ok((name.to_owned(), weight))
+        };
+        // Each outcome is kept, so that of two bad weights it is always the first that is reported.
+        let outcomes = vec![OnceLock::new(); needed.initializers.len()];
+        self.context.engine().in_parallel(self.context.target().threads, outcomes.len(), |number| {
+            outcomes[number].get_or_init(|| read(needed.initializers[number]));
+            Ok(())
+        })?;
+        outcomes.into_iter().filter_map(OnceLock::into_inner).collect()
     }
-    Ok(attributes)
 }

@@ -1,72 +1,213 @@
 //! The way from a file to a program for one set of input shapes.
+//!
+//! On the host, a model is prepared once for a whole family of shapes, whose sizes are open. Shapes that break what was
+//! assumed of those get a family in which sizes of 1 are fixed too. If that fails as well, they are prepared alone.
 
 use crate::{
-    Options, Port,
-    evaluator::Evaluator,
+    Dim, Options, Port, Precision, Weights,
     file::{ModelFile, Provenance},
-    graph::Graph,
-    lower::Lowering,
     network::Network,
-    passes::{self, Chooser},
+    precision::set_precision,
+    shape_arithmetic,
 };
-use tilerun::{DefaultFloatMode, Engine, ProgramBuilder};
-use tilerun_model::{Outline, Result, Target};
+use serde_json::json;
+use std::{collections::HashMap, sync::Arc};
+use tilerun::{DefaultFloatMode, Engine, ForkSafeLock, Program, ProgramBuilder};
+use tilerun_graph::{Context, Graph, Prepared, Setting, Sizes, Sparsity};
+use tilerun_model::{DType, ErrorKind, Fact, Outline, Result, Size, Target};
+
+/// The families whose steps a model keeps.
+const FAMILIES: usize = 8;
 
 /// A loaded model, and all that its plans share.
 pub struct Planner {
     pub network: Network,
-    pub evaluator: Evaluator,
+    pub context: Context,
     pub options: Options,
     pub provenance: Provenance,
-    chooser: Chooser,
+    /// The last that was used comes last. One that cannot be prepared has no steps.
+    families: ForkSafeLock<Vec<(Family, Option<Arc<Prepared>>)>>,
+}
+
+/// Inputs that differ only in some sizes.
+#[derive(Clone, PartialEq)]
+struct Family(Vec<Member>);
+
+#[derive(Clone, PartialEq)]
+struct Member {
+    name: String,
+    dtype: DType,
+    is_sparse: bool,
+    shape: Vec<Extent>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    Fixed(usize),
+    /// Those of one number are equal.
+    Open(usize),
 }
 
 impl Planner {
     pub fn new(file: &ModelFile, engine: &Engine, target: Target, options: &Options) -> Result<Self> {
+        const PRODUCTS: &[&str] =
+            &["poplin.matmul", "poplin.conv1d", "poplin.conv2d", "popsparse.static_matmul", "popsparse.conv2d"];
+        const QUANTISED_PRODUCTS: &[&str] = &["poplin.quantised_matmul", "poplin.quantised_conv2d"];
+
         let _mode = DefaultFloatMode::enter();
-        let evaluator = Evaluator::new(engine, target)?;
-        let network = Network::load(file, &evaluator, options)?;
-        let chooser = Chooser::new(options.weights, network.inputs.iter().all(Port::has_fixed_shape));
+        let mut context = Context::new(engine, target)?;
+        let network = Network::load(file, &context, options)?;
+        context.has_fixed_shapes = network.inputs.iter().all(Port::has_fixed_shape);
+        context.identity = shape_arithmetic::work_out;
+        context.sparsity = match options.weights {
+            Weights::Auto => Sparsity::Cheaper,
+            Weights::Dense => Sparsity::Never,
+            Weights::Sparse => Sparsity::Always,
+        };
+        context.settings = vec![
+            Setting { ops: PRODUCTS, option: "partials", value: json!(options.partials) },
+            Setting { ops: QUANTISED_PRODUCTS, option: "weights", value: json!(options.weights) },
+        ];
         let provenance = file.storage.provenance()?;
-        Ok(Self { network, evaluator, options: options.clone(), provenance, chooser })
+        Ok(Self { network, context, options: options.clone(), provenance, families: ForkSafeLock::default() })
     }
 
-    /// The program for inputs that fit the model's required ones, in their order.
-    pub fn program(&self, inputs: &[Outline]) -> Result<ProgramBuilder> {
-        self.program_of(&self.required(inputs))
+    /// Prepares the family that the model declares. What is wrong with it is left for a run to report.
+    pub fn prepare_declared(&self) -> Result<()> {
+        /// A size that no family fixes.
+        const ANY: usize = 2;
+
+        let declared = |port: &Port| {
+            let size = |dim: &Dim| if let Dim::Size(size) = dim { *size } else { ANY };
+            Outline::dense(port.dtype(), &port.shape.as_ref()?.iter().map(size).collect::<Vec<_>>()).ok()
+        };
+        let outlines = self.network.inputs.iter().map(declared).collect::<Option<Vec<_>>>();
+        let Some(outlines) = outlines.filter(|_| self.has_families()) else { return Ok(()) };
+        let inputs = self.required(&outlines);
+        self.prepared(&inputs, Family::of(&inputs, 1)).map(drop)
     }
 
-    /// The program for all the required inputs and any of the optional ones. It has each under its own name.
-    pub fn program_of(&self, inputs: &[(&Port, &Outline)]) -> Result<ProgramBuilder> {
-        let _mode = DefaultFloatMode::enter();
-        let named = named(inputs);
-        let lowering = self.lowering(&named);
-        let graph = self.optimise(self.network.expand(inputs, &self.evaluator)?, lowering)?;
-        self.evaluator.finish_plan();
-        self.chooser.finish_plan();
-        lowering.program(&graph)
+    /// A chip's choices depend on the sizes. So does the range of what is worked out from them, which half must hold.
+    fn has_families(&self) -> bool {
+        self.context.target().is_host() && self.options.precision != Some(Precision::Half)
     }
 
     pub fn required<'a>(&'a self, inputs: &'a [Outline]) -> Vec<(&'a Port, &'a Outline)> {
         self.network.inputs.iter().zip(inputs).collect()
     }
 
-    pub fn lowering<'a>(&'a self, inputs: &'a [(String, Outline)]) -> Lowering<'a> {
-        Lowering { target: &self.evaluator.target, inputs, options: &self.options, runs_once: false }
+    /// The program for all the required inputs and any of the optional ones. It has each under its own name.
+    pub fn compile(&self, inputs: &[(&Port, &Outline)]) -> Result<Program> {
+        self.compile_in_family(inputs)?.map_or_else(|| self.context.engine().compile(&self.program(inputs)?), Ok)
     }
 
-    pub fn optimise(&self, graph: Graph, lowering: Lowering) -> Result<Graph> {
-        let graph = graph.without_dead_nodes().without_repeats();
-        let graph = passes::fuse_layers(passes::use_integers(graph)?)?;
-        let graph = passes::fuse_products(graph, &self.evaluator)?.without_repeats();
-        let mut graph = passes::fold_constants(graph, &self.evaluator)?;
-        if let Some(precision) = self.options.precision {
-            graph = passes::set_precision(graph, precision)?;
+    /// The program, if a family's steps serve for these inputs.
+    pub fn compile_in_family(&self, inputs: &[(&Port, &Outline)]) -> Result<Option<Program>> {
+        let outlines: Vec<_> = inputs.iter().map(|&(_, outline)| outline.clone()).collect();
+        for least_open in [1, 2].into_iter().filter(|_| self.has_families()) {
+            let prepared = self.prepared(inputs, Family::of(inputs, least_open))?;
+            if let Some(outcome) = prepared.and_then(|prepared| prepared.compile(&outlines))
+                && let Some(program) = unless_fatal(outcome)?
+            {
+                return Ok(Some(program));
+            }
         }
-        Ok(passes::choose_sparsity(graph, &self.chooser, &self.evaluator, lowering)?.without_repeats())
+        Ok(None)
+    }
+
+    /// The steps for just these inputs.
+    pub fn program(&self, inputs: &[(&Port, &Outline)]) -> Result<ProgramBuilder> {
+        let _mode = DefaultFloatMode::enter();
+        let facts: Vec<_> = inputs.iter().map(|&(port, outline)| (port, Fact::from(outline))).collect();
+        let (names, outlines): (Vec<_>, Vec<_>) =
+            inputs.iter().map(|&(port, outline)| (port.name.clone(), outline.clone())).unzip();
+        self.graph(&Sizes::default(), &facts)?.program(&names, &outlines)
+    }
+
+    fn graph(&self, sizes: &Sizes, inputs: &[(&Port, Fact)]) -> Result<Graph<'_>> {
+        let mut graph = Graph::new(&self.context, sizes);
+        self.network.expand(&mut graph, inputs, &self.options)?;
+        run_passes(graph, &self.options)
+    }
+
+    fn prepared(&self, inputs: &[(&Port, &Outline)], family: Family) -> Result<Option<Arc<Prepared>>> {
+        let known = self.families.with(|families| {
+            let place = families.iter().rposition(|(known, _)| *known == family)?;
+            families[place..].rotate_left(1);
+            families.last().map(|(_, prepared)| prepared.clone())
+        });
+        if let Some(prepared) = known {
+            return Ok(prepared);
+        }
+        let prepared = unless_fatal(self.prepare(inputs, &family))?.map(Arc::new);
+        let _dropped_unlocked = self.families.with(|families| {
+            families.push((family, prepared.clone()));
+            (families.len() > FAMILIES).then(|| families.remove(0))
+        });
+        Ok(prepared)
+    }
+
+    fn prepare(&self, inputs: &[(&Port, &Outline)], family: &Family) -> Result<Prepared> {
+        let _mode = DefaultFloatMode::enter();
+        let sizes = Sizes::default();
+        let facts = family.facts(&sizes);
+        let names: Vec<_> = family.0.iter().map(|member| member.name.clone()).collect();
+        let ports = inputs.iter().map(|&(port, _)| port);
+        self.graph(&sizes, &ports.zip(facts.iter().cloned()).collect::<Vec<_>>())?.prepare(&names, &facts)
     }
 }
 
-pub fn named(inputs: &[(&Port, &Outline)]) -> Vec<(String, Outline)> {
-    inputs.iter().map(|&(port, outline)| (port.name.clone(), outline.clone())).collect()
+pub fn run_passes<'a>(graph: Graph<'a>, options: &Options) -> Result<Graph<'a>> {
+    let mut graph = graph.fuse()?.fold()?;
+    if let Some(precision) = options.precision {
+        graph = set_precision(graph, precision)?;
+    }
+    graph.choose_sparsity()
+}
+
+/// A family's failure says nothing of its members, unless the machine or the user caused it.
+fn unless_fatal<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::OutOfMemory) => Err(error),
+        outcome => Ok(outcome.ok()),
+    }
+}
+
+impl Family {
+    /// That in which each size from `least_open` up is open, unless its port fixes it. Sizes are taken to be equal if
+    /// they have one name and, here, one value.
+    fn of(inputs: &[(&Port, &Outline)], least_open: usize) -> Self {
+        let mut named = HashMap::new();
+        let mut count = 0;
+        let mut members = Vec::with_capacity(inputs.len());
+        for &(port, outline) in inputs {
+            let extent = |(axis, &size): (usize, &usize)| {
+                count += 1;
+                match port.shape.as_ref().map(|dims| &dims[axis]) {
+                    _ if size < least_open => Extent::Fixed(size),
+                    Some(Dim::Size(_)) => Extent::Fixed(size),
+                    Some(Dim::Named(name)) => Extent::Open(*named.entry((name, size)).or_insert(count)),
+                    Some(Dim::Unknown) | None => Extent::Open(count),
+                }
+            };
+            let shape = outline.shape().iter().enumerate().map(extent).collect();
+            let is_sparse = outline.pattern().is_some();
+            members.push(Member { name: port.name.clone(), dtype: outline.dtype(), is_sparse, shape });
+        }
+        Self(members)
+    }
+
+    fn facts(&self, sizes: &Sizes) -> Vec<Fact> {
+        let mut symbols = HashMap::new();
+        let mut size = |extent: &Extent| match *extent {
+            Extent::Fixed(size) => Size::from(size),
+            Extent::Open(number) => symbols.entry(number).or_insert_with(|| sizes.given()).clone(),
+        };
+        let fact = |member: &Member| {
+            let mut fact = Fact::new(member.dtype, member.shape.iter().map(&mut size));
+            fact.is_sparse = member.is_sparse;
+            fact
+        };
+        self.0.iter().map(fact).collect()
+    }
 }

@@ -2,7 +2,7 @@
 
 use crate::text::quoted;
 use std::fmt;
-use tilerun_model::{DType, Outline, Result, ensure};
+use tilerun_model::{DType, Fact, Outline, Result, ensure};
 
 /// The type of a tensor's elements, as the model declares it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -41,6 +41,12 @@ impl Element {
     /// The type that steps compute it in. Their truth values are the ints 0 and 1.
     pub(crate) fn held(self) -> DType {
         if self == Self::Bool { DType::Int } else { self.dtype() }
+    }
+
+    /// That of a node of an op graph, if a model can have it.
+    pub(crate) fn of(fact: &Fact) -> Option<Self> {
+        let all = [Self::Float, Self::Half, Self::Int32, Self::Int64, Self::Int8, Self::Uint8];
+        if fact.is_flag { Some(Self::Bool) } else { all.into_iter().find(|element| element.dtype() == fact.dtype) }
     }
 
     /// Its name in messages, such as `int64`.

@@ -3,10 +3,10 @@
 use crate::{
     Port,
     file::{
-        ModelFile, Stored,
-        proto::{NodeProto, ValueInfoProto},
+        ModelFile, Stored, needed_in_order,
+        proto::{GraphProto, NodeProto, ValueInfoProto},
     },
-    operators::Action,
+    operators::{Action, Servers},
     text::quoted,
 };
 use std::collections::BTreeMap;
@@ -18,11 +18,23 @@ pub struct Survey<'a> {
     /// The inputs that have defaults, if their types are supported.
     pub optional_inputs: Vec<Port>,
     pub outputs: Vec<Port>,
-    /// In an order in which they can run.
-    pub nodes: Vec<(&'a NodeProto, Option<Action>)>,
-    pub initializers: Vec<Stored<'a>>,
-    /// Each unsupported thing, and where it is. It is left out of the lists above, or has no action there.
+    pub needed: Needed<'a>,
+    /// Each unsupported thing, and where it is. It is left out of the lists, or has no action there.
     pub unsupported: Vec<String>,
+}
+
+/// What the outputs of the model's graph, or of one inside it, need.
+pub struct Needed<'a> {
+    pub graph: &'a GraphProto,
+    /// In an order in which they can run.
+    pub nodes: Vec<NeededNode<'a>>,
+    pub initializers: Vec<Stored<'a>>,
+}
+
+pub struct NeededNode<'a> {
+    pub node: &'a NodeProto,
+    pub action: Option<Action>,
+    pub bodies: Vec<Needed<'a>>,
 }
 
 /// For each unsupported thing, the first place that has it, and how many others do.
@@ -55,18 +67,34 @@ impl Refusals {
 
 impl<'a> Survey<'a> {
     pub fn new(file: &'a ModelFile, plugins: &Plugins) -> Result<Self> {
-        let (needed, mut refusals) = (file.needed_nodes()?, Refusals::default());
+        let mut refusals = Refusals::default();
         let (required, optional) = file.graph.required_and_optional_inputs();
         let inputs = refusals.ports("input", required);
         let optional_inputs = optional.into_iter().filter_map(|input| input.port().ok()).collect();
         let outputs = refusals.ports("output", &file.graph.output);
-        let mut initializers = file.needed_initializers(&needed);
+        let needed = Needed::new(file, &file.graph, &Servers::new(plugins), &mut refusals)?;
+        Ok(Self { inputs, optional_inputs, outputs, needed, unsupported: refusals.into_lines() })
+    }
+}
+
+impl<'a> Needed<'a> {
+    fn new(file: &ModelFile, graph: &'a GraphProto, servers: &Servers, refusals: &mut Refusals) -> Result<Self> {
+        let ordered = needed_in_order(graph, !std::ptr::eq(graph, &file.graph))?;
+        let mut initializers = graph.needed_initializers(&ordered);
         initializers.retain(|tensor| refusals.typed(tensor.element(), "weight", tensor.name()).is_some());
-        let mut nodes = Vec::with_capacity(needed.len());
-        for node in needed {
+        let mut nodes = Vec::with_capacity(ordered.len());
+        for node in ordered {
             let refuse = |all: Vec<_>| all.into_iter().for_each(|what| refusals.add(what, "node", node.label()));
-            nodes.push((node, Action::find(node, file.opset, plugins).map_err(refuse).ok()));
+            let action = Action::find(node, file.opset(&node.domain), servers).map_err(refuse).ok();
+            let bodies = node.bodies().map(|body| Self::new(file, body, servers, refusals)).collect::<Result<_>>()?;
+            nodes.push(NeededNode { node, action, bodies });
         }
-        Ok(Self { inputs, optional_inputs, outputs, nodes, initializers, unsupported: refusals.into_lines() })
+        Ok(Self { graph, nodes, initializers })
+    }
+
+    /// Itself, and every graph inside it.
+    pub fn with_all_bodies(&self) -> Vec<&Self> {
+        let bodies = self.nodes.iter().flat_map(|node| &node.bodies);
+        std::iter::once(self).chain(bodies.flat_map(Self::with_all_bodies)).collect()
     }
 }

@@ -60,6 +60,7 @@ extern crate self as tilerun_sdk;
 pub mod cycles;
 mod plan;
 mod register;
+mod rewrite;
 mod shim;
 pub mod testing;
 mod vertex;
@@ -69,10 +70,12 @@ pub use plan::{
     ComputeSet, Encoded, Encoding, Graph, Op, Operand, Part, Piece, Precision, Selection, Sparse, Tensor, VertexBuilder,
 };
 pub use register::Plugin;
+pub use rewrite::{Found, Layer, OpGraph, Rule, Value};
+pub use serde_json::json;
 pub use tilerun_macros::Fields;
 pub use tilerun_model::{
-    Bool, Context, DType, Element, Error, ErrorKind, Evidence, Float, ForElement, Isa, Pattern, PatternRef, Result,
-    Scalar, Target, VertexKind, bail, ensure, f16,
+    Bool, Context, DType, Element, Error, ErrorKind, Evidence, Fact, Float, ForElement, Isa, Pass, Pattern, PatternRef,
+    Result, Scalar, Size, Spread, Target, VertexKind, ViewKind, bail, broadcast, ensure, f16,
 };
 pub use tilerun_simd as simd;
 pub use vertex::{
@@ -83,10 +86,7 @@ pub use vertex::{
 #[doc(hidden)]
 pub mod __private {
     pub use crate::{
-        plan::{
-            dtype_code, dtype_from_code, not_dense, not_sparse, pattern_from_parts, pattern_parts,
-            scalar_from_connection,
-        },
+        plan::{dtype_code, dtype_from_code, pattern_from_parts, pattern_parts, scalar_from_connection},
         register::{Catalogue, Items, Registry},
         shim::{catch_panic, entry},
         vertex::{Field, Frame, copy_view},

@@ -1,11 +1,12 @@
 //! Declaring a plugin and registering its vertices and ops.
 
 use crate::{
-    Cycles, DType, Error, Graph, Op, Operand, Result, Target, Vertex, Worker,
+    Cycles, DType, Error, Fact, Graph, Layer, Op, Operand, Result, Rule, Target, Vertex, Worker,
+    rewrite::Formula,
     vertex::{Frame, isolated},
 };
 use tilerun_abi::Entry;
-use tilerun_model::{Context, Manifest, OpInfo, VertexInfo};
+use tilerun_model::{Context, Manifest, OpInfo, Pass, RuleInfo, VertexInfo};
 
 /// A plugin that is linked into this program. [`plugin!`](crate::plugin) defines one, named `PLUGIN`.
 #[derive(Clone, Copy)]
@@ -110,13 +111,31 @@ impl VertexFunctions {
     }
 }
 
-pub(crate) type Planner = fn(&str, &mut Graph, &[Operand]) -> Result<Vec<Operand>>;
+/// An op with the type erased. Each function takes its options as JSON.
+pub(crate) struct OpFunctions {
+    pub plan: fn(&str, &mut Graph, &[Operand]) -> Result<Vec<Operand>>,
+    pub outputs: fn(&str, &[Fact]) -> Result<Vec<Fact>>,
+    pub host_seconds: fn(&str, &Layer) -> Result<Option<f64>>,
+    pub formulas: Vec<Formula>,
+    pub rules: &'static [Rule],
+}
+
+fn with_options<O: Op>(options: &str) -> Result<O> {
+    let options = serde_json::from_str::<serde_json::Value>(options).map_err(Error::new)?;
+    serde_path_to_error::deserialize(options).context(|| "options")
+}
+
+fn strings(texts: &[&str]) -> Vec<String> {
+    texts.iter().map(|&text| text.into()).collect()
+}
 
 /// Collects registrations.
 #[derive(Default)]
 pub struct Items {
     vertices: Vec<(VertexInfo, VertexFunctions)>,
-    ops: Vec<(OpInfo, Planner)>,
+    ops: Vec<(OpInfo, OpFunctions)>,
+    /// The first formula that could not be read.
+    mistake: Option<Error>,
 }
 
 impl Items {
@@ -132,18 +151,38 @@ impl Items {
         let settings = schemars::generate::SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
         let mut info = OpInfo::default();
         info.name = O::NAME.into();
-        info.inputs = O::INPUTS.iter().map(|&input| input.into()).collect();
+        info.inputs = strings(O::INPUTS);
         info.optional_inputs = O::OPTIONAL_INPUTS;
         info.variadic = O::VARIADIC;
         info.takes_views = O::TAKES_VIEWS;
         info.shares_plans = O::SHARES_PLANS;
         info.sparse_counterpart = O::SPARSE_COUNTERPART.map(Into::into);
         info.compared_with = O::COMPARED_WITH;
+        info.operators = strings(O::ONNX);
+        info.fuses = strings(O::FUSES);
+        info.view = O::VIEW;
         info.options = settings.into_generator().into_root_schema_for::<O>().to_value();
-        self.ops.push((info, |options, graph, inputs| {
-            let options = serde_json::from_str::<serde_json::Value>(options).map_err(Error::new)?;
-            serde_path_to_error::deserialize::<_, O>(options).context(|| "options")?.plan(graph, inputs)
-        }));
+        let functions = OpFunctions {
+            plan: |options, graph, inputs| with_options::<O>(options)?.plan(graph, inputs),
+            outputs: |options, inputs| with_options::<O>(options)?.outputs(inputs),
+            host_seconds: |options, layer| Ok(with_options::<O>(options)?.host_seconds(layer)),
+            formulas: Vec::new(),
+            rules: O::RULES,
+        };
+        self.add_op(info, functions);
+    }
+
+    fn add_op(&mut self, mut info: OpInfo, mut functions: OpFunctions) {
+        for text in &info.fuses {
+            match Formula::parse(text).context(|| format!("{}: formula `{text}`", info.name)) {
+                Ok(formula) => functions.formulas.push(formula),
+                Err(mistake) => _ = self.mistake.get_or_insert(mistake),
+            }
+        }
+        let of_formulas = functions.formulas.iter().map(|formula| RuleInfo::new(Pass::Layers, formula.last_ops()));
+        let of_rules = functions.rules.iter().map(|rule| RuleInfo::new(rule.pass, strings(rule.at)));
+        info.rules = of_formulas.chain(of_rules).collect();
+        self.ops.push((info, functions));
     }
 }
 
@@ -151,7 +190,9 @@ impl Items {
 pub struct Catalogue {
     pub(crate) manifest: Manifest,
     pub(crate) vertices: Vec<VertexFunctions>,
-    pub(crate) ops: Vec<Planner>,
+    pub(crate) ops: Vec<OpFunctions>,
+    /// Why the plugin cannot be loaded.
+    pub(crate) mistake: Option<Error>,
 }
 
 impl Catalogue {
@@ -175,6 +216,6 @@ impl Catalogue {
         let (vertices, ops);
         (manifest.vertices, vertices) = items.vertices.into_iter().unzip();
         (manifest.ops, ops) = items.ops.into_iter().unzip();
-        Self { manifest, vertices, ops }
+        Self { manifest, vertices, ops, mistake: items.mistake }
     }
 }

@@ -1,33 +1,34 @@
-//! A tilerun plugin: one vertex, its cycle estimator, and an op that spreads it over the tiles.
+//! A tilerun plugin: one vertex, its cycle estimator, and an op that spreads it over the tiles
+//! and serves an ONNX operator.
 #![forbid(unsafe_code)]
 
 use tilerun_sdk::{
-    Cycles, DType, Fields, Graph, Input, Op, Operand, Output, Result, Target, Vertex, VertexKind,
-    Worker, ensure,
+    Cycles, DType, Fact, Fields, Graph, Input, Op, Operand, Output, Result, Target, Vertex,
+    VertexKind, Worker, ensure,
 };
 
 tilerun_sdk::plugin!("PLUGIN_NAME");
-tilerun_sdk::register!(vertices: LeakyRelu);
-tilerun_sdk::register!(ops: LeakyReluOp);
+tilerun_sdk::register!(vertices: Scale);
+tilerun_sdk::register!(ops: ScaleOp);
 tilerun_sdk::export!(PLUGIN);
 
-/// Scales the negative elements of one tile's part of a tensor.
+/// Multiplies one tile's part of a tensor by a number.
 #[derive(Fields)]
-struct LeakyRelu {
+struct Scale {
     /// The elements.
     x: Input<f32>,
     /// The results, one for each element.
     y: Output<f32>,
-    /// What negative elements are multiplied by.
-    slope: f32,
+    /// What the elements are multiplied by.
+    factor: f32,
 }
 
-impl Vertex for LeakyRelu {
+impl Vertex for Scale {
     // `compute` is called once for each of the tile's workers.
     const KIND: VertexKind = VertexKind::Multi;
 
     fn name() -> String {
-        "PLUGIN_NAME::LeakyRelu".into()
+        "PLUGIN_NAME::Scale".into()
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
@@ -35,7 +36,7 @@ impl Vertex for LeakyRelu {
         ensure!(given == wanted, "x has {given} elements, y has {wanted}");
         let share = worker.share::<f32>(given);
         for (y, &x) in self.y[share.clone()].iter_mut().zip(&self.x[share]) {
-            *y = if x < 0.0 { self.slope * x } else { x };
+            *y = self.factor * x;
         }
         Ok(())
     }
@@ -47,37 +48,47 @@ impl Vertex for LeakyRelu {
     }
 }
 
-/// Keeps positive elements and scales negative ones.
+/// Multiplies a tensor by a number.
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(default)]
-struct LeakyReluOp {
-    /// What negative elements are multiplied by.
-    slope: f64,
+struct ScaleOp {
+    /// What the elements are multiplied by.
+    factor: f64,
 }
 
-impl Default for LeakyReluOp {
+impl Default for ScaleOp {
     fn default() -> Self {
-        Self { slope: 0.01 }
+        Self { factor: 1.0 }
     }
 }
 
-impl Op for LeakyReluOp {
-    const NAME: &str = "PLUGIN_NAME.leaky_relu";
+impl Op for ScaleOp {
+    const NAME: &str = "PLUGIN_NAME.scale";
     const INPUTS: &[&str] = &["x: a dense float tensor"];
+    // A model's node of this domain and name runs the op, with its attributes as the options.
+    const ONNX: &[&str] = &["com.example.Scale"];
+
+    // The shape rule. With it, a model is prepared once for all shapes, and the op is folded.
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let x = &inputs[0];
+        ensure!(x.dtype == DType::Float, "x must be float, not {}", x.dtype);
+        Ok(vec![x.clone()])
+    }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = inputs[0].dense()?;
-        let y = graph.variable("y", DType::Float, x.shape());
-        let set = graph.compute_set("leaky relu");
+        let (dtype, shape) = graph.result_of(&self, inputs)?;
+        let y = graph.variable("y", dtype, &shape);
+        let set = graph.compute_set("scale");
         // Each tile works on the part of x that it holds, so nothing is exchanged.
         for piece in graph.pieces(&x) {
             let (x, y) = (x.window(&piece.ranges), y.window(&piece.ranges));
             graph.map(&y, piece.tile);
             graph
-                .vertex(set, piece.tile, &LeakyRelu::name())
+                .vertex(set, piece.tile, &Scale::name())
                 .tensor("x", &x)
                 .tensor("y", &y)
-                .scalar("slope", self.slope)
+                .scalar("factor", self.factor)
                 .add();
         }
         graph.execute(set);
@@ -92,13 +103,13 @@ mod tests {
     use tilerun_sdk::testing::Harness;
 
     #[test]
-    fn scales_only_the_negative_elements() -> Result<()> {
-        let mut vertex = Harness::new::<LeakyRelu>()
+    fn scales_each_element() -> Result<()> {
+        let mut vertex = Harness::new::<Scale>()
             .tensor("x", &[-4f32, -1.0, 0.0, 2.0, 3.0])
             .tensor("y", &[0f32; 5])
-            .scalar("slope", 0.5);
+            .scalar("factor", 0.5);
         vertex.run()?;
-        assert_eq!(vertex.read::<f32>("y"), [-2.0, -0.5, 0.0, 2.0, 3.0]);
+        assert_eq!(vertex.read::<f32>("y"), [-2.0, -0.5, 0.0, 1.0, 1.5]);
         assert_eq!(vertex.cycles()?, 6 * (10 + 3));
         Ok(())
     }

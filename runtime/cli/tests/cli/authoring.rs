@@ -6,8 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 use tempfile::TempDir;
-use tilerun::{Array, Config, Pattern, Plugins, Program, Result, Step, Target};
-use tilerun_tests::{build, checkout, exits, plugin_cargo};
+use tilerun::{Array, Config, Engine, Pattern, Plugins, Program, Result, Step, Target};
+use tilerun_onnx::{Model, Options};
+use tilerun_tests::{build, checkout, exits, model, plugin_cargo};
 
 const GUIDE: &str = include_str!("../../../../docs/writing-a-plugin.md");
 
@@ -30,16 +31,47 @@ fn test_and_build(folder: &Path) -> PathBuf {
     library
 }
 
+/// A library, and after it the stock plugins.
+fn before_the_stock(library: &Path) -> Plugins {
+    let mut plugins = Plugins::new();
+    // SAFETY: the library is this project's own.
+    unsafe { plugins.load(library) }.unwrap();
+    tilerun_stock::plugins().into_iter().for_each(|plugin| _ = plugins.register(plugin).unwrap());
+    plugins
+}
+
+/// The ops that a [model of vectors](model::of_vectors) becomes, and what it makes of -3 and 1.
+fn run_model(plugins: &Plugins, nodes: &[&str]) -> (String, Vec<f32>) {
+    let file = model::of_vectors(nodes);
+    let x = Array::dense(&[2], vec![-3f32, 1.0]).unwrap();
+    let target = Target::preset("host").unwrap();
+    let model = Model::from_bytes(&Engine::new(plugins.clone()), file, target, &Options::default()).unwrap();
+    let run = model.run(&[("x", &x)]).unwrap();
+    let ops: Vec<_> = run.report().steps.into_iter().map(|step| step.op).collect();
+    (ops.join(" "), run.outputs[0].values().as_slice().unwrap().to_vec())
+}
+
 #[test]
 fn a_new_plugin_builds_and_runs_untouched() {
     let parent = TempDir::new().unwrap();
     let folder = new_plugin(&parent, "2nd \"Try\"");
     let library = test_and_build(&folder);
-    assert!(exits(0, tilerun().arg("check-plugin").arg(library)).stdout.contains("2nd_try::LeakyRelu"));
+    assert!(exits(0, tilerun().arg("check-plugin").arg(&library)).stdout.contains("2nd_try::Scale"));
     exits(0, tilerun().current_dir(&folder).args(["run", "example.toml", "--report", "report.json"]));
     let report: tilerun::Report = serde_json::from_slice(&fs::read(folder.join("report.json")).unwrap()).unwrap();
-    assert_eq!(report.vertices[0].name, "2nd_try::LeakyRelu");
+    assert_eq!(report.vertices[0].name, "2nd_try::Scale");
     assert!(report.cycles.unwrap().compute > 0 && folder.join("out/y.npy").exists());
+
+    // The constant is folded, and the repeated node is merged.
+    let nodes = [
+        "two com.example.Scale one factor=2",
+        "a com.example.Scale x factor=3",
+        "b com.example.Scale x factor=3",
+        "sum Add a b",
+        "y Add sum two",
+    ];
+    let expected = ("2nd_try.scale popops.add popops.add".into(), vec![-16.0, 8.0]);
+    assert_eq!(run_model(&before_the_stock(&library), &nodes), expected);
 }
 
 #[test]
@@ -88,10 +120,7 @@ fn the_guide_is_a_plugin_that_does_what_it_says() -> Result<()> {
     let parent = TempDir::new().unwrap();
     let folder = new_plugin(&parent, "demo");
     fs::write(folder.join("src/lib.rs"), guide_blocks("rust").concat()).unwrap();
-    let mut plugins = Plugins::new();
-    plugins.register(tilerun_popops::PLUGIN)?;
-    // SAFETY: the library is this project's own.
-    unsafe { plugins.load(test_and_build(&folder)) }?;
+    let plugins = before_the_stock(&test_and_build(&folder));
 
     let mut describe = tilerun();
     describe.current_dir(&folder).env("TILERUN_PLUGIN_PATH", "target/release").args(["describe", "demo"]);
@@ -126,5 +155,14 @@ fn the_guide_is_a_plugin_that_does_what_it_says() -> Result<()> {
             assert_eq!(program.estimate([("x", x)])?.cycles, session.report().cycles);
         }
     }
+
+    let softsign = ("demo.softsign".to_owned(), vec![-0.75, 0.5]);
+    assert_eq!(run_model(&plugins, &["y Softsign x"]), softsign);
+    assert_eq!(run_model(&plugins, &["size Abs x", "more Add size one", "y Div x more"]), softsign);
+    assert_eq!(run_model(&plugins, &["y Neg x"]), ("demo.negate".into(), vec![3.0, -1.0]));
+    assert_eq!(run_model(&plugins, &["a Neg x", "b Neg a", "y Exp b"]).0, "popops.exp");
+    // popops serves the integers that the replacement refuses.
+    let of_integers = ["n Shape x", "back Neg n", "end Neg back", "start Sub n n", "y Slice x start end"];
+    assert_eq!(run_model(&plugins, &of_integers), (String::new(), vec![-3.0, 1.0]));
     Ok(())
 }

@@ -13,6 +13,7 @@ pub(super) struct Liveness {
 /// Where a walk over the program is.
 #[derive(Clone, Copy)]
 struct Walk<'a> {
+    graph: &'a ProgramGraph,
     /// The variables that each superstep was planned on.
     touched: &'a [Vec<usize>],
     step: usize,
@@ -24,8 +25,8 @@ impl Liveness {
     pub fn new(graph: &ProgramGraph) -> Self {
         let mut liveness = Self { order: Vec::new(), spans: vec![None; graph.variables.len()] };
         let touched: Vec<_> = graph.supersteps.iter().map(|superstep| superstep.work.variables()).collect();
-        for (step, planned) in graph.steps.iter().enumerate() {
-            liveness.walk(Walk { touched: &touched, step, stand_ins: &HashMap::new() }, &planned.body);
+        for (step, planned) in graph.steps.iter().enumerate().filter(|(_, planned)| !planned.is_nested) {
+            liveness.walk(Walk { graph, touched: &touched, step, stand_ins: &HashMap::new() }, &planned.body);
         }
         let end = liveness.order.len();
         for (variable, found) in graph.variables.iter().enumerate() {
@@ -48,6 +49,10 @@ impl Liveness {
                 Node::Repeat(_, body) => (None, [body, &[]], true),
                 Node::RepeatBy(test, body) | Node::While(test, body) => (Some(*test), [body, &[]], true),
                 Node::Branch(test, set, clear) => (Some(*test), [set, clear], false),
+                Node::Steps(steps) => {
+                    steps.iter().for_each(|&step| self.walk(Walk { step, ..walk }, &walk.graph.steps[step].body));
+                    continue;
+                }
                 Node::Replay(stand_ins, body) => {
                     let stand_ins = &stand_ins.iter().map(|stand_in| (stand_in.planned, stand_in.actual)).collect();
                     self.walk(Walk { stand_ins, ..walk }, body);

@@ -16,6 +16,7 @@ pub(crate) use tile_memory::TileMemory;
 use crate::{
     Result, checkpoint,
     graph::{Geometry, ProgramGraph, check_planning_memory},
+    script::Ending,
 };
 use liveness::Liveness;
 use tilerun_model::Context;
@@ -27,6 +28,7 @@ pub(crate) struct Compiled {
     liveness: Liveness,
     /// `None` on the host.
     pub chip: Option<Chip>,
+    pub ending: Ending,
 }
 
 /// What is known of a program on an IPU before it runs.
@@ -36,10 +38,10 @@ pub(crate) struct Chip {
     pub memory: TileMemory,
 }
 
-pub(crate) fn compile(graph: ProgramGraph, mut geometry: Geometry) -> Result<Compiled> {
+pub(crate) fn compile(graph: ProgramGraph, mut geometry: Geometry, ending: Ending) -> Result<Compiled> {
     let (mut dispatches, mut movements) = (Vec::new(), Vec::new());
     for superstep in &graph.supersteps {
-        let place = || format!("{}: {}", graph.steps[superstep.step].label, superstep.name);
+        let place = || format!("{}: {}", graph.steps[superstep.step].heading.label, superstep.name);
         checkpoint()?;
         check_planning_memory(size_of_val(superstep.work.regions()).saturating_mul(2)).context(place)?;
         races::check(&graph, &superstep.work, &mut geometry).context(place)?;
@@ -54,5 +56,5 @@ pub(crate) fn compile(graph: ProgramGraph, mut geometry: Geometry) -> Result<Com
     } else {
         Some(Chip { memory: TileMemory::new(&graph, &liveness, &movements, &mut geometry)?, movements })
     };
-    Ok(Compiled { graph, dispatches, liveness, chip })
+    Ok(Compiled { graph, dispatches, liveness, chip, ending })
 }

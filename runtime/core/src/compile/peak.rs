@@ -97,7 +97,11 @@ impl Peak<'_> {
         let first_use = self.liveness.spans[number].as_ref().and_then(|span| self.liveness.order.get(*span.start()));
         let maker = first_use.map(|&(step, _)| step).filter(|_| variable.is_computed());
         let result = maker.map(|step| &graph.steps[step]).and_then(|step| {
-            step.results.iter().zip(&step.outputs).find(|&(&result, _)| result == Some(number)).map(|(_, name)| name)
+            step.results
+                .iter()
+                .zip(&step.heading.outputs)
+                .find(|&(&result, _)| result == Some(number))
+                .map(|(_, name)| name)
         });
         let kind = match variable.source {
             Source::Input => HeldKind::Input,
@@ -107,6 +111,11 @@ impl Peak<'_> {
             Source::Computed if result.is_some() => HeldKind::Result,
             Source::Computed => HeldKind::Temporary,
         };
-        HeldReport { kind, name: Some(result.unwrap_or(&variable.name).clone()), step: maker, bytes }
+        HeldReport {
+            kind,
+            name: Some(result.cloned().unwrap_or_else(|| variable.name.to_string())),
+            step: maker,
+            bytes,
+        }
     }
 }

@@ -66,7 +66,7 @@ impl TileMemory {
                  it holds {}",
                 largest.collect::<Vec<_>>().join(", ")
             );
-            return Err(Error::new(cause).at(&graph.steps[peak.step].label).with_kind(ErrorKind::DoesNotFit));
+            return Err(Error::new(cause).at(&graph.steps[peak.step].heading.label).with_kind(ErrorKind::DoesNotFit));
         }
         Ok(memory)
     }

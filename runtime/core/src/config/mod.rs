@@ -177,7 +177,7 @@ impl Config {
     /// The models that steps name.
     #[doc(hidden)]
     pub fn model_files(&self) -> impl Iterator<Item = PathBuf> {
-        self.file.steps.iter().filter_map(|step| Some(self.folder.join(step.as_model()?.path)))
+        self.file.steps.iter().filter_map(|step| Some(self.folder.join(step.as_model()?.0)))
     }
 
     /// The `dtype` of each tensor in `[tensors]` that has one.
@@ -210,7 +210,9 @@ impl Config {
 
     /// Checks the name of every op, option and tensor, without reading any tensor.
     pub fn check(&self, plugins: &Plugins) -> Result<()> {
-        self.builder().check(plugins, self.file.tensors.keys().chain(self.given.keys()).map(String::as_str))
+        let mut body = self.builder().body;
+        body.inputs = self.file.tensors.keys().chain(self.given.keys()).cloned().collect();
+        Engine::shared(plugins.clone()).resolve(&body, self.target.clone()).map(drop)
     }
 
     /// Reads the tensors and compiles the program, for the process's default pool of threads.
@@ -277,7 +279,7 @@ impl Config {
     fn builder(&self) -> ProgramBuilder {
         let builder = self.steps().fold(Program::builder(self.target.clone()), ProgramBuilder::step);
         let mut builder = self.file.outputs.keys().fold(builder, ProgramBuilder::output);
-        builder.origin = Some(self.origin.clone());
+        builder.body.origin = Some(self.origin.clone());
         builder
     }
 }

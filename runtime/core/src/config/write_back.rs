@@ -33,7 +33,7 @@ impl Config {
         };
         for step in self.steps() {
             // A result that takes over a tensor's name is another tensor.
-            let results = step.check(plugins, &note_read).map_err(|(_, error)| error)?;
+            let results = step.check(plugins, &note_read).map_err(|(_, error)| error)?.outputs;
             returning.retain(|(name, _)| !results.contains(name));
         }
 

@@ -47,12 +47,6 @@ impl Engine {
         Self { plugins, pool }
     }
 
-    /// An engine with other plugins, on this one's threads.
-    #[must_use]
-    pub fn with_plugins(&self, plugins: Plugins) -> Self {
-        Self { plugins, pool: self.pool.clone() }
-    }
-
     /// The plugins that its programs can use.
     pub fn plugins(&self) -> &Plugins {
         &self.plugins

@@ -55,7 +55,7 @@ macro_rules! table {
 
 table! {
     fn add_variable(builder, name: RStr, dtype: u32, shape: RSlice<usize>) -> u32 {
-        Ok(builder.add_variable(&name, dtype_from_code(dtype)?, &shape)?.region().variable)
+        Ok(builder.add_variable(name.as_str(), dtype_from_code(dtype)?, &shape)?.region().variable)
     } or NONE;
     fn set_constant(builder, variable: u32, bytes: RSlice<u8>) -> () { builder.set_literal(variable, &bytes) } or ();
     fn add_selection(builder, rows: RSlice<u32>) -> u32 { builder.add_selection(&rows) } or NONE;
@@ -111,6 +111,10 @@ table! {
     } or ();
     fn describe_parts(builder, pattern: u32, parts: RSlice<MatrixPart>, if_overfull: RStr) -> () {
         builder.describe_parts(pattern, &parts, &if_overfull)
+    } or ();
+    fn blame_input(builder, input: usize) -> () {
+        builder.open.blamed_input = Some(input);
+        Ok(())
     } or ();
     fn is_constant(builder, operand: &tilerun_abi::Operand) -> bool {
         Ok(builder.operand_from_abi(operand).is_ok_and(|operand| builder.is_constant(&operand)))

@@ -1,8 +1,8 @@
 //! Builds a graph from what planners ask for, trusting none of it. This file has variables and their mappings.
 
 use super::{
-    Area, Geometry, Mapping, Node, PlannedStep, ProgramGraph, ProgramOperand, Source, Variable, Work,
-    check_planning_memory, mapping::KnownMappings, sharing::SharedPlans, supersteps::OpenBlock,
+    Area, Geometry, Mapping, Node, ProgramGraph, ProgramOperand, Source, Variable, Work, check_planning_memory,
+    mapping::KnownMappings, sharing::SharedPlans, supersteps::OpenBlock,
 };
 use crate::{Context, DType, Engine, Error, Plugins, Result, Target, Values};
 use std::{collections::HashMap, ops::Range, sync::Arc};
@@ -16,6 +16,8 @@ pub(crate) struct Builder<'a> {
     pub(super) plugins: &'a Plugins,
     /// One more than the largest row of each selection.
     selection_bounds: Vec<usize>,
+    /// The step that is being planned.
+    pub(super) step: usize,
     pub(super) open: OpenPlan,
     known_mappings: KnownMappings,
     pub(super) shared_plans: SharedPlans,
@@ -44,6 +46,8 @@ pub(super) struct OpenPlan {
     pub outputs: Vec<ProgramOperand>,
     /// The first mistake that its planner made.
     pub error: Option<Error>,
+    /// The input that its planner refused for being sparse or dense.
+    pub blamed_input: Option<usize>,
     /// The last answer to a planner's `pieces`.
     pub pieces: Vec<usize>,
     /// The last answer to a planner's `call_op`.
@@ -73,16 +77,12 @@ impl<'a> Builder<'a> {
             geometry: Geometry::default(),
             plugins,
             selection_bounds: Vec::new(),
+            step: 0,
             open: OpenPlan::default(),
             known_mappings: KnownMappings::default(),
             shared_plans: SharedPlans::default(),
             copies_of_views: HashMap::new(),
         }
-    }
-
-    /// Starts a step, to which [`add_plan`](Self::add_plan) adds.
-    pub fn begin_step(&mut self, step: PlannedStep) {
-        self.graph.steps.push(step);
     }
 
     /// Adds to the current step what `plan` builds on behalf of `plugin`, and returns what that gave to
@@ -121,8 +121,8 @@ impl<'a> Builder<'a> {
         ensure!(self.open.blocks.is_empty(), "the planner left a loop or a branch open");
 
         for pattern in std::mem::take(&mut self.open.fixed_patterns) {
-            let op = self.current_step().op.clone();
-            self.graph.patterns[pattern].fixed_by.get_or_insert(op);
+            let heading = self.current_step().heading.clone();
+            self.graph.patterns[pattern].fixed_by.get_or_insert(heading);
         }
         if !self.graph.target.is_host() {
             self.variables_on_tiles().into_iter().try_for_each(|variable| self.place(variable))?;
@@ -163,10 +163,6 @@ impl<'a> Builder<'a> {
             && self.graph.is_whole(&view.permute(&axes))
     }
 
-    pub fn current_step(&mut self) -> &mut PlannedStep {
-        self.graph.steps.last_mut().expect("planners run only inside a step")
-    }
-
     /// What a plugin keeps for this program.
     pub(super) fn context(&mut self, plugin: usize) -> Result<&Object> {
         if self.graph.contexts[plugin].is_none() {
@@ -178,10 +174,11 @@ impl<'a> Builder<'a> {
         Ok(self.graph.contexts[plugin].as_ref().expect("it was just made"))
     }
 
-    pub fn add_variable(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    pub fn add_variable(&mut self, name: impl Into<Arc<str>>, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let name = name.into();
         limits::element_count(shape).context(|| format!("`{name}`"))?;
-        let (name, source, mapping) = (name.into(), Source::Computed, Mapping::None);
-        self.graph.variables.push(Variable { name, dtype, shape: shape.to_vec(), source, mapping });
+        let variable = Variable { name, dtype, shape: shape.into(), source: Source::Computed, mapping: Mapping::None };
+        self.graph.variables.push(variable);
         Ok(Tensor::whole(self.graph.variables.len() as u32 - 1, dtype, shape))
     }
 

@@ -49,7 +49,7 @@ impl Builder<'_> {
         self.open.is_unique |= !info.shares_plans;
         let step = self.current_step();
         step.flops += flops;
-        if !line.is_empty() {
+        if line.is_some() {
             step.plan = line;
         }
         Ok(outputs)

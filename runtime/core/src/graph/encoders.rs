@@ -38,7 +38,8 @@ impl Builder<'_> {
             (None, Some(&PatternOwner::Input(input))) if operand.variable().is_none() => EncoderInput::Input(input),
             (None, _) => EncoderInput::PatternAlone,
         };
-        let (plugin, step) = (self.open.plugin, self.graph.steps.len() - 1);
+        let plugin = self.open.plugin;
+        let step = self.step;
         self.graph.encoders.push(Encoder { functions, plugin, step, pattern: operand.pattern, reads, outputs });
         Ok(self.graph.encoders.len() as u32 - 1)
     }

@@ -33,7 +33,7 @@ pub(crate) enum Mapping {
 pub(super) struct KnownMappings {
     all: HashSet<Arc<AreaIndex<usize>>>,
     /// By the size of an element and the shape.
-    even_spreads: HashMap<(usize, Vec<usize>), Mapping>,
+    even_spreads: HashMap<(usize, Arc<[usize]>), Mapping>,
 }
 
 impl KnownMappings {

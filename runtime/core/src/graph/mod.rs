@@ -1,6 +1,7 @@
 //! A program as its planners built it: variables, supersteps and control flow.
 
 mod area;
+mod bodies;
 mod boundary;
 mod builder;
 mod calls;
@@ -10,6 +11,7 @@ mod mapping;
 mod operands;
 mod partition;
 mod sharing;
+mod steps;
 mod supersteps;
 mod vertices;
 mod views;
@@ -53,9 +55,9 @@ pub(crate) struct ProgramGraph {
 }
 
 pub(crate) struct Variable {
-    pub name: String,
+    pub name: Arc<str>,
     pub dtype: DType,
-    pub shape: Vec<usize>,
+    pub shape: Arc<[usize]>,
     pub source: Source,
     /// Empty for a variable that stays with the host.
     pub mapping: Mapping,
@@ -81,8 +83,8 @@ pub(crate) struct ProgramOperand {
 
 pub(crate) struct PatternSlot {
     pub pattern: Arc<Pattern>,
-    /// The first op that planned for this pattern alone.
-    pub fixed_by: Option<String>,
+    /// The first step that planned for this pattern alone.
+    pub fixed_by: Option<Arc<Heading>>,
     /// The input or constant that it came with, if a step did not make it.
     pub owner: Option<PatternOwner>,
     pub notes: Arc<Notes>,
@@ -114,25 +116,47 @@ pub(crate) enum EncoderInput {
     Constant(Constant, Arc<Pack>),
 }
 
-/// One step of the program.
-#[derive(Default)]
-pub(crate) struct PlannedStep {
+/// What a step is called, and what it calls its tensors. All the plans of a script share it.
+pub(crate) struct Heading {
     pub op: String,
     pub name: Option<String>,
     /// How errors name it.
     pub label: String,
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
+}
+
+/// One step of the program.
+pub(crate) struct PlannedStep {
+    pub heading: Arc<Heading>,
+    /// Whether it is in another's body, and so runs only when that says.
+    pub is_nested: bool,
     pub body: Vec<Node>,
-    pub plan: String,
+    pub plan: Option<Arc<str>>,
     pub flops: f64,
     /// Of its first sparse input.
     pub density: Option<f64>,
     /// Like steps share it.
     pub partition: Option<Arc<Partition>>,
     pub compared_with: Evidence,
-    /// The variable of each of its outputs.
+    /// On a chip, the variable of each of its outputs.
     pub results: Vec<Option<usize>>,
+}
+
+impl PlannedStep {
+    fn new(heading: Arc<Heading>) -> Self {
+        Self {
+            heading,
+            is_nested: false,
+            body: Vec::new(),
+            plan: None,
+            flops: 0.0,
+            density: None,
+            partition: None,
+            compared_with: Evidence::default(),
+            results: Vec::new(),
+        }
+    }
 }
 
 /// Control flow. The numbers are supersteps; those of loops and branches are [`Work::Read`]s.
@@ -144,7 +168,9 @@ pub(crate) enum Node {
     While(usize, Vec<Node>),
     Branch(usize, Vec<Node>, Vec<Node>),
     /// An earlier step's supersteps, run on other variables. It holds no other replay.
-    Replay(Vec<StandIn>, Vec<Node>),
+    Replay(Vec<StandIn>, Arc<[Node]>),
+    /// The steps of a body, by their numbers.
+    Steps(Vec<usize>),
 }
 
 /// In a replay, `actual` takes the place of `planned`. The two are alike in type, shape and tiles.

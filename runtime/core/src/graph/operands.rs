@@ -15,13 +15,13 @@ impl ProgramOperand {
 }
 
 impl Builder<'_> {
-    pub fn add_input(&mut self, name: &str, outline: &Outline) -> Result<ProgramOperand> {
+    pub fn add_input(&mut self, name: &Arc<str>, outline: &Outline) -> Result<ProgramOperand> {
         let operand = self.add_given(name, outline, Source::Input, PatternOwner::Input(self.graph.inputs.len()))?;
-        self.graph.inputs.push((name.into(), operand));
+        self.graph.inputs.push((name.to_string(), operand));
         Ok(operand)
     }
 
-    pub fn add_constant(&mut self, name: &str, constant: &Constant) -> Result<ProgramOperand> {
+    pub fn add_constant(&mut self, name: &Arc<str>, constant: &Constant) -> Result<ProgramOperand> {
         let (source, owner) = (Source::Constant(constant.clone()), PatternOwner::Constant(constant.clone()));
         self.add_given(name, constant.array().outline(), source, owner)
     }
@@ -29,7 +29,7 @@ impl Builder<'_> {
     /// A dense tensor is a variable with this `source`, and a sparse one is a pattern with this `owner`.
     fn add_given(
         &mut self,
-        name: &str,
+        name: &Arc<str>,
         outline: &Outline,
         source: Source,
         owner: PatternOwner,
@@ -38,7 +38,7 @@ impl Builder<'_> {
             let pattern = Some(self.add_pattern(pattern.clone(), Some(owner)));
             return Ok(ProgramOperand { pattern, values: Tensor::whole(NONE, outline.dtype(), &[]) });
         }
-        let values = self.add_variable(name, outline.dtype(), outline.shape())?;
+        let values = self.add_variable(name.clone(), outline.dtype(), outline.shape())?;
         self.graph.variables[values.region().variable as usize].source = source;
         Ok(ProgramOperand { pattern: None, values })
     }
@@ -116,6 +116,7 @@ impl Builder<'_> {
 
     pub fn describe_plan(&mut self, plan: &str, flops: f64) {
         let step = self.current_step();
-        (step.plan, step.flops) = (plan.into(), if flops.is_finite() { flops } else { 0.0 });
+        step.plan = (!plan.is_empty()).then(|| plan.into());
+        step.flops = if flops.is_finite() { flops } else { 0.0 };
     }
 }

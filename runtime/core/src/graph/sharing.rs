@@ -18,7 +18,7 @@ use tilerun_sdk::Tensor;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Planner {
     /// An op, with its options as JSON.
-    Op(Item, String),
+    Op(Item, Arc<str>),
     /// The runtime itself.
     CopyOfView,
 }
@@ -45,7 +45,7 @@ struct InputKey {
 #[derive(PartialEq, Eq, Hash)]
 struct VariableKey {
     dtype: DType,
-    shape: Vec<usize>,
+    shape: Arc<[usize]>,
     is_computed: bool,
     /// The address of its settled mapping.
     mapping: Option<usize>,
@@ -54,7 +54,7 @@ struct VariableKey {
 }
 
 struct SharedPlan {
-    body: Vec<Node>,
+    body: Arc<[Node]>,
     /// For each input that has a variable: that, and its mapping once the plan was made.
     inputs: Vec<Option<(usize, Mapping)>>,
     /// The variables that the plan made and computes, likewise. Every replay has its own.
@@ -67,7 +67,7 @@ struct SharedPlan {
 /// What an op said of its plan, for the report.
 #[derive(Clone)]
 struct Account {
-    plan: String,
+    plan: Option<Arc<str>>,
     flops: f64,
     partition: Option<Arc<Partition>>,
 }
@@ -154,7 +154,7 @@ impl Builder<'_> {
             flops: step.flops,
             partition: step.partition.clone(),
         });
-        SharedPlan { body: self.open.body.clone(), inputs, computed, outputs: outputs.to_vec(), account }
+        SharedPlan { body: self.open.body.as_slice().into(), inputs, computed, outputs: outputs.to_vec(), account }
     }
 
     fn replay(&mut self, shared: &SharedPlan, inputs: &[ProgramOperand]) -> Vec<ProgramOperand> {
@@ -184,7 +184,9 @@ impl Builder<'_> {
         };
         let outputs = shared.outputs.iter().map(replaced).collect();
         let step = self.current_step();
-        step.body.push(Node::Replay(stand_ins, shared.body.clone()));
+        if !shared.body.is_empty() {
+            step.body.push(Node::Replay(stand_ins, shared.body.clone()));
+        }
         if let Some(Account { plan, flops, partition }) = shared.account.clone() {
             (step.plan, step.flops, step.partition) = (plan, flops, partition);
         }

@@ -25,7 +25,7 @@ enum Head {
 
 impl Builder<'_> {
     pub(super) fn add_superstep(&mut self, name: &str, work: Work) -> usize {
-        self.graph.supersteps.push(Superstep { name: name.into(), step: self.graph.steps.len() - 1, work });
+        self.graph.supersteps.push(Superstep { name: name.into(), step: self.step, work });
         self.graph.supersteps.len() - 1
     }
 
@@ -101,7 +101,7 @@ impl Builder<'_> {
     }
 
     /// The superstep that reads the integer which steers a block.
-    fn add_test(&mut self, region: &Region) -> Result<usize> {
+    pub(super) fn add_test(&mut self, region: &Region) -> Result<usize> {
         let scalar = self.check_region(region)?;
         let name = &self.graph.variable(region).name;
         ensure!(scalar.len() == 1 && scalar.dtype().steers(), "a loop or a branch needs one integer of `{name}`");

@@ -43,7 +43,7 @@ impl Builder<'_> {
 
     fn copy_to_new_variable(&mut self, view: &Tensor) -> Result<Tensor> {
         let name = format!("a view of {}", self.graph.variable(view.region()).name);
-        let copy = self.add_variable(&name, view.dtype(), view.shape())?;
+        let copy = self.add_variable(name, view.dtype(), view.shape())?;
         self.copy("lay out a view", &[[*view.region(), *copy.region()]])?;
         Ok(copy)
     }

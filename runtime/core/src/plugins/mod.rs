@@ -3,8 +3,10 @@
 mod discovery;
 mod library;
 mod loaded;
+mod op_rules;
 
 pub(crate) use loaded::LoadedPlugin;
+pub use op_rules::OpHandle;
 
 use crate::{Error, Importer, Manifest, OpInfo, Plugin, PluginReport, Result, VertexInfo};
 use std::{collections::HashMap, path::Path, sync::Arc};

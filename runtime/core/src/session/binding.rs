@@ -1,7 +1,7 @@
 //! One run on the caller's own buffers.
 
 use super::{Given, Session};
-use crate::{Element, Result, graph::ProgramOperand};
+use crate::{Array, DType, Element, Result, Values, graph::ProgramOperand};
 use std::time::{Duration, Instant};
 use tilerun_model::ensure;
 
@@ -35,25 +35,40 @@ impl<'a> Binding<'a> {
     pub fn input<T: Element>(self, name: &str, elements: &'a [T]) -> Result<Self> {
         let operand = self.0.find_input(name)?.1;
         ensure!(operand.pattern.is_none(), "`{name}` is sparse, so it must be encoded: use `set_input`");
-        self.lend(name, operand, elements.as_ptr().cast_mut(), elements.len(), false)
+        self.lend(name, operand, T::DTYPE, std::ptr::from_ref(bytemuck::cast_slice(elements)).cast_mut(), false)
     }
 
     /// Writes an output to `elements`: row-major or, if it is sparse, in its pattern's order.
     pub fn output<T: Element>(self, name: &str, elements: &'a mut [T]) -> Result<Self> {
         let operand = self.0.find_output(name)?;
-        self.lend(name, operand, elements.as_mut_ptr(), elements.len(), true)
+        self.lend(name, operand, T::DTYPE, bytemuck::cast_slice_mut(elements), true)
     }
 
-    fn lend<T: Element>(
+    pub(super) fn input_array(self, name: &str, operand: ProgramOperand, array: &'a Array) -> Result<Self> {
+        let given = array.outline();
+        let shape = operand.values.shape();
+        ensure!(given.pattern().is_none(), "input `{name}` must be dense");
+        ensure!(given.shape() == shape, "input `{name}` has shape {shape:?}, not {:?}", given.shape());
+        self.lend(name, operand, given.dtype(), std::ptr::from_ref(array.values().bytes()).cast_mut(), false)
+    }
+
+    pub(super) fn output_values(self, name: &str, operand: ProgramOperand, values: &'a mut Values) -> Result<Self> {
+        self.lend(name, operand, values.dtype(), values.bytes_mut(), true)
+    }
+
+    /// `bytes` are elements of type `given`.
+    fn lend(
         self,
         name: &str,
         operand: ProgramOperand,
-        elements: *mut T,
-        len: usize,
+        given: DType,
+        bytes: *mut [u8],
         is_output: bool,
     ) -> Result<Self> {
-        let (dtype, needed) = (operand.values.dtype(), self.0.value_count(&operand));
-        ensure!((T::DTYPE, len) == (dtype, needed), "`{name}` has {needed} {dtype} elements, not {len} {}", T::DTYPE);
+        let dtype = operand.values.dtype();
+        let needed = self.0.value_count(&operand);
+        let len = bytes.len() / given.size();
+        ensure!((given, len) == (dtype, needed), "`{name}` has {needed} {dtype} elements, not {len} {given}");
         let taken = operand.variable().is_some_and(|variable| self.0.is_lent[variable]);
         ensure!(is_output || !taken, "input `{name}` is bound twice");
         let computed = |variable: usize| self.0.compiled.graph.variables[variable].is_computed();
@@ -61,13 +76,20 @@ impl<'a> Binding<'a> {
         if let Some(variable) = operand.variable().filter(|_| in_place) {
             self.0.is_lent[variable] = true;
         }
-        self.0.loans.push(Loan { operand, bytes: elements.cast(), is_output, in_place });
+        self.0.loans.push(Loan { operand, bytes: bytes.cast(), is_output, in_place });
         Ok(self)
     }
 
     /// Runs the program once, and returns how long that took.
     pub fn run(self) -> Result<Duration> {
-        let (session, started) = (self.0, Instant::now());
+        self.0.later = None;
+        self.run_stage(Session::run_rest_on_copies)
+    }
+
+    /// Runs the program as far as it was planned, and then calls `then` while the buffers are still in place.
+    pub(super) fn run_stage(self, then: fn(&mut Session) -> Result<()>) -> Result<Duration> {
+        let session = self.0;
+        let started = Instant::now();
         for ((name, operand), given) in session.compiled.graph.inputs.iter().zip(&session.inputs) {
             let is_bound = operand.variable().is_some_and(|variable| session.is_lent[variable]);
             ensure!(is_bound || !matches!(given, Given::Nothing), "input `{name}` has not been given");
@@ -81,6 +103,7 @@ impl<'a> Binding<'a> {
                 // SAFETY: `lend` checked the buffer's length, and the binding borrows it exclusively.
                 unsafe { loan.bytes.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
             }
+            then(lent.0)?;
         }
         session.has_results = session.loans.is_empty();
         Ok(*session.last_run.insert(started.elapsed()))

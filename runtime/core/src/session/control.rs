@@ -50,11 +50,15 @@ impl Controller {
             self.machine.variables.poison(&compiled.graph);
         }
         self.last_finish = Instant::now();
-        for (step, planned) in compiled.graph.steps.iter().enumerate() {
-            self.walk(compiled, step, &planned.body).context(|| &planned.label)?;
-        }
+        let steps = &compiled.graph.steps;
+        (0..steps.len()).filter(|&step| !steps[step].is_nested).try_for_each(|step| self.run_step(compiled, step))?;
         self.machine.variables.untouched.release(u64::MAX);
         Ok(())
+    }
+
+    fn run_step(&mut self, compiled: &Compiled, step: usize) -> Result<()> {
+        let planned = &compiled.graph.steps[step];
+        self.walk(compiled, step, &planned.body).context(|| &planned.heading.label)
     }
 
     fn walk(&mut self, compiled: &Compiled, step: usize, nodes: &[Node]) -> Result<()> {
@@ -75,6 +79,7 @@ impl Controller {
                     self.walk(compiled, step, taken)?;
                 }
                 Node::Replay(ref stand_ins, ref body) => self.replay(compiled, step, stand_ins, body)?,
+                Node::Steps(ref steps) => steps.iter().try_for_each(|&inner| self.run_step(compiled, inner))?,
             }
         }
         Ok(())
@@ -103,9 +108,8 @@ impl Controller {
         for node in nodes {
             match node {
                 Node::Run(superstep) => self.costs[*superstep].known = false,
-                Node::Repeat(_, body) | Node::RepeatBy(_, body) | Node::While(_, body) | Node::Replay(_, body) => {
-                    self.forget_costs_of(body);
-                }
+                Node::Repeat(_, body) | Node::RepeatBy(_, body) | Node::While(_, body) => self.forget_costs_of(body),
+                Node::Replay(..) | Node::Steps(_) => unreachable!("an op's plan holds neither"),
                 Node::Branch(_, set, clear) => [set, clear].into_iter().for_each(|body| self.forget_costs_of(body)),
             }
         }

@@ -132,7 +132,7 @@ unsafe fn run_encoder(
     state: &mut Object,
     outputs: impl Iterator<Item = (*mut u8, usize)>,
 ) -> Result<()> {
-    let label = || &graph.steps[encoder.step].label;
+    let label = || &graph.steps[encoder.step].heading.label;
     let pattern = input.pattern.map_or(NO_PATTERN, |pattern| pattern_parts(pattern.view()));
     // The encoder's own allocations cannot fail cleanly, and it makes about one copy of what it reads.
     check_memory((input.values.len() + size_of_val(pattern.columns.as_slice())) as u64, "encoding").context(label)?;

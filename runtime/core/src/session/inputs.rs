@@ -91,7 +91,7 @@ impl Session {
                 if !Arc::ptr_eq(pattern, &self.patterns[slot]) && pattern.view() != planned {
                     let (block, planned) = (pattern.view().block(), planned.block());
                     ensure!(block == planned, "input `{name}` has block = {planned}, not {block}");
-                    if let Some(op) = &graph.patterns[slot].fixed_by {
+                    if let Some(op) = graph.patterns[slot].fixed_by.as_ref().map(|step| &step.op) {
                         bail!("{op} was planned for the pattern that `{name}` has; use a dynamic op, or compile again");
                     }
                     self.patterns[slot] = pattern.clone();

@@ -2,14 +2,17 @@
 
 use super::cost::{Cost, add};
 use crate::{Cycles, Span, graph::ProgramGraph};
+use std::collections::HashMap;
 use tilerun_abi::VertexCycles;
 
 /// The timeline lists this many supersteps one by one. The rest of each step is summed into one entry.
-const LONGEST_TIMELINE: usize = 100_000;
+pub(super) const LONGEST_TIMELINE: usize = 100_000;
 
 #[derive(Clone)]
 pub(super) struct Ledger {
     pub timeline: Vec<Span>,
+    /// Once the timeline is full: for each step, the entry that sums its later supersteps.
+    summing_entries: HashMap<usize, usize>,
     /// For each superstep.
     pub runners: Vec<Runners>,
     pub tiles: Vec<VertexCycles>,
@@ -28,6 +31,7 @@ impl Ledger {
     pub fn new(graph: &ProgramGraph) -> Self {
         Self {
             timeline: Vec::with_capacity(graph.supersteps.len()),
+            summing_entries: HashMap::new(),
             runners: vec![Runners::default(); graph.supersteps.len()],
             tiles: vec![VertexCycles::default(); if graph.target.is_host() { 0 } else { graph.target.tiles }],
             vertices: graph
@@ -41,6 +45,7 @@ impl Ledger {
 
     pub fn clear(&mut self) {
         self.timeline.clear();
+        self.summing_entries.clear();
         self.runners.fill(Runners::default());
         self.tiles.fill(VertexCycles::default());
         self.vertices.iter_mut().for_each(|vertices| vertices.fill(VertexCycles::default()));
@@ -60,14 +65,16 @@ impl Ledger {
                 Cycles::new(cost.compute, cost.before.cycles + cost.after.cycles, syncs * graph.target.sync_cycles);
             span.exchange_bytes = cost.before.bytes + cost.after.bytes;
         }
-        let full = self.timeline.len() >= LONGEST_TIMELINE;
-        match self.timeline.last_mut().filter(|last| full && last.step == step) {
-            Some(last) => {
-                (last.superstep, last.cycles) = (None, last.cycles + span.cycles);
-                last.exchange_bytes = last.exchange_bytes.saturating_add(span.exchange_bytes);
-                last.seconds += seconds;
-            }
-            None => self.timeline.push(span),
-        }
+        self.add(span);
+    }
+
+    pub fn add(&mut self, span: Span) {
+        let next = self.timeline.len();
+        let entry = if next < LONGEST_TIMELINE { next } else { *self.summing_entries.entry(span.step).or_insert(next) };
+        let Some(sum) = self.timeline.get_mut(entry) else { return self.timeline.push(span) };
+        sum.superstep = None;
+        sum.cycles = sum.cycles + span.cycles;
+        sum.exchange_bytes = sum.exchange_bytes.saturating_add(span.exchange_bytes);
+        sum.seconds += span.seconds;
     }
 }

@@ -1,11 +1,13 @@
 //! A program with its own memory, ready to run.
 
+mod arrays;
 mod binding;
 mod control;
 mod copies;
 mod cost;
 mod encoded;
 mod inputs;
+mod joining;
 mod ledger;
 mod machine;
 mod memory;
@@ -18,7 +20,7 @@ pub use binding::Binding;
 pub use reporting::RunRecord;
 
 use crate::{
-    Array, Pattern, Program, Result, Values,
+    Array, Pattern, Program, Result, Script, Values,
     compile::Compiled,
     engine::Pages,
     graph::{PatternOwner, ProgramOperand},
@@ -37,6 +39,9 @@ use tilerun_model::{bail, ensure};
 /// Run it as often as you like: once each thread has taken part, a run allocates nothing.
 pub struct Session {
     compiled: Arc<Compiled>,
+    /// If the program pauses: all its steps, and what the last run's later stages gave.
+    script: Option<Script>,
+    later: Option<arrays::Later>,
     controller: Controller,
     /// Each pattern as it is now.
     patterns: Vec<Arc<Pattern>>,
@@ -73,6 +78,8 @@ impl Session {
             inputs: vec![Given::Nothing; graph.inputs.len()],
             input_names: NameIndex::new("input", &graph.inputs),
             output_names: NameIndex::new("output", &graph.outputs),
+            script: program.script.clone(),
+            later: None,
             has_results: false,
             loans: Vec::with_capacity(graph.inputs.len() + graph.outputs.len()),
             is_lent: vec![false; graph.variables.len()],
@@ -124,14 +131,30 @@ impl Session {
 
     /// A copy of one of the last run's outputs.
     pub fn output(&self, name: &str) -> Result<Array> {
-        let operand = self.find_output(name)?;
-        if let Some(array) = self.given_sparse(&operand) {
+        if let Some(script) = &self.script {
+            let place = script.find_output(name)?;
+            let Some(array) = self.later.as_ref().and_then(|later| later.outputs.get(place)) else {
+                bail!("`{name}` is not there to read: call `run` first")
+            };
             return Ok(array.clone());
         }
-        ensure!(self.has_results, "`{name}` is not there to read: call `run` first, with no buffers bound");
-        let bytes = self.output_bytes(&operand)?;
+        let operand = self.find_output(name)?;
+        let is_there = self.has_results || self.given_sparse(&operand).is_some();
+        ensure!(is_there, "`{name}` is not there to read: call `run` first, with no buffers bound");
+        self.copy_of(name, &operand)
+    }
+
+    /// A copy of a tensor as it is now.
+    fn copy_of(&self, name: &str, operand: &ProgramOperand) -> Result<Array> {
+        if let Some(array) = self.given_sparse(operand) {
+            return Ok(array.clone());
+        }
+        let bytes = self.output_bytes(operand)?;
         tilerun_formats::check_memory(bytes.len() as u64, name)?;
-        let values = Values::from_bytes(operand.values.dtype(), bytes);
+        self.array_of(operand, Values::from_bytes(operand.values.dtype(), bytes))
+    }
+
+    fn array_of(&self, operand: &ProgramOperand, values: Values) -> Result<Array> {
         match operand.pattern {
             Some(pattern) => Array::sparse(self.patterns[pattern].clone(), values),
             None => Array::dense(operand.values.shape(), values),
@@ -144,6 +167,10 @@ impl Session {
     }
 
     fn find_output(&self, name: &str) -> Result<ProgramOperand> {
+        ensure!(
+            self.script.is_none(),
+            "the shape of `{name}` depends on values, so read it with `output` after the run"
+        );
         Ok(self.output_names.find(&self.compiled.graph.outputs, name)?.1)
     }
 

@@ -8,6 +8,7 @@ use crate::{
     graph::{Partition, Work},
     plugins::Item,
     report::{PartitionProfile, SCHEMA},
+    script::StageLog,
 };
 use std::{
     collections::{BTreeMap, HashMap},
@@ -19,8 +20,10 @@ use tilerun_abi::VertexCycles;
 /// What a session noted of one run, from which its report can be had after the session has moved on.
 #[derive(Clone)]
 pub struct RunRecord {
-    compiled: Arc<Compiled>,
+    pub(crate) compiled: Arc<Compiled>,
     ledger: Ledger,
+    /// If the program paused: its later stages.
+    later: Option<Arc<StageLog>>,
     patterns: Vec<Arc<Pattern>>,
     numbers: bool,
     tensor_bytes: usize,
@@ -44,6 +47,7 @@ impl Session {
         RunRecord {
             compiled: self.compiled.clone(),
             ledger: self.controller.ledger.clone(),
+            later: self.later.as_ref().map(|later| later.log.clone()),
             patterns: self.patterns.clone(),
             numbers: self.controller.machine.numbers,
             tensor_bytes: self.arena_bytes(),
@@ -56,16 +60,32 @@ impl Session {
 impl RunRecord {
     /// What the run cost.
     pub fn report(&self) -> Report {
+        let mut report = self.first_stage_report();
+        if let Some(log) = &self.later {
+            let summed = log.summed.iter().map(|summed| summed.report.clone());
+            summed.chain(log.records.iter().map(Self::report)).for_each(|later| _ = report.absorb(later));
+        }
+        report
+    }
+
+    /// Takes in a later run, if that was of the same program.
+    pub(crate) fn add_run_of_same_program(&mut self, later: &Self) -> bool {
+        let is_same = Arc::ptr_eq(&self.compiled, &later.compiled);
+        later.ledger.timeline.iter().filter(|_| is_same).for_each(|&span| self.ledger.add(span));
+        is_same
+    }
+
+    fn first_stage_report(&self) -> Report {
         let (graph, chip, ledger) = (&self.compiled.graph, self.compiled.chip.as_ref(), &self.ledger);
         let overflows = self.for_each_partition(Partition::overflow);
         let mut steps: Vec<_> = (graph.steps.iter().zip(overflows).enumerate())
             .map(|(step, (planned, overflow))| StepReport {
-                op: planned.op.clone(),
-                name: planned.name.clone(),
-                inputs: planned.inputs.clone(),
-                outputs: planned.outputs.clone(),
+                op: planned.heading.op.clone(),
+                name: planned.heading.name.clone(),
+                inputs: planned.heading.inputs.clone(),
+                outputs: planned.heading.outputs.clone(),
                 density: planned.density,
-                plan: planned.plan.clone(),
+                plan: planned.plan.as_deref().unwrap_or_default().into(),
                 flops: planned.flops,
                 cycles: chip.map(|_| Cycles::default()),
                 compared_with: chip.map(|_| planned.compared_with),
@@ -152,13 +172,21 @@ impl RunRecord {
             let (rows, columns) = (partition.rows.clone(), partition.columns.clone());
             Some(PartitionProfile { step, pattern: self.patterns[partition.pattern].clone(), rows, columns, parts })
         });
-        Profile {
-            report: self.report(),
+        let mut profile = Profile {
+            report: self.first_stage_report(),
             timeline: ledger.timeline.clone(),
             supersteps: supersteps.collect(),
             tiles: tiles.collect(),
             partitions: partitions.collect(),
+        };
+        if let Some(log) = &self.later {
+            log.summed
+                .iter()
+                .cloned()
+                .chain(log.records.iter().map(Self::profile))
+                .for_each(|later| profile.absorb(later));
         }
+        profile
     }
 
     /// For each step that cuts up a matrix, what `study` makes of that. It is asked once for all that share a plan.

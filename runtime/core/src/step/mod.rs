@@ -1,19 +1,21 @@
 //! One step of a program.
 
+mod control;
 mod model;
 mod op;
 mod vertex;
 
-pub(crate) use model::ModelKeys;
+pub(crate) use control::Control;
 pub(crate) use vertex::MOST_PER_TILE;
 
 use crate::{
     Error, Plugins, Result,
     config::{Key, Mistake},
-    graph::{Builder, PlannedStep, ProgramOperand},
+    graph::Heading,
 };
+use control::SharedControl;
 use serde_json::{Map, Value};
-use std::{collections::HashMap, path::PathBuf};
+use std::path::PathBuf;
 
 /// An op or a model applied to named tensors, or one type of vertex spread over tiles.
 #[derive(Debug, Clone, Default, PartialEq, serde::Deserialize, schemars::JsonSchema)]
@@ -40,10 +42,10 @@ pub struct Step {
     tiles: Option<usize>,
     /// How many instances of the vertex each tile gets.
     per_tile: Option<usize>,
+    /// Instead of an op, for a step that a program has made: a branch, a loop, or a binding of sizes.
+    #[serde(skip)]
+    pub(crate) control: Option<SharedControl>,
 }
-
-/// The tensors that a step can read, by name.
-pub(crate) type Tensors = HashMap<String, ProgramOperand>;
 
 impl Step {
     /// A step that applies an op, with every option at its default.
@@ -97,15 +99,25 @@ impl Step {
 
     /// The name of its op or its vertex.
     pub(crate) fn op_name(&self) -> &str {
-        self.op.as_deref().or(self.vertex.as_deref()).unwrap_or(if self.model.is_some() { "model" } else { "no op" })
+        let control = self.control.as_ref().map(|control| control.0.name());
+        let model = self.model.as_ref().map(|_| "model");
+        self.op.as_deref().or(self.vertex.as_deref()).or(control).or(model).unwrap_or("no op")
     }
 
-    /// Checks every name in the step, and returns those of its results.
-    pub(crate) fn check(&self, plugins: &Plugins, exists: &dyn Fn(&str) -> Result<()>) -> Result<Vec<String>, Mistake> {
+    /// Checks every name in the step. The heading has no label yet.
+    pub(crate) fn check(&self, plugins: &Plugins, exists: &dyn Fn(&str) -> Result<()>) -> Result<Heading, Mistake> {
         let for_ops = !(self.inputs.is_empty() && self.outputs.is_empty() && self.options.is_empty());
         let for_vertices = !self.fields.is_empty() || self.tiles.is_some() || self.per_tile.is_some();
         let refuse = |message| Err((Vec::new(), Error::new(message)));
+        let mut heading = Heading {
+            op: self.op_name().into(),
+            name: self.name.clone(),
+            label: String::new(),
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+        };
         match (&self.op, &self.vertex) {
+            _ if let Some(control) = &self.control => self.check_control(&control.0, exists),
             (None, None) if self.model.is_some() && !for_vertices => self.check_model(plugins, exists),
             _ if self.model.is_some() => {
                 refuse("a `model` has `inputs`, `outputs` and `options`, and no `op` or `vertex`")
@@ -115,30 +127,10 @@ impl Step {
                 refuse("`inputs`, `outputs` and `options` go with `op`; a `vertex` has `fields`")
             }
             (Some(_), None) => self.check_op(plugins, exists),
-            (None, Some(_)) => self.check_vertex(plugins, exists),
+            (None, Some(_)) => self.check_vertex(plugins, exists, &mut heading),
             _ => refuse("a step needs either `op` or `vertex`, or else a `model`"),
-        }
-    }
-
-    /// Adds a checked step to the graph, and its results to `tensors`.
-    pub(crate) fn plan(
-        &self,
-        plugins: &Plugins,
-        builder: &mut Builder,
-        label: &str,
-        tensors: &mut Tensors,
-    ) -> Result<()> {
-        let step = PlannedStep {
-            op: self.op_name().into(),
-            name: self.name.clone(),
-            label: label.into(),
-            ..PlannedStep::default()
-        };
-        let plan = if self.op.is_some() { Self::plan_op } else { Self::plan_vertex };
-        let results = plan(self, plugins, builder, step, tensors)?;
-        builder.current_step().results = results.iter().map(ProgramOperand::variable).collect();
-        tensors.extend(builder.current_step().outputs.iter().cloned().zip(results));
-        Ok(())
+        }?;
+        Ok(heading)
     }
 }
 

@@ -5,14 +5,6 @@ use crate::{Plugins, Result, config::Mistake};
 use serde_json::{Map, Value};
 use std::path::{Path, PathBuf};
 
-/// The keys of a step that names a model.
-pub(crate) struct ModelKeys<'a> {
-    pub path: &'a Path,
-    pub inputs: &'a [String],
-    pub outputs: &'a [String],
-    pub options: &'a Map<String, Value>,
-}
-
 impl Step {
     /// A step that runs a model's file, which the plugins' [`Importer`](crate::Importer) reads. `inputs` are in the
     /// order of the model's, and `outputs` name its first ones.
@@ -24,9 +16,9 @@ impl Step {
         Self { op: None, model: Some(path.into()), ..Self::new("", inputs, outputs) }
     }
 
-    pub(crate) fn as_model(&self) -> Option<ModelKeys<'_>> {
-        let path = self.model.as_deref()?;
-        Some(ModelKeys { path, inputs: &self.inputs, outputs: &self.outputs, options: &self.options })
+    /// The file that it names, and its options.
+    pub(crate) fn as_model(&self) -> Option<(&Path, &Map<String, Value>)> {
+        Some((self.model.as_deref()?, &self.options))
     }
 
     /// The same step, with a relative path starting at `folder`.
@@ -34,14 +26,9 @@ impl Step {
         Self { model: self.model.as_ref().map(|path| folder.join(path)), ..self.clone() }
     }
 
-    pub(super) fn check_model(
-        &self,
-        plugins: &Plugins,
-        exists: &dyn Fn(&str) -> Result<()>,
-    ) -> Result<Vec<String>, Mistake> {
+    pub(super) fn check_model(&self, plugins: &Plugins, exists: &dyn Fn(&str) -> Result<()>) -> Result<(), Mistake> {
         let importer = plugins.importer().map_err(at(&["model"]))?;
         self.inputs.iter().try_for_each(|name| exists(name)).map_err(at(&["inputs"]))?;
-        importer.check_options(&self.options).map_err(at(&["options"]))?;
-        Ok(self.outputs.clone())
+        importer.check_options(&self.options).map_err(at(&["options"]))
     }
 }

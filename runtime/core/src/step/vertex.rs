@@ -1,18 +1,22 @@
 //! A step that runs one type of vertex with no op: every tensor is cut into equal shares, one for each instance.
 
-use super::{Step, Tensors, at};
+use super::{Step, at};
 use crate::{
     Context, Error, FieldType, Plugins, Result, Scalar, TensorType, VertexInfo,
     config::{Mistake, check_keys},
-    graph::{Builder, PlannedStep, ProgramOperand, Value},
+    graph::{Builder, Heading, ProgramOperand, Value},
 };
 use serde_json::Value as Json;
+use std::collections::HashMap;
 use tilerun_model::{bail, ensure, unknown_name};
 use tilerun_sdk::Tensor;
 
 /// Enough pieces for the host's threads to share out, unless the step says otherwise.
 const HOST_TILES: usize = 64;
 pub(crate) const MOST_PER_TILE: usize = 64;
+
+/// The tensors that a step reads, by name.
+type Tensors<'a> = HashMap<&'a String, ProgramOperand>;
 
 /// How a tensor is given to a field. A bare name stands for `{ tensor = name }`.
 #[derive(Default, serde::Deserialize, schemars::JsonSchema)]
@@ -105,39 +109,38 @@ impl Step {
         settings.collect()
     }
 
+    /// Also lists in `heading` the tensors that it reads and makes.
     pub(super) fn check_vertex(
         &self,
         plugins: &Plugins,
         exists: &dyn Fn(&str) -> Result<()>,
-    ) -> Result<Vec<String>, Mistake> {
+        heading: &mut Heading,
+    ) -> Result<(), Mistake> {
         let info = plugins.vertex(self.op_name()).map_err(at(&["vertex"]))?.1;
-        let mut results = Vec::new();
         for (field, setting) in info.fields.iter().zip(self.settings(info)?) {
             for (ty, binding) in setting.bindings() {
                 if ty.reads {
                     exists(binding.source()).map_err(at(&["fields", &field.name]))?;
+                    heading.inputs.push(binding.source().clone());
                 }
-                results.extend(ty.writes.then(|| binding.tensor.clone()));
+                heading.outputs.extend(ty.writes.then(|| binding.tensor.clone()));
             }
         }
-        Ok(results)
+        Ok(())
     }
 
-    pub(super) fn plan_vertex(
+    /// Adds the vertices to the current step, which reads `inputs`.
+    pub(crate) fn plan_vertex(
         &self,
         plugins: &Plugins,
         builder: &mut Builder,
-        mut step: PlannedStep,
-        tensors: &Tensors,
+        inputs: &[ProgramOperand],
     ) -> Result<Vec<ProgramOperand>> {
         let (item, info) = plugins.vertex(self.op_name())?;
         let settings = self.settings(info).map_err(|(_, error)| error)?;
-        for (ty, binding) in settings.iter().flat_map(Setting::bindings) {
-            step.inputs.extend(ty.reads.then(|| binding.source().clone()));
-            step.outputs.extend(ty.writes.then(|| binding.tensor.clone()));
-        }
-        let first_read = step.inputs.first().map(|name| tensors[name].values);
-        builder.begin_step(step);
+        let heading = builder.current_step().heading.clone();
+        let tensors: &Tensors = &heading.inputs.iter().zip(inputs.iter().copied()).collect();
+        let first_read = inputs.first().map(|input| input.values);
         builder.add_plan(item.plugin, &[], |builder| {
             let mut bound = Vec::new();
             for (field, setting) in settings.iter().enumerate() {
@@ -218,7 +221,7 @@ fn bind(
         ensure!(source.pattern.is_none(), "`{name}` is sparse, which only an op can take");
         ensure!(source.values.dtype() == ty.dtype, "it takes {}, but `{name}` is {}", ty.dtype, source.values.dtype());
         if ty.writes {
-            let copy = builder.add_variable(&binding.tensor, ty.dtype, source.values.shape())?;
+            let copy = builder.add_variable(binding.tensor.as_str(), ty.dtype, source.values.shape())?;
             builder.copy(&format!("copy {name}"), &[[*source.values.region(), *copy.region()]])?;
             copy
         } else {
@@ -228,7 +231,7 @@ fn bind(
         let Some(shape) = binding.shape.as_deref().or(first_read.as_ref().map(Tensor::shape)) else {
             bail!("the vertex reads no tensor, so this output needs a `shape`");
         };
-        builder.add_variable(&binding.tensor, ty.dtype, shape)?
+        builder.add_variable(binding.tensor.as_str(), ty.dtype, shape)?
     };
     let (axis, shape) = (binding.axis, tensor.shape());
     ensure!(binding.whole || axis < shape.len(), "{shape:?} has no axis {axis} to share out");

@@ -8,12 +8,13 @@ mod storage;
 mod tensor;
 mod weight;
 
+pub(crate) use order::needed_in_order;
 pub(crate) use storage::{Provenance, Storage};
 pub(crate) use tensor::Stored;
 
 use crate::{Dim, Element, Port, limits};
 use prost::Message;
-use proto::{AttributeProto, DimensionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto};
+use proto::{AttributeProto, DimensionProto, GraphProto, ModelProto, NodeProto, OperatorSetProto, ValueInfoProto};
 use std::{collections::HashSet, path::Path};
 use storage::Home;
 use tilerun_formats::WatchedFile;
@@ -21,8 +22,8 @@ use tilerun_model::{Context, Result, bail, ensure};
 
 pub(crate) struct ModelFile {
     pub graph: GraphProto,
-    /// The version of ONNX's own operators, if the model imports them.
-    pub opset: Option<i64>,
+    /// The version of each domain's operators that the model imports.
+    pub opsets: Vec<OperatorSetProto>,
     pub storage: Storage,
 }
 
@@ -47,20 +48,13 @@ impl ModelFile {
         graph.check_sizes()?;
         ensure!(!graph.output.is_empty(), "its graph has no outputs");
         ensure!(!model.opset_import.is_empty(), "it names no operator set, so it may be cut short");
-        let opset = model.opset_import.iter().find(|set| is_standard(&set.domain)).map(|set| set.version);
-        Ok(Self { graph, opset, storage })
+        Ok(Self { graph, opsets: model.opset_import, storage })
     }
 
-    /// The nodes that the outputs need, each after those that it reads.
-    pub fn needed_nodes(&self) -> Result<Vec<&NodeProto>> {
-        Ok(order::needed_in_order(&self.graph)?.into_iter().map(|node| &self.graph.node[node]).collect())
-    }
-
-    /// The initializers that these nodes read, or that are outputs.
-    pub fn needed_initializers(&self, nodes: &[&NodeProto]) -> Vec<Stored<'_>> {
-        let outputs = self.graph.output.iter().map(|output| &output.name);
-        let read: HashSet<_> = nodes.iter().flat_map(|node| &node.input).chain(outputs).map(String::as_str).collect();
-        self.graph.initializers().filter(|tensor| read.contains(tensor.name())).collect()
+    /// The version of a domain's operators, if the model imports them.
+    pub fn opset(&self, domain: &str) -> Option<i64> {
+        let is_it = |set: &&OperatorSetProto| set.domain == domain || is_standard(&set.domain) && is_standard(domain);
+        self.opsets.iter().find(is_it).map(|set| set.version)
     }
 }
 
@@ -74,10 +68,18 @@ impl GraphProto {
         self.initializer.iter().map(Stored::Dense).chain(self.sparse_initializer.iter().map(Stored::Sparse))
     }
 
-    /// Its initializers, and the tensors in its nodes' attributes.
-    pub fn tensors(&self) -> impl Iterator<Item = Stored<'_>> {
+    /// The initializers that these nodes read, or that are outputs.
+    pub fn needed_initializers(&self, nodes: &[&NodeProto]) -> Vec<Stored<'_>> {
+        let outputs = self.output.iter().map(|output| output.name.as_str());
+        let read: HashSet<_> = nodes.iter().flat_map(|node| node.reads()).chain(outputs).collect();
+        self.initializers().filter(|tensor| read.contains(tensor.name())).collect()
+    }
+
+    /// Its initializers and the tensors in its nodes' attributes, and those of the graphs inside it.
+    pub fn tensors(&self) -> Vec<Stored<'_>> {
         let attributes = self.node.iter().flat_map(|node| &node.attribute);
-        self.initializers().chain(attributes.filter_map(AttributeProto::stored))
+        let inner = self.node.iter().flat_map(NodeProto::bodies).flat_map(Self::tensors);
+        self.initializers().chain(attributes.filter_map(AttributeProto::stored)).chain(inner).collect()
     }
 
     /// The inputs that a caller must give, and those that have an initializer as their default.
@@ -91,7 +93,9 @@ impl GraphProto {
         let of_nodes = self.node.iter().map(|node| node.input.len().max(node.output.len()));
         let longest = of_nodes.fold(self.input.len().max(self.output.len()), usize::max);
         ensure!(longest <= limits::PORTS, "it lists {longest} inputs or outputs; the limit is {}", limits::PORTS);
-        let entries: usize = self.tensors().map(|tensor| tensor.table_entries().min(limits::TABLE_ENTRIES)).sum();
+        self.node.iter().flat_map(NodeProto::bodies).try_for_each(Self::check_sizes)?;
+        let entries: usize =
+            self.tensors().iter().map(|tensor| tensor.table_entries().min(limits::TABLE_ENTRIES)).sum();
         limits::check_all_tables(entries).context(|| "its sparse tensors")
     }
 }

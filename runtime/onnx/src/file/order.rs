@@ -4,7 +4,7 @@ use super::proto::{GraphProto, NodeProto};
 use crate::text::quoted;
 use std::{
     cmp::Reverse,
-    collections::{BinaryHeap, HashMap},
+    collections::{BTreeSet, BinaryHeap, HashMap},
 };
 use tilerun_model::{Result, bail, ensure};
 
@@ -13,6 +13,30 @@ impl NodeProto {
     pub fn label(&self) -> &str {
         std::iter::once(&self.name).chain(&self.output).find(|name| !name.is_empty()).unwrap_or(&self.op_type)
     }
+
+    /// The graphs among its attributes.
+    pub fn bodies(&self) -> impl Iterator<Item = &GraphProto> {
+        self.attribute.iter().filter_map(|attribute| attribute.graph.as_deref())
+    }
+
+    /// The names that its bodies take from the graphs around them.
+    pub fn captures(&self) -> BTreeSet<&str> {
+        self.bodies().flat_map(GraphProto::free_names).collect()
+    }
+
+    pub fn reads(&self) -> impl Iterator<Item = &str> {
+        given(&self.input).chain(self.captures())
+    }
+}
+
+impl GraphProto {
+    /// The names that it reads but does not define.
+    fn free_names(&self) -> BTreeSet<&str> {
+        let outputs = self.output.iter().map(|output| output.name.as_str());
+        let mut names: BTreeSet<_> = self.node.iter().flat_map(NodeProto::reads).chain(outputs).collect();
+        definitions(self).for_each(|(name, _)| _ = names.remove(name));
+        names
+    }
 }
 
 /// An empty name stands for an optional input or output that is left out.
@@ -20,24 +44,29 @@ fn given(names: &[String]) -> impl Iterator<Item = &str> {
     names.iter().map(String::as_str).filter(|name| !name.is_empty())
 }
 
-/// The nodes that the outputs need, each after those that it reads, and otherwise in the file's order.
-pub fn needed_in_order(graph: &GraphProto) -> Result<Vec<usize>> {
-    let makers = makers(graph)?;
+/// The nodes that the outputs need, each after those that it reads, and otherwise in the file's order. The node of a
+/// graph that `is_nested` answers for the names that the graph lacks.
+pub fn needed_in_order(graph: &GraphProto, is_nested: bool) -> Result<Vec<&NodeProto>> {
+    let mut makers = HashMap::new();
+    for (name, maker) in definitions(graph) {
+        ensure!(makers.insert(name, maker).is_none(), "two tensors are named {}", quoted(name));
+    }
     let mut sources = Vec::with_capacity(graph.node.len());
     for node in &graph.node {
-        if let Some(name) = given(&node.input).find(|name| !makers.contains_key(name)) {
+        let names: Vec<_> = node.reads().collect();
+        if let Some(name) = names.iter().find(|&name| !is_nested && !makers.contains_key(name)) {
             bail!("node {} reads {}, which no input, weight or node gives", quoted(node.label()), quoted(name));
         }
-        sources.push(given(&node.input).filter_map(|name| makers[name]).collect::<Vec<_>>());
+        sources.push(names.iter().filter_map(|name| *makers.get(name)?).collect::<Vec<_>>());
     }
-    let mut order = sort(graph, &sources)?;
+    let order = sort(graph, &sources)?;
 
     let mut is_needed = vec![false; graph.node.len()];
     for output in &graph.output {
         match makers.get(output.name.as_str()) {
             Some(&Some(node)) => is_needed[node] = true,
-            Some(None) => {}
-            None => bail!("no input, weight or node gives the output {}", quoted(&output.name)),
+            None if !is_nested => bail!("no input, weight or node gives the output {}", quoted(&output.name)),
+            _ => {}
         }
     }
     for &node in order.iter().rev() {
@@ -45,21 +74,16 @@ pub fn needed_in_order(graph: &GraphProto) -> Result<Vec<usize>> {
             sources[node].iter().for_each(|&source| is_needed[source] = true);
         }
     }
-    order.retain(|&node| is_needed[node]);
-    Ok(order)
+    Ok(order.into_iter().filter(|&node| is_needed[node]).map(|node| &graph.node[node]).collect())
 }
 
-/// For each name, the node that makes it, or none for an input or a weight.
-fn makers(graph: &GraphProto) -> Result<HashMap<&str, Option<usize>>> {
-    let mut makers = HashMap::new();
+/// Each name, with the node that makes it, or none for an input or a weight.
+fn definitions(graph: &GraphProto) -> impl Iterator<Item = (&str, Option<usize>)> {
     let weights = graph.initializers().map(|tensor| (tensor.name(), None));
     let inputs = graph.required_and_optional_inputs().0.into_iter().map(|input| (input.name.as_str(), None));
     let nodes = graph.node.iter().enumerate();
     let results = nodes.flat_map(|(number, node)| given(&node.output).map(move |name| (name, Some(number))));
-    for (name, maker) in weights.chain(inputs).chain(results) {
-        ensure!(makers.insert(name, maker).is_none(), "two tensors are named {}", quoted(name));
-    }
-    Ok(makers)
+    weights.chain(inputs).chain(results)
 }
 
 fn sort(graph: &GraphProto, sources: &[Vec<usize>]) -> Result<Vec<usize>> {

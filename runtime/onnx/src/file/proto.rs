@@ -1,5 +1,5 @@
-//! The parts of ONNX's protobuf messages that the importer reads. Other fields, subgraphs among them, are skipped
-//! unparsed, so no message here can nest in itself. [`skim`](super::skim) lists every field that holds a message or a list.
+//! The parts of ONNX's protobuf messages that the importer reads. Other fields are skipped unparsed.
+//! [`skim`](super::skim) lists every field that holds a message or a list, and limits how deeply graphs nest.
 
 use prost::Message;
 
@@ -61,6 +61,8 @@ pub struct AttributeProto {
     pub text: Vec<u8>,
     #[prost(message, optional, boxed, tag = "5")]
     pub tensor: Option<Box<TensorProto>>,
+    #[prost(message, optional, boxed, tag = "6")]
+    pub graph: Option<Box<GraphProto>>,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]

@@ -65,6 +65,7 @@ impl Kind {
             (Self::Graph, 15) | (Self::Attribute, 22) => {
                 Field::Message(Self::SparseTensor, size_of::<SparseTensorProto>())
             }
+            (Self::Attribute, 6) => Field::Message(Self::Graph, size_of::<GraphProto>()),
             (Self::Node, 5) => Field::Message(Self::Attribute, size_of::<AttributeProto>()),
             (Self::Tensor, 13) => Field::Message(Self::Entry, size_of::<EntryProto>()),
             (Self::ValueInfo, 2) => Field::Message(Self::Type, 0),
@@ -85,7 +86,7 @@ impl Kind {
 /// The file as a protobuf in which each `raw_data` holds only its [`place`].
 pub fn skim(source: Source) -> Result<Vec<u8>> {
     let reader = Reader { source, position: 0, buffer: Vec::new(), used: 0 };
-    let mut skimmer = Skimmer { reader, copy: Vec::new(), nodes: 0, entries: 0, decoded_bytes: 0 };
+    let mut skimmer = Skimmer { reader, copy: Vec::new(), open_graphs: 0, nodes: 0, entries: 0, decoded_bytes: 0 };
     skimmer.message(Kind::Model, source.length())?;
     check_memory(skimmer.decoded_bytes, "its graph")?;
     Ok(skimmer.copy)
@@ -100,6 +101,7 @@ pub fn place(tensor: &TensorProto) -> Option<Range<u64>> {
 struct Skimmer<'a> {
     reader: Reader<'a>,
     copy: Vec<u8>,
+    open_graphs: usize,
     nodes: usize,
     entries: usize,
     decoded_bytes: u64,
@@ -149,7 +151,15 @@ impl Skimmer<'_> {
 
         self.put(&[0; LENGTH_BYTES])?;
         let start = self.copy.len();
+        let graphs_outside = self.open_graphs;
+        self.open_graphs += usize::from(kind == Kind::Graph);
+        ensure!(
+            self.open_graphs <= 1 + limits::NESTING,
+            "its graphs nest deeper than the limit of {}",
+            limits::NESTING
+        );
         self.message(kind, self.reader.position + length)?;
+        self.open_graphs = graphs_outside;
         let new_length = (self.copy.len() - start) as u64;
         for (number, byte) in self.copy[start - LENGTH_BYTES..start].iter_mut().enumerate() {
             let goes_on = if number + 1 < LENGTH_BYTES { 0x80 } else { 0 };

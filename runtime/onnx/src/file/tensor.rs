@@ -7,11 +7,11 @@ use super::{
 };
 use crate::{
     Element,
-    graph::{Known, Literal, Weight, size},
-    limits,
+    limits::{self, size},
 };
 use tilerun_formats::check_memory;
-use tilerun_model::{Array, Error, Pattern, Result, bail, ensure, limits::element_count};
+use tilerun_graph::Weight;
+use tilerun_model::{Array, Error, Pattern, Result, Values, bail, ensure, limits::element_count};
 
 /// A dense or a sparse tensor in the file.
 #[derive(Clone, Copy)]
@@ -19,9 +19,6 @@ pub enum Stored<'a> {
     Dense(&'a TensorProto),
     Sparse(&'a SparseTensorProto),
 }
-
-/// Floating-point tensors up to this size are literals: scales, epsilons and the like.
-const SMALL_FLOATS: usize = 64;
 
 impl<'a> Stored<'a> {
     fn values(self) -> &'a TensorProto {
@@ -49,7 +46,7 @@ impl<'a> Stored<'a> {
     }
 
     /// Copies the tensor out of the file. With `may_compress`, one that is mostly zeros is never made dense.
-    pub fn read(self, storage: &Storage, may_compress: bool) -> Result<Known> {
+    pub fn read(self, storage: &Storage, may_compress: bool) -> Result<Weight> {
         let element = self.element().map_err(|name| Error::new(format_args!("its type is {name}")))?;
         match self {
             Self::Dense(tensor) => read_dense(storage, tensor, element, may_compress),
@@ -68,57 +65,39 @@ fn shape_of(dims: &[i64]) -> Result<(Vec<usize>, usize)> {
     Ok((shape, count))
 }
 
-fn read_dense(storage: &Storage, tensor: &TensorProto, element: Element, may_compress: bool) -> Result<Known> {
+fn read_dense(storage: &Storage, tensor: &TensorProto, element: Element, may_compress: bool) -> Result<Weight> {
     let (shape, count) = shape_of(&tensor.dims)?;
-    if element.is_float() && count > SMALL_FLOATS || element != Element::Bool && count > Literal::LARGEST_RESULT {
-        let weight = storage.read(tensor, element, count, |bytes| weight::read(element, &shape, bytes, may_compress));
-        return weight.map(Known::Weight);
-    }
-    read_literal(storage, tensor, element).map(literal_or_weight)
+    let may_compress = may_compress && is_matrix(element, &shape) && count > Weight::SMALL_REALS;
+    storage.read(tensor, element, count, |bytes| weight::read(element, &shape, bytes, may_compress))
 }
 
-/// A large table of integers is held as the runtime holds it, so that all plans share it.
-fn literal_or_weight(literal: Literal) -> Known {
-    let is_large = literal.len() > if literal.element.is_float() { SMALL_FLOATS } else { Literal::LARGEST_RESULT };
-    match is_large.then(|| literal.to_array()) {
-        Some(Ok(array)) => Known::Weight(Weight::new(literal.element, &literal.shape, array)),
-        _ => Known::Literal(literal.into()),
-    }
-}
-
-fn read_literal(storage: &Storage, tensor: &TensorProto, element: Element) -> Result<Literal> {
-    let (shape, count) = shape_of(&tensor.dims)?;
-    storage.read(tensor, element, count, |bytes| {
-        check_memory(count as u64 * 8, "the tensor")?;
-        let mut words = Vec::with_capacity(count);
-        bytes.stream(|piece| {
-            words.extend(Literal::from_bytes(element, &[], piece).words);
-            Ok(true)
-        })?;
-        Ok(Literal { element, shape, words })
-    })
-}
-
-fn read_sparse(storage: &Storage, tensor: &SparseTensorProto, element: Element) -> Result<Known> {
+fn read_sparse(storage: &Storage, tensor: &SparseTensorProto, element: Element) -> Result<Weight> {
     /// In all the lists below.
     const BYTES_OF_TABLE_ENTRY: usize = 16;
     const BYTES_OF_VALUE: usize = 64;
 
     let (shape, count) = shape_of(&tensor.dims)?;
-    let values = read_literal(storage, &tensor.values, element)?;
-    ensure!(values.shape.len() == 1, "a sparse tensor's values are a list, not of shape {:?}", values.shape);
+    let values = read_dense(storage, &tensor.values, element, false)?.dense()?;
+    let &[entries] = values.outline().shape() else {
+        bail!("a sparse tensor's values are a list, not of shape {:?}", values.outline().shape())
+    };
     let table_entries = Stored::Sparse(tensor).table_entries();
     ensure!(table_entries <= limits::TABLE_ENTRIES, "shape {shape:?} is above the limit for a sparse initializer");
-    check_memory((table_entries * BYTES_OF_TABLE_ENTRY + values.len() * BYTES_OF_VALUE) as u64, "the tensor")?;
-    let places = read_places(storage, &tensor.indices, &shape, values.len())?;
+    check_memory((table_entries * BYTES_OF_TABLE_ENTRY + entries * BYTES_OF_VALUE) as u64, "the tensor")?;
+    let places = read_places(storage, &tensor.indices, &shape, entries)?;
     let mut order: Vec<_> = (0..places.len()).collect();
     order.sort_by_key(|&entry| places[entry]);
     ensure!(order.is_sorted_by(|&a, &b| places[a] < places[b]), "a sparse tensor lists one position twice");
 
+    let dtype = element.held();
+    let listed: Vec<_> = values.values().bytes().chunks(dtype.size()).collect();
     if !is_matrix(element, &shape) {
-        let mut words = vec![0; count];
-        places.iter().zip(&values.words).for_each(|(&place, &word)| words[place] = word);
-        return Ok(literal_or_weight(Literal { element, shape, words }));
+        let mut bytes = vec![0; count * dtype.size()];
+        for (place, value) in places.iter().zip(listed) {
+            bytes[place * dtype.size()..][..dtype.size()].copy_from_slice(value);
+        }
+        let array = Array::dense(&shape, Values::from_bytes(dtype, &bytes))?;
+        return Ok(Weight::new(array).flagged(element == Element::Bool));
     }
     let (rows, columns) = (shape[0], count / shape[0]);
     let mut offsets = vec![0; rows + 1];
@@ -126,9 +105,8 @@ fn read_sparse(storage: &Storage, tensor: &SparseTensorProto, element: Element) 
     (0..rows).for_each(|row| offsets[row + 1] += offsets[row]);
     let entry_columns = order.iter().map(|&entry| (places[entry] % columns) as u32).collect();
     let pattern = Pattern::new([rows, columns], 1, offsets, entry_columns)?;
-    let sorted = Literal { words: order.iter().map(|&entry| values.words[entry]).collect(), ..values };
-    let matrix = Array::sparse(pattern, sorted.to_array()?.values().clone())?;
-    Ok(Known::Weight(Weight::new(element, &shape, matrix)))
+    let sorted: Vec<_> = order.iter().flat_map(|&entry| listed[entry]).copied().collect();
+    Ok(Weight::shaped(&shape, Array::sparse(pattern, Values::from_bytes(dtype, &sorted))?))
 }
 
 /// The row-major place of each entry. The file gives either those or a row of coordinates for each.
@@ -136,11 +114,11 @@ fn read_places(storage: &Storage, indices: &TensorProto, shape: &[usize], entrie
     let Ok(element @ (Element::Int64 | Element::Int32)) = Stored::Dense(indices).element() else {
         bail!("a sparse tensor's indices must be integers")
     };
-    let indices = read_literal(storage, indices, element)?;
-    let sizes = match indices.shape[..] {
+    let indices = read_dense(storage, indices, element, false)?;
+    let sizes = match *indices.shape() {
         [count] if count == entries => vec![shape.iter().product()],
         [count, rank] if count == entries && rank == shape.len() && rank > 0 => shape.to_vec(),
-        _ => bail!("indices of shape {:?} do not go with {entries} values and the shape {shape:?}", indices.shape),
+        _ => bail!("indices of shape {:?} do not go with {entries} values and the shape {shape:?}", indices.shape()),
     };
     let place = |coordinates: &[i64]| {
         coordinates.iter().zip(&sizes).try_fold(0, |place, (&index, &size)| {
@@ -148,5 +126,5 @@ fn read_places(storage: &Storage, indices: &TensorProto, shape: &[usize], entrie
             Ok(place * size + index as usize)
         })
     };
-    indices.words.chunks(sizes.len()).map(place).collect()
+    indices.integers()?.chunks(sizes.len()).map(place).collect()
 }

@@ -2,12 +2,12 @@
 
 use crate::{
     file::proto::{AttributeProto, attribute_kind},
-    graph::Known,
+    network::Block,
     text::quoted,
 };
+use tilerun_graph::Weight;
 use tilerun_model::{Result, bail};
 
-#[derive(Debug, Clone)]
 pub enum Attribute {
     Int(i64),
     Float(f32),
@@ -15,16 +15,16 @@ pub enum Attribute {
     Ints(Vec<i64>),
     Floats(Vec<f32>),
     Texts(Vec<String>),
-    Tensor(Known),
-    /// A graph, a type, or a tensor that has not been read.
+    Tensor(Weight),
+    Graph(Block),
+    /// A type, or a tensor or a graph that has not been read.
     Other,
 }
 
-#[derive(Debug, Clone, Default)]
 pub struct Attributes(pub Vec<(String, Attribute)>);
 
 impl Attributes {
-    /// All but the tensors, which are [`Attribute::Other`] until they are read.
+    /// All but the tensors and the graphs, which are [`Attribute::Other`] until they are read.
     pub fn new(attributes: &[AttributeProto]) -> Self {
         let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
         let value = |attribute: &AttributeProto| match attribute.kind {
@@ -79,6 +79,11 @@ impl Attributes {
             Some(Attribute::Ints(ints)) => Ok(Some(ints)),
             Some(_) => bail!("attribute `{name}` must be a list of integers"),
         }
+    }
+
+    pub fn body(&self, name: &str) -> Result<&Block> {
+        let Some(Attribute::Graph(block)) = self.get(name) else { bail!("attribute `{name}` must be a graph") };
+        Ok(block)
     }
 
     /// What the attribute's word stands for. The first choice is the default.

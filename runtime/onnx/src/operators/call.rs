@@ -1,22 +1,34 @@
 //! What an operator is given.
 
 use super::attribute::Attributes;
-use crate::{
-    evaluator::Evaluator,
-    graph::{Graph, Literal, Real, Value, size},
-};
-use std::ops::Deref;
-use tilerun_model::{Context, Result, bail, ensure, limits};
+use crate::{Options, limits};
+use std::{cell::RefCell, ops::Deref};
+use tilerun_graph::{Graph, OpGraph, Value, Weight};
+use tilerun_model::{Context, Result, Size, bail, ensure};
+
+/// What all the nodes of one expansion of a model share.
+pub struct Expansion<'a> {
+    pub opset: i64,
+    pub options: &'a Options,
+    table_entries: RefCell<Size>,
+}
+
+impl<'a> Expansion<'a> {
+    pub fn new(opset: i64, options: &'a Options) -> Self {
+        Self { opset, options, table_entries: RefCell::default() }
+    }
+}
 
 /// One node of the file, with its inputs in the op graph. It dereferences to its attributes.
 pub struct Call<'a> {
     pub attributes: &'a Attributes,
     /// None for one that is left out.
     pub inputs: Vec<Option<Value>>,
+    /// What its bodies read from the graphs around them.
+    pub captures: Vec<(&'a str, Value)>,
     /// How many results the node lists.
     pub results: usize,
-    pub opset: i64,
-    pub evaluator: &'a Evaluator,
+    pub expansion: &'a Expansion<'a>,
 }
 
 impl Deref for Call<'_> {
@@ -51,31 +63,45 @@ impl Call<'_> {
         (0..self.inputs.len().max(1)).map(|number| self.input(number)).collect()
     }
 
-    /// The values of an input that decides a shape, unless it is left out.
-    pub fn fixed(&self, graph: &Graph, number: usize) -> Result<Option<Literal>> {
+    /// The elements of an input that decides some sizes, unless it is left out.
+    pub fn sizes(&self, graph: &mut Graph, number: usize) -> Result<Option<Vec<Size>>> {
+        self.optional(number).map(|value| graph.to_sizes(value).context(|| format!("input {number}"))).transpose()
+    }
+
+    pub fn required_sizes(&self, graph: &mut Graph, number: usize) -> Result<Vec<Size>> {
+        self.input(number)?;
+        Ok(self.sizes(graph, number)?.unwrap_or_default())
+    }
+
+    /// An input that is a tensor's shape.
+    pub fn shape(&self, graph: &mut Graph, number: usize) -> Result<Vec<Size>> {
+        let shape = self.required_sizes(graph, number)?;
+        shape.iter().filter_map(Size::value).try_for_each(|size| limits::size(size).map(drop))?;
+        Ok(shape)
+    }
+
+    pub fn size(&self, graph: &mut Graph, number: usize) -> Result<Option<Size>> {
+        match self.sizes(graph, number)?.as_deref() {
+            None => Ok(None),
+            Some([size]) => Ok(Some(size.clone())),
+            Some(sizes) => bail!("input {number} must be one integer, not {}", sizes.len()),
+        }
+    }
+
+    /// The values of a small input that decides more than sizes, unless it is left out.
+    pub fn fixed(&self, graph: &Graph, number: usize) -> Result<Option<Weight>> {
         let Some(value) = self.optional(number) else { return Ok(None) };
         ensure!(
-            graph[value].is_constant,
-            "input {number} decides a shape, so it may depend on the shapes of the model's inputs but not on their values"
+            !graph.needs_values(value),
+            "input {number} may depend on the shapes of the model's inputs, but not on their values"
         );
-        self.evaluator.literal(graph, value).map(Some)
+        let fact = graph.fact(value);
+        ensure!(fact.elements().fixed()? <= Weight::SMALL_INTEGERS, "shape {:?} is too large", fact.shape);
+        graph.evaluate(value).map(Some)
     }
 
     pub fn fixed_ints(&self, graph: &Graph, number: usize) -> Result<Option<Vec<i64>>> {
-        self.fixed(graph, number)?.map(|literal| literal.to_ints().context(|| format!("input {number}"))).transpose()
-    }
-
-    pub fn required_ints(&self, graph: &Graph, number: usize) -> Result<Vec<i64>> {
-        self.input(number)?;
-        Ok(self.fixed_ints(graph, number)?.unwrap_or_default())
-    }
-
-    pub fn fixed_int(&self, graph: &Graph, number: usize) -> Result<Option<i64>> {
-        match self.fixed_ints(graph, number)?.as_deref() {
-            None => Ok(None),
-            Some(&[int]) => Ok(Some(int)),
-            Some(ints) => bail!("input {number} must be one integer, not {}", ints.len()),
-        }
+        self.fixed(graph, number)?.map(|weight| weight.integers().context(|| format!("input {number}"))).transpose()
     }
 
     /// Integers that early opsets have as an attribute, and later ones as an input.
@@ -91,10 +117,24 @@ impl Call<'_> {
         axis(self.int("axis", default)?, graph.rank(x))
     }
 
-    /// An attribute that becomes an op's option.
-    pub fn real(&self, name: &str, default: f64) -> Result<Real> {
-        let Some(real) = Real::new(self.float(name, default)?) else { bail!("attribute `{name}` must be finite") };
+    /// An attribute that becomes an op's option, which JSON must hold.
+    pub fn real(&self, name: &str, default: f64) -> Result<f32> {
+        let real = self.float(name, default)? as f32;
+        ensure!(real.is_finite(), "attribute `{name}` must be finite");
         Ok(real)
+    }
+
+    /// Refuses to work out a table that only a broken file would ask for.
+    pub fn check_table(&self, graph: &Graph, entries: impl Into<Size>) -> Result<()> {
+        let entries = entries.into();
+        if entries.is_late() {
+            return Ok(());
+        }
+        let all = self.expansion.table_entries.take() + &entries;
+        self.expansion.table_entries.replace(all.clone());
+        entries.value().map_or(Ok(()), |entries| check_table(entries as usize))?;
+        let are_few = graph.sizes().assume_at_least(&limits::ALL_TABLE_ENTRIES.into(), &all);
+        limits::check_all_tables(if are_few { 0 } else { usize::MAX })
     }
 }
 
@@ -120,18 +160,17 @@ pub fn axes_or_all(numbers: Option<&[i64]>, rank: usize) -> Result<Vec<usize>> {
     numbers.map_or_else(|| Ok((0..rank).collect()), |numbers| axes(numbers, rank))
 }
 
-pub fn shape(numbers: &[i64]) -> Result<Vec<usize>> {
-    let shape = numbers.iter().map(|&number| size(number)).collect::<Result<Vec<_>>>()?;
-    limits::element_count(&shape)?;
-    Ok(shape)
+/// 1 if `size` is negative, and else 0. An open size is assumed not to be.
+pub fn is_negative(graph: &Graph, size: &Size) -> Size {
+    if graph.sizes().assume_at_least(size, &0.into()) { 0.into() } else { (-size).max(0).min(1) }
 }
 
-/// Refuses to work out a table that only a broken file would ask for.
+/// [`Call::check_table`] for one table alone, once its size is known.
 pub fn check_table(entries: usize) -> Result<()> {
     /// In the table, and in the lists from which it is made.
     const BYTES_OF_ENTRY: usize = 48;
 
-    let most = crate::limits::TABLE_ENTRIES;
+    let most = limits::TABLE_ENTRIES;
     ensure!(entries <= most, "it needs a table of {entries} entries, and the limit is {most}");
     tilerun_formats::check_memory((entries * BYTES_OF_ENTRY) as u64, "its table")
 }

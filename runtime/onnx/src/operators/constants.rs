@@ -2,33 +2,33 @@
 
 use super::{
     attribute::Attribute,
-    call::{self, Call, check_table},
+    call::{Call, check_table},
 };
 use crate::{
     Element,
-    graph::{Binary, Graph, Literal, Op, Value},
+    shorthand::{SELECT, Shorthand},
 };
-use tilerun_model::{Result, bail, ensure};
+use tilerun_graph::{Graph, OpGraph, Table, Value};
+use tilerun_model::{DType, Fact, Result, Size, bail, ensure};
 
 pub fn constant(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let literal = match &call.attributes.0[..] {
-        [(_, Attribute::Tensor(known))] => return Ok(graph.known(known)),
-        [(_, Attribute::Int(int))] => Literal::ints(&[], vec![*int]),
-        [(_, Attribute::Ints(ints))] => Literal::ints(&[ints.len()], ints.clone()),
-        [(_, Attribute::Float(float))] => Literal::numbers(Element::Float, &[], [(*float).into()]),
+    match &call.attributes.0[..] {
+        [(_, Attribute::Tensor(weight))] => Ok(graph.weight(weight)),
+        [(_, Attribute::Int(int))] => graph.integers(&[], [*int]),
+        [(_, Attribute::Ints(ints))] => graph.integers(&[ints.len()], ints.iter().copied()),
+        [(_, Attribute::Float(float))] => graph.numbers(Element::Float, &[], [(*float).into()]),
         [(_, Attribute::Floats(floats))] => {
-            Literal::numbers(Element::Float, &[floats.len()], floats.iter().map(|&float| float.into()))
+            graph.numbers(Element::Float, &[floats.len()], floats.iter().map(|&float| float.into()))
         }
         _ => bail!("it needs one attribute, with its value"),
-    };
-    Ok(graph.literal(literal))
+    }
 }
 
 pub fn constant_of_shape(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let shape = call::shape(&call.required_ints(graph, 0)?)?;
+    let shape = call.shape(graph, 0)?;
     let value = match call.get("value") {
-        None => return graph.filled(Element::Float, &shape, 0.0),
-        Some(Attribute::Tensor(known)) => graph.known(known),
+        None => return graph.repeated(Element::Float, &shape, 0.0),
+        Some(Attribute::Tensor(weight)) => graph.weight(weight),
         Some(_) => bail!("attribute `value` must be a tensor"),
     };
     let scalar = graph.reshape(value, &[])?;
@@ -36,61 +36,75 @@ pub fn constant_of_shape(graph: &mut Graph, call: &Call) -> Result<Value> {
 }
 
 pub fn range(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let bound = |number| match call.fixed(graph, number)? {
-        Some(literal) if literal.len() == 1 => Ok(literal),
-        _ => bail!("input {number} must be one number"),
-    };
-    let bounds = [bound(0)?, bound(1)?, bound(2)?];
-    let element = bounds[0].element;
-    ensure!(bounds.iter().all(|bound| bound.element == element), "its inputs must have one type");
+    let bounds = call.first::<3>()?;
+    let element = graph.element(bounds[0]);
+    for (number, &bound) in bounds.iter().enumerate() {
+        ensure!(graph.elements(bound) == 1, "input {number} must be one number");
+        ensure!(graph.element(bound) == element, "its inputs must have one type");
+    }
     ensure!(element != Element::Bool, "it takes numbers, not bool");
-    ensure!(bounds[2].to_numbers() != [0.0], "its step is zero");
-    let literal = if element.is_float() {
-        let [start, limit, step] = bounds.map(|bound| bound.to_numbers()[0]);
+    ensure!(graph.number(bounds[2]) != Some(0.0), "its step is zero");
+    if element.is_float() {
+        let number = |input| call.fixed(graph, input)?.map_or(Ok(0.0), |weight| Ok(weight.numbers()?[0]));
+        let [start, limit, step]: [Result<f64>; 3] = [0, 1, 2].map(number);
+        let [start, limit, step] = [start?, limit?, step?];
         let count = ((limit - start) / step).ceil() as usize;
-        check_table(count)?;
-        Literal::numbers(element, &[count], (0..count).map(|at| start + at as f64 * step))
-    } else {
-        let [start, limit, step] = bounds.map(|bound| i128::from(bound.words[0]));
-        let count = steps_before(start, limit, step);
-        check_table(count)?;
-        Literal {
-            element,
-            shape: vec![count],
-            words: (0..count as i128).map(|at| (start + at * step) as i64).collect(),
-        }
-    };
-    Ok(graph.literal(literal))
+        call.check_table(graph, count)?;
+        return graph.numbers(element, &[count], (0..count).map(|at| start + at as f64 * step));
+    }
+    let [start, limit, step] = [0, 1, 2].map(|input| call.size(graph, input).map(Option::unwrap_or_default));
+    let [start, limit, step] = [start?, limit?, step?];
+    let count = steps_before(graph, &start, &limit, &step);
+    counting_in(graph, call, element.dtype(), [start, step, count])
 }
 
 /// How many of `start`, `start + step` and so on come before `limit`.
-pub fn steps_before(start: i128, limit: i128, step: i128) -> usize {
-    let distance = ((limit - start) * step.signum()).max(0);
-    distance.unsigned_abs().div_ceil(step.unsigned_abs()).try_into().unwrap_or(usize::MAX)
+pub fn steps_before(graph: &Graph, start: &Size, limit: &Size, step: &Size) -> Size {
+    if let [Some(start), Some(limit), Some(step)] = [start, limit, step].map(Size::value) {
+        // The distance may not fit 64 bits.
+        let distance = ((i128::from(limit) - i128::from(start)) * i128::from(step.signum())).max(0);
+        return usize::try_from(distance.unsigned_abs().div_ceil(step.unsigned_abs().into()))
+            .unwrap_or(usize::MAX)
+            .into();
+    }
+    let count = if *step.bounds().end() < 0 { (start - limit).div_ceil(-step) } else { (limit - start).div_ceil(step) };
+    if graph.sizes().assume_at_least(&count, &1.into()) { count } else { count.max(0) }
 }
 
 pub fn shape(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let shape = &graph[call.input(0)?].shape;
+    let shape = graph.shape(call.input(0)?);
     let rank = shape.len() as i64;
     let place = |at: i64| (if at < 0 { at + rank } else { at }).clamp(0, rank) as usize;
-    let (start, end) = (place(call.int("start", 0)?), place(call.int("end", rank)?));
-    let sizes: Vec<_> = shape[start..end.max(start)].iter().map(|&size| size as i64).collect();
-    Ok(graph.literal(Literal::ints(&[sizes.len()], sizes)))
+    let start = place(call.int("start", 0)?);
+    let end = place(call.int("end", rank)?).max(start);
+    graph.integers(&[end - start], &shape[start..end])
 }
 
-/// `first`, `first + step` and so on.
-pub fn counting(graph: &mut Graph, first: i64, step: i64, count: usize) -> Result<Value> {
-    check_table(count)?;
-    Ok(graph.literal(Literal::ints(&[count], (0..count as i64).map(|at| first + at * step).collect())))
+/// `first`, `first + step` and so on, as int64.
+pub fn counting(graph: &mut Graph, call: &Call, first: Size, step: Size, count: Size) -> Result<Value> {
+    counting_in(graph, call, DType::Int64, [first, step, count])
+}
+
+fn counting_in(graph: &mut Graph, call: &Call, dtype: DType, arguments: [Size; 3]) -> Result<Value> {
+    fn make(arguments: &[i64]) -> Result<Vec<i64>> {
+        let [first, step, count] = [0, 1, 2].map(|place| arguments[place]);
+        check_table(count as usize)?;
+        Ok((0..count).map(|at| first.wrapping_add(at.wrapping_mul(step))).collect())
+    }
+    call.check_table(graph, &arguments[2])?;
+    graph.table(Fact::new(dtype, [&arguments[2]]), Table { arguments: arguments.into(), make: Some(make) })
 }
 
 pub fn trilu(graph: &mut Graph, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
-    let [.., rows, columns] = graph[x].shape[..] else { bail!("it takes matrices, not shape {:?}", graph[x].shape) };
-    let shift = call.fixed_int(graph, 1)?.unwrap_or(0).clamp(-(rows as i64), columns as i64);
-    let (diagonal, column) = (counting(graph, shift, 1, rows)?, counting(graph, 0, 1, columns)?);
+    let shape = graph.shape(x);
+    let [.., rows, columns] = &shape[..] else { bail!("it takes matrices, not shape {shape:?}") };
+    let shift = call.size(graph, 1)?.unwrap_or_default().max(-rows).min(columns);
+    let diagonal = counting(graph, call, shift, 1.into(), rows.clone())?;
     let diagonal = graph.along(diagonal, 0, 2)?;
-    let side = if call.flag("upper", true)? { Binary::GreaterEqual } else { Binary::LessEqual };
-    let (is_kept, zero) = (graph.binary(side, column, diagonal)?, graph.number(x, 0.0));
-    graph.add(Op::Select, [is_kept, x, zero])
+    let column = counting(graph, call, 0.into(), 1.into(), columns.clone())?;
+    let side = if call.flag("upper", true)? { "popops.greater_equal" } else { "popops.less_equal" };
+    let is_kept = graph.compute(side, [column, diagonal])?;
+    let zero = graph.like(x, 0.0)?;
+    graph.compute(SELECT, [is_kept, x, zero])
 }

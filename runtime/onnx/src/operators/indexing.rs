@@ -1,50 +1,57 @@
 //! Operators that read or write the places that a tensor of indices names.
 
-use super::{call::Call, constants::counting, rearrange::without_axes};
+use super::{call::Call, constants::counting};
 use crate::{
     Element,
-    graph::{Binary, Combine, Cut, Graph, Op, Value, size},
+    limits::size,
+    shorthand::{ADD, DIV, SUB, Shorthand},
 };
-use tilerun_model::{Result, ensure};
+use serde_json::{Value as Json, json};
+use tilerun_graph::{Graph, OpGraph, Value};
+use tilerun_model::{Result, Size, ensure};
 
 pub fn gather(graph: &mut Graph, call: &Call) -> Result<Value> {
     let [x, indices] = call.first()?;
     let axis = call.axis(graph, x, 0)?;
-    let Some(start) = run_start(graph, indices, graph[x].shape[axis]) else { return graph.take(x, axis, indices) };
-    let shape = [&graph[x].shape[..axis], &graph[indices].shape, &graph[x].shape[axis + 1..]].concat();
-    let run = graph.narrow(x, axis, start, graph[indices].len())?;
-    graph.reshape(run, &shape)
+    let old = graph.shape(x);
+    let Some(start) = run_start(graph, indices, &old[axis]) else { return graph.take(x, axis, indices) };
+    let run = graph.narrow(x, axis, start, graph.elements(indices))?;
+    graph.reshape(run, &[&old[..axis], &graph.shape(indices), &old[axis + 1..]].concat())
 }
 
 /// The first index, if the indices are known to count up within `size`. They are then a slice, which costs nothing.
-fn run_start(graph: &Graph, indices: Value, size: usize) -> Option<usize> {
-    let words = &graph[indices].literal().filter(|literal| !literal.element.is_float())?.words;
-    let start = match words[..] {
-        [only] if only < 0 => only + size as i64,
-        _ => *words.first()?,
+fn run_start(graph: &Graph, indices: Value, size: &Size) -> Option<Size> {
+    let indices = graph.known_sizes(indices).filter(|indices| indices.iter().all(Size::is_modest))?;
+    let start = match &indices[..] {
+        [only] if *only.bounds().end() < 0 => only + size,
+        _ => indices.first()?.clone(),
     };
-    let counts_up = words.windows(2).all(|pair| pair[0].checked_add(1) == Some(pair[1]));
-    usize::try_from(start).ok().filter(|start| counts_up && start + words.len() <= size)
+    let counts_up = indices.windows(2).all(|pair| &pair[0] + 1 == pair[1]);
+    let is_at_least = |a: &Size, b: Size| graph.sizes().assume_at_least(a, &b);
+    (counts_up && is_at_least(&start, 0.into()) && is_at_least(size, &start + indices.len())).then_some(start)
 }
 
 /// The part of `data` that `indices` reach: all of `axis`, and of each other axis as much as they have.
-fn reach(graph: &Graph, data: Value, indices: Value, axis: usize) -> Result<Vec<usize>> {
-    let (whole, mut part) = (&graph[data].shape, graph[indices].shape.clone());
-    let fits = part.len() == whole.len() && (0..part.len()).all(|at| at == axis || part[at] <= whole[at]);
+fn reach(graph: &Graph, data: Value, indices: Value, axis: usize) -> Result<Vec<Size>> {
+    let whole = graph.shape(data);
+    let mut part = graph.shape(indices);
+    let may_fit = |at: usize| at == axis || *(&whole[at] - &part[at]).bounds().end() >= 0;
+    let fits = part.len() == whole.len() && (0..part.len()).all(may_fit);
     ensure!(fits, "indices of shape {part:?} do not fit data of shape {whole:?}");
-    part[axis] = whole[axis];
+    part[axis] = whole[axis].clone();
     Ok(part)
 }
 
-fn corner(graph: &mut Graph, x: Value, shape: &[usize]) -> Result<Value> {
-    graph.add(Op::Slice(shape.iter().copied().map(Cut::whole).collect()), [x])
+fn corner(graph: &mut Graph, x: Value, shape: &[Size]) -> Result<Value> {
+    graph.add("popops.slice", &[x], json!({ "starts": vec![0; shape.len()], "sizes": shape }))
 }
 
-/// Applies to `axis` an op that works on the last one.
-fn on_axis(graph: &mut Graph, op: Op, inputs: &[Value], axis: usize) -> Result<Value> {
+/// Applies to `axis` an op that works on the last one, and whose negative indices count from the end.
+fn on_axis(graph: &mut Graph, op: &str, inputs: &[Value], axis: usize, mut options: Json) -> Result<Value> {
     let last = graph.rank(inputs[0]) - 1;
     let swapped = inputs.iter().map(|&input| graph.swap_axes(input, axis, last)).collect::<Result<Vec<_>>>()?;
-    let result = graph.add(op, swapped)?;
+    options["wrap_negative"] = json!(true);
+    let result = graph.wrapping(op, &swapped, options, 1)?[0];
     graph.swap_axes(result, axis, last)
 }
 
@@ -52,87 +59,90 @@ pub fn gather_elements(graph: &mut Graph, call: &Call) -> Result<Value> {
     let [data, indices] = call.first()?;
     let axis = call.axis(graph, data, 0)?;
     let part = corner(graph, data, &reach(graph, data, indices, axis)?)?;
-    on_axis(graph, Op::LastDim, &[part, indices], axis)
+    on_axis(graph, "gather.last_dim", &[part, indices], axis, json!({}))
 }
 
 /// Each tuple of indices becomes the number of one row of the flattened data.
 pub fn gather_nd(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let ([data, indices], batch) = (call.first()?, size(call.int("batch_dims", 0)?)?);
-    let (shape, tuples) = (graph[data].shape.clone(), graph[indices].shape.clone());
-    let indexed = batch + tuples.last().copied().unwrap_or(0);
+    let [data, indices] = call.first()?;
+    let batch = size(call.int("batch_dims", 0)?)?;
+    let [shape, tuples] = [data, indices].map(|tensor| graph.shape(tensor));
+    let indexed = batch + tuples.last().map_or(Ok(0), Size::fixed)?;
+    let may_be_equal = |axis: usize| !shape[axis].differs(&tuples[axis]);
     ensure!(
-        batch < tuples.len() && batch < indexed && indexed <= shape.len() && shape[..batch] == tuples[..batch],
+        batch < tuples.len() && batch < indexed && indexed <= shape.len() && (0..batch).all(may_be_equal),
         "indices of shape {tuples:?} do not fit data of shape {shape:?} with {batch} batch dimensions"
     );
     let last = tuples.len() - 1;
-    let rows_from = |axis: usize| shape[axis..indexed].iter().product::<usize>();
+    let rows_from = |axis: usize| shape[axis..indexed].iter().product::<Size>();
     let table = graph.reshape(data, &[&[rows_from(0)], &shape[indexed..]].concat())?;
 
-    let firsts = counting(graph, 0, rows_from(batch) as i64, shape[..batch].iter().product())?;
-    let mut rows = graph.reshape(firsts, &[&shape[..batch], &vec![1; tuples.len() - batch]].concat())?;
-    for (axis, &size) in shape.iter().enumerate().take(indexed).skip(batch) {
+    let firsts = counting(graph, call, 0.into(), rows_from(batch), shape[..batch].iter().product())?;
+    let mut rows = graph.reshape(firsts, &[&tuples[..batch], &vec![1.into(); tuples.len() - batch]].concat())?;
+    for (axis, size) in shape.iter().enumerate().take(indexed).skip(batch) {
         // Looking the offset up, rather than multiplying, wraps a negative index and refuses one out of range.
-        let offsets = counting(graph, 0, rows_from(axis + 1) as i64, size)?;
+        let offsets = counting(graph, call, 0.into(), rows_from(axis + 1), size.clone())?;
         let index = graph.narrow(indices, last, axis - batch, 1)?;
-        let offset = graph.add(Op::Rows, [offsets, index])?;
-        rows = graph.binary(Binary::Add, rows, offset)?;
+        let offset = graph.rows(offsets, index)?;
+        rows = graph.compute(ADD, [rows, offset])?;
     }
-    let rows = without_axes(graph, rows, &[last])?;
-    graph.add(Op::Rows, [table, rows])
+    let rows = graph.without_axes(rows, &[last])?;
+    graph.rows(table, rows)
 }
 
-const REDUCTIONS: [(&str, Combine); 6] = [
-    ("none", Combine::Replace),
-    ("add", Combine::Sum),
-    ("mul", Combine::Mul),
-    ("max", Combine::Max),
-    ("min", Combine::Min),
-    ("mean", Combine::Mean),
-];
+/// Each with the op's word for it, but for the last.
+const REDUCTIONS: [(&str, &str); 6] =
+    [("none", "replace"), ("add", "add"), ("mul", "mul"), ("max", "max"), ("min", "min"), ("mean", "mean")];
 
 pub fn scatter_elements(graph: &mut Graph, call: &Call) -> Result<Value> {
     let [data, indices, mut updates] = call.first()?;
-    let (axis, element) = (call.axis(graph, data, 0)?, graph[data].element);
-    let (mut shape, update_shape) = (reach(graph, data, indices, axis)?, graph[updates].shape.clone());
-    ensure!(update_shape == graph[indices].shape, "updates of shape {update_shape:?} must have that of the indices");
+    let axis = call.axis(graph, data, 0)?;
+    let element = graph.element(data);
+    let mut shape = reach(graph, data, indices, axis)?;
+    let update_shape = graph.shape(updates);
+    let fits = graph.fact(indices).may_have_shape(&update_shape);
+    ensure!(fits, "updates of shape {update_shape:?} must have that of the indices");
+    let whole = graph.shape(data);
+    let unreached: Vec<_> =
+        (0..shape.len()).filter(|&at| !graph.sizes().assume_equal(&shape[at], &whole[at])).collect();
+
     let mut part = corner(graph, data, &shape)?;
     let reduction = call.choice("reduction", &REDUCTIONS)?;
-    if matches!(reduction, Combine::Sum | Combine::Mul | Combine::Mean) {
+    if matches!(reduction, "add" | "mul" | "mean") {
         part = graph.unrounded(part)?;
         updates = graph.unrounded(updates)?;
     }
-    let working = graph[part].element;
-    let mut scatter = |with, data, updates| on_axis(graph, Op::Scatter(with), &[data, indices, updates], axis);
+    let scatter = |graph: &mut Graph, with: &str, data, updates| {
+        on_axis(graph, "gather.scatter_last_dim", &[data, indices, updates], axis, json!({ "with": with }))
+    };
     let mut result = match reduction {
-        Combine::Sum if element == Element::Bool => scatter(Combine::Max, part, updates)?,
-        Combine::Mean => {
-            let sums = scatter(Combine::Sum, part, updates)?;
-            let [own, each] = [graph.filled(working, &shape, 1.0)?, graph.filled(working, &update_shape, 1.0)?];
-            let counts = on_axis(graph, Op::Scatter(Combine::Sum), &[own, indices, each], axis)?;
+        "add" if element == Element::Bool => scatter(graph, "max", part, updates)?,
+        "mean" => {
+            let sums = scatter(graph, "add", part, updates)?;
+            let working = graph.element(part);
+            let [own, each] = [graph.repeated(working, &shape, 1.0)?, graph.repeated(working, &update_shape, 1.0)?];
+            let counts = scatter(graph, "add", own, each)?;
             mean(graph, sums, counts)?
         }
-        with => scatter(with, part, updates)?,
+        with => scatter(graph, with, part, updates)?,
     };
-    result = graph.cast(result, element)?;
+    result = graph.convert(result, element)?;
 
     // What the indices do not reach is joined on again, an axis at a time.
-    for axis in 0..shape.len() {
-        let (reached, whole) = (shape[axis], graph[data].shape[axis]);
-        if reached < whole {
-            shape[axis] = whole;
-            let slab = corner(graph, data, &shape)?;
-            let rest = graph.narrow(slab, axis, reached, whole - reached)?;
-            result = graph.add(Op::Concat { axis }, [result, rest])?;
-        }
+    for axis in unreached {
+        let reached = std::mem::replace(&mut shape[axis], whole[axis].clone());
+        let slab = corner(graph, data, &shape)?;
+        let rest = graph.narrow(slab, axis, &reached, &whole[axis] - &reached)?;
+        result = graph.concat(&[result, rest], axis)?;
     }
     Ok(result)
 }
 
 /// Integers are rounded down.
 fn mean(graph: &mut Graph, mut sums: Value, counts: Value) -> Result<Value> {
-    if !graph[sums].element.is_float() {
-        let excess = graph.binary(Binary::Mod, sums, counts)?;
-        sums = graph.binary(Binary::Sub, sums, excess)?;
+    if !graph.element(sums).is_float() {
+        let excess = graph.compute("popops.mod", [sums, counts])?;
+        sums = graph.compute(SUB, [sums, excess])?;
     }
-    graph.binary(Binary::Div, sums, counts)
+    graph.compute(DIV, [sums, counts])
 }

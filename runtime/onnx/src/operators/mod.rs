@@ -1,80 +1,97 @@
 //! ONNX's operators, each in terms of the op graph's nodes.
 
 mod attribute;
+pub mod boundary;
 mod call;
 mod constants;
+mod control;
 mod elementwise;
 mod indexing;
-mod plugin;
+mod integers;
+mod padding;
 mod products;
 mod quantised;
 mod rearrange;
 mod reductions;
 mod resize;
+mod served;
 mod table;
 mod windows;
 
 pub use attribute::{Attribute, Attributes};
-pub use call::Call;
+pub use call::{Call, Expansion};
+pub use served::Servers;
 
 use crate::{
     Element,
     file::{is_standard, proto::NodeProto},
-    graph::{Graph, Op, Value},
     limits,
+    shorthand::Shorthand,
     text::quoted,
 };
-use std::fmt::Write;
-use table::{Expansion, OPERATORS, Operator};
-use tilerun::Plugins;
-use tilerun_model::{OpInfo, Result, ensure};
+use served::Server;
+use std::{fmt::Write, sync::Arc};
+use table::{Means, OPERATORS, Operator};
+use tilerun_graph::{Graph, Value};
+use tilerun_model::{Error, Result};
 
 /// What a node of the file does.
-pub enum Action {
-    Standard(&'static Operator),
-    Plugin(Box<OpInfo>),
+pub struct Action {
+    /// The operator's name, with its domain unless that is ONNX's own.
+    pub name: String,
+    /// The first that takes the node's inputs serves it.
+    servers: Vec<Arc<Server>>,
+    /// If none does.
+    entry: Option<&'static Operator>,
 }
 
 impl Action {
-    /// The node's action, or else each thing about it that is unsupported.
-    pub fn find(node: &NodeProto, opset: Option<i64>, plugins: &Plugins) -> Result<Self, Vec<String>> {
-        if !is_standard(&node.domain) {
-            let name = format!("{}.{}", node.domain, node.op_type);
-            let op = plugins.manifests().flat_map(|manifest| &manifest.ops).find(|op| op.name == name);
-            let refusal = || vec![format!("operator {}, which no loaded plugin has", quoted(&name))];
-            return op.map(|op| Self::Plugin(op.clone().into())).ok_or_else(refusal);
+    /// The node's action, or else each thing about it that is unsupported. `opset` is that of its domain.
+    pub fn find(node: &NodeProto, opset: Option<i64>, servers: &Servers) -> Result<Self, Vec<String>> {
+        let is_standard = is_standard(&node.domain);
+        let name = if is_standard { node.op_type.clone() } else { format!("{}.{}", node.domain, node.op_type) };
+        match opset {
+            None if is_standard => return Err(vec!["ONNX's operators with no opset for them".into()]),
+            Some(opset) if is_standard && opset > limits::OPSET => {
+                return Err(vec![format!("opset {opset}, which is past {}", limits::OPSET)]);
+            }
+            _ => {}
         }
-        let Some(operator) = OPERATORS.iter().find(|operator| operator.name == node.op_type) else {
-            return Err(vec![format!("operator {}", quoted(&node.op_type))]);
-        };
-        let refusals = refusals(operator, node, opset);
-        if refusals.is_empty() { Ok(Self::Standard(operator)) } else { Err(refusals) }
-    }
-
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Standard(operator) => operator.name,
-            Self::Plugin(op) => &op.name,
+        let offered: Vec<_> = servers.find(&name, opset.unwrap_or(1)).collect();
+        let listed = OPERATORS.iter().find(|operator| operator.name == name);
+        let servers: Vec<_> =
+            offered.iter().copied().filter(|server| server.refusals(node).is_empty()).cloned().collect();
+        let entry = listed.filter(|operator| refusals(operator, node, opset).is_empty());
+        match (offered.first(), listed) {
+            _ if !servers.is_empty() || entry.is_some() => Ok(Self { name, servers, entry }),
+            (_, Some(operator)) => Err(refusals(operator, node, opset)),
+            (Some(server), None) => Err(server.refusals(node)),
+            (None, None) if is_standard => Err(vec![format!("operator {}", quoted(&name))]),
+            (None, None) => Err(vec![format!("operator {}, which no loaded plugin has", quoted(&name))]),
         }
     }
 
     /// Adds the node to the graph, and returns its results.
     pub fn expand(&self, graph: &mut Graph, call: &Call) -> Result<Vec<Value>> {
-        let operator = match self {
-            Self::Standard(operator) => operator,
-            Self::Plugin(op) => return plugin::call(graph, call, op),
-        };
-        let exactly = |count| {
-            ensure!(call.inputs.len() == count, "it takes {count} inputs, not {}", call.inputs.len());
-            call.all()
-        };
-        let result = match operator.expansion {
-            Expansion::Unary(function) => graph.add(Op::Unary(function), exactly(1)?)?,
-            Expansion::Binary(function) => graph.add(Op::Binary(function), exactly(2)?)?,
-            Expansion::One(expand) => expand(graph, call)?,
-            Expansion::Several(expand) => return expand(graph, call),
-        };
-        Ok(vec![result])
+        let means = self.entry.map(|operator| operator.means);
+        let mut refusal = None;
+        for server in &self.servers {
+            let (inputs, options) = server.arguments(graph, call)?;
+            let apply = |graph: &mut Graph, inputs: &[Value]| server.apply(graph, inputs, &options, call.results);
+            let outcome = match apply(graph, &inputs) {
+                Err(_) if matches!(means, Some(Means::Served)) => graph.on_ints(&inputs, apply),
+                outcome => outcome,
+            };
+            match outcome {
+                Err(error) if server.is_sure_of_refusal(graph, call) => refusal = Some(error),
+                outcome => return outcome,
+            }
+        }
+        match means {
+            Some(Means::One(expand)) => Ok(vec![expand(graph, call)?]),
+            Some(Means::Several(expand)) => expand(graph, call),
+            Some(Means::Served) | None => Err(refusal.unwrap_or_else(|| Error::new("no loaded plugin serves it"))),
+        }
     }
 }
 
@@ -82,17 +99,10 @@ impl Action {
 fn refusals(operator: &Operator, node: &NodeProto, opset: Option<i64>) -> Vec<String> {
     let name = operator.name;
     let mut refusals = Vec::new();
-    match opset {
-        None => refusals.push("ONNX's operators with no opset for them".into()),
-        Some(opset) if opset > limits::OPSET => {
-            refusals.push(format!("opset {opset}, which is past {}", limits::OPSET))
-        }
-        Some(opset) if opset < operator.since => refusals.push(format!("`{name}` before opset {}", operator.since)),
-        Some(_) => {}
+    if opset.is_some_and(|opset| opset < operator.since) {
+        refusals.push(format!("`{name}` before opset {}", operator.since));
     }
-    if matches!(operator.expansion, Expansion::One(_) | Expansion::Unary(_) | Expansion::Binary(_))
-        && node.output.iter().skip(1).any(|output| !output.is_empty())
-    {
+    if !matches!(operator.means, Means::Several(_)) && node.output.iter().skip(1).any(|output| !output.is_empty()) {
         refusals.push(format!("`{name}` with more than one output"));
     }
     for attribute in &node.attribute {

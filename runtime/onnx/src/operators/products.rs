@@ -1,11 +1,14 @@
 //! Matrix products.
 
-use super::{call::Call, rearrange::without_axes};
+use super::call::Call;
 use crate::{
     Element,
-    graph::{Binary, Graph, Op, Value, stretches},
+    shorthand::{ADD, MUL, Shorthand},
 };
+use tilerun_graph::{Graph, OpGraph, Value};
 use tilerun_model::{Result, ensure};
+
+const MATMUL: &str = "poplin.matmul";
 
 /// As NumPy's `matmul`: a vector stands for one row on the left, and for one column on the right.
 pub fn as_matrices(
@@ -13,9 +16,9 @@ pub fn as_matrices(
     [mut a, mut b]: [Value; 2],
     multiply: impl FnOnce(&mut Graph, [Value; 2]) -> Result<Value>,
 ) -> Result<Value> {
-    let (is_row, is_column) = (graph.rank(a) == 1, graph.rank(b) == 1);
+    let [is_row, is_column] = [a, b].map(|factor| graph.rank(factor) == 1);
     if is_row {
-        a = graph.reshape(a, &[1, graph[a].len()])?;
+        a = graph.reshape(a, &[1.into(), graph.elements(a)])?;
     }
     if is_column {
         b = graph.along(b, 0, 2)?;
@@ -23,11 +26,11 @@ pub fn as_matrices(
     let product = multiply(graph, [a, b])?;
     let rank = graph.rank(product);
     let added: Vec<_> = [is_row.then_some(rank - 2), is_column.then_some(rank - 1)].into_iter().flatten().collect();
-    without_axes(graph, product, &added)
+    if added.is_empty() { Ok(product) } else { graph.without_axes(product, &added) }
 }
 
 fn multiply(graph: &mut Graph, a: Value, b: Value) -> Result<Value> {
-    as_matrices(graph, [a, b], |graph, factors| graph.add(Op::MatMul { activation: None }, factors))
+    as_matrices(graph, [a, b], |graph, factors| graph.apply(MATMUL, &factors))
 }
 
 pub fn mat_mul(graph: &mut Graph, call: &Call) -> Result<Value> {
@@ -37,20 +40,20 @@ pub fn mat_mul(graph: &mut Graph, call: &Call) -> Result<Value> {
 
 pub fn gemm(graph: &mut Graph, call: &Call) -> Result<Value> {
     let [mut a, mut b] = call.first()?;
-    ensure!(graph.rank(b) == 2, "its second input must be a matrix, not of shape {:?}", graph[b].shape);
+    ensure!(graph.rank(b) == 2, "its second input must be a matrix, not of shape {:?}", graph.shape(b));
     if call.flag("transA", false)? && graph.rank(a) >= 2 {
         a = graph.transpose(a)?;
     }
     if call.flag("transB", false)? {
         b = graph.transpose(b)?;
     }
-    let (alpha, beta) = (call.float("alpha", 1.0)?, call.float("beta", 1.0)?);
+    let [alpha, beta] = [call.float("alpha", 1.0)?, call.float("beta", 1.0)?];
     let mut product = multiply(graph, a, b)?;
-    let element = graph[product].element;
+    let element = graph.element(product);
     let c = call.optional(2).filter(|_| beta != 0.0);
-    if let Some(c) = c {
-        let (given, needed) = (&graph[c].shape, &graph[product].shape);
-        ensure!(stretches(given, needed), "a bias of shape {given:?} does not fit a product of shape {needed:?}");
+    if let Some(c) = c.map(|c| graph.fact(c)) {
+        let needed = graph.shape(product);
+        ensure!(c.may_stretch_to(&needed), "a bias of shape {:?} does not fit a product of shape {needed:?}", c.shape);
     }
     // Halves are rounded once: by the product's own op if that can do everything, and else by a last cast.
     if element == Element::Half {
@@ -58,7 +61,7 @@ pub fn gemm(graph: &mut Graph, call: &Call) -> Result<Value> {
             None if alpha == 1.0 => return Ok(product),
             Some(c) if [alpha, beta] == [1.0; 2] && graph.rank(a) == 2 && graph.lies_along(c, product, 1) => {
                 let bias = graph.flatten(c)?;
-                return graph.add(Op::MatMul { activation: None }, [a, b, bias]);
+                return graph.apply(MATMUL, &[a, b, bias]);
             }
             _ => {
                 let [a, b] = [graph.unrounded(a)?, graph.unrounded(b)?];
@@ -66,11 +69,11 @@ pub fn gemm(graph: &mut Graph, call: &Call) -> Result<Value> {
             }
         }
     }
-    let mut y = graph.with_number(Binary::Mul, product, alpha)?;
+    let mut y = graph.with_number(MUL, product, alpha)?;
     if let Some(c) = c {
         let c = graph.unrounded(c)?;
-        let bias = graph.with_number(Binary::Mul, c, beta)?;
-        y = graph.binary(Binary::Add, y, bias)?;
+        let bias = graph.with_number(MUL, c, beta)?;
+        y = graph.compute(ADD, [y, bias])?;
     }
-    graph.cast(y, element)
+    graph.convert(y, element)
 }

@@ -1,40 +1,38 @@
 //! Operators on 8-bit integers. Each product is spelled as its exact sums and then their scaling, which a pass fuses.
 
-use super::{call::Call, products::as_matrices, windows::conv_geometry};
+use super::{call::Call, products::as_matrices, windows::conv_options};
 use crate::{
     Element,
-    graph::{Binary, Graph, Literal, Op, Quantised, Slide, Value, stretches},
+    shorthand::{ADD, DIV, MUL, SUB, Shorthand},
 };
+use serde_json::{Value as Json, json};
+use tilerun_graph::{Graph, OpGraph, Value};
 use tilerun_model::{Error, Result, ensure};
 
 /// A scale or a zero point as floats that broadcast to `x`. A vector lies along `axis`, and a missing one is zero.
 fn parameter(graph: &mut Graph, given: Option<Value>, x: Value, axis: Result<usize>) -> Result<Value> {
-    let Some(given) = given.filter(|&given| graph.uniform(given).is_none()) else {
-        let number = given.and_then(|given| graph.uniform(given)).unwrap_or(0.0);
-        return Ok(graph.literal(Literal::numbers(Element::Float, &[], [number])));
-    };
-    let floats = match (&graph[given].op, &graph[given].inputs[..]) {
-        (Op::Cast(_), &[chosen]) if is_chosen(graph, chosen) => chosen,
-        _ => graph.cast(given, Element::Float)?,
-    };
-    let shaped = match graph[floats].shape[..] {
-        [] | [1] => graph.reshape(floats, &[])?,
-        [_] => graph.along(floats, axis?, graph.rank(x))?,
+    let Some(given) = given else { return graph.numbers(Element::Float, &[], [0.0]) };
+    if let Some(uniform) = graph.spread(given).filter(|spread| spread.min == spread.max) {
+        return graph.numbers(Element::Float, &[], [uniform.min]);
+    }
+    let chosen = graph.argument("popops.cast", given).filter(|&floats| is_chosen(graph, floats));
+    let floats = chosen.map_or_else(|| graph.convert(given, Element::Float), Ok)?;
+    let shaped = match graph.rank(floats) {
+        0 | 1 if graph.elements(floats) == 1 => graph.reshape(floats, &[])?,
+        1 => graph.along(floats, axis?, graph.rank(x))?,
         _ => floats,
     };
-    let (own, whole) = (&graph[given].shape, &graph[x].shape);
-    ensure!(
-        stretches(&graph[shaped].shape, whole),
-        "a scale or a zero point of shape {own:?} does not fit shape {whole:?}"
-    );
+    let [own, whole] = [graph.shape(given), graph.shape(x)];
+    let fits = graph.fact(shaped).may_stretch_to(&whole);
+    ensure!(fits, "a scale or a zero point of shape {own:?} does not fit shape {whole:?}");
     Ok(shaped)
 }
 
 /// Whether it is the scale or the zero point that [`dynamic_quantize_linear`] chose.
 fn is_chosen(graph: &Graph, value: Value) -> bool {
-    match graph[value].op {
-        Op::Reshape(_) | Op::Slice(_) => is_chosen(graph, graph[value].inputs[0]),
-        ref op => *op == Op::ChooseCoding,
+    match graph.op(value) {
+        "popops.reshape" | "popops.slice" => is_chosen(graph, graph.inputs(value)[0]),
+        op => op == "popops.choose_coding",
     }
 }
 
@@ -61,45 +59,45 @@ fn element_attribute(call: &Call, attribute: &str, default: Element) -> Result<E
 
 fn quantise(graph: &mut Graph, x: Value, [scale, zero]: [Value; 2], element: Element) -> Result<Value> {
     ensure!(element.is_byte(), "it gives int8 or uint8, not {element}");
-    let floats = graph.cast(x, Element::Float)?;
-    graph.add(Op::Quantise(element), [floats, scale, zero])
+    let floats = graph.convert(x, Element::Float)?;
+    graph.add("popops.quantise", &[floats, scale, zero], json!({ "dtype": element.dtype() }))
 }
 
 pub fn quantize_linear(graph: &mut Graph, call: &Call) -> Result<Value> {
     let element =
-        element_attribute(call, "output_dtype", call.optional(2).map_or(Element::Uint8, |zero| graph[zero].element))?;
+        element_attribute(call, "output_dtype", call.optional(2).map_or(Element::Uint8, |zero| graph.element(zero)))?;
     let [scale, zero] = coding(graph, call)?;
     let x = call.input(0)?;
-    if element_attribute(call, "precision", graph[call.input(1)?].element)? != Element::Half {
+    if element_attribute(call, "precision", graph.element(call.input(1)?))? != Element::Half {
         return quantise(graph, x, [scale, zero], element);
     }
     // The quotient is rounded to half before it is rounded to a whole number.
-    let halves = [graph.cast(x, Element::Half)?, graph.cast(scale, Element::Half)?];
-    let steps = graph.add(Op::Binary(Binary::Div), halves)?;
-    let one = graph.number(scale, 1.0);
+    let halves = [graph.convert(x, Element::Half)?, graph.convert(scale, Element::Half)?];
+    let steps = graph.compute(DIV, halves)?;
+    let one = graph.like(scale, 1.0)?;
     quantise(graph, steps, [one, zero], element)
 }
 
 pub fn dequantize_linear(graph: &mut Graph, call: &Call) -> Result<Value> {
     let (x, [scale, zero]) = (call.input(0)?, coding(graph, call)?);
-    let real = if graph[x].element.is_byte() {
-        graph.add(Op::Dequantise, [x, scale, zero])?
+    let real = if graph.element(x).is_byte() {
+        graph.apply("popops.dequantise", &[x, scale, zero])?
     } else {
-        ensure!(graph[x].element == Element::Int32, "it takes int8, uint8 or int32, not {}", graph[x].element);
-        let floats = graph.cast(x, Element::Float)?;
-        let centred = if graph.scalar(zero) == Some(0.0) { floats } else { graph.binary(Binary::Sub, floats, zero)? };
-        graph.binary(Binary::Mul, centred, scale)?
+        ensure!(graph.element(x) == Element::Int32, "it takes int8, uint8 or int32, not {}", graph.element(x));
+        let floats = graph.convert(x, Element::Float)?;
+        let centred = if graph.number(zero) == Some(0.0) { floats } else { graph.compute(SUB, [floats, zero])? };
+        graph.compute(MUL, [centred, scale])?
     };
-    graph.cast(real, element_attribute(call, "output_dtype", graph[call.input(1)?].element)?)
+    graph.convert(real, element_attribute(call, "output_dtype", graph.element(call.input(1)?))?)
 }
 
 pub fn dynamic_quantize_linear(graph: &mut Graph, call: &Call) -> Result<Vec<Value>> {
     let x = call.input(0)?;
-    ensure!(graph[x].element == Element::Float, "it takes float, not {}", graph[x].element);
-    let both = graph.add(Op::ChooseCoding, [x])?;
+    ensure!(graph.element(x) == Element::Float, "it takes float, not {}", graph.element(x));
+    let both = graph.apply("popops.choose_coding", &[x])?;
     let mut number = |place| graph.narrow(both, 0, place, 1).and_then(|one| graph.reshape(one, &[]));
     let coding @ [scale, zero] = [number(0)?, number(1)?];
-    Ok(vec![quantise(graph, x, coding, Element::Uint8)?, scale, graph.cast(zero, Element::Uint8)?])
+    Ok(vec![quantise(graph, x, coding, Element::Uint8)?, scale, graph.convert(zero, Element::Uint8)?])
 }
 
 /// The sums of products of two factors, each less its zero point. A vector of those lies along the factor's axis.
@@ -108,9 +106,9 @@ fn integer_sums(
     factors: [Value; 2],
     zeros: [Option<Value>; 2],
     axes: [usize; 2],
-    conv: Option<(Vec<Slide>, usize)>,
+    conv: Option<Json>,
 ) -> Result<Value> {
-    let ([mut a, mut b], elements) = (factors, factors.map(|factor| graph[factor].element));
+    let ([mut a, mut b], elements) = (factors, factors.map(|factor| graph.element(factor)));
     ensure!(
         elements.iter().all(|element| element.is_byte()),
         "it takes int8 or uint8, not {} and {}",
@@ -119,12 +117,26 @@ fn integer_sums(
     );
     let (mut a_zero, b_zero) =
         (parameter(graph, zeros[0], a, Ok(axes[0]))?, parameter(graph, zeros[1], b, Ok(axes[1]))?);
-    if graph[a_zero].len() > 1 {
-        (a, a_zero) = (graph.centred(a, a_zero)?, graph.number(a_zero, 0.0));
+    // The op takes just one zero point for each factor.
+    if graph.elements(a_zero) != 1 {
+        a = centred(graph, a, a_zero)?;
+        a_zero = graph.like(a_zero, 0.0)?;
     }
-    let weight_zero;
-    (b, weight_zero) = graph.with_weight_zero(b, b_zero)?;
-    graph.quantised(Quantised { conv, weight_zero, activation: None, result: Element::Int32 }, vec![a, b, a_zero])
+    let weight_zero = graph.number(b_zero).map(|zero| zero as i16);
+    if weight_zero.is_none() {
+        b = centred(graph, b, b_zero)?;
+    }
+    let Some(mut options) = conv else {
+        return graph.add("poplin.quantised_matmul", &[a, b, a_zero], json!({ "weight_zero": weight_zero }));
+    };
+    options["weight_zero"] = json!(weight_zero);
+    graph.convolve_as_images("poplin.quantised_conv2d", &[a, b, a_zero], options)
+}
+
+/// Bytes less their zero points, as int32.
+fn centred(graph: &mut Graph, bytes: Value, zero: Value) -> Result<Value> {
+    let ints = [graph.convert(bytes, Element::Int32)?, graph.convert(zero, Element::Int32)?];
+    graph.compute(SUB, ints)
 }
 
 /// The axes along which a vector of scales or zero points lies: the rows of a, and the columns of b.
@@ -141,8 +153,8 @@ pub fn mat_mul_integer(graph: &mut Graph, call: &Call) -> Result<Value> {
 
 pub fn conv_integer(graph: &mut Graph, call: &Call) -> Result<Value> {
     let factors = call.first()?;
-    let geometry = conv_geometry(graph, call, factors)?;
-    integer_sums(graph, factors, [call.optional(2), call.optional(3)], [1, 0], Some(geometry))
+    let options = conv_options(graph, call, factors)?;
+    integer_sums(graph, factors, [call.optional(2), call.optional(3)], [1, 0], Some(options))
 }
 
 /// The end of a `QLinear` operator. `axes` are those of `sums` along which the two factors' scales may vary.
@@ -151,14 +163,14 @@ fn requantise(graph: &mut Graph, call: &Call, sums: Value, axes: [usize; 2]) -> 
     let mut along = |given, axis| parameter(graph, Some(given), sums, Ok(axis));
     let (scales, coding) =
         ([along(a_scale, axes[0])?, along(b_scale, axes[1])?], [along(scale, axes[0])?, along(zero, axes[0])?]);
-    let (floats, step) = (graph.cast(sums, Element::Float)?, graph.binary(Binary::Mul, scales[0], scales[1])?);
-    let mut real = graph.binary(Binary::Mul, floats, step)?;
+    let (floats, step) = (graph.convert(sums, Element::Float)?, graph.compute(MUL, [scales[0], scales[1]])?);
+    let mut real = graph.compute(MUL, [floats, step])?;
     if let Some(bias) = call.optional(8) {
         let steps = parameter(graph, Some(bias), sums, Ok(axes[1]))?;
-        let bias = graph.binary(Binary::Mul, steps, step)?;
-        real = graph.binary(Binary::Add, real, bias)?;
+        let bias = graph.compute(MUL, [steps, step])?;
+        real = graph.compute(ADD, [real, bias])?;
     }
-    quantise(graph, real, coding, graph[zero].element)
+    quantise(graph, real, coding, graph.element(zero))
 }
 
 pub fn q_linear_mat_mul(graph: &mut Graph, call: &Call) -> Result<Value> {
@@ -171,8 +183,8 @@ pub fn q_linear_mat_mul(graph: &mut Graph, call: &Call) -> Result<Value> {
 
 pub fn q_linear_conv(graph: &mut Graph, call: &Call) -> Result<Value> {
     let [x, x_scale, x_zero, w, _, w_zero] = call.first()?;
-    ensure!(graph[x_scale].len() == 1, "the images take one scale, not {}", graph[x_scale].len());
-    let geometry = conv_geometry(graph, call, [x, w])?;
-    let sums = integer_sums(graph, [x, w], [Some(x_zero), Some(w_zero)], [1, 0], Some(geometry))?;
+    ensure!(graph.elements(x_scale) == 1, "the images take one scale, not {}", graph.elements(x_scale));
+    let options = conv_options(graph, call, [x, w])?;
+    let sums = integer_sums(graph, [x, w], [Some(x_zero), Some(w_zero)], [1, 0], Some(options))?;
     requantise(graph, call, sums, [1, 1])
 }

@@ -1,150 +1,171 @@
 //! Operators that only move elements about.
 
 use super::{
-    call::{self, Call, axes, axes_or_all, check_table},
+    call::{Call, axes, is_negative},
     constants::steps_before,
 };
-use crate::graph::{Cut, Graph, Literal, Op, Real, Value, size};
-use tilerun_kernels::shapes::broadcast;
-use tilerun_model::{Result, bail, ensure, limits};
-
-pub fn concat(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let parts = call.all()?;
-    graph.add(Op::Concat { axis: call::axis(call.required_int("axis")?, graph.rank(parts[0]))? }, parts)
-}
+use crate::{limits::size, shorthand::Shorthand};
+use serde_json::json;
+use tilerun_graph::{Graph, OpGraph, Value};
+use tilerun_model::{Result, Size, bail, broadcast, ensure, limits};
 
 pub fn expand(graph: &mut Graph, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
-    let shape = broadcast(&graph[x].shape, &call::shape(&call.required_ints(graph, 1)?)?)?;
-    graph.broadcast(x, &shape)
+    let wanted = call.shape(graph, 1)?;
+    graph.broadcast(x, &broadcast([&graph.shape(x)[..], &wanted])?)
 }
 
 pub fn flatten(graph: &mut Graph, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
-    let rank = graph.rank(x);
-    let axis = if call.int("axis", 1)? == rank as i64 { rank } else { call.axis(graph, x, 1)? };
-    let (rows, columns) = graph[x].shape.split_at(axis);
+    let shape = graph.shape(x);
+    let axis = if call.int("axis", 1)? == shape.len() as i64 { shape.len() } else { call.axis(graph, x, 1)? };
+    let (rows, columns) = shape.split_at(axis);
     graph.reshape(x, &[rows.iter().product(), columns.iter().product()])
 }
 
+/// A size of 0 may copy the old one, and one of -1 takes what is left. Which it is may be known only when the model runs,
+/// so each case is a factor of 0 or 1.
 pub fn reshape(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let (x, wanted) = (call.input(0)?, call.required_ints(graph, 1)?);
+    let x = call.input(0)?;
+    let wanted = call.required_sizes(graph, 1)?;
     ensure!(wanted.len() <= limits::RANK, "a tensor has at most {} dimensions, not {}", limits::RANK, wanted.len());
-    let (old, zero_copies) = (&graph[x].shape, !call.flag("allowzero", false)?);
-    let open = wanted.iter().position(|&size| size == -1);
-    let resolve = |(axis, &size): (usize, &i64)| match size {
-        _ if open == Some(axis) => 1,
-        0 if zero_copies && axis < old.len() => old[axis] as i64,
-        _ => size,
-    };
-    let mut shape = call::shape(&wanted.iter().enumerate().map(resolve).collect::<Vec<_>>())?;
-    if let Some(open) = open {
-        let others: usize = shape.iter().product();
-        ensure!(others > 0 && graph[x].len().is_multiple_of(others), "shape {old:?} cannot become {wanted:?}");
-        shape[open] = graph[x].len() / others;
+    let old = graph.shape(x);
+    let zero_copies = !call.flag("allowzero", false)?;
+    let mut shape = Vec::new();
+    let mut take_the_rest = Vec::new();
+    for (axis, given) in wanted.iter().enumerate() {
+        given.value().filter(|&number| number != -1).map(size).transpose()?;
+        let is_positive = if graph.sizes().assume_at_least(given, &1.into()) { 1.into() } else { given.max(0).min(1) };
+        let takes_the_rest = is_negative(graph, given);
+        let is_zero = Size::from(1) - is_positive - &takes_the_rest;
+        let copied = old.get(axis).filter(|_| zero_copies).map_or(0.into(), |old| is_zero * old);
+        let known = given + copied + &takes_the_rest * 2;
+        shape.push(if known.is_late() && known != *given { graph.abbreviation(&known) } else { known });
+        take_the_rest.push(takes_the_rest);
     }
+    let others: Size = shape.iter().product();
+    let sure_takers = take_the_rest.iter().filter(|&takes| *takes == 1).count();
+    ensure!(sure_takers == 0 || sure_takers == 1 && others != 0, "shape {old:?} cannot become {wanted:?}");
+    let elements = graph.elements(x);
+    let exact = elements.div_exact(&others).filter(|_| !others.is_late());
+    let rest = exact.unwrap_or_else(|| elements.div_floor(others.max(1)));
+    let shape: Vec<_> = shape.iter().zip(take_the_rest).map(|(known, takes)| known + takes * (&rest - 1)).collect();
+    ensure!(!elements.differs(&shape.iter().product()), "shape {old:?} cannot become {wanted:?}");
     graph.reshape(x, &shape)
 }
 
 pub fn slice(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let (x, starts, ends) = (call.input(0)?, call.required_ints(graph, 1)?, call.required_ints(graph, 2)?);
-    let listed = call.fixed_ints(graph, 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
-    let steps = call.fixed_ints(graph, 4)?.unwrap_or_else(|| vec![1; starts.len()]);
+    let x = call.input(0)?;
+    let [given_starts, ends] = [call.required_sizes(graph, 1)?, call.required_sizes(graph, 2)?];
+    let listed = call.fixed_ints(graph, 3)?.unwrap_or_else(|| (0..ends.len() as i64).collect());
+    let given_steps = call.fixed_ints(graph, 4)?.unwrap_or_else(|| vec![1; ends.len()]);
     ensure!(
-        [&ends, &listed, &steps].iter().all(|list| list.len() == starts.len()),
+        [given_starts.len(), listed.len(), given_steps.len()] == [ends.len(); 3],
         "its starts, ends, axes and steps must be equally many"
     );
-    ensure!(!steps.contains(&0), "a step is zero");
-    let mut cuts: Vec<_> = graph[x].shape.iter().copied().map(Cut::whole).collect();
-    for (at, axis) in axes(&listed, cuts.len())?.into_iter().enumerate() {
-        cuts[axis] = cut(cuts[axis].size as i64, starts[at], ends[at], steps[at]);
+    ensure!(!given_steps.contains(&0), "a step is zero");
+    let mut sizes = graph.shape(x);
+    let mut starts = vec![Size::from(0); sizes.len()];
+    let mut steps = vec![1; sizes.len()];
+    for (at, axis) in axes(&listed, sizes.len())?.into_iter().enumerate() {
+        let step = given_steps[at].clamp(-FAR, FAR);
+        let length = &sizes[axis];
+        let highest = if step > 0 { length.clone() } else { length - 1 };
+        let start = place(graph, &given_starts[at], length, [&0.into(), &highest]);
+        let end = place(graph, &ends[at], length, [&step.signum().min(0).into(), &highest]);
+        sizes[axis] = steps_before(graph, &start, &end, &step.into());
+        starts[axis] = if sizes[axis] == 0 { 0.into() } else { start };
+        steps[axis] = if sizes[axis] == 0 || sizes[axis] == 1 { 1 } else { step };
     }
-    graph.add(Op::Slice(cuts), [x])
+    let steps = steps.iter().any(|&step| step != 1).then_some(steps);
+    graph.add("popops.slice", &[x], json!({ "starts": starts, "sizes": sizes, "steps": steps }))
 }
 
-fn cut(size: i64, start: i64, end: i64, step: i64) -> Cut {
-    let [start, end] = [start, end].map(|at| if at < 0 { at + size } else { at });
-    let (start, end) = if step > 0 {
-        (start.clamp(0, size), end.clamp(0, size))
-    } else {
-        (start.max(0).min(size - 1), end.clamp(-1, size - 1))
+/// Beyond any axis, and far from overflowing.
+const FAR: i64 = 1 << 40;
+
+/// A place that counts from the end if it is negative, held between two others. An open one is assumed to lie there.
+fn place(graph: &Graph, given: &Size, length: &Size, [lowest, highest]: [&Size; 2]) -> Size {
+    let given = match given.value() {
+        Some(FAR..) => return highest.clone(),
+        Some(number) if number <= -FAR => return lowest.min(highest),
+        _ if given.is_late() => given.max(-FAR).min(FAR),
+        _ => given.clone(),
     };
-    match steps_before(start.into(), end.into(), step.into()) {
-        0 => Cut::run(0, 0),
-        1 => Cut::run(start as usize, 1),
-        count => Cut { start: start as usize, size: count, step },
-    }
+    let at = is_negative(graph, &given) * length + &given;
+    let sizes = graph.sizes();
+    let is_inside =
+        given.value().is_none() && sizes.assume_at_least(&at, lowest) && sizes.assume_at_least(highest, &at);
+    if is_inside { at } else { at.max(lowest).min(highest) }
 }
 
 pub fn split(graph: &mut Graph, call: &Call) -> Result<Vec<Value>> {
     let x = call.input(0)?;
     let axis = call.axis(graph, x, 0)?;
-    let (whole, parts) = (graph[x].shape[axis], call.results);
-    let sizes: Vec<_> = match call.attribute_or_input(graph, "split", 1)? {
-        Some(sizes) => sizes.into_iter().map(size).collect::<Result<_>>()?,
+    let whole = graph.shape(x).swap_remove(axis);
+    let parts = call.results;
+    let sizes: Vec<Size> = match call.ints("split")? {
+        Some(listed) => listed.iter().map(|&number| size(number).map(Size::from)).collect::<Result<_>>()?,
+        None if call.optional(1).is_some() => call.shape(graph, 1)?,
         None => {
             ensure!(
                 call.int("num_outputs", parts as i64)? == parts as i64,
                 "`num_outputs` is not the number of outputs"
             );
             let each = whole.div_ceil(parts);
-            (0..parts).map(|part| each.min(whole.saturating_sub(part * each))).collect()
+            (0..parts).map(|part| (&whole - &each * part).max(0).min(&each)).collect()
         }
     };
-    ensure!(
-        sizes.len() == parts && sizes.iter().sum::<usize>() == whole,
-        "sizes {sizes:?} do not cut {whole} into {parts} parts"
-    );
-    let mut end = 0;
-    let next_part = |size| {
-        end += size;
-        graph.narrow(x, axis, end - size, size)
+    let sum: Size = sizes.iter().sum();
+    let covers = graph.sizes().assume_equal(&sum, &whole) || !sum.differs(&whole);
+    ensure!(sizes.len() == parts && covers, "sizes {sizes:?} do not cut {whole} into {parts} parts");
+    let mut start = Size::from(0);
+    let next_part = |size: Size| {
+        let part = graph.narrow(x, axis, &start, &size);
+        start = &start + size;
+        part
     };
     sizes.into_iter().map(next_part).collect()
-}
-
-/// `x` without some axes of size 1.
-pub fn without_axes(graph: &mut Graph, x: Value, axes: &[usize]) -> Result<Value> {
-    let old = &graph[x].shape;
-    ensure!(axes.iter().all(|&axis| old[axis] == 1), "axes {axes:?} of shape {old:?} must have size 1");
-    let shape: Vec<_> = (0..old.len()).filter(|axis| !axes.contains(axis)).map(|axis| old[axis]).collect();
-    graph.reshape(x, &shape)
 }
 
 pub fn squeeze(graph: &mut Graph, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     // As in ONNX's reference, an empty attribute is as good as none, but an empty input names no axis.
     let has_empty_attribute = call.ints("axes")?.is_some_and(|axes| axes.is_empty());
-    let axes = match call.attribute_or_input(graph, "axes", 1)?.filter(|_| !has_empty_attribute) {
-        Some(listed) => axes(&listed, graph.rank(x))?,
-        None => (0..graph.rank(x)).filter(|&axis| graph[x].shape[axis] == 1).collect(),
-    };
-    without_axes(graph, x, &axes)
+    if let Some(listed) = call.attribute_or_input(graph, "axes", 1)?.filter(|_| !has_empty_attribute) {
+        return graph.without_axes(x, &axes(&listed, graph.rank(x))?);
+    }
+    let kept: Vec<_> = graph.shape(x).into_iter().filter(|size| *size != 1).collect();
+    let are_known = kept.iter().all(|size| graph.sizes().assume_different(size, &1.into()));
+    ensure!(are_known, "it needs `axes` for a shape that depends on values");
+    graph.reshape(x, &kept)
 }
 
 pub fn unsqueeze(graph: &mut Graph, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let Some(listed) = call.attribute_or_input(graph, "axes", 1)? else { bail!("it has no axes") };
-    let (mut shape, rank) = (graph[x].shape.clone(), graph.rank(x) + listed.len());
+    let mut shape = graph.shape(x);
+    let rank = shape.len() + listed.len();
     ensure!(rank <= limits::RANK, "a tensor has at most {} dimensions, not {rank}", limits::RANK);
     let mut axes = axes(&listed, rank)?;
     axes.sort_unstable();
-    axes.into_iter().for_each(|axis| shape.insert(axis, 1));
+    axes.into_iter().for_each(|axis| shape.insert(axis, 1.into()));
     graph.reshape(x, &shape)
 }
 
 pub fn tile(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let (mut x, repeats) = (call.input(0)?, call::shape(&call.required_ints(graph, 1)?)?);
-    let mut shape = graph[x].shape.clone();
+    let mut x = call.input(0)?;
+    let repeats = call.shape(graph, 1)?;
+    let mut shape = graph.shape(x);
     ensure!(repeats.len() == shape.len(), "shape {shape:?} cannot be repeated {repeats:?} times");
-    for (axis, &times) in repeats.iter().enumerate().filter(|&(_, &times)| times != 1) {
-        let (outer, inner) = (shape[..axis].iter().product(), shape[axis..].iter().product());
+    for (axis, times) in repeats.into_iter().enumerate().filter(|(_, times)| *times != 1) {
+        let [outer, inner]: [Size; 2] = [shape[..axis].iter().product(), shape[axis..].iter().product()];
         let is_broadcast = shape[axis] == 1;
-        shape[axis] *= times;
+        shape[axis] = &shape[axis] * &times;
         x = if is_broadcast {
             graph.broadcast(x, &shape)?
         } else {
-            let once = graph.reshape(x, &[outer, 1, inner])?;
+            let once = graph.reshape(x, &[outer.clone(), 1.into(), inner.clone()])?;
             let repeated = graph.broadcast(once, &[outer, times, inner])?;
             graph.reshape(repeated, &shape)?
         };
@@ -158,76 +179,5 @@ pub fn transpose(graph: &mut Graph, call: &Call) -> Result<Value> {
         Some(listed) => axes(listed, graph.rank(x))?,
         None => (0..graph.rank(x)).rev().collect(),
     };
-    graph.add(Op::Permute(order), [x])
-}
-
-/// The place in an axis of some size whose element stands at a place outside it.
-type Border = fn(i64, i64) -> i64;
-
-const BORDERS: [(&str, Option<Border>); 4] = [
-    ("constant", None),
-    ("edge", Some(|at, size| at.clamp(0, size - 1))),
-    ("wrap", Some(|at, size| at.rem_euclid(size))),
-    ("reflect", Some(reflected)),
-];
-
-fn reflected(at: i64, size: i64) -> i64 {
-    let period = (2 * size - 2).max(1);
-    let phase = at.rem_euclid(period);
-    phase.min(period - phase)
-}
-
-pub fn pad(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let (mut x, pads) = (call.input(0)?, call.required_ints(graph, 1)?);
-    let rank = graph.rank(x);
-    let axes = axes_or_all(call.fixed_ints(graph, 3)?.as_deref(), rank)?;
-    ensure!(pads.len() == 2 * axes.len(), "{} axes need {} pads, not {}", axes.len(), 2 * axes.len(), pads.len());
-
-    // Negative pads crop, before anything is added.
-    let (mut before, mut after) = (vec![0; rank], vec![0; rank]);
-    for (at, &axis) in axes.iter().enumerate() {
-        let sides = [pads[at], pads[axes.len() + at]];
-        let [first, last] = sides.map(|pad| size(pad.min(0).saturating_neg()));
-        let (first, last, whole) = (first?, last?, graph[x].shape[axis]);
-        ensure!(first + last <= whole, "pads {sides:?} crop more than all {whole} entries of axis {axis}");
-        x = graph.narrow(x, axis, first, whole - first - last)?;
-        (before[axis], after[axis]) = (size(sides[0].max(0))?, size(sides[1].max(0))?);
-    }
-
-    let border = call.choice("mode", &BORDERS)?;
-    let fill = call.optional(2).filter(|&fill| graph[fill].len() > 0).unwrap_or_else(|| graph.number(x, 0.0));
-    // An option crosses to its op as decimal text, which may change a large integer's last digits.
-    let is_safe = |number: f64| graph[x].element.is_float() || number.abs() <= i32::MAX.into();
-    let exact = |number| Real::new(number).filter(|real| real.get() == number && is_safe(number));
-    if let (None, Some(value)) = (border, graph.scalar(fill).and_then(exact)) {
-        return graph.add(Op::Pad { before, after, value }, [x]);
-    }
-    for axis in (0..rank).filter(|&axis| before[axis] + after[axis] > 0) {
-        let sides = [before[axis], after[axis]];
-        x = match border {
-            Some(border) => pad_from_within(graph, x, axis, sides, border)?,
-            None => pad_with(graph, x, axis, sides, fill)?,
-        };
-    }
-    Ok(x)
-}
-
-fn pad_from_within(graph: &mut Graph, x: Value, axis: usize, sides: [usize; 2], border: Border) -> Result<Value> {
-    let size = graph[x].shape[axis];
-    ensure!(size > 0, "axis {axis} is empty, so it has nothing to pad with");
-    let padded = sides[0] + size + sides[1];
-    check_table(padded)?;
-    let places = (0..padded as i64).map(|at| border(at - sides[0] as i64, size as i64)).collect();
-    let places = graph.literal(Literal::ints(&[padded], places));
-    graph.take(x, axis, places)
-}
-
-fn pad_with(graph: &mut Graph, x: Value, axis: usize, sides: [usize; 2], fill: Value) -> Result<Value> {
-    let fill = graph.reshape(fill, &[])?;
-    let [before, after] = sides.map(|size| {
-        let mut shape = graph[x].shape.clone();
-        shape[axis] = size;
-        graph.broadcast(fill, &shape)
-    });
-    graph.add(Op::Concat { axis }, [before?, x, after?])
+    graph.permute(x, &order)
 }

@@ -1,15 +1,14 @@
 //! `Resize`. Every mode works on one axis at a time, and makes each entry a weighted sum of a few old ones. The importer
 //! works out which, and their weights; the runtime gathers and sums.
 
-use super::{
-    call::{self, Call, axes_or_all, check_table},
-    rearrange::without_axes,
-};
+use super::call::{Call, axes_or_all};
 use crate::{
     Element,
-    graph::{Binary, Combine, Graph, Literal, Op, Value, size},
+    limits::size,
+    shorthand::{Combine, MUL, SELECT, Shorthand},
 };
-use tilerun_model::{Result, bail, ensure};
+use tilerun_graph::{Graph, OpGraph, Value};
+use tilerun_model::{Result, Size, ensure};
 
 /// What becomes of one axis.
 #[derive(Clone, Copy)]
@@ -161,7 +160,7 @@ pub fn resize(graph: &mut Graph, call: &Call) -> Result<Value> {
         outside: crops.then_some(call.float("extrapolation_value", 0.0)?),
     };
     let mut x = call.input(0)?;
-    let element = graph[x].element;
+    let element = graph.element(x);
     let stretches = stretches(graph, call, crops)?;
     // As in onnxruntime, scales that change no size change nothing. With antialiasing, that holds for each axis.
     if !crops && stretches.iter().all(|(_, stretch)| stretch.new == stretch.old) {
@@ -173,49 +172,62 @@ pub fn resize(graph: &mut Graph, call: &Call) -> Result<Value> {
             x = graph.narrow(x, axis, 0, 0)?;
         } else if stretch.new != stretch.old || is_moved {
             ensure!(stretch.old > 0, "axis {axis} is empty, so it cannot grow");
-            x = method.apply(graph, x, axis, stretch)?;
+            x = method.apply(graph, call, x, axis, stretch)?;
         }
     }
-    graph.cast(x, element)
+    graph.convert(x, element)
 }
 
-fn stretches(graph: &Graph, call: &Call, crops: bool) -> Result<Vec<(usize, Stretch)>> {
-    let shape = &graph[call.input(0)?].shape;
+/// Those of the axes that may change, whose sizes must be fixed.
+fn stretches(graph: &mut Graph, call: &Call, crops: bool) -> Result<Vec<(usize, Stretch)>> {
+    let shape = graph.shape(call.input(0)?);
     let axes = axes_or_all(call.ints("axes")?, shape.len())?;
-    let olds = || axes.iter().map(|&axis| shape[axis]);
-    let given = |number, count| match call.fixed(graph, number)?.filter(|list| list.len() > 0) {
-        Some(list) if list.len() != count => bail!("input {number} needs {count} entries, not {}", list.len()),
-        list => Ok(list),
+    let check_count = |number: usize, given: usize, count: usize| {
+        ensure!(given == 0 || given == count, "input {number} needs {count} entries, not {given}");
+        Ok(())
     };
-    let (scales, sizes): (Vec<Scale>, Vec<f64>) = match (given(2, axes.len())?, given(3, axes.len())?) {
-        (Some(scales), None) => {
-            let scales = scales.to_numbers();
-            ensure!(scales.iter().all(|&scale| scale > 0.0), "scales {scales:?} must be positive");
-            let scales = scales.into_iter().map(|scale| Scale::Given(scale as f32));
-            scales.zip(olds()).map(|(scale, old)| (scale, scale.of(old))).unzip()
-        }
-        (None, Some(sizes)) => {
-            let sizes = call::shape(&sizes.to_ints()?)?;
-            let scales = sizes.iter().zip(olds()).map(|(&new, old)| Scale::Ratio { new, old });
-            match call.choice("keep_aspect_ratio_policy", &POLICIES)?.and_then(|pick| scales.clone().reduce(pick)) {
-                Some(scale) => olds().map(|old| (scale, scale.of(old))).unzip(),
-                None => (scales.collect(), sizes.iter().map(|&size| size as f64).collect()),
-            }
-        }
-        _ => bail!("it needs either scales or sizes"),
+    let numbers = |graph: &Graph, number, count| {
+        let numbers = call.fixed(graph, number)?.map_or(Ok(Vec::new()), |list| list.numbers())?;
+        check_count(number, numbers.len(), count).map(|()| numbers)
     };
-    let regions = if crops { given(1, 2 * axes.len())?.map(|list| list.to_numbers()) } else { None };
-    let stretch = |(at, &axis): (usize, &usize)| {
+    let scales = numbers(graph, 2, axes.len())?;
+    let regions = if crops { numbers(graph, 1, 2 * axes.len())? } else { Vec::new() };
+    let sizes = call.sizes(graph, 3)?.unwrap_or_default();
+    check_count(3, sizes.len(), axes.len())?;
+    ensure!(scales.is_empty() != sizes.is_empty(), "it needs either scales or sizes");
+    ensure!(scales.iter().all(|&scale| scale > 0.0), "scales {scales:?} must be positive");
+    let policy = call.choice("keep_aspect_ratio_policy", &POLICIES)?.filter(|_| scales.is_empty());
+
+    let mut stretches = Vec::new();
+    for (at, &axis) in axes.iter().enumerate() {
         let region =
-            regions.as_ref().map_or([0.0, 1.0], |regions| [regions[at] as f32, regions[axes.len() + at] as f32]);
-        Ok((axis, Stretch { old: shape[axis], new: size(sizes[at] as i64)?, scale: scales[at], region }))
-    };
-    axes.iter().enumerate().map(stretch).collect()
+            if regions.is_empty() { [0.0, 1.0] } else { [regions[at] as f32, regions[axes.len() + at] as f32] };
+        let keeps_size =
+            scales.get(at).map_or_else(|| graph.is_same_size(&sizes[at], &shape[axis]), |&scale| scale == 1.0);
+        if keeps_size && policy.is_none() && region == [0.0, 1.0] {
+            continue;
+        }
+        let old = shape[axis].fixed()?;
+        let (scale, new) = match scales.get(at).map(|&scale| Scale::Given(scale as f32)) {
+            Some(scale) => (scale, size(scale.of(old) as i64)?),
+            None => {
+                let new = size(Size::fixed(&sizes[at])? as i64)?;
+                (Scale::Ratio { new, old }, new)
+            }
+        };
+        stretches.push((axis, Stretch { old, new, scale, region }));
+    }
+    if let Some(scale) = policy.and_then(|pick| stretches.iter().map(|(_, stretch)| stretch.scale).reduce(pick)) {
+        for (_, stretch) in &mut stretches {
+            *stretch = Stretch { new: size(scale.of(stretch.old) as i64)?, scale, ..*stretch };
+        }
+    }
+    Ok(stretches)
 }
 
 impl Method {
-    fn apply(&self, graph: &mut Graph, x: Value, axis: usize, stretch: Stretch) -> Result<Value> {
-        check_table(stretch.new)?;
+    fn apply(&self, graph: &mut Graph, call: &Call, x: Value, axis: usize, stretch: Stretch) -> Result<Value> {
+        call.check_table(graph, stretch.new)?;
         let origins: Vec<_> = (0..stretch.new).map(|at| (self.origin)(stretch, at as f64)).collect();
         let resized = match self.filter {
             Filter::Nearest(round) => {
@@ -224,35 +236,37 @@ impl Method {
                     &[stretch.new],
                     origins.iter().map(|&origin| round(stretch.scale.with_ties(origin))),
                     stretch,
-                );
+                )?;
                 graph.take(x, axis, places)?
             }
-            _ => self.interpolate(graph, x, axis, stretch, &origins)?,
+            _ => self.interpolate(graph, call, x, axis, stretch, &origins)?,
         };
         let Some(outside) = self.outside else { return Ok(resized) };
         let flags = origins.iter().map(|origin| (0.0..=(stretch.old - 1) as f64).contains(origin).into());
-        let is_inside = graph.literal(Literal::numbers(Element::Bool, &[stretch.new], flags));
-        let (is_inside, outside) = (graph.along(is_inside, axis, graph.rank(x))?, graph.number(x, outside));
-        graph.add(Op::Select, [is_inside, resized, outside])
+        let is_inside = graph.numbers(Element::Bool, &[stretch.new], flags)?;
+        let is_inside = graph.along(is_inside, axis, graph.rank(x))?;
+        let outside = graph.like(resized, outside)?;
+        graph.compute(SELECT, [is_inside, resized, outside])
     }
 
     fn interpolate(
         &self,
         graph: &mut Graph,
+        call: &Call,
         x: Value,
         axis: usize,
         stretch: Stretch,
         origins: &[f64],
     ) -> Result<Value> {
         let x = graph.unrounded(x)?;
-        let element = graph[x].element;
+        let element = graph.element(x);
         ensure!(element.is_float(), "only the mode `nearest` takes {element}");
         // Antialiasing widens the filter by as much as the axis shrinks.
         let narrowing = if self.antialias { stretch.scale.get().min(1.0) } else { 1.0 };
         let radius = if matches!(self.filter, Filter::Cubic(_)) { 2.0 } else { 1.0 };
         let each_side = (radius / narrowing).ceil();
         let taps = (2.0 * each_side) as usize;
-        check_table(taps.saturating_mul(stretch.new))?;
+        call.check_table(graph, taps.saturating_mul(stretch.new))?;
 
         let (mut sources, mut weights) = (Vec::new(), Vec::new());
         for &origin in origins {
@@ -266,17 +280,17 @@ impl Method {
             sources.extend(near);
         }
         let mut shape = vec![stretch.new, taps];
-        let sources = places(graph, &shape, sources.into_iter(), stretch);
+        let sources = places(graph, &shape, sources.into_iter(), stretch)?;
         shape.resize(graph.rank(x) + 1 - axis, 1);
-        let weights = graph.literal(Literal::numbers(element, &shape, weights));
+        let weights = graph.numbers(element, &shape, weights)?;
         let gathered = graph.take(x, axis, sources)?;
-        let weighted = graph.binary(Binary::Mul, gathered, weights)?;
+        let weighted = graph.compute(MUL, [gathered, weights])?;
         let sums = graph.reduce(Combine::Sum, weighted, [axis + 1])?;
-        without_axes(graph, sums, &[axis + 1])
+        graph.without_axes(sums, &[axis + 1])
     }
 }
 
 /// Places on the old axis, which repeats its first and last entries for ever.
-fn places(graph: &mut Graph, shape: &[usize], places: impl Iterator<Item = f64>, stretch: Stretch) -> Value {
-    graph.literal(Literal::ints(shape, places.map(|at| (at as i64).clamp(0, stretch.old as i64 - 1)).collect()))
+fn places(graph: &mut Graph, shape: &[usize], places: impl Iterator<Item = f64>, stretch: Stretch) -> Result<Value> {
+    graph.numbers(Element::Int64, shape, places.map(|at| at.clamp(0.0, (stretch.old - 1) as f64)))
 }

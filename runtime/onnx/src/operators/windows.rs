@@ -3,9 +3,12 @@
 use super::call::Call;
 use crate::{
     Element,
-    graph::{Combine, Graph, Op, Slide, Value, Window, size},
+    limits::size,
+    shorthand::{Combine, Shorthand},
 };
-use tilerun_model::{Result, bail, ensure};
+use serde_json::{Value as Json, json};
+use tilerun_graph::{Graph, OpGraph, Value};
+use tilerun_model::{Result, Size, bail, ensure};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Padding {
@@ -23,7 +26,23 @@ const PADDINGS: [(&str, Padding); 4] = [
     ("SAME_LOWER", Padding::SameLower),
 ];
 
-fn window(call: &Call, images: &[usize], kernel: &[usize]) -> Result<Window> {
+/// How a window slides along one axis.
+#[derive(Clone)]
+struct Slide {
+    kernel: usize,
+    stride: usize,
+    dilation: usize,
+    padding: [Size; 2],
+}
+
+impl Slide {
+    /// Leaves an axis as it is.
+    fn still() -> Self {
+        Self { kernel: 1, stride: 1, dilation: 1, padding: Default::default() }
+    }
+}
+
+fn window(call: &Call, images: &[Size], kernel: &[usize]) -> Result<Vec<Slide>> {
     let axes = kernel.len();
     ensure!(axes > 0 && images.len() == axes + 2, "a window of {kernel:?} does not fit images of shape {images:?}");
     let list = |name, count, default| match call.ints(name)? {
@@ -31,83 +50,123 @@ fn window(call: &Call, images: &[usize], kernel: &[usize]) -> Result<Window> {
         Some(ints) if ints.len() == count => ints.iter().map(|&int| size(int)).collect(),
         Some(ints) => bail!("`{name}` needs {count} entries, not {}", ints.len()),
     };
-    let (strides, dilations, pads) =
-        (list("strides", axes, 1)?, list("dilations", axes, 1)?, list("pads", 2 * axes, 0)?);
+    let [strides, dilations, pads] =
+        [list("strides", axes, 1)?, list("dilations", axes, 1)?, list("pads", 2 * axes, 0)?];
     ensure!(![kernel, &strides, &dilations].concat().contains(&0), "no kernel size, stride or dilation can be zero");
     let padding = call.choice("auto_pad", &PADDINGS)?;
     let slide = |axis: usize| {
-        let bare = Slide { kernel: kernel[axis], stride: strides[axis], dilation: dilations[axis], ..Slide::STILL };
-        let size = images[2 + axis];
-        let last_start = size.div_ceil(bare.stride).saturating_sub(1) * bare.stride;
-        let lacking = (last_start + bare.extent()).saturating_sub(size);
-        let (before, after) = match padding {
-            Padding::Listed => (pads[axis], pads[axes + axis]),
-            Padding::None => (0, 0),
-            Padding::SameUpper => (lacking / 2, lacking.div_ceil(2)),
-            Padding::SameLower => (lacking.div_ceil(2), lacking / 2),
+        let [kernel, stride, dilation] = [kernel, &strides, &dilations].map(|list| list[axis]);
+        let size = &images[2 + axis];
+        let last_start = (size.div_ceil(stride) - 1).max(0) * stride;
+        let lacking = (last_start + (kernel - 1) * dilation + 1 - size).max(0);
+        let padding = match padding {
+            Padding::Listed => [pads[axis].into(), pads[axes + axis].into()],
+            Padding::None => Default::default(),
+            Padding::SameUpper => [lacking.div_floor(2), lacking.div_ceil(2)],
+            Padding::SameLower => [lacking.div_ceil(2), lacking.div_floor(2)],
         };
-        Slide { before, after, ..bare }
+        Slide { kernel, stride, dilation, padding }
     };
     Ok((0..axes).map(slide).collect())
 }
 
-/// The window and the groups of a convolution of `x` with `w`.
-pub fn conv_geometry(graph: &Graph, call: &Call, [x, w]: [Value; 2]) -> Result<(Window, usize)> {
-    ensure!(matches!(graph.rank(w), 3 | 4), "it takes 1-D or 2-D kernels, not weights of shape {:?}", graph[w].shape);
-    let kernel = &graph[w].shape[2..];
+/// The options that convolutions and pools share. Those of one axis are numbers, not lists.
+fn window_options(window: &[Slide]) -> Json {
+    let each = |part: fn(&Slide) -> usize| match window {
+        [only] => json!(part(only)),
+        _ => window.iter().map(part).collect(),
+    };
+    let sides = [0, 1].into_iter().flat_map(|side| window.iter().map(move |slide| &slide.padding[side]));
+    json!({ "stride": each(|slide| slide.stride), "dilation": each(|slide| slide.dilation), "padding": sides.collect::<Vec<_>>() })
+}
+
+/// The options of a convolution of `x` with `w`.
+pub fn conv_options(graph: &Graph, call: &Call, [x, w]: [Value; 2]) -> Result<Json> {
+    let weights = graph.shape(w);
+    ensure!(matches!(weights.len(), 3 | 4), "it takes 1-D or 2-D kernels, not weights of shape {weights:?}");
+    let kernel = weights[2..].iter().map(Size::fixed).collect::<Result<Vec<_>>>()?;
     let is_kernel = |listed: &[i64]| listed.iter().copied().eq(kernel.iter().map(|&size| size as i64));
     ensure!(call.ints("kernel_shape")?.is_none_or(is_kernel), "`kernel_shape` is not that of the weights, {kernel:?}");
-    Ok((window(call, &graph[x].shape, kernel)?, size(call.int("group", 1)?)?))
+    let mut options = window_options(&window(call, &graph.shape(x), &kernel)?);
+    options["groups"] = json!(size(call.int("group", 1)?)?);
+    Ok(options)
 }
 
 pub fn conv(graph: &mut Graph, call: &Call) -> Result<Value> {
     let [x, w] = call.first()?;
-    let (window, groups) = conv_geometry(graph, call, [x, w])?;
+    let options = conv_options(graph, call, [x, w])?;
     let inputs: Vec<_> = [x, w].into_iter().chain(call.optional(2)).collect();
-    graph.add(Op::Conv { window, groups, activation: None }, inputs)
+    graph.add(if graph.rank(w) == 3 { "poplin.conv1d" } else { "poplin.conv2d" }, &inputs, options)
 }
 
 pub fn pool(graph: &mut Graph, call: &Call, with: Combine) -> Result<Value> {
     let x = call.input(0)?;
-    let element = graph[x].element;
-    let floats = if element.is_byte() && with == Combine::Max { graph.cast(x, Element::Float)? } else { x };
-    let pooled = pool_floats(graph, call, floats, with)?;
-    graph.cast(pooled, element)
-}
-
-fn pool_floats(graph: &mut Graph, call: &Call, mut x: Value, with: Combine) -> Result<Value> {
+    let element = graph.element(x);
+    let floats = if element.is_byte() && with == Combine::Max { graph.convert(x, Element::Float)? } else { x };
     let Some(kernel) = call.ints("kernel_shape")? else { bail!("attribute `kernel_shape` is missing") };
     let kernel = kernel.iter().map(|&int| size(int)).collect::<Result<Vec<_>>>()?;
-    let window = window(call, &graph[x].shape, &kernel)?;
-    let (ceil, count_padding) = (call.flag("ceil_mode", false)?, call.flag("count_include_pad", false)?);
+    let window = window(call, &graph.shape(x), &kernel)?;
+    let ceil = call.flag("ceil_mode", false)?;
+    let pool = Pool { with, ceil, count_padding: call.flag("count_include_pad", false)? };
+    let pooled = pool.apply(graph, floats, &window)?;
     // ONNX's reference counts an overhang as padding and onnxruntime does not. Models come from PyTorch, which agrees
     // with onnxruntime but has no dilated means, so for those nothing says which was meant.
-    let is_disputed =
-        |(slide, &size): (&Slide, &usize)| slide.dilation > 1 && slide.count(size, true) != slide.count(size, false);
-    ensure!(
-        !(ceil && count_padding && window.iter().zip(&graph[x].shape[2..]).any(is_disputed)),
-        "runtimes disagree on whether `count_include_pad` counts what a dilated window overhangs with `ceil_mode`; \
-         turn one of them off"
-    );
-    let op = |window| Op::Pool { with, window, ceil, count_padding };
-    if window.len() == 2 {
-        return graph.add(op(window), [x]);
+    for (axis, _) in (2..).zip(&window).filter(|(_, slide)| ceil && pool.count_padding && slide.dilation > 1) {
+        let floored = Pool { ceil: false, ..pool }.apply(graph, floats, &window);
+        let has_as_many = |floored| graph.sizes().assume_equal(&graph.shape(floored)[axis], &graph.shape(pooled)[axis]);
+        ensure!(
+            floored.is_ok_and(has_as_many),
+            "runtimes disagree on whether `count_include_pad` counts what a dilated window overhangs with `ceil_mode`; \
+             turn one of them off"
+        );
     }
-    // The greatest or the mean of a box is that of its rows' own, so any other number of axes is pooled one by one.
-    if with == Combine::Mean && window.len() > 1 {
-        x = graph.unrounded(x)?;
+    graph.convert(pooled, element)
+}
+
+#[derive(Clone, Copy)]
+struct Pool {
+    with: Combine,
+    ceil: bool,
+    count_padding: bool,
+}
+
+impl Pool {
+    fn of_planes(self, graph: &mut Graph, x: Value, window: &[Slide]) -> Result<Value> {
+        let mut options = window_options(window);
+        options["kernel"] = window.iter().map(|slide| slide.kernel).collect();
+        options["with"] = json!(self.with);
+        options["ceil"] = json!(self.ceil);
+        options["count_padding"] = json!(self.count_padding);
+        graph.add("popnn.pool", &[x], options)
     }
-    for (axis, &slide) in (2..).zip(&window) {
-        let mut shape = graph[x].shape.clone();
-        let (outer, inner) = (shape[1..axis].iter().product(), shape[axis + 1..].iter().product());
-        let (plane, window) = match inner {
-            1 => ([1, shape[axis]], vec![Slide::STILL, slide]),
-            _ => ([shape[axis], inner], vec![slide, Slide::STILL]),
-        };
-        let planes = graph.reshape(x, &[shape[0], outer, plane[0], plane[1]])?;
-        let pooled = graph.add(op(window), [planes])?;
-        shape[axis] = graph[pooled].shape[if inner == 1 { 3 } else { 2 }];
-        x = graph.reshape(pooled, &shape)?;
+
+    fn apply(self, graph: &mut Graph, mut x: Value, window: &[Slide]) -> Result<Value> {
+        if window.len() == 2 {
+            return self.of_planes(graph, x, window);
+        }
+        // The greatest or the mean of a box is that of its rows' own, so any other number of axes is pooled one by one.
+        if self.with == Combine::Mean && window.len() > 1 {
+            x = graph.unrounded(x)?;
+        }
+        for (axis, slide) in (2..).zip(window) {
+            let mut shape = graph.shape(x);
+            let mut planes = [
+                shape[0].clone(),
+                shape[1..axis].iter().product(),
+                shape[axis].clone(),
+                shape[axis + 1..].iter().product(),
+            ];
+            let mut slides = [slide.clone(), Slide::still()];
+            let is_last = planes[3] == 1;
+            if is_last {
+                planes.swap(2, 3);
+                slides.reverse();
+            }
+            let planes = graph.reshape(x, &planes)?;
+            let pooled = self.of_planes(graph, planes, &slides)?;
+            shape[axis] = graph.shape(pooled).swap_remove(if is_last { 3 } else { 2 });
+            x = graph.reshape(pooled, &shape)?;
+        }
+        Ok(x)
     }
-    Ok(x)
 }

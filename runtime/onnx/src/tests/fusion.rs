@@ -1,10 +1,7 @@
 //! Each fusion against the graph as written, and graphs that only resemble one.
 
 use super::sketch::{Sketch, assert_near, chip, host, literal, ops, options};
-use crate::{
-    Options,
-    passes::{fold_constants, fuse_layers, fuse_products},
-};
+use crate::Options;
 
 /// The ops that are left of a formula for `y`, in terms of a 2×4×4 `x`, after the results have been compared.
 #[track_caller]
@@ -14,11 +11,10 @@ fn fused(formula: &str, outputs: &str) -> String {
     let sketch = sketch.random_weight("w", &[4, 4], 1.0).random_weight("filter", &[4, 4, 3], 1.0);
     let sketch =
         sketch.random_weight("g", &[4], 1.0).random_weight("b", &[4], 1.0).random_weight("column", &[4, 1], 1.0);
-    let bench = sketch.outputs(outputs).bench(host(), &Options::default());
-    let layers = fuse_layers(bench.written.clone().without_repeats()).unwrap();
-    bench.check(&layers, 1e-5);
-    let evaluator = &bench.planner.evaluator;
-    bench.check(&fold_constants(fuse_products(layers, evaluator).unwrap(), evaluator).unwrap(), 1e-5)
+    let sketch = sketch.outputs(outputs);
+    let bench = sketch.bench(host(), &Options::default());
+    assert_near(&sketch.run(host(), &Options::default()).unwrap().outputs, &sketch.as_written(), 1e-5, formula);
+    bench.check(&bench.written().fuse().unwrap().fold().unwrap(), 1e-5)
 }
 
 /// Checks that `formula` becomes `ops`, and that `op` is not made of any variation, nor if any of `inner` is an output.

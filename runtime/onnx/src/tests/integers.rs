@@ -1,6 +1,6 @@
 //! Integers and bools: exact in 64 bits, and the same whether they are run or folded.
 
-use super::sketch::{Sketch, chip, host, literal, ops, port_array};
+use super::sketch::{Sketch, chip, host, literal, ops};
 use crate::{Element, Options};
 use tilerun::Array;
 
@@ -55,7 +55,7 @@ fn results_are_exact_on_the_host_on_a_chip_and_when_folded() {
         let fed = sketch.clone().input("x", &x);
         for (sketch, target) in [(&fed, host()), (&fed, chip()), (&sketch.weight("x", &x), host())] {
             let run = sketch.run(target, &Options::default()).unwrap_or_else(|error| panic!("{formula}: {error}"));
-            assert_eq!(run.outputs, [port_array(&y)], "{formula}");
+            assert_eq!(run.outputs, [y.to_array()], "{formula}");
         }
     }
 }
@@ -75,10 +75,10 @@ fn what_has_no_integer_is_an_error() {
 #[test]
 fn ints_serve_for_any_integers_that_they_fit() {
     for element in [Element::Int64, Element::Int8, Element::Uint8, Element::Bool] {
-        let declared = crate::graph::Literal { element, ..literal("[1, 0]") };
+        let declared = super::literal::Literal { element, ..literal("[1, 0]") };
         let mut sketch = Sketch::new("y = Identity(x)").input("x", &declared).output("y", element);
         sketch.feeds[0].1 = Array::dense(&[2], vec![1, 0]).unwrap();
-        assert_eq!(sketch.run(host(), &Options::default()).unwrap().outputs, [port_array(&declared)]);
+        assert_eq!(sketch.run(host(), &Options::default()).unwrap().outputs, [declared.to_array()]);
         sketch.feeds[0].1 = Array::dense(&[2], vec![1, 256]).unwrap();
         assert!(element == Element::Int64 || sketch.error().contains("256"));
     }
@@ -97,6 +97,6 @@ fn a_look_up_is_one_step_for_ids_of_either_width() {
 fn an_op_that_takes_no_int64_is_given_ints() {
     let formula = "bytes = Cast<to=3>([[2]]); y = poplin.quantised_matmul(x, bytes, 0.0)";
     let sketch = |x| Sketch::new(formula).input("x", &literal(x)).output("y", Element::Int64);
-    assert_eq!(sketch("[[3]]").run(host(), &Options::default()).unwrap().outputs, [port_array(&literal("[[6]]"))]);
+    assert_eq!(sketch("[[3]]").run(host(), &Options::default()).unwrap().outputs, [literal("[[6]]").to_array()]);
     assert!(sketch("[[4294967299]]").error().contains("4294967299 does not fit int"));
 }

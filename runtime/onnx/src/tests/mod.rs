@@ -1,8 +1,11 @@
 //! Tests on small models that are written here as text.
 
 mod bad_files;
+mod control;
+mod families;
 mod fusion;
 mod integers;
+mod literal;
 mod models;
 mod numbers;
 mod operators;

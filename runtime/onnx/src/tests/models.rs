@@ -1,14 +1,10 @@
 //! A model as its callers use it.
 
 use super::sketch::{Sketch, assert_near, chip, engine, host, literal, numbers, ops, options, random, tensor};
-use crate::{
-    Element, Model, Options,
-    file::proto::SparseTensorProto,
-    graph::{Known, Weight},
-    inspect, limits,
-};
+use crate::{Element, Model, Options, file::proto::SparseTensorProto, inspect, limits};
 use serde_json::json;
 use tilerun::{Array, Outline};
+use tilerun_graph::Compressor;
 
 pub const ENCODER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../config/data/encoder.onnx");
 
@@ -16,6 +12,12 @@ fn encode(model: &Model, batch: usize, length: usize) -> crate::Run {
     let ids = Array::dense(&[batch, length], (0..batch * length).map(|at| (at * 7 % 100) as i32).collect::<Vec<_>>());
     let mask = Array::dense(&[batch, length], (0..batch * length).map(|at| (at % 5 != 4).into()).collect::<Vec<i32>>());
     model.run(&[("mask", &mask.unwrap()), ("ids", &ids.unwrap())]).unwrap()
+}
+
+fn compressed(matrix: &Array) -> Array {
+    let mut compressor = Compressor::<f32>::new(matrix.outline().shape());
+    compressor.push(matrix.values().bytes()).unwrap();
+    compressor.finish().unwrap()
 }
 
 #[test]
@@ -78,9 +80,10 @@ fn all_shapes_share_one_copy_of_a_weight_and_a_sparse_one_has_no_dense_original(
             Sketch::new("y = MatMul(x, w)").random_input("x", &[1, 128]).random_weight("w", &[128, 128], density);
         let planner = sketch.outputs("y").bench(host(), &options(json!({ "weights": weights }))).planner;
         for rows in 1..40 {
-            drop(planner.program(&[Outline::dense(tilerun::DType::Float, &[rows, 128]).unwrap()]).unwrap());
+            let outline = Outline::dense(tilerun::DType::Float, &[rows, 128]).unwrap();
+            drop(planner.program(&planner.required(&[outline])).unwrap());
         }
-        let Known::Weight(weight) = &planner.network.initializers[0].1 else { panic!("it is large") };
+        let weight = &planner.network.main.initializers[0].1;
         assert_eq!(weight.held_bytes(), 4 * weight.nonzeros());
     }
 }
@@ -92,13 +95,13 @@ fn a_weight_of_many_pieces_is_read_whole_and_is_compressed_wherever_its_zeros_li
     let length = SHAPE[0] * SHAPE[1];
     for (kept, is_compressed) in [(0..length / 5, true), (length * 4 / 5..length, true), (length / 2..length, false)] {
         let numbers = (0..length).map(|at| if kept.contains(&at) { at as f64 + 1.0 } else { 0.0 });
-        let w = crate::graph::Literal::numbers(crate::Element::Float, &SHAPE, numbers);
+        let w = super::literal::Literal::numbers(crate::Element::Float, &SHAPE, numbers);
         let sketch = Sketch::new("y = MatMul(x, w)").random_input("x", &[1, SHAPE[0]]).weight("w", &w).outputs("y");
         let planner = sketch.bench(host(), &Options::default()).planner;
-        let Known::Weight(weight) = &planner.network.initializers[0].1 else { panic!("it is large") };
+        let weight = &planner.network.main.initializers[0].1;
         assert_eq!(weight.nonzeros(), kept.len());
         assert_eq!(weight.held_bytes(), 4 * if is_compressed { kept.len() } else { length });
-        assert_eq!(weight.dense().unwrap(), w.to_array().unwrap());
+        assert_eq!(weight.dense().unwrap(), w.to_array());
     }
 }
 
@@ -126,7 +129,7 @@ fn a_default_is_a_pruned_constant_unless_it_is_replaced() {
 #[test]
 fn a_wrong_input_is_named() {
     let model = Model::open(&engine(), ENCODER, host(), &Options::default()).unwrap();
-    let [ids, floats, flat, far] = ["[[1]]", "[[1.0]]", "[1]", "[[100]]"].map(|text| literal(text).to_array().unwrap());
+    let [ids, floats, flat, far] = ["[[1]]", "[[1.0]]", "[1]", "[[100]]"].map(|text| literal(text).to_array());
     let cases: [(&[(&str, &Array)], &str); 6] = [
         (&[("ids", &ids)], "`mask` is missing"),
         (&[("ids", &ids), ("masks", &ids)], "did you mean `mask`"),
@@ -142,7 +145,7 @@ fn a_wrong_input_is_named() {
     encode(&model, 1, 1);
 
     let mut sketch = Sketch::new("y = Not(x)").input("x", &literal("[true]")).output("y", Element::Bool);
-    sketch.feeds[0].1 = literal("[2]").to_array().unwrap();
+    sketch.feeds[0].1 = literal("[2]").to_array();
     assert!(sketch.error().contains("x is 0 or 1"));
 }
 
@@ -162,14 +165,14 @@ fn a_sparse_input_stays_sparse() {
         let model = sketch.clone().random_input("a", &[1]).load(target, &options(json)).unwrap();
         for seed in [1, 2, 1] {
             let dense = sketch.clone().input("a", &random(seed, &[20, 20], 0.1));
-            let sparse = Weight::new(Element::Float, &[20, 20], dense.feeds[1].1.clone()).compressed().unwrap();
+            let sparse = compressed(&dense.feeds[1].1);
             let run = model.run(&[("x", &dense.feeds[0].1), ("a", &sparse)]).unwrap();
             assert_near(&run.outputs, &dense.as_written(), tolerance, "y");
             assert_eq!(ops(&run.report()).matches("static_matmul").count(), 2);
         }
     }
     let mut sketch = Sketch::new("y = Relu(a)").random_input("a", &[4, 4]).outputs("y");
-    sketch.feeds[0].1 = Weight::new(Element::Float, &[4, 4], sketch.feeds[0].1.clone()).compressed().unwrap();
+    sketch.feeds[0].1 = compressed(&sketch.feeds[0].1);
     assert!(sketch.error().contains("input `a` is sparse"));
 }
 

@@ -1,11 +1,11 @@
 //! Special values, the rounding of halves, and the last digits that decide a pixel or a byte.
 
+use super::literal::Literal;
 use super::sketch::{Sketch, assert_near, chip, host, literal, numbers, ops, options, random};
-use crate::{
-    Element, Options,
-    graph::{Literal, Op},
-};
+use crate::{Element, Options, planner::run_passes};
 use serde_json::json;
+use tilerun::DType;
+use tilerun_graph::OpGraph;
 
 const INFINITY: f64 = f64::INFINITY;
 const SPECIALS: [f64; 5] = [f64::NAN, INFINITY, -INFINITY, 0.0, -0.0];
@@ -199,13 +199,10 @@ fn half_precision_leaves_a_transformers_layer_in_half() {
     let sketch = Sketch::new(formula).random_input("x", &[4, 4]).random_input("mask", &[4]).outputs("y");
     let sketch = sketch.random_weight("w", &[4, 4], 1.0).random_weight("g", &[4], 1.0);
     let bench = sketch.bench(host(), &options(json!({ "precision": "half" })));
-    let graph = bench.planner.optimise(bench.written.clone(), bench.planner.lowering(&bench.inputs)).unwrap();
+    let graph = run_passes(bench.written(), &bench.planner.options).unwrap();
     assert_eq!(bench.check(&graph, 1e-2), "cast matmul attention add layer_norm gelu cast");
     assert!(
-        graph
-            .nodes
-            .iter()
-            .all(|node| node.element == Element::Half || matches!(node.op, Op::Input { .. } | Op::Cast(_)))
+        graph.values().all(|value| graph.dtype(value) == DType::Half || matches!(graph.op(value), "" | "popops.cast"))
     );
 }
 

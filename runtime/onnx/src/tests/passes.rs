@@ -1,13 +1,11 @@
 //! The passes other than fusion, each alone.
 
+use super::literal::Literal;
 use super::sketch::{Sketch, assert_near, chip, host, literal, ops, options, random};
-use crate::{
-    Element, Options, Precision,
-    graph::{Literal, Op},
-    passes::{Chooser, choose_sparsity, fold_constants, set_precision},
-};
+use crate::{Element, Options, Precision, precision::set_precision};
 use serde_json::json;
-use tilerun::Target;
+use tilerun::{DType, Target};
+use tilerun_graph::OpGraph;
 
 #[test]
 fn shape_arithmetic_is_exact_in_64_bits_and_leaves_no_steps() {
@@ -15,22 +13,24 @@ fn shape_arithmetic_is_exact_in_64_bits_and_leaves_no_steps() {
         back = Sub(odd, 9007199254740993); same = Div(back, 1099511627777); turned = Gather(same, [1, 0])
         y = Reshape(x, turned)";
     let bench = Sketch::new(formula).random_input("x", &[2, 3]).outputs("y").bench(host(), &Options::default());
-    assert_eq!(bench.written.nodes.len(), 2);
-    assert_eq!(bench.written.nodes[1].op, Op::Reshape(vec![3, 2]));
+    let graph = bench.written();
+    assert_eq!(graph.values().len(), 2);
+    assert_eq!(graph.shape(graph.outputs[0]), [3, 2]);
 }
 
 #[test]
 fn repeats_and_dead_nodes_are_dropped() {
     let sketch = Sketch::new("a = Add(x, 1.0); b = Add(x, 1.0); c = Add(x, 2.0); unread = Exp(x); y = Max(a, b, c)");
     let bench = sketch.random_input("x", &[3]).outputs("y").bench(host(), &Options::default());
-    assert_eq!(bench.check(&bench.written.clone().without_repeats(), 0.0), "add add max max");
+    assert_eq!(bench.check(&bench.written(), 0.0), "add add max max");
 }
 
 #[test]
 fn a_mask_is_worked_out_before_it_is_broadcast() {
     let sketch = Sketch::new("wide = Expand(x, [100, 100]); y = Exp(wide)").random_input("x", &[100]).outputs("y");
-    let graph = sketch.bench(host(), &Options::default()).written;
-    assert_eq!(graph.nodes.iter().map(|node| node.len()).collect::<Vec<_>>(), [100, 100, 10_000]);
+    let bench = sketch.bench(host(), &Options::default());
+    let graph = bench.written();
+    assert_eq!(graph.values().map(|value| graph.fact(value).elements()).collect::<Vec<_>>(), [100, 100, 10_000]);
 }
 
 #[test]
@@ -38,18 +38,18 @@ fn constants_are_folded_once_and_views_of_weights_are_not_copied() {
     let formula = "e = Exp(w); s = Softmax(e); t = Transpose(w); a = MatMul(x, s); y = MatMul(a, t)";
     let sketch = Sketch::new(formula).random_input("x", &[3, 16]).random_weight("w", &[16, 16], 1.0).outputs("y");
     let bench = sketch.bench(host(), &Options::default());
-    let fold = || fold_constants(bench.written.clone(), &bench.planner.evaluator).unwrap();
-    assert_eq!(bench.check(&fold(), 1e-6), "matmul matmul");
-    assert!(fold().nodes.iter().any(|node| node.op == Op::Permute(vec![1, 0])));
+    let [first, second] = [(); 2].map(|()| bench.written().fold().unwrap());
+    assert_eq!(bench.check(&first, 1e-6), "matmul matmul");
+    assert!(first.values().any(|value| first.op(value) == "popops.permute"));
     // Weights are equal only if they are the same one.
-    assert_eq!(fold().nodes, fold().nodes);
+    assert!(first.values().all(|value| first.as_weight(value) == second.as_weight(value)));
 }
 
 #[test]
 fn a_constant_that_is_far_larger_than_its_sources_is_not_kept() {
     let sketch = Sketch::new("y = Add(rows, columns)").random_weight("rows", &[3000, 1], 1.0);
     let bench = sketch.random_weight("columns", &[3000], 1.0).outputs("y").bench(host(), &Options::default());
-    assert_eq!(fold_constants(bench.written.clone(), &bench.planner.evaluator).unwrap().nodes.len(), 3);
+    assert_eq!(bench.written().fold().unwrap().values().len(), 3);
 }
 
 #[test]
@@ -69,9 +69,9 @@ fn half_precision_keeps_masks_of_the_lowest_float() {
         let sketch = sketch.input("is_dropped", &literal("[false, true, false]"));
         let sketch = sketch.input("given", &literal("[0.0, -3.4028235e38, 0]"));
         let bench = sketch.outputs("y").bench(host(), &Options::default());
-        let halved = set_precision(bench.written.clone(), Precision::Half).unwrap();
+        let halved = set_precision(bench.written(), Precision::Half).unwrap();
         bench.check(&halved, 5e-3);
-        assert!(halved.nodes.iter().any(|node| matches!(node.op, Op::MatMul { .. }) && node.element == Element::Half));
+        assert!(halved.values().any(|value| halved.op(value) == "poplin.matmul" && halved.dtype(value) == DType::Half));
     }
 }
 
@@ -80,7 +80,7 @@ fn half_precision_leaves_rotary_angles_in_float() {
     let formula = "place = Cast<to=1>(positions); angle = MatMul(place, [[0.7]]); turn = Sin(angle); y = Mul(x, turn)";
     let sketch = Sketch::new(formula).random_input("x", &[2, 4]).input("positions", &literal("[[4097], [30001]]"));
     let bench = sketch.outputs("y").bench(host(), &Options::default());
-    bench.check(&set_precision(bench.written.clone(), Precision::Half).unwrap(), 2e-3);
+    bench.check(&set_precision(bench.written(), Precision::Half).unwrap(), 2e-3);
 }
 
 #[test]
@@ -89,18 +89,16 @@ fn float_precision_computes_a_half_model_in_float() {
     let sketch = Sketch::new("square = Mul(x, x); y = Div(square, w)").input("x", &half("300.0"));
     let sketch = sketch.weight("w", &half("900.0")).output("y", Element::Half);
     let run = sketch.run(host(), &options(json!({ "precision": "float" }))).unwrap();
-    assert_near(&run.outputs, &[half("100.0").to_array().unwrap()], 0.0, "y");
+    assert_near(&run.outputs, &[half("100.0").to_array()], 0.0, "y");
 }
 
-/// The ops that a layer becomes, with a weight `w` of this shape, and the block if it is sparse.
+/// The ops that a layer becomes, with a weight `w` of this shape, and its last step's plan.
 #[track_caller]
-fn choice(formula: &str, x: &[usize], w: &Literal, target: Target, weights: &str) -> (String, Option<usize>) {
-    let options = options(json!({ "weights": weights }));
-    let bench = Sketch::new(formula).random_input("x", x).weight("w", w).outputs("y").bench(target, &options);
-    let (chooser, lowering) = (Chooser::new(options.weights, true), bench.planner.lowering(&bench.inputs));
-    let graph = choose_sparsity(bench.written.clone(), &chooser, &bench.planner.evaluator, lowering).unwrap();
-    let block = |op: &Op| if let Op::SparseWeight { block, .. } = op { Some(*block) } else { None };
-    (bench.check(&graph, 1e-5), graph.nodes.iter().find_map(|node| block(&node.op)))
+fn choice(formula: &str, x: &[usize], w: &Literal, target: Target, weights: &str) -> (String, String) {
+    let sketch = Sketch::new(formula).random_input("x", x).weight("w", w).outputs("y").with_fixed_shapes();
+    let run = sketch.run(target, &options(json!({ "weights": weights }))).unwrap();
+    assert_near(&run.outputs, &sketch.as_written(), 1e-5, formula);
+    (ops(&run.report()), run.report().steps.pop().unwrap().plan)
 }
 
 #[test]
@@ -136,8 +134,11 @@ fn a_chip_gets_the_blocks_that_a_weight_was_pruned_in() {
     let mut w = random(1, &[256, 256], 1.0);
     let is_kept = |at: usize| (at / 256 / 16 + 3 * (at % 256 / 16)).is_multiple_of(8);
     w.words.iter_mut().enumerate().filter(|&(at, _)| !is_kept(at)).for_each(|(_, word)| *word = 0);
-    let (ops, block) = choice("y = MatMul(x, w)", &[64, 256], &w, chip(), "auto");
-    assert!(block > Some(1), "{ops} in blocks of {block:?}");
+    let (ops, plan) = choice("y = MatMul(x, w)", &[64, 256], &w, chip(), "auto");
+    assert!(
+        ops == "static_matmul" && ["4x4", "8x8", "16x16"].iter().any(|block| plan.contains(block)),
+        "{ops}: {plan}"
+    );
 }
 
 #[test]

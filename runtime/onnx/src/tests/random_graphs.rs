@@ -1,10 +1,7 @@
 //! Each pass against the graph as written, on seeded random graphs whose results are shared at random.
 
 use super::sketch::{Sketch, assert_near, chip, host, options};
-use crate::{
-    Options, Precision, Weights,
-    passes::{Chooser, choose_sparsity, fold_constants, fuse_layers, fuse_products, set_precision},
-};
+use crate::{Precision, planner::run_passes, precision::set_precision};
 use serde_json::json;
 
 /// Each makes `@` from the earlier tensors `A` and `B`, all of them 2×12×12. Its own tensors are `@1` and so on.
@@ -52,19 +49,16 @@ fn random_sketch(seed: u64) -> Sketch {
 fn no_pass_changes_a_result() {
     for seed in 0..60 {
         println!("seed {seed}");
-        let bench = random_sketch(seed).bench(host(), &Options::default());
-        let (written, evaluator) = (|| bench.written.clone(), &bench.planner.evaluator);
-        let lowering = bench.planner.lowering(&bench.inputs);
-        let passed = [
-            Ok(written().without_repeats()),
-            fuse_layers(written()),
-            fuse_products(written(), evaluator),
-            fold_constants(written(), evaluator),
-            choose_sparsity(written(), &Chooser::new(Weights::Sparse, true), evaluator, lowering),
-            bench.planner.optimise(written(), lowering),
-        ];
-        passed.into_iter().for_each(|graph| _ = bench.check(&graph.unwrap(), 1e-4));
+        let sparse = options(json!({ "weights": "sparse" }));
+        let sketch = random_sketch(seed);
+        let bench = sketch.bench(host(), &sparse);
+        let written = || bench.written();
+        for graph in [written().fuse(), written().fold(), written().choose_sparsity(), run_passes(written(), &sparse)] {
+            bench.check(&graph.unwrap(), 1e-4);
+        }
         bench.check(&set_precision(written(), Precision::Half).unwrap(), 5e-2);
+        assert!(bench.is_in_a_family());
+        assert_near(&sketch.run(host(), &sparse).unwrap().outputs, &bench.run(&written()), 1e-4, "with open sizes");
     }
 }
 

@@ -1,13 +1,15 @@
 //! Makes models from text, and runs them and their op graphs.
 
+use super::literal::Literal;
 use crate::{
     Element, Model, Options,
     file::{ModelFile, proto::*},
-    graph::{Graph, Literal},
-    planner::{Planner, named},
+    planner::Planner,
 };
 use prost::Message;
 use tilerun::{Array, Engine, Outline, Result, Target};
+use tilerun_graph::{Graph, Sizes, Weight};
+use tilerun_model::Fact;
 
 pub fn engine() -> Engine {
     tilerun_stock::engine().unwrap()
@@ -53,24 +55,8 @@ pub fn literal(text: &str) -> Literal {
     Literal { element, shape, words }
 }
 
-/// As a model's input or output has it.
-pub fn port_array(literal: &Literal) -> Array {
-    if literal.element != Element::Bool {
-        return literal.to_array().unwrap();
-    }
-    let flags: Vec<_> = literal.words.iter().map(|&word| tilerun::Bool::from(word != 0)).collect();
-    Array::dense(&literal.shape, flags).unwrap()
-}
-
 pub fn numbers(array: &Array) -> Vec<f64> {
-    let element = match array.outline().dtype() {
-        tilerun::DType::Float => Element::Float,
-        tilerun::DType::Half => Element::Half,
-        tilerun::DType::Int64 => Element::Int64,
-        tilerun::DType::Bool => Element::Bool,
-        _ => Element::Int32,
-    };
-    Literal::from_bytes(element, array.outline().shape(), array.values().bytes()).to_numbers()
+    Weight::new(array.clone()).numbers().unwrap()
 }
 
 /// Fails unless each element is within `tolerance` of the largest that is expected.
@@ -96,7 +82,7 @@ fn data_type(element: Element) -> i32 {
 }
 
 pub fn tensor(name: &str, literal: &Literal) -> TensorProto {
-    let raw_data = port_array(literal).values().bytes().to_vec();
+    let raw_data = literal.to_array().values().bytes().to_vec();
     let (dims, data_type) = (literal.shape.iter().map(|&size| size as i64).collect(), data_type(literal.element));
     TensorProto { name: name.into(), dims, data_type, raw_data, ..TensorProto::default() }
 }
@@ -171,6 +157,15 @@ impl Sketch {
         name
     }
 
+    /// Gives the last `If` or `Loop` a graph. The names of its inputs and outputs are between spaces.
+    pub fn body(mut self, attribute: &str, inputs: &str, statements: &str, outputs: &str) -> Self {
+        let mut body = Self::new(statements).outputs(outputs).graph;
+        body.input.extend(inputs.split_whitespace().map(|name| port(name, Element::Float, None)));
+        let node = self.graph.node.iter_mut().rfind(|node| matches!(&*node.op_type, "If" | "Loop")).unwrap();
+        node.attribute.push(AttributeProto { name: attribute.into(), graph: Some(body.into()), ..Default::default() });
+        self
+    }
+
     pub fn opset(self, opset: i64) -> Self {
         Self { opset, ..self }
     }
@@ -178,7 +173,17 @@ impl Sketch {
     /// Adds an input of any shape, and the value that it is given.
     pub fn input(mut self, name: &str, value: &Literal) -> Self {
         self.graph.input.push(port(name, value.element, None));
-        self.feeds.push((name.into(), port_array(value)));
+        self.feeds.push((name.into(), value.to_array()));
+        self
+    }
+
+    /// Declares each input to have the shape of its value.
+    pub fn with_fixed_shapes(mut self) -> Self {
+        for (input, (_, value)) in self.graph.input.iter_mut().zip(&self.feeds) {
+            let dim =
+                value.outline().shape().iter().map(|&size| DimensionProto { size: Some(size as i64), name: None });
+            input.kind.tensor.as_mut().unwrap().shape = Some(ShapeProto { dim: dim.collect() });
+        }
         self
     }
 
@@ -233,44 +238,57 @@ impl Sketch {
     pub fn bench(&self, target: Target, options: &Options) -> Bench {
         let file = ModelFile::from_bytes(self.bytes()).unwrap();
         let planner = Planner::new(&file, &engine(), target, options).unwrap();
-        let outlines: Vec<_> = self.feeds.iter().map(|(_, array)| array.outline().clone()).collect();
-        let inputs = planner.required(&outlines);
-        let written = planner.network.expand(&inputs, &planner.evaluator).unwrap().without_dead_nodes();
-        Bench { inputs: named(&inputs), planner, written, feeds: self.feeds.clone() }
+        Bench { planner, feeds: self.feeds.clone() }
     }
 
     /// The results of the graph with no pass applied.
     pub fn as_written(&self) -> Vec<Array> {
         let bench = self.bench(host(), &Options::default());
-        bench.run(&bench.written)
+        bench.run(&bench.written())
     }
 }
 
-/// A model's op graph as written, and what it takes to try a pass on it.
+/// A model, and what it takes to try a pass on it.
 pub struct Bench {
     pub planner: Planner,
-    pub written: Graph,
-    pub inputs: Vec<(String, Outline)>,
     feeds: Vec<(String, Array)>,
 }
 
 impl Bench {
+    fn outlines(&self) -> Vec<Outline> {
+        self.feeds.iter().map(|(_, array)| array.outline().clone()).collect()
+    }
+
+    /// Its op graph for the shapes of the feeds, with no pass applied.
+    pub fn written(&self) -> Graph<'_> {
+        let Planner { network, context, options, .. } = &self.planner;
+        let inputs: Vec<_> = network.inputs.iter().zip(self.outlines().iter().map(Fact::from)).collect();
+        let mut graph = Graph::new(context, &Sizes::default());
+        network.expand(&mut graph, &inputs, options).unwrap();
+        graph.without_dead_nodes()
+    }
+
+    /// Whether the shapes of the feeds need no preparing of their own.
+    pub fn is_in_a_family(&self) -> bool {
+        self.planner.compile_in_family(&self.planner.required(&self.outlines())).unwrap().is_some()
+    }
+
     fn compile(&self, graph: &Graph) -> tilerun::Program {
-        engine().compile(&self.planner.lowering(&self.inputs).program(graph).unwrap()).unwrap()
+        let names: Vec<_> = self.feeds.iter().map(|(name, _)| name.clone()).collect();
+        engine().compile(&graph.program(&names, &self.outlines()).unwrap()).unwrap()
     }
 
     pub fn run(&self, graph: &Graph) -> Vec<Array> {
         let program = self.compile(graph);
         let mut session = program.session(self.feeds.clone()).unwrap();
-        session.run().unwrap();
-        program.outputs().map(|(name, _)| session.output(name).unwrap()).collect()
+        session.run_on(&self.feeds.iter().map(|(_, array)| array).collect::<Vec<_>>()).unwrap()
     }
 
     /// Checks that `graph` computes what was written, and returns its [`ops`].
     #[track_caller]
     pub fn check(&self, graph: &Graph, tolerance: f64) -> String {
         let ops = ops(&self.compile(graph).estimate(self.feeds.clone()).unwrap());
-        assert_near(&self.run(graph), &self.run(&self.written), tolerance, &ops);
+        assert_near(&self.run(graph), &self.run(&self.written()), tolerance, &ops);
         ops
     }
 }

@@ -4,6 +4,10 @@ use super::{ComputeSet, Encoded, Graph, Tensor, graph::call};
 use crate::Scalar;
 use tilerun_abi::{Connection, Region, ValueKind};
 
+/// Room for so many spares most vertices any growing.
+const USUAL_FIELDS: usize = 16;
+const USUAL_TENSORS: usize = 6;
+
 /// A vertex whose fields are being set. Set every one, then [`add`](Self::add) it.
 #[must_use = "the vertex is not in the graph until `add` is called"]
 pub struct VertexBuilder<'a> {
@@ -17,7 +21,14 @@ pub struct VertexBuilder<'a> {
 
 impl<'a> VertexBuilder<'a> {
     pub(super) fn new(graph: &'a Graph<'a>, set: ComputeSet, tile: usize, name: &'a str) -> Self {
-        Self { graph, set, tile, name, connections: Vec::new(), regions: Vec::new() }
+        Self {
+            graph,
+            set,
+            tile,
+            name,
+            connections: Vec::with_capacity(USUAL_FIELDS),
+            regions: Vec::with_capacity(USUAL_TENSORS),
+        }
     }
 
     fn connect(mut self, field: &'a str, kind: ValueKind, bits: u64) -> Self {

@@ -83,6 +83,10 @@ impl<'a> Graph<'a> {
         call!(self, add_output(&output.to_abi()));
     }
 
+    pub(crate) fn blame_input(&mut self, input: usize) {
+        call_newer!(self, blame_input(input));
+    }
+
     /// The machine to plan for.
     pub fn target(&self) -> &'a Target {
         &self.context.target

@@ -18,7 +18,7 @@ pub use sparse::{Sparse, pattern_from_parts, pattern_parts};
 pub(crate) use tensor::row_major_strides;
 pub use tensor::{Selection, Tensor};
 
-use crate::{DType, Error, Evidence, Result};
+use crate::{DType, Error, Evidence, Fact, Layer, Result, Rule, ViewKind, bail};
 use tilerun_abi::NONE;
 
 /// What a step of a config can name. The type is the op's options; its doc comments and defaults are what
@@ -45,6 +45,34 @@ pub trait Op: serde::de::DeserializeOwned + schemars::JsonSchema {
     const SPARSE_COUNTERPART: Option<&'static str> = None;
     /// What the op's cycles have been compared with. Reports print it beside them.
     const COMPARED_WITH: Evidence = Evidence::Nothing;
+    /// The ONNX operators that it serves, such as `TopK` or `com.example.Scale`. The first plugin found wins.
+    ///
+    /// A node's attributes become the options of the same names. `Gelu-20` serves opset 20 and later ones.
+    /// `TopK(x, k)` names the node's inputs, and one that has an option's name gives its values to that option.
+    const ONNX: &'static [&'static str] = &[];
+    /// The formulas that it takes the place of wherever a model has them, such as `x * sigmoid(x)`: see
+    /// `find` of [`OpGraph`](crate::OpGraph). Their tensors are its inputs, in the order in which they are first
+    /// named, and each `$name` sets that option.
+    const FUSES: &'static [&'static str] = &[];
+    /// Its rules for what a formula cannot say.
+    const RULES: &'static [Rule] = &[];
+    /// How its result looks at its input, if it copies nothing. A model then keeps no copy of such a view of a weight.
+    const VIEW: Option<ViewKind> = None;
+
+    /// The shape rule: the type and shape of each result, or an error if the op cannot take these inputs.
+    ///
+    /// With one, a model is prepared once for all sizes, and the op is folded and merged like any other: so the same
+    /// inputs must give the same results. With the default, which gives no facts, the op is planned to find them.
+    fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
+        let _ = inputs;
+        Ok(Vec::new())
+    }
+
+    /// About how long the op would take on the host. A model uses it to choose between a layer's dense and sparse forms.
+    fn host_seconds(&self, layer: &Layer) -> Option<f64> {
+        let _ = layer;
+        None
+    }
 
     /// Adds the step to the graph and returns its outputs. A dense output may be any view that selects no rows, of an
     /// input too: then nothing is copied until a later step needs it to be.
@@ -66,7 +94,7 @@ impl Operand {
     pub fn dense(&self) -> Result<Tensor> {
         match self {
             Self::Dense(tensor) => Ok(*tensor),
-            Self::Sparse(_) => Err(not_dense()),
+            Self::Sparse(_) => Err(Error::new("expected a dense tensor, but got a sparse one").about(self.subject())),
         }
     }
 
@@ -74,7 +102,10 @@ impl Operand {
     pub fn sparse(&self) -> Result<Sparse> {
         match self {
             Self::Sparse(sparse) => Ok(*sparse),
-            Self::Dense(tensor) => Err(not_sparse(tensor.shape())),
+            Self::Dense(tensor) => {
+                let message = format!("expected a sparse matrix, but got a dense tensor of shape {:?}", tensor.shape());
+                Err(Error::new(message).about(self.subject()))
+            }
         }
     }
 
@@ -83,6 +114,14 @@ impl Operand {
         match self {
             Self::Dense(tensor) => tensor.dtype(),
             Self::Sparse(sparse) => sparse.dtype(),
+        }
+    }
+
+    /// What an error carries to say that it is about this operand, whose name only the runtime knows.
+    pub(crate) fn subject(&self) -> u32 {
+        match self {
+            Self::Dense(tensor) => tensor.region().variable.wrapping_mul(2),
+            Self::Sparse(sparse) => sparse.pattern.wrapping_mul(2) | 1,
         }
     }
 
@@ -100,17 +139,30 @@ impl Operand {
     }
 }
 
-/// The error of [`Operand::dense`]. Only the runtime knows the tensor's name, which it adds on seeing these words.
-/// Plugins that are already built use them too, so they must not change.
-pub fn not_dense() -> Error {
-    Error::new("expected a dense tensor, but got a sparse one")
-}
+impl Graph<'_> {
+    /// The type and shape of the op's first result, by its [shape rule](Op::outputs). So a planner need not work them out
+    /// again, nor repeat the rule's checks.
+    pub fn result_of(&self, op: &impl Op, inputs: &[Operand]) -> Result<(DType, Vec<usize>)> {
+        let results = op.outputs(&self.facts(inputs))?;
+        let Some(result) = results.first() else { bail!("the op has no shape rule") };
+        Ok((result.dtype, result.fixed_shape()?))
+    }
 
-/// The error of [`Operand::sparse`], whose words are fixed as those of [`not_dense`] are.
-pub fn not_sparse(shape: &[usize]) -> Error {
-    Error::new(format_args!(
-        "expected a sparse matrix, but got a dense tensor of shape {shape:?}; `sparse = true` drops a file's zeros"
-    ))
+    /// What a shape rule would be given for these inputs.
+    pub fn facts(&self, inputs: &[Operand]) -> Vec<Fact> {
+        inputs.iter().map(|input| self.fact(input)).collect()
+    }
+
+    fn fact(&self, operand: &Operand) -> Fact {
+        match operand {
+            Operand::Dense(tensor) => Fact::new(tensor.dtype(), tensor.shape().iter().copied()),
+            Operand::Sparse(sparse) => {
+                let mut fact = Fact::new(sparse.dtype(), self.pattern(sparse).shape());
+                fact.is_sparse = true;
+                fact
+            }
+        }
+    }
 }
 
 impl From<Tensor> for Operand {

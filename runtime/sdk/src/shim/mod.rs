@@ -1,6 +1,7 @@
 //! The plugin's side of the ABI: one `extern "C"` function for each entry of the table.
 
 mod logging;
+mod op_graph;
 mod panics;
 
 pub use panics::catch_panic;
@@ -43,6 +44,9 @@ impl<R: Registry> Table<R> {
         estimate: estimate::<R>,
         forward_logs: logging::forward,
         last_error_kind,
+        shape_rule: op_graph::shape_rule::<R>,
+        rewrite: op_graph::rewrite::<R>,
+        host_seconds: op_graph::host_seconds::<R>,
     });
 }
 
@@ -69,6 +73,7 @@ extern "C" fn last_error_kind() -> u32 {
 
 extern "C" fn describe<R: Registry>(mut manifest: TextSink, error: TextSink) -> bool {
     guard(error, || {
+        R::catalogue().mistake.clone().map_or(Ok(()), Err)?;
         manifest.write(&serde_json::to_string(&R::catalogue().manifest).map_err(Error::new)?);
         Ok(())
     })
@@ -87,8 +92,12 @@ unsafe extern "C" fn plan<R: Registry>(op: u32, call: &PlanCall, error: TextSink
         // SAFETY: the runtime passes this plugin's context, and a builder that is valid for the call.
         let mut graph = unsafe { Graph::new(call, ProgramContext::of(call.context)) };
         let inputs = call.inputs.iter().map(Operand::from_abi).collect::<Result<Vec<_>>>()?;
-        let outputs = R::catalogue().ops[op as usize](call.options.as_str(), &mut graph, &inputs)?;
-        outputs.iter().for_each(|output| graph.add_output(output));
+        let outputs = (R::catalogue().ops[op as usize].plan)(call.options.as_str(), &mut graph, &inputs);
+        let subject = outputs.as_ref().err().and_then(Error::subject);
+        if let Some(input) = inputs.iter().position(|input| Some(input.subject()) == subject) {
+            graph.blame_input(input);
+        }
+        outputs?.iter().for_each(|output| graph.add_output(output));
         Ok(())
     })
 }

@@ -1,0 +1,79 @@
+//! The builder's steps, and those of them that apply an op.
+
+use super::{Builder, Heading, PlannedStep, Planner, ProgramOperand};
+use crate::{Error, OpInfo, Result, plugins::Item};
+use std::sync::Arc;
+use tilerun_sdk::Tensor;
+
+impl Builder<'_> {
+    /// Starts a step, to which [`add_plan`](Self::add_plan) adds.
+    pub fn begin_step(&mut self, heading: Arc<Heading>) {
+        self.step = self.graph.steps.len();
+        self.graph.steps.push(PlannedStep::new(heading));
+    }
+
+    pub fn current_step(&mut self) -> &mut PlannedStep {
+        &mut self.graph.steps[self.step]
+    }
+
+    pub fn end_step(&mut self, results: &[ProgramOperand]) {
+        // Only a chip's report says whose result a variable is.
+        if !self.graph.target.is_host() {
+            self.current_step().results = results.iter().map(ProgramOperand::variable).collect();
+        }
+    }
+
+    /// Takes back the step that has just ended, if it only gave back an input.
+    pub fn drop_step_if_idle(&mut self, inputs: &[ProgramOperand], results: &[ProgramOperand]) {
+        let [result @ ProgramOperand { pattern: None, .. }] = results else { return };
+        let is_result = |input: &ProgramOperand| input.pattern.is_none() && are_alike(&input.values, &result.values);
+        let step = self.step;
+        let has_left_nothing = self.graph.supersteps.last().is_none_or(|last| last.step != step)
+            && self.graph.encoders.last().is_none_or(|last| last.step != step);
+        // The copies of the program's outputs need a step to belong to.
+        if step > 0 && has_left_nothing && self.current_step().body.is_empty() && inputs.iter().any(is_result) {
+            self.graph.steps.pop();
+            self.step -= 1;
+        }
+    }
+
+    /// Adds an op to the current step. `options` is a JSON object.
+    pub fn apply_op(&mut self, op: Item, given: &[ProgramOperand], options: &Arc<str>) -> Result<Vec<ProgramOperand>> {
+        let info = &self.plugins.loaded()[op.plugin].manifest.ops[op.index];
+        self.current_step().compared_with = info.compared_with;
+        let pattern = given.iter().find_map(|input| input.pattern);
+        self.current_step().density = pattern.map(|slot| self.graph.patterns[slot].pattern.view().density());
+        let copies: Vec<_>;
+        let mut inputs = given;
+        if !info.takes_views && !given.iter().all(|input| self.needs_no_copy(input)) {
+            copies = given.iter().map(|input| self.whole_for_op(*input)).collect::<Result<_>>()?;
+            inputs = &copies;
+        }
+        let plan = |builder: &mut Self| builder.plan_op(op, inputs, options);
+        let results = if info.shares_plans {
+            self.add_shared_plan(Planner::Op(op, options.clone()), inputs, plan)
+        } else {
+            self.add_plan(op.plugin, inputs, plan)
+        };
+        results.map_err(|error| self.name_blamed_input(error, info, given))
+    }
+
+    /// If the planner refused an input for being sparse or for being dense, says which one and what to do instead.
+    fn name_blamed_input(&mut self, error: Error, op: &OpInfo, inputs: &[ProgramOperand]) -> Error {
+        let Some(blamed) = self.open.blamed_input.filter(|&input| input < inputs.len()) else { return error };
+        let remedy = match (inputs[blamed].pattern, &op.sparse_counterpart) {
+            (None, _) => "`sparse = true` drops a file's zeros".into(),
+            (_, Some(counterpart)) => format!("use `{counterpart}`, or make the tensor dense with `sparse = false`"),
+            (_, None) => "make the tensor dense with `sparse = false`".into(),
+        };
+        let name = &self.current_step().heading.inputs[blamed];
+        Error::new(format_args!("input `{name}`: {error}; {remedy}")).with_kind(error.kind())
+    }
+}
+
+/// Whether two views have the same element in every place.
+fn are_alike(a: &Tensor, b: &Tensor) -> bool {
+    let start = |view: &Tensor| (view.region().variable, view.region().offset);
+    let same_stride = |axis: usize| a.shape()[axis] == 1 || a.strides()[axis] == b.strides()[axis];
+    start(a) == start(b) && a.shape() == b.shape() && (0..a.rank()).all(same_stride)
+}

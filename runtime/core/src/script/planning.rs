@@ -1,0 +1,290 @@
+//! Plans a script's steps for one set of shapes, as far as they are known before anything runs.
+//!
+//! On the host, planning pauses at a step whose results decide what comes next. The steps up to there are a **stage**.
+//! A chip's program must be whole, so there the bodies of branches and loops are planned in place.
+
+use super::{Action, ResolvedStep, Script, options::evaluate};
+use crate::{
+    Context, Error, ErrorKind, ModelStep, Outline, Program, Result, Step, checkpoint,
+    compile::{Compiled, compile},
+    engine::DefaultFloatMode,
+    graph::{Builder, ProgramOperand, check_planning_memory},
+    step::Control,
+};
+use std::{sync::Arc, time::Instant};
+use tilerun_model::{bail, ensure};
+
+/// What a planner may keep of its own for one step, which the runtime cannot count.
+const PLANNER_BYTES: usize = 128 << 10;
+
+/// How a stage ends.
+#[derive(Default)]
+pub(crate) struct Ending {
+    /// The tensor that each of its outputs is.
+    pub kept: Vec<usize>,
+    /// `None` if it reaches the script's end.
+    pub pause: Option<Pause>,
+}
+
+pub(crate) struct Pause {
+    /// The step that has to run before more can be planned.
+    pub(super) step: usize,
+    pub(super) symbols: Vec<i64>,
+    /// If the step names a model: what the importer made of it.
+    pub(super) imported: Vec<Script>,
+}
+
+/// A script on its way into a graph.
+struct Walk<'a> {
+    script: &'a Script,
+    operands: Vec<Option<ProgramOperand>>,
+    symbols: Vec<i64>,
+    /// Each call's options, once a step has needed them.
+    options: Vec<Option<Arc<str>>>,
+}
+
+impl Script {
+    /// Plans the stage that starts at step `start`, with each of the tensors that it is `given` by its number. An
+    /// `inner` stage is run by the script itself, which holds those tensors and needs only the new ones.
+    pub(super) fn compile_stage(
+        &self,
+        start: usize,
+        given: &[(usize, Outline)],
+        symbols: &[i64],
+        inner: bool,
+    ) -> Result<Program> {
+        let started = Instant::now();
+        let _mode = DefaultFloatMode::enter();
+        let build = |tile_bytes| {
+            let mut builder = Builder::new(self.0.target.clone(), &self.0.engine);
+            builder.graph.planned_tile_bytes = tile_bytes;
+            let mut walk = Walk::new(self, symbols);
+            for (tensor, outline) in given {
+                walk.operands[*tensor] = Some(builder.add_input(&self.0.names[*tensor], outline)?);
+            }
+            let pause = walk.plan_from(start, &mut builder)?;
+            let kept = walk.keep(start, pause.as_ref(), inner, &mut builder)?;
+            Ok((builder, Ending { kept, pause }))
+        };
+        let compiled = fit(self.0.target.tile_bytes, build)?;
+        Ok(Program { compiled: Arc::new(compiled), script: None, compile_time: started.elapsed() })
+    }
+
+    /// Plans all the steps as part of another script's.
+    fn plan_in_place(
+        &self,
+        builder: &mut Builder,
+        inputs: &[ProgramOperand],
+        symbols: &[i64],
+    ) -> Result<Vec<ProgramOperand>> {
+        ensure!(inputs.len() == self.0.inputs, "its steps have {} inputs, not {}", self.0.inputs, inputs.len());
+        let mut walk = Walk::new(self, symbols);
+        walk.operands.iter_mut().zip(inputs).for_each(|(operand, input)| *operand = Some(*input));
+        ensure!(walk.plan_from(0, builder)?.is_none(), "a model cannot name one whose shapes depend on values");
+        Ok(walk.operands_of(&self.0.outputs))
+    }
+
+    fn pauses(&self) -> bool {
+        let pauses =
+            |step: &ResolvedStep| matches!(&step.action, Action::Control(control, _) if control.needs_values());
+        self.0.target.is_host() && self.0.steps.iter().any(pauses)
+    }
+}
+
+/// A planner knows nothing of what the other steps keep on the tiles. If the plans together overfill one, the planners
+/// are asked again for smaller tiles, so that they use less temporary memory.
+fn fit<'a>(tile_bytes: usize, build: impl Fn(usize) -> Result<(Builder<'a>, Ending)>) -> Result<Compiled> {
+    let finish = |(builder, ending): (Builder, Ending)| compile(builder.graph, builder.geometry, ending);
+    let misfit = match finish(build(tile_bytes)?) {
+        Err(error) if error.kind() == ErrorKind::DoesNotFit => error,
+        other => return other,
+    };
+    for quarters in [3, 2] {
+        match build((tile_bytes * quarters).div_ceil(4)).and_then(finish) {
+            // A planner may refuse a size that the user never asked for, and not every plugin gives errors a kind.
+            Err(error) if matches!(error.kind(), ErrorKind::DoesNotFit | ErrorKind::Invalid) => {}
+            other => return other,
+        }
+    }
+    Err(misfit)
+}
+
+/// What planning one step came to.
+enum Outcome {
+    Results(Vec<ProgramOperand>),
+    /// It has to run first. If it names a model, these are that model's scripts.
+    Pause(Vec<Script>),
+}
+
+impl<'a> Walk<'a> {
+    fn new(script: &'a Script, symbols: &[i64]) -> Self {
+        let operands = vec![None; script.0.names.len()];
+        Self { script, operands, symbols: symbols.to_vec(), options: vec![None; script.0.calls.len()] }
+    }
+
+    fn operands_of(&self, tensors: &[usize]) -> Vec<ProgramOperand> {
+        tensors.iter().map(|&tensor| self.operands[tensor].expect("a tensor is kept until it is last read")).collect()
+    }
+
+    fn plan_from(&mut self, start: usize, builder: &mut Builder) -> Result<Option<Pause>> {
+        let script = &*self.script.0;
+        for (tensor, constant) in (script.inputs..).zip(&script.constants) {
+            self.operands[tensor] = Some(builder.add_constant(&script.names[tensor], constant)?);
+        }
+        for (number, step) in script.steps.iter().enumerate().skip(start) {
+            checkpoint()?;
+            check_planning_memory(PLANNER_BYTES).context(|| &step.heading.label)?;
+            let results = match self.plan_step(step, builder)? {
+                Outcome::Results(results) => results,
+                Outcome::Pause(imported) => {
+                    return Ok(Some(Pause { step: number, symbols: self.symbols.clone(), imported }));
+                }
+            };
+            step.check_result_count(results.len())?;
+            step.outputs.clone().zip(results).for_each(|(tensor, result)| self.operands[tensor] = Some(result));
+        }
+        Ok(None)
+    }
+
+    /// Makes outputs of the tensors that are needed after the stage, and returns their numbers.
+    fn keep(&self, start: usize, pause: Option<&Pause>, inner: bool, builder: &mut Builder) -> Result<Vec<usize>> {
+        let script = &*self.script.0;
+        let first_result = |step: usize| script.steps.get(step).map_or(script.names.len(), |step| step.outputs.start);
+        let end = pause.map_or(script.steps.len(), |pause| pause.step);
+        let kept = match pause {
+            None if !inner => script.outputs.clone(),
+            _ => (first_result(start)..first_result(end)).filter(|&tensor| script.is_read_from(tensor, end)).collect(),
+        };
+        for (&tensor, operand) in kept.iter().zip(self.operands_of(&kept)) {
+            let name = &script.names[tensor];
+            let output = builder.whole_for_caller(operand).context(|| format!("output `{name}`"))?;
+            builder.graph.outputs.push((name.to_string(), output));
+        }
+        Ok(kept)
+    }
+
+    fn plan_step(&mut self, step: &ResolvedStep, builder: &mut Builder) -> Result<Outcome> {
+        let inputs = self.operands_of(&step.inputs);
+        let results = match &step.action {
+            Action::Op(call) => self.plan_op(step, *call, &inputs, builder),
+            Action::Vertex(keys) => {
+                builder.begin_step(step.heading.clone());
+                keys.plan_vertex(self.script.0.engine.plugins(), builder, &inputs)
+                    .inspect(|results| builder.end_step(results))
+            }
+            Action::Model(keys) => return self.plan_model(step, keys, inputs, builder),
+            Action::Control(control, _) if control.needs_values() && builder.graph.target.is_host() => {
+                return Ok(Outcome::Pause(Vec::new()));
+            }
+            Action::Control(control, bodies) => self.plan_control(step, control, bodies, &inputs, builder),
+        };
+        results.map(Outcome::Results).context(|| &step.heading.label)
+    }
+
+    fn plan_op(
+        &mut self,
+        step: &ResolvedStep,
+        number: usize,
+        inputs: &[ProgramOperand],
+        builder: &mut Builder,
+    ) -> Result<Vec<ProgramOperand>> {
+        let call = &self.script.0.calls[number];
+        let options = match &mut self.options[number] {
+            Some(known) => known,
+            unknown => unknown.insert(call.options(&self.symbols)?),
+        };
+        builder.begin_step(step.heading.clone());
+        let results = builder.apply_op(call.op, inputs, options)?;
+        builder.end_step(&results);
+        if self.script.0.drops_idle_steps {
+            builder.drop_step_if_idle(inputs, &results);
+        }
+        Ok(results)
+    }
+
+    /// Plans in a model step's place the programs that the importer makes of it.
+    fn plan_model(
+        &self,
+        step: &ResolvedStep,
+        keys: &Step,
+        mut operands: Vec<ProgramOperand>,
+        builder: &mut Builder,
+    ) -> Result<Outcome> {
+        let super::Resolved { engine, target, .. } = &*self.script.0;
+        let label = &step.heading.label;
+        let (path, options) = keys.as_model().expect("it names a model");
+        let inputs: Vec<_> = operands.iter().map(|operand| builder.graph.outline(operand)).collect();
+        let model = ModelStep { path, options, inputs: &inputs, outputs: step.outputs.len(), target, engine };
+        let place = format!("{label}: {}: ", path.display());
+        let mut parts = Vec::new();
+        for part in engine.plugins().importer()?.import(&model).context(|| label)? {
+            parts.push(Script::new(engine, target, &part.body, &place, 0).context(|| label)?);
+        }
+        if parts.iter().any(Script::pauses) {
+            return Ok(Outcome::Pause(parts));
+        }
+        for part in parts {
+            operands = part.plan_in_place(builder, &operands, &[])?;
+        }
+        Ok(Outcome::Results(operands))
+    }
+
+    fn plan_control(
+        &mut self,
+        step: &ResolvedStep,
+        control: &Control,
+        bodies: &[Script],
+        inputs: &[ProgramOperand],
+        builder: &mut Builder,
+    ) -> Result<Vec<ProgramOperand>> {
+        let plan_body = |number: usize, builder: &mut Builder, inputs: &[ProgramOperand]| {
+            bodies[number].plan_in_place(builder, inputs, &self.symbols)
+        };
+        let results = match control {
+            Control::Branch(_) => {
+                builder.begin_step(step.heading.clone());
+                builder.add_branch(inputs[0], |side, builder| plan_body(side, builder, &inputs[1..]))?
+            }
+            Control::Loop { carried, collected, .. } if collected.is_empty() => {
+                builder.begin_step(step.heading.clone());
+                let (first, others) = inputs.split_at(*carried);
+                builder.add_loop(first, |builder, state| plan_body(0, builder, &[state, others].concat()))?
+            }
+            Control::Loop { .. } | Control::BindValues { .. } => {
+                let message = "a shape depends on values, which only the host can run";
+                return Err(Error::new(message).with_kind(ErrorKind::Unsupported));
+            }
+            Control::BindLength { axis, symbol } => {
+                let shape = builder.graph.outline(&inputs[0]).shape().to_vec();
+                let Some(&length) = shape.get(*axis) else { bail!("shape {shape:?} has no axis {axis}") };
+                bind(&mut self.symbols, *symbol, length as i64);
+                return Ok(Vec::new());
+            }
+            Control::Define { symbol, size } => {
+                let value = evaluate(size, &self.symbols)?;
+                bind(&mut self.symbols, *symbol, value);
+                return Ok(Vec::new());
+            }
+            Control::Derive(derive) => {
+                let names = &self.script.0.names[step.outputs.clone()];
+                let constants = derive(&self.symbols)?;
+                return names.iter().zip(&constants).map(|(name, made)| builder.add_constant(name, made)).collect();
+            }
+        };
+        builder.end_step(&results);
+        Ok(results)
+    }
+}
+
+pub(super) fn bind(symbols: &mut Vec<i64>, symbol: usize, value: i64) {
+    symbols.resize(symbols.len().max(symbol + 1), 0);
+    symbols[symbol] = value;
+}
+
+impl ResolvedStep {
+    pub(super) fn check_result_count(&self, count: usize) -> Result<()> {
+        let named = self.outputs.len();
+        ensure!(count == named, "{}: `outputs` must name {count}, not {named}", self.heading.label);
+        Ok(())
+    }
+}
