@@ -45,17 +45,11 @@ pub fn exits(code: i32, command: &mut Command) -> Outcome {
     Outcome { stdout, stderr }
 }
 
-/// The debug build of one of the test plugins.
+/// One of the test plugins.
 pub fn plugin(name: &str) -> PathBuf {
     static LIBRARY: OnceLock<PathBuf> = OnceLock::new();
-    let any = LIBRARY
-        .get_or_init(|| build(plugin_cargo().args(["build", "--package", "tilerun-test-plugins", "--examples"])));
-    any.with_file_name(library_name(name))
-}
-
-/// The release build of one of the test plugins.
-pub fn release_plugin(name: &str) -> PathBuf {
-    build(plugin_cargo().args(["build", "--release", "--package", "tilerun-test-plugins", "--example", name]))
+    let arguments = ["build", "--release", "--package", "tilerun-test-plugins", "--examples"];
+    LIBRARY.get_or_init(|| build(plugin_cargo().args(arguments))).with_file_name(library_name(name))
 }
 
 /// What this system calls a library's file.
@@ -64,11 +58,13 @@ pub fn library_name(name: &str) -> String {
 }
 
 /// Cargo, building into the folder that all test plugins share, where the `tilerun` command does not look.
+///
+/// Its release profile does not optimise. That is quick, and unlike either profile that the runtime may have.
 pub fn plugin_cargo() -> Command {
     // This test is TARGET/PROFILE/deps/NAME.
     let target = std::env::current_exe().unwrap().ancestors().nth(3).unwrap().join("tmp/plugins");
     let mut command = Command::new(env!("CARGO"));
-    command.current_dir(checkout()).env("CARGO_TARGET_DIR", target);
+    command.current_dir(checkout()).env("CARGO_TARGET_DIR", target).env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
     command
 }
 

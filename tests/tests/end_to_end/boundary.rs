@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 use tempfile::TempDir;
 use tilerun::{Array, Pattern, Plugins, Program, Result, Step, Target};
 use tilerun_abi::VERSION;
-use tilerun_tests::{library_name, plugin, release_plugin};
+use tilerun_tests::{library_name, plugin};
 
 fn load(libraries: &[&Path]) -> Result<Plugins> {
     let mut plugins = Plugins::new();
@@ -63,12 +63,10 @@ fn a_table_of_another_layout_is_refused_whatever_version_it_claims() {
 }
 
 #[test]
-fn debug_and_release_builds_mix() -> Result<()> {
-    // However this test was built, one of the two was built the other way.
-    assert_eq!(apply(&load(&[&plugin("beta")])?, "beta")?, vector(&[10.0, 40.0]));
-    let mixed = load(&[&release_plugin("beta"), &plugin("needy")])?;
-    assert_eq!(apply(&mixed, "beta")?, vector(&[100.0, 400.0]));
-    assert_eq!(apply(&mixed, "needy")?, vector(&[100.0, 400.0]));
+fn plugins_of_another_profile_than_the_runtimes_call_each_other() -> Result<()> {
+    let both = load(&[&plugin("beta"), &plugin("needy")])?;
+    assert_eq!(apply(&both, "beta")?, vector(&[100.0, 400.0]));
+    assert_eq!(apply(&both, "needy")?, vector(&[100.0, 400.0]));
     Ok(())
 }
 
@@ -81,7 +79,7 @@ fn two_plugins_in_one_folder_each_run_their_own_code() -> Result<()> {
     // SAFETY: the libraries are this project's own.
     let plugins = unsafe { Plugins::discover(&[folder.path().into()], &[]) }?;
     assert_eq!(apply(&plugins, "alpha")?, vector(&[2.0, 5.0]));
-    assert_eq!(apply(&plugins, "beta")?, vector(&[10.0, 40.0]));
+    assert_eq!(apply(&plugins, "beta")?, vector(&[100.0, 400.0]));
     Ok(())
 }
 
@@ -94,7 +92,7 @@ fn a_vertex_registered_twice_is_named() {
 fn a_missing_requirement_is_named() -> Result<()> {
     let (needy, cause) = (plugin("needy"), "plugin needy requires plugin `beta`");
     assert!(apply(&load(&[&needy])?, "needy").unwrap_err().to_string().contains(cause));
-    assert_eq!(apply(&load(&[&needy, &plugin("beta")])?, "needy")?, vector(&[10.0, 40.0]));
+    assert_eq!(apply(&load(&[&needy, &plugin("beta")])?, "needy")?, vector(&[100.0, 400.0]));
     Ok(())
 }
 

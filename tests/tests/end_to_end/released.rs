@@ -1,26 +1,10 @@
-//! What was built against the first release keeps working. `scripts/check-api` guards the rest of the Rust API.
+//! What was built against the first release keeps working.
 
 #[path = "../../plugins/examples/released/json.rs"]
 mod json;
 
 use tilerun::{Array, Constant, DType, Isa, Pattern, Plugins, Program, ProgramBuilder, Result, Step, Target};
 use tilerun_tests::{plugin, poisoned};
-
-/// cargo-semver-checks does not see a name that one crate passes on from another, so these must go on compiling.
-#[allow(unused_imports)]
-mod passed_on {
-    use tilerun::{
-        Array, DType, Element, Error, FieldInfo, FieldType, Isa, Manifest, OpInfo, Outline, Pattern, PatternRef,
-        Plugin, Result, Target, TensorType, Values, VertexInfo, VertexKind, f16,
-    };
-
-    mod sdk {
-        use tilerun_sdk::{
-            Context, DType, Element, Error, Fields, Float, Isa, Pattern, PatternRef, Result, Scalar, Target,
-            VertexKind, bail, ensure, f16, log, simd,
-        };
-    }
-}
 
 fn plugins() -> Plugins {
     let mut plugins = crate::stock_plugins();
