@@ -230,7 +230,9 @@ impl Op for Concat {
             );
         }
         let length: Size = inputs.iter().map(|part| &part.shape[axis]).sum();
-        let mut result = Fact::new(dtypes[0], first.with_size(axis, length).shape);
+        // Broadcasting them tells a model that the other sizes are equal.
+        let others: Vec<_> = inputs.iter().map(|part| part.with_size(axis, 1).shape).collect();
+        let mut result = Fact::new(dtypes[0], broadcast(others.iter().map(Vec::as_slice))?).with_size(axis, length);
         result.is_flag = inputs.iter().all(|part| part.is_flag);
         Ok(vec![result])
     }

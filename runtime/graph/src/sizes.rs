@@ -126,7 +126,10 @@ impl Sizes {
     pub(crate) fn without_broadcast(&self, size: &Size) -> Size {
         let Some(both) = size.as_broadcast() else { return size.clone() };
         let [a, b] = both.map(|size| self.without_broadcast(size));
-        if self.assume_equal(&a, &b) { self.representative(&a) } else { size.clone() }
+        if self.assume_equal(&a, &b) {
+            return self.representative(&a);
+        }
+        [a, b].into_iter().find(|side| side.differs(&1.into())).unwrap_or_else(|| size.clone())
     }
 
     pub(crate) fn assumptions(&self) -> Assumptions {

@@ -113,17 +113,11 @@ impl Size {
         if self == other || *other == 1 {
             return Some(self.clone());
         }
-        match (may_be_one(self), may_be_one(other)) {
-            _ if *self == 1 => Some(other.clone()),
-            (false, false) if self.differs(other) => None,
-            (false, false) if other.length() < self.length() => Some(other.clone()),
-            (false, _) => Some(self.clone()),
-            (true, false) => Some(other.clone()),
-            (true, true) => {
-                let [a, b] = by_spelling(self, other);
-                Some(Factor::Broadcast(a, b).into())
-            }
+        if *self == 1 {
+            return Some(other.clone());
         }
+        let [a, b] = by_spelling(self, other);
+        (may_be_one(&a) || may_be_one(&b) || !a.differs(&b)).then(|| Factor::Broadcast(a, b).into())
     }
 }
 

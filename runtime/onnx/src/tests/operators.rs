@@ -215,7 +215,7 @@ fn a_mistake_names_its_node_and_its_cause() {
         ("Transpose<perm=[0,0]>(x)", "twice"),
         ("Gather(x, [0, 2])", "2"),
         ("GatherND(x, [[0, 3]])", "3"),
-        ("Softmax<axis=2>(x)", "axis = 2 is outside"),
+        ("Softmax<axis=2>(x)", "no axis 2"),
         ("Pad<mode=mirror>(x, [0, 0, 0, 0])", "`mirror`"),
         ("Slice(x, [0], [1], [0], [0])", "zero"),
         ("ConstantOfShape([1048576, 1048576])", "memory"),

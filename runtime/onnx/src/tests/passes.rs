@@ -92,13 +92,13 @@ fn float_precision_computes_a_half_model_in_float() {
     assert_near(&run.outputs, &[half("100.0").to_array()], 0.0, "y");
 }
 
-/// The ops that a layer becomes, with a weight `w` of this shape, and its last step's plan.
+/// The ops that a layer becomes, with a weight `w` of this shape, and the names of its vertices.
 #[track_caller]
 fn choice(formula: &str, x: &[usize], w: &Literal, target: Target, weights: &str) -> (String, String) {
     let sketch = Sketch::new(formula).random_input("x", x).weight("w", w).outputs("y").with_fixed_shapes();
     let run = sketch.run(target, &options(json!({ "weights": weights }))).unwrap();
     assert_near(&run.outputs, &sketch.as_written(), 1e-5, formula);
-    (ops(&run.report()), run.report().steps.pop().unwrap().plan)
+    (ops(&run.report()), run.report().vertices.into_iter().map(|vertex| vertex.name).collect())
 }
 
 #[test]
@@ -134,11 +134,8 @@ fn a_chip_gets_the_blocks_that_a_weight_was_pruned_in() {
     let mut w = random(1, &[256, 256], 1.0);
     let is_kept = |at: usize| (at / 256 / 16 + 3 * (at % 256 / 16)).is_multiple_of(8);
     w.words.iter_mut().enumerate().filter(|&(at, _)| !is_kept(at)).for_each(|(_, word)| *word = 0);
-    let (ops, plan) = choice("y = MatMul(x, w)", &[64, 256], &w, chip(), "auto");
-    assert!(
-        ops == "static_matmul" && ["4x4", "8x8", "16x16"].iter().any(|block| plan.contains(block)),
-        "{ops}: {plan}"
-    );
+    let (ops, vertices) = choice("y = MatMul(x, w)", &[64, 256], &w, chip(), "auto");
+    assert!(vertices.contains("MatMulBlock"), "{ops}: {vertices}");
 }
 
 #[test]

@@ -96,7 +96,7 @@ pub trait OpGraph {
         let own = self.fact(vector);
         let whole = self.shape(x);
         let entries = (axis + own.rank()).checked_sub(whole.len()).map_or(1.into(), |place| own.shape[place].clone());
-        own.rank() <= whole.len() && own.elements() == whole[axis] && entries == whole[axis]
+        own.rank() <= whole.len() && own.elements() == entries && self.is_same_size(&entries, &whole[axis])
     }
 
     /// The same op as `value` applies, with other inputs and with some of its options changed.
