@@ -184,6 +184,14 @@ functions! { 1, [x]:
     Floor "floor", Cost::element(5, 5), floats |simd| simd.floor(x);
     /// The least whole number that is not below x.
     Ceil "ceil", Cost::element(5, 5), floats |simd| simd.neg(simd.floor(simd.neg(x)));
+    /// The nearest whole number, or the even one of two.
+    Round "round", Floor::COST, floats |simd| simd.round(x);
+    /// -1, 0 or 1 as x is negative, zero or positive, for floats or integers. NaN stays NaN.
+    Sign "sign", Cost::vector(5, 5), floats |simd| sign(simd, x), ints Some(x.signum());
+    /// exp(x) - 1, which is accurate near zero too.
+    Expm1 "expm1", Cost::vector(16, 12), floats |simd| exp_minus_one(simd, x);
+    /// log(1 + exp(x)), which neither overflows nor loses a small result.
+    Softplus "softplus", Cost::vector(24, 14), floats |simd| softplus(simd, x);
     /// e to the power x.
     Exp "exp", Cost { setup: 16, ..Cost::vector(6, 4) }, floats |simd| maths::exp(simd, x);
     /// The natural logarithm; NaN for a negative number.
@@ -210,6 +218,50 @@ functions! { 1, [x]:
     IsNan "is_nan", Equal::COST, test [f32, f16] x.is_nan();
     /// 1 where the integer x is 0, and 0 elsewhere.
     Not "not", Cost::SCALAR_LOOP, test [i32, i64] x == 0;
+}
+
+/// Declares functions that have no vector form. They share one loop, which works in `f64`.
+macro_rules! scalar_functions {
+    ($($(#[$doc:meta])* $function:ident $name:literal, $value:expr;)*) => {$(
+        functions! { 1, [x]: $(#[$doc])* $function $name, LIBRARY_CALL; }
+        scalar_functions!(@serve $function, $value, f32, f16);
+    )*};
+    (@serve $function:ident, $value:expr, $($float:ty),+) => {$(
+        impl SliceFunction<$float, 1> for $function {
+            type Out = $float;
+
+            fn fill(self, _: Isa, [x]: [&[$float]; 1], out: &mut [$float]) -> Result<()> {
+                fill_one_by_one(x, out, $value);
+                Ok(())
+            }
+        }
+    )+};
+}
+
+#[inline(never)]
+fn fill_one_by_one<T: Float>(x: &[T], out: &mut [T], function: fn(f64) -> f64) {
+    out.iter_mut().zip(x).for_each(|(out, x)| *out = T::from_f32(function(x.to_f32().into()) as f32));
+}
+
+scalar_functions! {
+    /// The tangent of x radians.
+    Tan "tan", f64::tan;
+    /// The inverse sine, in radians.
+    Asin "asin", f64::asin;
+    /// The inverse cosine, in radians.
+    Acos "acos", f64::acos;
+    /// The inverse tangent, in radians.
+    Atan "atan", f64::atan;
+    /// The hyperbolic sine.
+    Sinh "sinh", f64::sinh;
+    /// The hyperbolic cosine.
+    Cosh "cosh", f64::cosh;
+    /// The inverse hyperbolic sine.
+    Asinh "asinh", f64::asinh;
+    /// The inverse hyperbolic cosine.
+    Acosh "acosh", f64::acosh;
+    /// The inverse hyperbolic tangent.
+    Atanh "atanh", f64::atanh;
 }
 
 functions! { 2, [a, b]:
@@ -253,6 +305,34 @@ functions! { 2, [a, b]:
 const POWER: Cost = Cost::element(6 + 1 + 3 + 10, 1 + 1 + 1 + 10);
 /// A quotient, its rounding, a product and a difference, in a compiled loop.
 const REMAINDER: Cost = Cost::element(12, 12);
+/// A range reduction and a polynomial, in a compiled function.
+const LIBRARY_CALL: Cost = Cost::element(100, 100);
+
+#[inline(always)]
+fn sign<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    let unless_negative = simd.select(simd.lt(simd.zero(), x), simd.splat(1.0), x);
+    simd.select(simd.lt(x, simd.zero()), simd.splat(-1.0), unless_negative)
+}
+
+#[inline(always)]
+fn exp_minus_one<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    // Near zero the subtraction would cancel, so the Taylor series serves there.
+    let mut series = simd.zero();
+    for factorial in [40320.0, 5040.0, 720.0, 120.0, 24.0, 6.0, 2.0, 1.0] {
+        series = simd.fma(series, x, simd.splat(1.0 / factorial));
+    }
+    let further_out = simd.sub(maths::exp(simd, x), simd.splat(1.0));
+    simd.select(simd.lt(simd.abs(x), simd.splat(0.5)), simd.mul(x, series), further_out)
+}
+
+#[inline(always)]
+fn softplus<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    let small = maths::exp(simd, simd.neg(simd.abs(x)));
+    let sum = simd.add(simd.splat(1.0), small);
+    let rounded_away = simd.sub(small, simd.sub(sum, simd.splat(1.0)));
+    let log = simd.add(maths::log(simd, sum), simd.div(rounded_away, sum));
+    simd.add(maths::relu(simd, x), log)
+}
 
 fn int_modulus<T: Integer>(a: T, b: T) -> Option<T> {
     let [a, b] = [a, b].map(T::to_integer);

@@ -12,6 +12,9 @@ tilerun_sdk::register!(vertices:
     CumSum<f32>, CumSum<f16>, CumSum<i32>, CumSum<i64>, CumSum<i32, true>, CumSum<i64, true>,
     ReduceInts<IntSum, i32>, ReduceInts<WrappingSum, i32>, ReduceInts<IntMax, i32>, ReduceInts<IntMin, i32>,
     ReduceInts<IntSum, i64>, ReduceInts<WrappingSum, i64>, ReduceInts<IntMax, i64>, ReduceInts<IntMin, i64>,
+    ReduceInts<IntProduct, i32>, ReduceInts<WrappingProduct, i32>,
+    ReduceInts<IntProduct, i64>, ReduceInts<WrappingProduct, i64>,
+    ProductOfFloats<f32, f32>, ProductOfFloats<f32, f16>, ProductOfFloats<f16, f32>, ProductOfFloats<f16, f16>,
     MeanOfInts<i32>, MeanOfInts<i64>, IntegerNorm<i32>, IntegerNorm<i64>,
 );
 
@@ -63,7 +66,7 @@ fn elements<T: Element>(line: View<'_, T>) -> impl Iterator<Item = T> {
     (0..line.len()).map(move |index| line.get([index]))
 }
 
-/// Finds where each line has its greatest element. NaN counts as greater than any number.
+/// Finds where each line has its greatest or its least element. NaN beats any number.
 #[derive(Fields)]
 struct ArgMax<T: Element> {
     /// `[length, shape..]`
@@ -72,6 +75,8 @@ struct ArgMax<T: Element> {
     out: Strided<Output<i32>>,
     /// Whether the last of equal elements is taken, and not the first.
     last: bool,
+    /// Whether it finds the least.
+    least: bool,
 }
 
 impl<T: Element> Vertex for ArgMax<T> {
@@ -83,9 +88,10 @@ impl<T: Element> Vertex for ArgMax<T> {
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
         let is_nan = |value: T| value.partial_cmp(&value).is_none();
+        let is_beyond = |new: T, old: T| if self.least { new < old } else { new > old };
         let beats = |new: T, old: T| match self.last {
-            true => new >= old || is_nan(new),
-            false => new > old || (is_nan(new) && !is_nan(old)),
+            true => is_beyond(new, old) || new == old || is_nan(new),
+            false => is_beyond(new, old) || (is_nan(new) && !is_nan(old)),
         };
         for_each_line(self.x.view(), self.out.view_mut(), |line, mut out| {
             let best = elements(line).zip(0..).reduce(|old, new| if beats(new.0, old.0) { new } else { old });
@@ -185,6 +191,9 @@ macro_rules! int_folds {
 int_folds! {
     IntSum "", |ints| ints.map(|int| i128::from(int.to_integer())).sum();
     WrappingSum "Wrapping", |ints| T::from_integer(IntSum::fold(ints) as i64).0.to_integer().into();
+    IntProduct "Product", |ints| ints.map(|int| i128::from(int.to_integer())).fold(1, i128::saturating_mul);
+    WrappingProduct "WrappingProduct",
+        |ints| T::from_integer(ints.map(T::to_integer).fold(1, i64::wrapping_mul)).0.to_integer().into();
     IntMax "Max", |ints| ints.fold(T::LEAST, T::max).to_integer().into();
     IntMin "Min", |ints| ints.fold(T::GREATEST, T::min).to_integer().into();
 }
@@ -199,7 +208,7 @@ fn reduce_ints<F: IntFold, T: Integer>(partials: View<T>, out: ViewMut<T>, divis
 /// A load and one instruction to combine it.
 const REDUCE_INSTRUCTIONS: usize = 2;
 
-/// Combines integers over their first axis. A sum that overflows is an error, but `ReduceWrapping` keeps its low bits.
+/// Combines integers over their first axis. A sum or a product that overflows is an error, unless the vertex wraps.
 #[derive(Fields)]
 struct ReduceInts<F: IntFold, T: Integer> {
     /// `[depth, shape..]`
@@ -218,6 +227,34 @@ impl<F: IntFold, T: Integer> Vertex for ReduceInts<F, T> {
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
         reduce_ints::<F, T>(self.partials.view(), self.out.view_mut(), 1)
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        line_cycles(target, self.partials.shape(), REDUCE_INSTRUCTIONS)
+    }
+}
+
+/// Multiplies floating-point numbers over their first axis, and rounds once.
+#[derive(Fields)]
+struct ProductOfFloats<P: Number, O: Number> {
+    /// `[depth, shape..]`
+    partials: Strided<Input<P>>,
+    /// `[shape..]`
+    out: Strided<Output<O>>,
+}
+
+impl<P: Number, O: Number> Vertex for ProductOfFloats<P, O> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::ReduceProduct<{},{}>", P::DTYPE.c_name(), O::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, _: &mut Worker) -> Result<()> {
+        for_each_line(self.partials.view(), self.out.view_mut(), |line, mut out| {
+            out.fill(O::from_real(elements(line).map(P::to_real).product()).0);
+            Ok(())
+        })
     }
 
     fn cycles(&self, target: &Target) -> Cycles {

@@ -95,11 +95,34 @@ fn unary_functions_are_accurate_over_the_whole_range() {
     check_unary::<Reciprocal>(f64::recip);
     check_unary::<Floor>(f64::floor);
     check_unary::<Ceil>(f64::ceil);
+    check_unary::<Round>(f64::round_ties_even);
+    check_unary::<Sign>(|x| if x == 0.0 { x } else { x.signum() });
+    check_unary::<Expm1>(f64::exp_m1);
+    check_unary::<Softplus>(|x| x.max(0.0) + (-x.abs()).exp().ln_1p());
     check_unary::<Sin>(f64::sin);
     check_unary::<Cos>(f64::cos);
     check_unary::<Erf>(libm::erf);
     check_unary::<Relu>(|x| if x <= 0.0 { 0.0 } else { x });
     check_unary::<Gelu>(|x| x * libm::erfc(-x / 2f64.sqrt()) / 2.0);
+}
+
+#[test]
+fn scalar_functions_are_accurate_over_the_whole_range() {
+    fn check<F: SliceFunction<f32, 1, Out = f32>>(function: F, exact: fn(f64) -> f64) {
+        let x = samples::<f32>();
+        let mut out = x.clone();
+        function.fill(tilerun_sdk::Isa::best(), [&x], &mut out).unwrap();
+        x.iter().zip(out).for_each(|(&x, got)| assert_near(got, exact(x.into()), || format!("{}({x})", F::NAME)));
+    }
+    check(Tan {}, libm::tan);
+    check(Asin {}, libm::asin);
+    check(Acos {}, libm::acos);
+    check(Atan {}, libm::atan);
+    check(Sinh {}, libm::sinh);
+    check(Cosh {}, libm::cosh);
+    check(Asinh {}, libm::asinh);
+    check(Acosh {}, |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) });
+    check(Atanh {}, libm::atanh);
 }
 
 #[test]

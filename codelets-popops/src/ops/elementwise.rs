@@ -103,16 +103,28 @@ macro_rules! register_functions {
     };
 }
 
-register_functions!(Unary 1 ["x"], [f32, f16, i32, i64]: Neg, Abs, Relu "relu" ["Relu-6"]);
+register_functions!(Unary 1 ["x"], [f32, f16, i32, i64]: Neg, Abs, Relu "relu" ["Relu-6"], Sign "sign" ["Sign-9"]);
 register_functions!(Unary 1 ["x"], [f32, f16]:
     Sqrt "sqrt" ["Sqrt-6"],
     Reciprocal "reciprocal" ["Reciprocal-6"],
     Floor "floor" ["Floor-6"],
     Ceil "ceil" ["Ceil-6"],
+    Round "round" ["Round-11"],
     Exp "exp" ["Exp-6"],
+    Expm1 "expm1" [],
+    Softplus "softplus" ["Softplus"],
     Log "log" ["Log-6"],
     Sin "sin" ["Sin-7"],
     Cos "cos" ["Cos-7"],
+    Tan "tan" ["Tan-7"],
+    Asin "asin" ["Asin-7"],
+    Acos "acos" ["Acos-7"],
+    Atan "atan" ["Atan-7"],
+    Sinh "sinh" ["Sinh-9"],
+    Cosh "cosh" ["Cosh-9"],
+    Asinh "asinh" ["Asinh-9"],
+    Acosh "acosh" ["Acosh-9"],
+    Atanh "atanh" ["Atanh-9"],
     Tanh "tanh" ["Tanh-6"],
     Erf "erf" ["Erf-9"],
     Sigmoid "sigmoid" ["Sigmoid-6"],

@@ -35,6 +35,9 @@ struct ArgMax {
     /// Whether the last of equal elements is taken, and not the first.
     #[serde(default)]
     last: bool,
+    /// Whether the least element is found instead. NaN then counts as the least.
+    #[serde(default)]
+    least: bool,
 }
 
 impl Op for ArgMax {
@@ -47,7 +50,8 @@ impl Op for ArgMax {
         let x = &inputs[0];
         let axis = x.axis(self.axis)?;
         check_dtype("x", promoted_type(x), ARITHMETIC)?;
-        ensure!(x.shape[axis] != 0, "axis {axis} of {:?} is empty, so it has no greatest element", x.shape);
+        let wanted = if self.least { "least" } else { "greatest" };
+        ensure!(x.shape[axis] != 0, "axis {axis} of {:?} is empty, so it has no {wanted} element", x.shape);
         let mut places = Fact::new(DType::Int, x.with_size(axis, 1).shape);
         if !self.keepdims {
             places.shape.remove(axis);
@@ -61,7 +65,7 @@ impl Op for ArgMax {
         let axis = axis_of(graph, inputs, self.axis)?;
         let kept = graph.variable("arg_max", DType::Int, &with_size(x.shape(), axis, 1));
         let out = kept.at(axis, 0);
-        plan_lines(graph, ["arg_max", "ArgMax"], x, axis, out, &[("last", self.last)])?;
+        plan_lines(graph, ["arg_max", "ArgMax"], x, axis, out, &[("last", self.last), ("least", self.least)])?;
         Ok(vec![if self.keepdims { kept } else { out }.into()])
     }
 }

@@ -34,7 +34,7 @@ struct Reduce {
     /// Whether the axes stay in the result, each with one entry.
     #[serde(default)]
     keepdims: bool,
-    /// Whether a `sum` of integers that overflows is an error, or keeps its low bits.
+    /// Whether a `sum` or a `product` of integers that overflows is an error, or keeps its low bits.
     #[serde(default)]
     overflow: Overflow,
 }
@@ -54,16 +54,18 @@ enum With {
     Max,
     Min,
     Mean,
+    Product,
 }
 
 impl With {
-    /// Its name as an option, and its vertex family.
+    /// Its name as an option, and what follows `Reduce` in its vertices' names.
     fn names(self) -> (&'static str, &'static str) {
         match self {
-            Self::Sum => ("sum", "Reduce"),
-            Self::Max => ("max", "ReduceMax"),
-            Self::Min => ("min", "ReduceMin"),
-            Self::Mean => ("mean", "ReduceMean"),
+            Self::Sum => ("sum", ""),
+            Self::Max => ("max", "Max"),
+            Self::Min => ("min", "Min"),
+            Self::Mean => ("mean", "Mean"),
+            Self::Product => ("product", "Product"),
         }
     }
 }
@@ -82,7 +84,8 @@ impl Op for Reduce {
         let mut result = Fact::new(dtype, &x.shape);
         result.is_flag = x.is_flag && matches!(self.with, With::Max | With::Min);
         // As in NumPy, a floating-point mean of nothing is NaN.
-        let takes_nothing = self.with == With::Sum || self.with == With::Mean && dtype.is_float();
+        let takes_nothing =
+            matches!(self.with, With::Sum | With::Product) || self.with == With::Mean && dtype.is_float();
         for axis in self.axes(x)?.into_iter().rev() {
             let name = self.with.names().0;
             ensure!(takes_nothing || x.shape[axis] != 0, "axis {axis} of {:?} is empty, so it has no {name}", x.shape);
@@ -94,7 +97,7 @@ impl Op for Reduce {
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = promoted(graph, inputs)?[0].dense()?;
         let name = self.with.names().0;
-        let wraps = self.with == With::Sum && self.overflow.wraps(x.dtype());
+        let wraps = matches!(self.with, With::Sum | With::Product) && self.overflow.wraps(x.dtype());
         let (_, result_shape) = graph.result_of(&self, inputs)?;
         let shape = x.shape();
         let axes = self.axes(&graph.facts(inputs)[0])?;
@@ -155,10 +158,10 @@ struct Reduction {
 impl Reduction {
     /// The one that makes this one's partials.
     fn partial(self) -> Self {
-        match self.with {
-            With::Max | With::Min => self,
-            _ if self.result.is_float() => Self { with: With::Sum, result: DType::Float, ..self },
-            _ => Self { with: With::Sum, ..self },
+        let with = if self.with == With::Mean { With::Sum } else { self.with };
+        match with {
+            With::Sum | With::Product if self.result.is_float() => Self { with, result: DType::Float, ..self },
+            _ => Self { with, ..self },
         }
     }
 
@@ -180,9 +183,9 @@ impl Reduction {
 
     /// Reduces each piece of `from` to its slot of `to`'s axis, which stays on the piece's tile.
     fn execute(self, graph: &mut Graph, from: &Tensor, axis: usize, pieces: &[Piece], to: &Tensor) {
-        let (name, family) = self.with.names();
-        let family = if self.wraps { "ReduceWrapping" } else { family };
-        let vertex = format!("popops::{family}<{},{}>", from.dtype().c_name(), to.dtype().c_name());
+        let (name, suffix) = self.with.names();
+        let family = if self.wraps { "ReduceWrapping" } else { "Reduce" };
+        let vertex = format!("popops::{family}{suffix}<{},{}>", from.dtype().c_name(), to.dtype().c_name());
         let axis_first = shapes::axis_first(axis, from.rank());
         let (set, slots) = (graph.compute_set(name), slots(pieces, axis));
         for piece in pieces {

@@ -9,12 +9,14 @@ const BROADCAST: &str = "popops.broadcast";
 /// The ops of which each element of the result depends only on those at its own place, after broadcasting.
 #[rustfmt::skip]
 const ELEMENTWISE: &[&str] = &[
-    "popops.abs", "popops.add", "popops.and", "popops.cast", "popops.ceil", "popops.clip", "popops.cos", "popops.div",
-    "popops.equal", "popops.erf", "popops.exp", "popops.floor", "popops.gelu", "popops.gelu_tanh", "popops.greater",
-    "popops.greater_equal", "popops.hard_sigmoid", "popops.hard_swish", "popops.is_nan", "popops.leaky_relu",
-    "popops.less", "popops.less_equal", "popops.log", "popops.max", "popops.min", "popops.mod", "popops.mul",
-    "popops.neg", "popops.not", "popops.or", "popops.pow", "popops.reciprocal", "popops.relu", "popops.relu6",
-    "popops.select", "popops.sigmoid", "popops.silu", "popops.sin", "popops.sqrt", "popops.sub", "popops.tanh",
+    "popops.abs", "popops.acos", "popops.acosh", "popops.add", "popops.and", "popops.asin", "popops.asinh",
+    "popops.atan", "popops.atanh", "popops.cast", "popops.ceil", "popops.clip", "popops.cos", "popops.cosh",
+    "popops.div", "popops.equal", "popops.erf", "popops.exp", "popops.expm1", "popops.floor", "popops.gelu",
+    "popops.gelu_tanh", "popops.greater", "popops.greater_equal", "popops.hard_sigmoid", "popops.hard_swish",
+    "popops.is_nan", "popops.leaky_relu", "popops.less", "popops.less_equal", "popops.log", "popops.max", "popops.min",
+    "popops.mod", "popops.mul", "popops.neg", "popops.not", "popops.or", "popops.pow", "popops.reciprocal",
+    "popops.relu", "popops.relu6", "popops.round", "popops.select", "popops.sigmoid", "popops.sign", "popops.silu",
+    "popops.sin", "popops.sinh", "popops.softplus", "popops.sqrt", "popops.sub", "popops.tan", "popops.tanh",
 ];
 
 const fn identity(at: &'static [&'static str], rule: fn(&mut dyn OpGraph, Value) -> Option<Result<Value>>) -> Rule {

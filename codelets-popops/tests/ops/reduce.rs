@@ -39,6 +39,29 @@ fn any_axis_is_reduced_wherever_the_tensor_lies() {
 }
 
 #[test]
+fn products_are_taken_in_stages_and_may_wrap() {
+    let product = || Step::new("popops.reduce", ["x"], ["y"]).option("axis", 0).option("with", "product");
+    for &dtype in DTYPES {
+        let factors = (0..2000).map(|place| if place % 401 == 0 { -3.0 } else { 1.0 });
+        let long = array(dtype, &[1000, 2], factors);
+        assert_eq!(run(&[("x", &long)], &[product()]), Ok(array(dtype, &[2], [-27.0, 9.0])));
+        assert_eq!(run(&[("x", &array(dtype, &[0, 2], []))], &[product()]), Ok(array(dtype, &[2], [1.0; 2])));
+    }
+    let large = array(DType::Int, &[2], [65536.0, 65537.0]);
+    assert_refused(&[("x", &large)], product(), "does not fit int");
+    assert_eq!(run(&[("x", &large)], &[product().option("overflow", "wrap")]), Ok(array(DType::Int, &[], [65536.0])));
+}
+
+#[test]
+fn the_least_element_is_found() {
+    let x = array(DType::Float, &[2, 4], [3.0, 1.0, 2.0, 1.0, 0.0, f32::NAN, -1.0, f32::NAN]);
+    for (last, place) in [(false, 1.0), (true, 3.0)] {
+        let step = Step::new("popops.arg_max", ["x"], ["y"]).option("least", true).option("last", last);
+        assert_eq!(run(&[("x", &x)], &[step]), Ok(array(DType::Int, &[2], [place; 2])));
+    }
+}
+
+#[test]
 fn a_long_sum_stays_accurate() {
     let x = array(DType::Float, &[1 << 21, 2], vec![0.1; 1 << 22]);
     let step = Step::new("popops.reduce", ["x"], ["y"]).option("axis", 0);

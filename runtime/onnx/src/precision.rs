@@ -134,8 +134,9 @@ fn keeps_range(graph: &Graph, value: Value, inputs: &[Value]) -> bool {
     match graph.op(value) {
         "popops.mul" => inputs[0] != inputs[1] && inputs.iter().any(is_gate),
         "popops.div" | "popops.pow" | "popops.exp" | "popops.reciprocal" | "popops.cumsum" => false,
+        "popops.expm1" | "popops.sinh" | "popops.cosh" | "popops.tan" => false,
         "popops.reduce" | "gather.scatter_last_dim" => {
-            !matches!(graph.option(value, "with").as_str(), Some("sum" | "add" | "mul"))
+            !matches!(graph.option(value, "with").as_str(), Some("sum" | "product" | "add" | "mul"))
         }
         "popops.clip" => is_moderate_option("min") && is_moderate_option("max"),
         "popops.pad" => is_moderate_option("value"),
