@@ -4,7 +4,8 @@ use crate::{
     Array, Result, Target,
     engine::{ForkSafeLock, Pages},
 };
-use std::{collections::HashMap, fmt, sync::Arc};
+use foldhash::HashMap;
+use std::{fmt, sync::Arc};
 use tilerun_abi::{Object, Region};
 
 /// A tensor that never changes, such as a layer's weights: see [`ProgramBuilder::constant`](crate::ProgramBuilder).
@@ -50,17 +51,9 @@ impl fmt::Debug for Constant {
 /// A plugin's own name for something that it has worked out for a target.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct PluginKey {
-    plugin: usize,
-    target: Target,
-    name: String,
-}
-
-impl PluginKey {
-    pub fn new(plugin: usize, mut target: Target, name: &str) -> Self {
-        // What is kept serves any number of threads.
-        target.threads = 1;
-        Self { plugin, target, name: name.into() }
-    }
+    pub plugin: usize,
+    pub target: Arc<Target>,
+    pub name: String,
 }
 
 /// All that a packed form depends on, besides its constant.
@@ -104,6 +97,10 @@ impl Pack {
 pub(crate) struct Notes(ForkSafeLock<HashMap<PluginKey, Arc<Object>>>);
 
 impl Notes {
+    pub fn is_empty(&self) -> bool {
+        self.0.with(|notes| notes.is_empty())
+    }
+
     /// Valid for as long as the notes are.
     pub fn get(&self, key: &PluginKey) -> Option<*const Object> {
         self.0.with(|notes| notes.get(key).map(Arc::as_ptr))

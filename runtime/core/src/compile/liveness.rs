@@ -1,7 +1,8 @@
 //! When each variable holds something that is still needed.
 
 use crate::graph::{Node, ProgramGraph};
-use std::{collections::HashMap, ops::RangeInclusive};
+use foldhash::HashMap;
+use std::ops::RangeInclusive;
 
 pub(super) struct Liveness {
     /// The program's supersteps as they are written, each with its step; a loop's body is there once.
@@ -26,7 +27,7 @@ impl Liveness {
         let mut liveness = Self { order: Vec::new(), spans: vec![None; graph.variables.len()] };
         let touched: Vec<_> = graph.supersteps.iter().map(|superstep| superstep.work.variables()).collect();
         for (step, planned) in graph.steps.iter().enumerate().filter(|(_, planned)| !planned.is_nested) {
-            liveness.walk(Walk { graph, touched: &touched, step, stand_ins: &HashMap::new() }, &planned.body);
+            liveness.walk(Walk { graph, touched: &touched, step, stand_ins: &HashMap::default() }, &planned.body);
         }
         let end = liveness.order.len();
         for (variable, found) in graph.variables.iter().enumerate() {

@@ -4,7 +4,7 @@ use crate::{
     Result,
     graph::{AreaIndex, Geometry, ProgramGraph, Vertex, Work},
 };
-use std::{collections::BTreeMap, ops::ControlFlow};
+use std::ops::ControlFlow;
 use tilerun_abi::Region;
 use tilerun_model::{bail, ensure};
 
@@ -27,11 +27,8 @@ impl Access<'_> {
 }
 
 pub(super) fn check(graph: &ProgramGraph, work: &Work, geometry: &mut Geometry) -> Result<()> {
-    let mut by_variable = BTreeMap::<u32, Vec<Access>>::new();
-    let mut note = |region, writes, by| {
-        let access = Access { region, writes, by };
-        by_variable.entry(access.region.variable).or_default().push(access);
-    };
+    let mut accesses = Vec::with_capacity(work.regions().len());
+    let mut note = |region, writes, by| accesses.push(Access { region, writes, by });
     match work {
         Work::Compute(set) => {
             for vertex in &set.vertices {
@@ -49,7 +46,9 @@ pub(super) fn check(graph: &ProgramGraph, work: &Work, geometry: &mut Geometry) 
         }
         Work::Read(_) => {}
     }
-    let mut written = by_variable.values().filter(|accesses| accesses.iter().any(|access| access.writes));
+    accesses.sort_by_key(|access| access.region.variable);
+    let by_variable = accesses.chunk_by(|a, b| a.region.variable == b.region.variable);
+    let mut written = by_variable.filter(|accesses| accesses.iter().any(|access| access.writes));
     written.try_for_each(|accesses| check_variable(graph, accesses, geometry))
 }
 

@@ -1,6 +1,6 @@
 //! The runtime's side of planning across the ABI: one `extern "C"` function for each entry of the graph table.
 
-use super::{Builder, ProgramOperand, Value, check_planning_memory};
+use super::{Builder, PatternSlot, ProgramOperand, Value, check_planning_memory};
 use crate::{Context, Pattern, Result, engine::Threads, plugins::Item};
 use abi_stable::prefix_type::{PrefixRef, WithMetadata};
 use std::ffi::c_void;
@@ -18,7 +18,10 @@ impl Builder<'_> {
         inputs.iter().try_for_each(|input| plugin.check_knows(input.values.dtype()))?;
         // A planner's own allocations cannot fail cleanly, and it may transpose a pattern to study it.
         let patterns = inputs.iter().filter_map(|input| input.pattern).map(|pattern| &self.graph.patterns[pattern]);
-        check_planning_memory(patterns.map(|slot| 2 * size_of_val(slot.pattern.view().columns())).sum())?;
+        let is_studied = |slot: &&PatternSlot| self.graph.target.is_host() && !slot.notes.is_empty();
+        check_planning_memory(
+            patterns.filter(|slot| !is_studied(slot)).map(|slot| 2 * size_of_val(slot.pattern.view().columns())).sum(),
+        )?;
         let inputs: Vec<_> = inputs.iter().map(|input| input.to_abi()).collect();
         let context = std::ptr::from_ref(self.context(op.plugin)?);
         let plan = plugin.table.plan();

@@ -5,7 +5,8 @@ use super::{
     mapping::KnownMappings, sharing::SharedPlans, supersteps::OpenBlock,
 };
 use crate::{Context, DType, Engine, Error, Plugins, Result, Target, Values};
-use std::{collections::HashMap, ops::Range, sync::Arc};
+use foldhash::HashMap;
+use std::{cell::OnceCell, ops::Range, sync::Arc};
 use tilerun_abi::{NONE, Object, RANK, Region};
 use tilerun_model::{bail, ensure, limits};
 use tilerun_sdk::Tensor;
@@ -14,6 +15,8 @@ pub(crate) struct Builder<'a> {
     pub graph: ProgramGraph,
     pub geometry: Geometry,
     pub(super) plugins: &'a Plugins,
+    /// The target as far as packed forms and notes depend on it, once one has been asked for.
+    pub(super) kept_for: OnceCell<Arc<Target>>,
     /// One more than the largest row of each selection.
     selection_bounds: Vec<usize>,
     /// The step that is being planned.
@@ -41,6 +44,7 @@ pub(super) struct OpenPlan {
     pub body: Vec<Node>,
     /// Whether it cannot serve a like step: it runs an earlier step's compute set, or calls an op that shares no plans.
     pub is_unique: bool,
+    pub has_prepared_fields: bool,
     /// Its unfinished loops and branches, the innermost last.
     pub blocks: Vec<OpenBlock>,
     pub outputs: Vec<ProgramOperand>,
@@ -76,13 +80,20 @@ impl<'a> Builder<'a> {
             graph,
             geometry: Geometry::default(),
             plugins,
+            kept_for: OnceCell::new(),
             selection_bounds: Vec::new(),
             step: 0,
             open: OpenPlan::default(),
             known_mappings: KnownMappings::default(),
             shared_plans: SharedPlans::default(),
-            copies_of_views: HashMap::new(),
+            copies_of_views: HashMap::default(),
         }
+    }
+
+    /// Makes room for so many steps and tensors, so that its lists need not grow.
+    pub fn reserve(&mut self, steps: usize, tensors: usize) {
+        self.graph.steps.reserve(steps);
+        self.graph.variables.reserve(tensors);
     }
 
     /// Adds to the current step what `plan` builds on behalf of `plugin`, and returns what that gave to
@@ -94,8 +105,7 @@ impl<'a> Builder<'a> {
         plan: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Vec<ProgramOperand>> {
         self.make_plan(plugin, inputs, 0, plan)?;
-        let body = self.open.body.clone();
-        self.current_step().body.extend(body);
+        self.graph.steps[self.step].body.extend_from_slice(&self.open.body);
         Ok(std::mem::take(&mut self.open.outputs))
     }
 

@@ -67,6 +67,7 @@ impl Builder<'_> {
         let inner = std::mem::replace(&mut self.open, outer);
         self.open.body.extend(inner.body);
         self.open.is_unique |= inner.is_unique;
+        self.open.has_prepared_fields |= inner.has_prepared_fields;
         planned.map(|()| inner.outputs)
     }
 }

@@ -53,7 +53,13 @@ impl Builder<'_> {
     }
 
     fn plugin_key(&self, name: &str) -> PluginKey {
-        PluginKey::new(self.graph.plugins[self.open.plugin].identity, self.graph.planned_target(), name)
+        let target = self.kept_for.get_or_init(|| {
+            let mut target = self.graph.planned_target();
+            // What is kept serves any number of threads.
+            target.threads = 1;
+            Arc::new(target)
+        });
+        PluginKey { plugin: self.graph.plugins[self.open.plugin].identity, target: target.clone(), name: name.into() }
     }
 
     pub(super) fn recall(&self, pattern: u32, key: &str) -> Result<Option<*const Object>> {

@@ -6,11 +6,8 @@
 
 use super::{Builder, Mapping, Node, Partition, ProgramOperand, Source, StandIn, Variable};
 use crate::{DType, Result, plugins::Item};
-use std::{
-    collections::{HashMap, HashSet},
-    rc::Rc,
-    sync::Arc,
-};
+use foldhash::{HashMap, HashSet};
+use std::{rc::Rc, sync::Arc};
 use tilerun_abi::Region;
 use tilerun_sdk::Tensor;
 
@@ -47,15 +44,17 @@ struct VariableKey {
     dtype: DType,
     shape: Arc<[usize]>,
     is_computed: bool,
+    /// Whether the planner may pack it.
+    is_constant: bool,
     /// The address of its settled mapping.
     mapping: Option<usize>,
-    /// The variable itself, if a plan may depend on its content.
+    /// The variable itself, if the planner that made it knows its content.
     identity: Option<usize>,
 }
 
 struct SharedPlan {
     body: Arc<[Node]>,
-    /// For each input that has a variable: that, and its mapping once the plan was made.
+    /// For each input that is the first on its variable: that, and its mapping once the plan was made.
     inputs: Vec<Option<(usize, Mapping)>>,
     /// The variables that the plan made and computes, likewise. Every replay has its own.
     computed: Vec<(usize, Mapping)>,
@@ -73,7 +72,16 @@ struct Account {
 }
 
 #[derive(Default)]
-pub(super) struct SharedPlans(HashMap<(Planner, Vec<InputKey>), Rc<SharedPlan>>);
+pub(super) struct SharedPlans(HashMap<(Planner, Vec<InputKey>), Variants>);
+
+/// The plans for like inputs.
+#[derive(Default)]
+struct Variants {
+    /// One that packs nothing serves whatever its constants hold.
+    for_any_constants: Option<Rc<SharedPlan>>,
+    /// By the variables of the constants.
+    packing: HashMap<Vec<usize>, Rc<SharedPlan>>,
+}
 
 impl Builder<'_> {
     /// As [`add_plan`](Self::add_plan), but `plan` is not called if an earlier plan serves.
@@ -83,40 +91,70 @@ impl Builder<'_> {
         inputs: &[ProgramOperand],
         plan: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Vec<ProgramOperand>> {
-        let mut firsts = HashMap::new();
-        let input_key = |(number, input): (usize, &ProgramOperand)| {
-            self.input_key(input, *firsts.entry(input.variable()).or_insert(number))
-        };
-        let key = (planner, inputs.iter().enumerate().map(input_key).collect());
-        if let Some(shared) = self.shared_plans.0.get(&key).cloned() {
+        let key = (planner, self.input_keys(inputs));
+        let known = self.shared_plans.0.get(&key).and_then(|variants| {
+            variants.for_any_constants.as_ref().or_else(|| variants.packing.get(&self.dense_constants(inputs)))
+        });
+        if let Some(shared) = known.cloned() {
             return Ok(self.replay(&shared, inputs));
         }
         let outputs = self.add_plan(key.0.plugin(), inputs, plan)?;
         if self.can_be_replayed(inputs, &outputs) {
-            let shared = self.record(&key.0, inputs, &outputs);
-            self.shared_plans.0.insert(key, Rc::new(shared));
+            let shared = Rc::new(self.record(&key.0, inputs, &outputs));
+            let constants = Some(self.dense_constants(inputs)).filter(|constants| !constants.is_empty());
+            let packed = constants.filter(|_| self.reads_encoded_data(&outputs));
+            let variants = self.shared_plans.0.entry(key).or_default();
+            match packed {
+                Some(constants) => variants.packing.insert(constants, shared),
+                None => variants.for_any_constants.replace(shared),
+            };
         }
         Ok(outputs)
+    }
+
+    fn input_keys(&self, inputs: &[ProgramOperand]) -> Vec<InputKey> {
+        /// Up to so many inputs, a search is quicker than a table.
+        const FEW: usize = 8;
+
+        let mut firsts = HashMap::default();
+        let key = |(number, input): (usize, &ProgramOperand)| {
+            let first_alike = match inputs.len() {
+                ..=FEW => inputs.iter().position(|other| other.variable() == input.variable()).unwrap_or(number),
+                _ => *firsts.entry(input.variable()).or_insert(number),
+            };
+            self.input_key(input, first_alike)
+        };
+        inputs.iter().enumerate().map(key).collect()
     }
 
     fn input_key(&self, input: &ProgramOperand, first_alike: usize) -> InputKey {
         let variable = input.variable().map(|number| {
             let variable = &self.graph.variables[number];
-            let content_is_known = match variable.source {
-                Source::Computed | Source::Input => false,
-                Source::Constant(_) => self.is_constant(input),
-                Source::Encoder | Source::Literal(_) => true,
-            };
             VariableKey {
                 dtype: variable.dtype,
                 shape: variable.shape.clone(),
                 is_computed: variable.is_computed(),
+                is_constant: self.is_constant(input),
                 mapping: variable.mapping.index().map(|index| std::ptr::from_ref(index).addr()),
-                identity: content_is_known.then_some(number),
+                identity: matches!(variable.source, Source::Encoder | Source::Literal(_)).then_some(number),
             }
         });
         let view = Region { variable: first_alike as u32, ..*input.values.region() };
         InputKey { pattern: input.pattern, view, variable }
+    }
+
+    fn dense_constants(&self, inputs: &[ProgramOperand]) -> Vec<usize> {
+        inputs.iter().filter(|input| self.is_constant(input)).filter_map(ProgramOperand::variable).collect()
+    }
+
+    /// Whether the plan that was just made uses what an encoder makes, which may be a constant's packed form.
+    fn reads_encoded_data(&self, outputs: &[ProgramOperand]) -> bool {
+        let supersteps = &self.graph.supersteps[self.open.first_superstep..];
+        let regions = supersteps.iter().flat_map(|superstep| superstep.work.regions());
+        let variables = regions.map(|region| region.variable as usize);
+        let mut used = variables.chain(outputs.iter().filter_map(ProgramOperand::variable));
+        self.open.has_prepared_fields
+            || used.any(|variable| matches!(self.graph.variables[variable].source, Source::Encoder))
     }
 
     /// Whether the plan that was just made would be right on other variables.
@@ -136,7 +174,8 @@ impl Builder<'_> {
                 || matches!(source, Source::Encoder | Source::Literal(_))
         };
         let supersteps = &self.graph.supersteps[self.open.first_superstep..];
-        let mut touched = supersteps.iter().flat_map(|superstep| superstep.work.variables());
+        let mut touched =
+            supersteps.iter().flat_map(|superstep| superstep.work.regions()).map(|region| region.variable as usize);
         !self.open.is_unique
             && touched.all(|variable| is_reachable(variable) && stays_put(variable))
             && outputs.iter().filter_map(ProgramOperand::variable).all(is_reachable)
@@ -147,7 +186,9 @@ impl Builder<'_> {
         let with_mapping = |variable: usize| (variable, variables[variable].mapping.clone());
         let made = self.open.first_variable..variables.len();
         let computed = made.filter(|&variable| variables[variable].is_computed()).map(with_mapping).collect();
-        let inputs = inputs.iter().map(|input| input.variable().map(with_mapping)).collect();
+        let mut seen = HashSet::default();
+        let first_on_variable = |input: &ProgramOperand| input.variable().filter(|&variable| seen.insert(variable));
+        let inputs = inputs.iter().map(first_on_variable).map(|variable| variable.map(with_mapping)).collect();
         let step = self.current_step();
         let account = matches!(planner, Planner::Op(..)).then(|| Account {
             plan: step.plan.clone(),
@@ -158,12 +199,12 @@ impl Builder<'_> {
     }
 
     fn replay(&mut self, shared: &SharedPlan, inputs: &[ProgramOperand]) -> Vec<ProgramOperand> {
-        let (variables, mut stand_ins) = (&mut self.graph.variables, Vec::<StandIn>::new());
-        let mut seen = HashSet::new();
+        let variables = &mut self.graph.variables;
+        let mut stand_ins = Vec::with_capacity(inputs.len() + shared.computed.len());
         for (planned, input) in shared.inputs.iter().zip(inputs) {
             let (Some((planned, mapping)), Some(actual)) = (planned, input.variable()) else { continue };
             variables[actual].mapping = mapping.clone();
-            if *planned != actual && seen.insert(*planned) {
+            if *planned != actual {
                 stand_ins.push(StandIn { planned: *planned, actual });
             }
         }

@@ -50,7 +50,9 @@ impl Builder<'_> {
             return Err(unknown_name("field", unknown, info.fields.iter().map(|field| &field.name))).context(|| name);
         }
 
-        let first = self.compute_set(set)?.arguments.len();
+        let arguments = &mut self.compute_set(set)?.arguments;
+        arguments.reserve(info.fields.len());
+        let first = arguments.len();
         for field in &info.fields {
             let argument =
                 self.argument(set, ty, field, values).context(|| format!("{name}, field `{}`", field.name))?;
@@ -90,6 +92,7 @@ impl Builder<'_> {
                 );
                 let own = self.graph.encoders.get(encoder as usize).is_some_and(|found| found.plugin == vertex.plugin);
                 ensure!(own, "it takes only what its own plugin prepared");
+                self.open.has_prepared_fields = true;
                 Ok(Argument { value: encoder, count: 0 })
             }
             (_, ty) => bail!("it takes {ty}"),

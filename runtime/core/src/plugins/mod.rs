@@ -9,7 +9,8 @@ pub(crate) use loaded::LoadedPlugin;
 pub use op_rules::OpHandle;
 
 use crate::{Error, Importer, Manifest, OpInfo, Plugin, PluginReport, Result, VertexInfo};
-use std::{collections::HashMap, path::Path, sync::Arc};
+use foldhash::HashMap;
+use std::{path::Path, sync::Arc};
 use tilerun_model::{Context, ensure, unknown_name};
 
 /// The plugins that programs can use. Of two with one name, the first added wins.

@@ -15,7 +15,8 @@ use std::{sync::Arc, time::Instant};
 use tilerun_model::{bail, ensure};
 
 /// What a planner may keep of its own for one step, which the runtime cannot count.
-const PLANNER_BYTES: usize = 128 << 10;
+const CHIP_PLANNER_BYTES: usize = 128 << 10;
+const HOST_PLANNER_BYTES: usize = 8 << 10;
 
 /// How a stage ends.
 #[derive(Default)]
@@ -58,6 +59,9 @@ impl Script {
         let build = |tile_bytes| {
             let mut builder = Builder::new(self.0.target.clone(), &self.0.engine);
             builder.graph.planned_tile_bytes = tile_bytes;
+            if !self.pauses() {
+                builder.reserve(self.0.steps.len(), self.0.names.len());
+            }
             let mut walk = Walk::new(self, symbols);
             for (tensor, outline) in given {
                 walk.operands[*tensor] = Some(builder.add_input(&self.0.names[*tensor], outline)?);
@@ -133,7 +137,8 @@ impl<'a> Walk<'a> {
         }
         for (number, step) in script.steps.iter().enumerate().skip(start) {
             checkpoint()?;
-            check_planning_memory(PLANNER_BYTES).context(|| &step.heading.label)?;
+            check_planning_memory(if script.target.is_host() { HOST_PLANNER_BYTES } else { CHIP_PLANNER_BYTES })
+                .context(|| &step.heading.label)?;
             let results = match self.plan_step(step, builder)? {
                 Outcome::Results(results) => results,
                 Outcome::Pause(imported) => {
