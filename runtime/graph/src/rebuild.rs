@@ -1,6 +1,9 @@
 //! The ways in which passes make one graph from another.
 
-use crate::{Graph, node::Kind};
+use crate::{
+    Graph,
+    node::{Depends, Kind},
+};
 use std::collections::BTreeSet;
 use tilerun::checkpoint;
 use tilerun_model::{Context, Result};
@@ -49,6 +52,20 @@ impl Graph<'_> {
         }
         live.outputs = self.outputs.iter().map(|output| moved[output.0]).collect();
         live
+    }
+
+    /// The numbers of the inputs on whose values some nodes depend.
+    pub fn inputs_behind(&self, values: &[Value]) -> Vec<usize> {
+        let mut part = self.ancestry(values);
+        // No edge leads from a size to the result that binds it.
+        if part.nodes.iter().any(|node| matches!(node.kind, Kind::Table(_)) && node.depends == Depends::Values) {
+            let bindings = self.values().filter(|&value| matches!(self.node(value).kind, Kind::Binding(_)));
+            part.import(self, &bindings.collect::<Vec<_>>());
+        }
+        part.nodes
+            .iter()
+            .filter_map(|node| if let Kind::Input(number) = node.kind { Some(number) } else { None })
+            .collect()
     }
 
     /// The part of the graph that makes `values`, which are its outputs.

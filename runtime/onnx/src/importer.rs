@@ -2,6 +2,7 @@
 
 use crate::{
     Options,
+    decided::Decided,
     file::ModelFile,
     planner::Planner,
     text::{in_file, quoted},
@@ -40,5 +41,5 @@ fn import(step: &ModelStep) -> Result<Vec<ProgramBuilder>> {
     let (needed, given) = (ports.len(), step.inputs.len());
     ensure!(given == needed, "`inputs` must name {needed} ({}), not {given}", listed());
     ports.iter().zip(step.inputs).try_for_each(|(port, given)| port.check(given))?;
-    Ok(vec![planner.program(&planner.required(step.inputs))?])
+    Ok(vec![planner.program(&planner.required(step.inputs), &Decided::default())?])
 }

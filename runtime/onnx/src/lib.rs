@@ -19,6 +19,7 @@
 //! nodes into an op graph of `tilerun-graph`, whose passes improve it. `planner` does that once for all the shapes that
 //! it can.
 
+mod decided;
 mod file;
 mod importer;
 mod inspect;

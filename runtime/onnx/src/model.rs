@@ -2,6 +2,7 @@
 
 use crate::{
     Options, Port,
+    decided::Decided,
     file::ModelFile,
     limits,
     planner::Planner,
@@ -24,9 +25,13 @@ pub struct Model {
     place: String,
 }
 
-/// The number and the shape of each input that is given, and the pattern of each sparse one.
+/// All that a plan depends on.
 #[derive(Clone, PartialEq)]
-struct Shapes(Vec<(usize, Outline)>);
+struct Shapes {
+    /// The number and the shape of each input that is given, and the pattern of each sparse one.
+    inputs: Vec<(usize, Outline)>,
+    decided: Decided,
+}
 
 impl Eq for Shapes {}
 
@@ -134,8 +139,8 @@ impl Model {
     /// [`dtype`](Port::dtype), and may be a sparse matrix if only `MatMul` reads it.
     pub fn run(&self, inputs: &[(&str, &Array)]) -> Result<Run> {
         let run = || {
-            let (arrays, shapes) = self.accept(inputs)?;
-            let program = self.program_for(&shapes)?;
+            let (arrays, mut shapes) = self.accept(inputs)?;
+            let program = self.program_given(inputs, &mut shapes)?;
             let run_in =
                 |session: &mut Session| Ok(Run { outputs: session.run_on(&arrays)?, record: session.record() });
             self.sessions.with_session(&shapes, || Ok(program.clone()), run_in)
@@ -145,7 +150,8 @@ impl Model {
 
     /// The cycles and memory that a run would report, without its floating-point work.
     pub fn estimate(&self, inputs: &[(&str, &Array)]) -> Result<Profile> {
-        let estimate = || self.program_for(&self.accept(inputs)?.1)?.estimate_profile(inputs.iter().copied());
+        let estimate =
+            || self.program_given(inputs, &mut self.accept(inputs)?.1)?.estimate_profile(inputs.iter().copied());
         in_file(estimate(), &self.place)
     }
 
@@ -155,15 +161,29 @@ impl Model {
         let program = || {
             ensure!(inputs.len() == self.inputs().len(), "it has {} inputs, not {}", self.inputs().len(), inputs.len());
             self.inputs().iter().zip(inputs).try_for_each(|(port, outline)| port.check(outline))?;
-            self.program_for(&Shapes(inputs.iter().cloned().enumerate().collect()))
+            self.program_for(&Shapes {
+                inputs: inputs.iter().cloned().enumerate().collect(),
+                decided: Decided::default(),
+            })
         };
         in_file(program(), &self.place)
     }
 
+    /// Planning may show that the steps depend on the values of more inputs, which are then added to `shapes`.
+    fn program_given(&self, given: &[(&str, &Array)], shapes: &mut Shapes) -> Result<Program> {
+        loop {
+            let outcome = self.program_for(shapes);
+            match outcome.is_err().then(|| self.planner.decided(given)) {
+                Some(more) if more.0.len() > shapes.decided.0.len() => shapes.decided = more,
+                _ => return outcome,
+            }
+        }
+    }
+
     fn program_for(&self, shapes: &Shapes) -> Result<Program> {
         self.sessions.program(shapes, || {
-            let inputs: Vec<_> = shapes.0.iter().map(|(number, outline)| (self.input(*number), outline)).collect();
-            self.planner.compile(&inputs)
+            let inputs: Vec<_> = shapes.inputs.iter().map(|(number, outline)| (self.input(*number), outline)).collect();
+            self.planner.compile(&inputs, &shapes.decided)
         })
     }
 
@@ -189,8 +209,8 @@ impl Model {
             port.check(array.outline())?;
             arrays.push(array);
         }
-        let shapes = Shapes(numbered.iter().map(|(number, array)| (*number, array.outline().clone())).collect());
-        Ok((arrays, shapes))
+        let inputs = numbered.iter().map(|(number, array)| (*number, array.outline().clone())).collect();
+        Ok((arrays, Shapes { inputs, decided: self.planner.decided(given) }))
     }
 }
 

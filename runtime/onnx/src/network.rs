@@ -2,6 +2,7 @@
 
 use crate::{
     Options, Port, Weights,
+    decided::Decided,
     file::{ModelFile, Stored},
     operators::{Action, Attribute, Attributes, Call, Expansion, boundary},
     support::{Needed, NeededNode, Survey},
@@ -60,15 +61,29 @@ impl Network {
         Ok(Self { inputs, optional_inputs, outputs, main, opset: file.opset("").unwrap_or_default() })
     }
 
-    /// Adds the model to an empty graph, with these inputs. An initializer that is not among them is a constant.
-    pub fn expand(&self, graph: &mut Graph, inputs: &[(&Port, Fact)], options: &Options) -> Result<()> {
+    pub fn expansion<'a>(&self, options: &'a Options) -> Expansion<'a> {
+        Expansion::new(self.opset, options)
+    }
+
+    /// Adds the model to an empty graph, with these inputs. An initializer that is not among them is a constant, and so
+    /// is an input that is `decided`.
+    pub fn expand(
+        &self,
+        graph: &mut Graph,
+        inputs: &[(&Port, Fact)],
+        decided: &Decided,
+        expansion: &Expansion,
+    ) -> Result<()> {
         let mut scope = Scope::new();
         for (number, (port, fact)) in inputs.iter().enumerate() {
             graph.layer = printable(&port.name).into();
-            let given = graph.input(number, fact.clone());
+            let given = match decided.get(&port.name) {
+                Some(value) => graph.weight(&Weight::new(value.clone())),
+                None => graph.input(number, fact.clone()),
+            };
             scope.insert(&port.name, boundary::input(graph, given, port.element)?);
         }
-        let results = self.main.expand(graph, scope, &Expansion::new(self.opset, options))?;
+        let results = self.main.expand(graph, scope, expansion)?;
         for (port, result) in self.outputs.iter().zip(results) {
             let output = boundary::output(graph, result, port)?;
             graph.outputs.push(output);
@@ -168,7 +183,8 @@ impl Reader<'_> {
 
     fn initializers(&self, needed: &Needed) -> Result<Vec<(String, Weight)>> {
         let nodes = needed.with_all_bodies().into_iter().flat_map(|graph| &graph.nodes).map(|needed| needed.node);
-        let others = nodes.filter(|node| !matches!(&*node.op_type, "MatMul" | "Gemm" | "Conv" | "Transpose"));
+        let products = ["MatMul", "FusedMatMul", "Gemm", "FusedGemm", "Conv", "FusedConv", "Attention", "Transpose"];
+        let others = nodes.filter(|node| !products.contains(&&*node.op_type));
         let needed_dense: HashSet<_> = others.flat_map(|node| &node.input).map(String::as_str).collect();
         let read = |tensor: Stored| {
             let name = tensor.name();

@@ -5,16 +5,20 @@
 
 use crate::{
     Dim, Options, Port, Precision, Weights,
+    decided::Decided,
     file::{ModelFile, Provenance},
     network::Network,
     precision::set_precision,
     shape_arithmetic,
 };
 use serde_json::json;
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 use tilerun::{DefaultFloatMode, Engine, ForkSafeLock, Program, ProgramBuilder};
 use tilerun_graph::{Context, Graph, Prepared, Setting, Sizes, Sparsity};
-use tilerun_model::{DType, ErrorKind, Fact, Outline, Result, Size, Target};
+use tilerun_model::{Array, DType, ErrorKind, Fact, Outline, Result, Size, Target};
 
 /// The families whose steps a model keeps.
 const FAMILIES: usize = 8;
@@ -27,11 +31,16 @@ pub struct Planner {
     pub provenance: Provenance,
     /// The last that was used comes last. One that cannot be prepared has no steps.
     families: ForkSafeLock<Vec<(Family, Option<Arc<Prepared>>)>>,
+    /// The inputs whose values an operator has been found to need.
+    deciding: ForkSafeLock<BTreeSet<String>>,
 }
 
 /// Inputs that differ only in some sizes.
 #[derive(Clone, PartialEq)]
-struct Family(Vec<Member>);
+struct Family {
+    members: Vec<Member>,
+    decided: Decided,
+}
 
 #[derive(Clone, PartialEq)]
 struct Member {
@@ -69,7 +78,14 @@ impl Planner {
             Setting { ops: QUANTISED_PRODUCTS, option: "weights", value: json!(options.weights) },
         ];
         let provenance = file.storage.provenance()?;
-        Ok(Self { network, context, options: options.clone(), provenance, families: ForkSafeLock::default() })
+        Ok(Self {
+            network,
+            context,
+            options: options.clone(),
+            provenance,
+            families: ForkSafeLock::default(),
+            deciding: ForkSafeLock::default(),
+        })
     }
 
     /// Prepares the family that the model declares. What is wrong with it is left for a run to report.
@@ -84,7 +100,7 @@ impl Planner {
         let outlines = self.network.inputs.iter().map(declared).collect::<Option<Vec<_>>>();
         let Some(outlines) = outlines.filter(|_| self.has_families()) else { return Ok(()) };
         let inputs = self.required(&outlines);
-        self.prepared(&inputs, Family::of(&inputs, 1)).map(drop)
+        self.prepared(&inputs, Family::of(&inputs, &Decided::default(), 1)).map(drop)
     }
 
     /// A chip's choices depend on the sizes. So does the range of what is worked out from them, which half must hold.
@@ -96,16 +112,23 @@ impl Planner {
         self.network.inputs.iter().zip(inputs).collect()
     }
 
+    /// Those of a run's inputs that are so far known to decide its steps. A plan that fails may show that more do.
+    pub fn decided(&self, given: &[(&str, &Array)]) -> Decided {
+        let value = |name: &String| Some((name.clone(), given.iter().find(|(known, _)| known == name)?.1.clone()));
+        Decided(self.deciding.with(|deciding| deciding.iter().filter_map(value).collect()))
+    }
+
     /// The program for all the required inputs and any of the optional ones. It has each under its own name.
-    pub fn compile(&self, inputs: &[(&Port, &Outline)]) -> Result<Program> {
-        self.compile_in_family(inputs)?.map_or_else(|| self.context.engine().compile(&self.program(inputs)?), Ok)
+    pub fn compile(&self, inputs: &[(&Port, &Outline)], decided: &Decided) -> Result<Program> {
+        self.compile_in_family(inputs, decided)?
+            .map_or_else(|| self.context.engine().compile(&self.program(inputs, decided)?), Ok)
     }
 
     /// The program, if a family's steps serve for these inputs.
-    pub fn compile_in_family(&self, inputs: &[(&Port, &Outline)]) -> Result<Option<Program>> {
+    pub fn compile_in_family(&self, inputs: &[(&Port, &Outline)], decided: &Decided) -> Result<Option<Program>> {
         let outlines: Vec<_> = inputs.iter().map(|&(_, outline)| outline.clone()).collect();
         for least_open in [1, 2].into_iter().filter(|_| self.has_families()) {
-            let prepared = self.prepared(inputs, Family::of(inputs, least_open))?;
+            let prepared = self.prepared(inputs, Family::of(inputs, decided, least_open))?;
             if let Some(outcome) = prepared.and_then(|prepared| prepared.compile(&outlines))
                 && let Some(program) = unless_fatal(outcome)?
             {
@@ -116,17 +139,21 @@ impl Planner {
     }
 
     /// The steps for just these inputs.
-    pub fn program(&self, inputs: &[(&Port, &Outline)]) -> Result<ProgramBuilder> {
+    pub fn program(&self, inputs: &[(&Port, &Outline)], decided: &Decided) -> Result<ProgramBuilder> {
         let _mode = DefaultFloatMode::enter();
         let facts: Vec<_> = inputs.iter().map(|&(port, outline)| (port, Fact::from(outline))).collect();
         let (names, outlines): (Vec<_>, Vec<_>) =
             inputs.iter().map(|&(port, outline)| (port.name.clone(), outline.clone())).unzip();
-        self.graph(&Sizes::default(), &facts)?.program(&names, &outlines)
+        self.graph(&Sizes::default(), &facts, decided)?.program(&names, &outlines)
     }
 
-    fn graph(&self, sizes: &Sizes, inputs: &[(&Port, Fact)]) -> Result<Graph<'_>> {
+    fn graph(&self, sizes: &Sizes, inputs: &[(&Port, Fact)], decided: &Decided) -> Result<Graph<'_>> {
         let mut graph = Graph::new(&self.context, sizes);
-        self.network.expand(&mut graph, inputs, &self.options)?;
+        let expansion = self.network.expansion(&self.options);
+        let outcome = self.network.expand(&mut graph, inputs, decided, &expansion);
+        let wanted = expansion.wanted_inputs.take().into_iter().map(|number| inputs[number].0.name.clone());
+        self.deciding.with(|deciding| deciding.extend(wanted));
+        outcome?;
         run_passes(graph, &self.options)
     }
 
@@ -151,9 +178,10 @@ impl Planner {
         let _mode = DefaultFloatMode::enter();
         let sizes = Sizes::default();
         let facts = family.facts(&sizes);
-        let names: Vec<_> = family.0.iter().map(|member| member.name.clone()).collect();
+        let names: Vec<_> = family.members.iter().map(|member| member.name.clone()).collect();
         let ports = inputs.iter().map(|&(port, _)| port);
-        self.graph(&sizes, &ports.zip(facts.iter().cloned()).collect::<Vec<_>>())?.prepare(&names, &facts)
+        self.graph(&sizes, &ports.zip(facts.iter().cloned()).collect::<Vec<_>>(), &family.decided)?
+            .prepare(&names, &facts)
     }
 }
 
@@ -176,7 +204,7 @@ fn unless_fatal<T>(outcome: Result<T>) -> Result<Option<T>> {
 impl Family {
     /// That in which each size from `least_open` up is open, unless its port fixes it. Sizes are taken to be equal if
     /// they have one name and, here, one value.
-    fn of(inputs: &[(&Port, &Outline)], least_open: usize) -> Self {
+    fn of(inputs: &[(&Port, &Outline)], decided: &Decided, least_open: usize) -> Self {
         let mut named = HashMap::new();
         let mut count = 0;
         let mut members = Vec::with_capacity(inputs.len());
@@ -194,7 +222,7 @@ impl Family {
             let is_sparse = outline.pattern().is_some();
             members.push(Member { name: port.name.clone(), dtype: outline.dtype(), is_sparse, shape });
         }
-        Self(members)
+        Self { members, decided: decided.clone() }
     }
 
     fn facts(&self, sizes: &Sizes) -> Vec<Fact> {
@@ -208,6 +236,6 @@ impl Family {
             fact.is_sparse = member.is_sparse;
             fact
         };
-        self.0.iter().map(fact).collect()
+        self.members.iter().map(fact).collect()
     }
 }

@@ -4,7 +4,7 @@ use crate::Element;
 use serde_json::{Value as Json, json};
 use std::borrow::BorrowMut;
 use tilerun_graph::{Graph, OpGraph, Table, Value, Weight};
-use tilerun_model::{DType, Fact, Result, Size};
+use tilerun_model::{DType, Error, Fact, Result, Size, ensure};
 
 pub const ADD: &str = "popops.add";
 pub const SUB: &str = "popops.sub";
@@ -22,6 +22,7 @@ pub enum Combine {
     Mean,
     Max,
     Min,
+    Product,
 }
 
 impl<'a> Shorthand<'a> for Graph<'a> {}
@@ -153,18 +154,43 @@ pub trait Shorthand<'a>: OpGraph + BorrowMut<Graph<'a>> {
     /// Picks entries of one axis, whose place the axes of `indices` take.
     fn take(&mut self, x: Value, axis: usize, indices: Value) -> Result<Value> {
         let [rank, picks] = [self.rank(x), self.rank(indices)];
-        let axis_first: Vec<_> = [axis].into_iter().chain(0..axis).chain(axis + 1..rank).collect();
-        let table = self.permute(x, &axis_first)?;
+        let table = self.move_axis(x, axis, 0)?;
         let rows = self.rows(table, indices)?;
         let restored = (picks..picks + axis).chain(0..picks).chain(picks + axis..picks + rank - 1);
         self.permute(rows, &restored.collect::<Vec<_>>())
+    }
+
+    fn move_axis(&mut self, x: Value, from: usize, to: usize) -> Result<Value> {
+        let mut axes: Vec<_> = (0..self.rank(x)).filter(|&axis| axis != from).collect();
+        axes.insert(to, from);
+        self.permute(x, &axes)
+    }
+
+    /// `x` with a new axis of size 1.
+    fn with_axis(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let mut shape = self.shape(x);
+        shape.insert(axis, 1.into());
+        self.reshape(x, &shape)
+    }
+
+    /// The dimensions of a tensor that must have just so many. `what` is its name in the message.
+    fn dimensions<const RANK: usize>(&self, x: Value, what: &str) -> Result<[Size; RANK]> {
+        let wrong = |shape| Error::new(format_args!("{what} must have {RANK} dimensions, not the shape {shape:?}"));
+        self.shape(x).try_into().map_err(wrong)
+    }
+
+    /// Has `compute` work on floats in place of halves, so that only its result is rounded.
+    fn rounded_once(&mut self, x: Value, compute: impl FnOnce(&mut Self, Value) -> Result<Value>) -> Result<Value> {
+        let floats = self.unrounded(x)?;
+        let result = compute(self, floats)?;
+        self.convert(result, self.element(x))
     }
 
     /// `x` without some axes of size 1.
     fn without_axes(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
         let old = self.shape(x);
         let may_be_ones = axes.iter().all(|&axis| !old[axis].differs(&1.into()));
-        tilerun_model::ensure!(may_be_ones, "axes {axes:?} of shape {old:?} must have size 1");
+        ensure!(may_be_ones, "axes {axes:?} of shape {old:?} must have size 1");
         let kept = (0..old.len()).filter(|axis| !axes.contains(axis));
         self.reshape(x, &kept.map(|axis| old[axis].clone()).collect::<Vec<_>>())
     }
@@ -175,6 +201,7 @@ pub trait Shorthand<'a>: OpGraph + BorrowMut<Graph<'a>> {
         axes.sort_unstable();
         let of_nothing = match with {
             Combine::Sum => 0.0,
+            Combine::Product => 1.0,
             Combine::Mean => f64::NAN,
             Combine::Max => f64::NEG_INFINITY,
             Combine::Min => f64::INFINITY,

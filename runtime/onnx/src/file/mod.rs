@@ -1,5 +1,6 @@
 //! An ONNX file: parsed, with its graph checked and ordered, but its tensors not yet read.
 
+mod functions;
 mod order;
 pub(crate) mod proto;
 mod skim;
@@ -44,11 +45,13 @@ impl ModelFile {
         let skimmed = skim::skim(source)?;
         let model = ModelProto::decode(&skimmed[..]).context(|| skim::NOT_A_MODEL)?;
         let storage = Storage::new(home, &skimmed);
-        let Some(graph) = model.graph else { bail!("it has no graph, so it is cut short or is no ONNX model") };
+        let Some(mut graph) = model.graph else { bail!("it has no graph, so it is cut short or is no ONNX model") };
+        functions::inline(&mut graph, &model.functions)?;
         graph.check_sizes()?;
         ensure!(!graph.output.is_empty(), "its graph has no outputs");
         ensure!(!model.opset_import.is_empty(), "it names no operator set, so it may be cut short");
-        Ok(Self { graph, opsets: model.opset_import, storage })
+        let of_functions = model.functions.into_iter().flat_map(|function| function.opset_import);
+        Ok(Self { graph, opsets: model.opset_import.into_iter().chain(of_functions).collect(), storage })
     }
 
     /// The version of a domain's operators, if the model imports them.

@@ -24,6 +24,7 @@ const TEXT_BYTES: usize = size_of::<String>() + 32;
 enum Kind {
     Model,
     OperatorSet,
+    Function,
     Graph,
     Node,
     Attribute,
@@ -56,8 +57,9 @@ impl Kind {
     fn field(self, tag: u64) -> Field {
         match (self, tag) {
             (Self::Model, 7) => Field::Message(Self::Graph, 0),
-            (Self::Model, 8) => Field::Message(Self::OperatorSet, size_of::<OperatorSetProto>()),
-            (Self::Graph, 1) => Field::Message(Self::Node, size_of::<NodeProto>()),
+            (Self::Model, 25) => Field::Message(Self::Function, size_of::<FunctionProto>()),
+            (Self::Model, 8) | (Self::Function, 9) => Field::Message(Self::OperatorSet, size_of::<OperatorSetProto>()),
+            (Self::Graph, 1) | (Self::Function, 7) => Field::Message(Self::Node, size_of::<NodeProto>()),
             (Self::Graph, 11 | 12) => Field::Message(Self::ValueInfo, size_of::<ValueInfoProto>()),
             (Self::Graph | Self::Attribute, 5) | (Self::SparseTensor, 1 | 2) => {
                 Field::Message(Self::Tensor, size_of::<TensorProto>())
@@ -66,13 +68,13 @@ impl Kind {
                 Field::Message(Self::SparseTensor, size_of::<SparseTensorProto>())
             }
             (Self::Attribute, 6) => Field::Message(Self::Graph, size_of::<GraphProto>()),
-            (Self::Node, 5) => Field::Message(Self::Attribute, size_of::<AttributeProto>()),
+            (Self::Node, 5) | (Self::Function, 11) => Field::Message(Self::Attribute, size_of::<AttributeProto>()),
             (Self::Tensor, 13) => Field::Message(Self::Entry, size_of::<EntryProto>()),
             (Self::ValueInfo, 2) => Field::Message(Self::Type, 0),
             (Self::Type, 1 | 8) => Field::Message(Self::TensorType, 0),
             (Self::TensorType, 2) => Field::Message(Self::Shape, 0),
             (Self::Shape, 1) => Field::Message(Self::Dimension, size_of::<DimensionProto>()),
-            (Self::Node, 1 | 2) | (Self::Attribute, 9) => Field::Text,
+            (Self::Node, 1 | 2) | (Self::Function, 4 | 5) | (Self::Attribute, 9) => Field::Text,
             (Self::Attribute, 8) | (Self::Tensor, 1) | (Self::SparseTensor, 3) => Field::Integers,
             (Self::Tensor, 4) => Field::Values(1),
             (Self::Tensor, 5) => Field::Values(4),

@@ -86,6 +86,19 @@ impl Attributes {
         Ok(block)
     }
 
+    pub fn floats(&self, name: &str) -> Result<Vec<f64>> {
+        match self.get(name) {
+            None => Ok(Vec::new()),
+            Some(Attribute::Floats(floats)) => Ok(floats.iter().map(|&float| float.into()).collect()),
+            Some(_) => bail!("attribute `{name}` must be a list of numbers"),
+        }
+    }
+
+    pub fn text(&self, name: &str) -> Result<&str> {
+        let Some(Attribute::Text(text)) = self.get(name) else { bail!("attribute `{name}` must be a string") };
+        Ok(text)
+    }
+
     /// What the attribute's word stands for. The first choice is the default.
     pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
         let word = match self.get(name) {

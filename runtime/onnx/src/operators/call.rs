@@ -4,18 +4,20 @@ use super::attribute::Attributes;
 use crate::{Options, limits};
 use std::{cell::RefCell, ops::Deref};
 use tilerun_graph::{Graph, OpGraph, Value, Weight};
-use tilerun_model::{Context, Result, Size, bail, ensure};
+use tilerun_model::{Context, Error, ErrorKind, Result, Size, bail, ensure};
 
 /// What all the nodes of one expansion of a model share.
 pub struct Expansion<'a> {
     pub opset: i64,
     pub options: &'a Options,
     table_entries: RefCell<Size>,
+    /// The graph's inputs whose values an operator has turned out to need.
+    pub wanted_inputs: RefCell<Vec<usize>>,
 }
 
 impl<'a> Expansion<'a> {
     pub fn new(opset: i64, options: &'a Options) -> Self {
-        Self { opset, options, table_entries: RefCell::default() }
+        Self { opset, options, table_entries: RefCell::default(), wanted_inputs: RefCell::default() }
     }
 }
 
@@ -49,6 +51,10 @@ impl Call<'_> {
         Ok(value)
     }
 
+    pub fn opset(&self) -> i64 {
+        self.expansion.opset
+    }
+
     /// The first few inputs.
     pub fn first<const COUNT: usize>(&self) -> Result<[Value; COUNT]> {
         let mut values = [Value(0); COUNT];
@@ -65,7 +71,11 @@ impl Call<'_> {
 
     /// The elements of an input that decides some sizes, unless it is left out.
     pub fn sizes(&self, graph: &mut Graph, number: usize) -> Result<Option<Vec<Size>>> {
-        self.optional(number).map(|value| graph.to_sizes(value).context(|| format!("input {number}"))).transpose()
+        let Some(value) = self.optional(number) else { return Ok(None) };
+        if !graph.context().target().is_host() {
+            self.check_known(graph, number, value)?;
+        }
+        graph.to_sizes(value).context(|| format!("input {number}")).map(Some)
     }
 
     pub fn required_sizes(&self, graph: &mut Graph, number: usize) -> Result<Vec<Size>> {
@@ -91,13 +101,24 @@ impl Call<'_> {
     /// The values of a small input that decides more than sizes, unless it is left out.
     pub fn fixed(&self, graph: &Graph, number: usize) -> Result<Option<Weight>> {
         let Some(value) = self.optional(number) else { return Ok(None) };
-        ensure!(
-            !graph.needs_values(value),
-            "input {number} may depend on the shapes of the model's inputs, but not on their values"
-        );
+        self.check_known(graph, number, value)?;
         let fact = graph.fact(value);
         ensure!(fact.elements().fixed()? <= Weight::SMALL_INTEGERS, "shape {:?} is too large", fact.shape);
         graph.evaluate(value).map(Some)
+    }
+
+    /// If `value` depends on the values of some of the model's inputs, the model is expanded again with those as constants.
+    fn check_known(&self, graph: &Graph, number: usize, value: Value) -> Result<()> {
+        if graph.needs_values(value) {
+            self.expansion.wanted_inputs.borrow_mut().extend(graph.inputs_behind(&[value]));
+            let message = format!("input {number} must be known before the model runs, but it depends on values");
+            return Err(Error::new(message).with_kind(ErrorKind::Unsupported));
+        }
+        Ok(())
+    }
+
+    pub fn fixed_numbers(&self, graph: &Graph, number: usize) -> Result<Option<Vec<f64>>> {
+        self.fixed(graph, number)?.map(|weight| weight.numbers()).transpose()
     }
 
     pub fn fixed_ints(&self, graph: &Graph, number: usize) -> Result<Option<Vec<i64>>> {
@@ -110,6 +131,21 @@ impl Call<'_> {
             Some(ints) => Ok(Some(ints.to_vec())),
             None => self.fixed_ints(graph, number),
         }
+    }
+
+    /// Sizes that early opsets have as an attribute, and later ones as an input.
+    pub fn listed_sizes(&self, graph: &mut Graph, name: &str, number: usize) -> Result<Vec<Size>> {
+        match self.ints(name)? {
+            Some(ints) => Ok(ints.iter().copied().map(Size::from).collect()),
+            None => self.required_sizes(graph, number),
+        }
+    }
+
+    /// An attribute that counts something, and so is at least 1.
+    pub fn count(&self, name: &str) -> Result<usize> {
+        let count = limits::size(self.required_int(name)?)?;
+        ensure!(count > 0, "attribute `{name}` must be at least 1");
+        Ok(count)
     }
 
     /// The attribute `axis`, among the axes of `x`.

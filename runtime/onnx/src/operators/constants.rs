@@ -2,7 +2,7 @@
 
 use super::{
     attribute::Attribute,
-    call::{Call, check_table},
+    call::{self, Call, check_table},
 };
 use crate::{
     Element,
@@ -45,8 +45,8 @@ pub fn range(graph: &mut Graph, call: &Call) -> Result<Value> {
     ensure!(element != Element::Bool, "it takes numbers, not bool");
     ensure!(graph.number(bounds[2]) != Some(0.0), "its step is zero");
     if element.is_float() {
-        let number = |input| call.fixed(graph, input)?.map_or(Ok(0.0), |weight| Ok(weight.numbers()?[0]));
-        let [start, limit, step]: [Result<f64>; 3] = [0, 1, 2].map(number);
+        let number = |input| call.fixed_numbers(graph, input).map(|numbers| numbers.map_or(0.0, |numbers| numbers[0]));
+        let [start, limit, step] = [0, 1, 2].map(number);
         let [start, limit, step] = [start?, limit?, step?];
         let count = ((limit - start) / step).ceil() as usize;
         call.check_table(graph, count)?;
@@ -78,6 +78,34 @@ pub fn shape(graph: &mut Graph, call: &Call) -> Result<Value> {
     let start = place(call.int("start", 0)?);
     let end = place(call.int("end", rank)?).max(start);
     graph.integers(&[end - start], &shape[start..end])
+}
+
+pub fn size(graph: &mut Graph, call: &Call) -> Result<Value> {
+    graph.integers(&[], [graph.elements(call.input(0)?)])
+}
+
+pub fn one_hot(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let [indices, depth, values] = call.first()?;
+    let depth = match graph.dtype(depth).is_real() {
+        true => call.fixed_numbers(graph, 1)?.and_then(|numbers| Some(Size::from(*numbers.first()? as i64))),
+        false => call.size(graph, 1)?,
+    };
+    let Some(depth) = depth.filter(|depth| *depth.bounds().end() > 0) else { bail!("its depth must be at least 1") };
+    ensure!(graph.elements(values) == 2, "it needs two values, for off and for on");
+    let rank = graph.rank(indices) + 1;
+    let axis = call::axis(call.int("axis", -1)?, rank)?;
+    let indices = graph.convert(indices, Element::Int64)?;
+    let indices = graph.with_axis(indices, axis)?;
+    // A negative index counts from the end.
+    let mut matches = |first: Size| {
+        let places = counting(graph, call, first, 1.into(), depth.clone())?;
+        let places = graph.along(places, axis, rank)?;
+        graph.compute("popops.equal", [indices, places])
+    };
+    let either = [matches(0.into())?, matches(-&depth)?];
+    let is_on = graph.compute("popops.or", either)?;
+    let values = graph.flatten(values)?;
+    graph.rows(values, is_on)
 }
 
 /// `first`, `first + step` and so on, as int64.

@@ -3,15 +3,22 @@
 use super::{call::Call, integers};
 use crate::{
     Element,
-    shorthand::{MAX, MIN, MUL, SELECT, SUB, Shorthand},
+    shorthand::{ADD, DIV, MAX, MIN, MUL, SELECT, SUB, Shorthand},
 };
 use serde_json::json;
 use tilerun_graph::{Graph, OpGraph, Value};
-use tilerun_model::{Error, Result};
+use tilerun_model::{Error, Result, ensure};
 
 pub fn cast(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let element = Element::from_onnx(call.required_int("to")?).map_err(Error::new)?;
-    let mut x = call.input(0)?;
+    cast_to(graph, call.input(0)?, Element::from_onnx(call.required_int("to")?).map_err(Error::new)?)
+}
+
+pub fn cast_like(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let [x, like] = call.first()?;
+    cast_to(graph, x, graph.element(like))
+}
+
+fn cast_to(graph: &mut Graph, mut x: Value, element: Element) -> Result<Value> {
     if graph.element(x).is_float() && matches!(element, Element::Int32 | Element::Int64) {
         x = with_only_finite_numbers(graph, x, element)?;
     }
@@ -30,7 +37,10 @@ fn with_only_finite_numbers(graph: &mut Graph, x: Value, integer: Element) -> Re
 
 pub fn clip(graph: &mut Graph, call: &Call) -> Result<Value> {
     let mut x = call.input(0)?;
-    let bounds = [call.optional(1), call.optional(2)];
+    let mut bounds = [call.optional(1), call.optional(2)];
+    for (bound, name) in bounds.iter_mut().zip(["min", "max"]).filter(|(_, name)| call.get(name).is_some()) {
+        *bound = Some(graph.like(x, call.float(name, 0.0)?)?);
+    }
     let [min, max] = bounds.map(|bound| graph.number(bound?).filter(|number| number.is_finite()));
     let are_options = [min.is_some(), max.is_some()] == bounds.map(|bound| bound.is_some());
     let make_a_range = min.zip(max).map_or(min.or(max).is_some(), |(min, max)| min <= max);
@@ -57,6 +67,42 @@ fn extreme(graph: &mut Graph, op: &str, x: Value, bound: Value) -> Result<Value>
 pub fn of_all(graph: &mut Graph, call: &Call, op: &str) -> Result<Value> {
     let inputs = call.all()?;
     inputs[1..].iter().try_fold(inputs[0], |so_far, &next| extreme(graph, op, so_far, next))
+}
+
+pub fn sum(graph: &mut Graph, call: &Call, is_mean: bool) -> Result<Value> {
+    let terms = call.all()?;
+    graph.rounded_once(terms[0], |graph, mut sum| {
+        for &term in &terms[1..] {
+            let term = graph.unrounded(term)?;
+            sum = graph.compute(ADD, [sum, term])?;
+        }
+        if is_mean { graph.with_number(DIV, sum, terms.len() as f64) } else { Ok(sum) }
+    })
+}
+
+pub fn xor(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let are_equal = graph.compute("popops.equal", call.first::<2>()?)?;
+    graph.compute("popops.not", [are_equal])
+}
+
+pub fn is_inf(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let x = call.input(0)?;
+    let (tested, infinity) = match [call.flag("detect_negative", true)?, call.flag("detect_positive", true)?] {
+        [true, true] => (graph.compute("popops.abs", [x])?, f64::INFINITY),
+        [false, true] => (x, f64::INFINITY),
+        [true, false] => (x, f64::NEG_INFINITY),
+        [false, false] => return graph.repeated(Element::Bool, &graph.shape(x), 0.0),
+    };
+    graph.with_number("popops.equal", tested, infinity)
+}
+
+/// Outside training, it drops nothing.
+pub fn dropout(graph: &mut Graph, call: &Call) -> Result<Vec<Value>> {
+    let x = call.input(0)?;
+    let is_training = call.fixed_numbers(graph, 2)?.is_some_and(|mode| mode != [0.0]);
+    ensure!(!is_training || call.fixed_numbers(graph, 1)? == Some(vec![0.0]), "training mode is not supported");
+    let mask = if call.opset() < 10 { graph.element(x) } else { Element::Bool };
+    Ok(vec![x, graph.repeated(mask, &graph.shape(x), 1.0)?])
 }
 
 pub fn gelu(graph: &mut Graph, call: &Call) -> Result<Value> {

@@ -1,6 +1,6 @@
 //! Operators that read or write the places that a tensor of indices names.
 
-use super::{call::Call, constants::counting};
+use super::{call::Call, constants::counting, served::filled_part};
 use crate::{
     Element,
     limits::size,
@@ -62,8 +62,45 @@ pub fn gather_elements(graph: &mut Graph, call: &Call) -> Result<Value> {
     on_axis(graph, "gather.last_dim", &[part, indices], axis, json!({}))
 }
 
-/// Each tuple of indices becomes the number of one row of the flattened data.
+pub fn compress(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let [mut x, condition] = call.first()?;
+    if call.get("axis").is_none() {
+        x = graph.flatten(x)?;
+    }
+    let axis = call.axis(graph, x, 0)?;
+    let flags = graph.flatten(condition)?;
+    let found = graph.add_all("gather.non_zero", &[flags], json!({}), 2)?;
+    let places = filled_part(graph, found[0], &found)?;
+    let places = graph.flatten(places)?;
+    graph.take(x, axis, places)
+}
+
 pub fn gather_nd(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let [table, rows] = as_rows(graph, call)?;
+    graph.rows(table, rows)
+}
+
+pub fn scatter_nd(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let [data, _, updates] = call.first()?;
+    let [table, rows] = as_rows(graph, call)?;
+    let table_shape = graph.shape(table);
+    let wanted = [&graph.shape(rows), &table_shape[1..]].concat();
+    ensure!(
+        graph.fact(updates).may_have_shape(&wanted),
+        "updates must have shape {wanted:?}, not {:?}",
+        graph.shape(updates)
+    );
+    let width: Size = table_shape[1..].iter().product();
+    let matrix = graph.reshape(table, &[table_shape[0].clone(), width.clone()])?;
+    let shape = [graph.elements(rows), width];
+    let rows = graph.along(rows, 0, 2)?;
+    let inputs = [matrix, graph.broadcast(rows, &shape)?, graph.reshape(updates, &shape)?];
+    let scattered = scatter(graph, call, inputs, 0)?;
+    graph.reshape(scattered, &graph.shape(data))
+}
+
+/// The data with its indexed axes flattened, and for each tuple of indices the number of its row in that.
+fn as_rows(graph: &mut Graph, call: &Call) -> Result<[Value; 2]> {
     let [data, indices] = call.first()?;
     let batch = size(call.int("batch_dims", 0)?)?;
     let [shape, tuples] = [data, indices].map(|tensor| graph.shape(tensor));
@@ -86,8 +123,7 @@ pub fn gather_nd(graph: &mut Graph, call: &Call) -> Result<Value> {
         let offset = graph.rows(offsets, index)?;
         rows = graph.compute(ADD, [rows, offset])?;
     }
-    let rows = graph.without_axes(rows, &[last])?;
-    graph.rows(table, rows)
+    Ok([table, graph.without_axes(rows, &[last])?])
 }
 
 /// Each with the op's word for it, but for the last.
@@ -95,8 +131,11 @@ const REDUCTIONS: [(&str, &str); 6] =
     [("none", "replace"), ("add", "add"), ("mul", "mul"), ("max", "max"), ("min", "min"), ("mean", "mean")];
 
 pub fn scatter_elements(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let [data, indices, mut updates] = call.first()?;
-    let axis = call.axis(graph, data, 0)?;
+    let inputs @ [data, ..] = call.first::<3>()?;
+    scatter(graph, call, inputs, call.axis(graph, data, 0)?)
+}
+
+fn scatter(graph: &mut Graph, call: &Call, [data, indices, mut updates]: [Value; 3], axis: usize) -> Result<Value> {
     let element = graph.element(data);
     let mut shape = reach(graph, data, indices, axis)?;
     let update_shape = graph.shape(updates);

@@ -1,13 +1,18 @@
 //! ONNX's operators, each in terms of the op graph's nodes.
 
+mod activations;
+mod attention;
 mod attribute;
 pub mod boundary;
 mod call;
 mod constants;
 mod control;
+mod convolutions;
+mod einsum;
 mod elementwise;
 mod indexing;
 mod integers;
+mod norms;
 mod padding;
 mod products;
 mod quantised;
@@ -105,19 +110,20 @@ fn refusals(operator: &Operator, node: &NodeProto, opset: Option<i64>) -> Vec<St
     if !matches!(operator.means, Means::Several(_)) && node.output.iter().skip(1).any(|output| !output.is_empty()) {
         refusals.push(format!("`{name}` with more than one output"));
     }
+    if node.input.iter().skip(operator.most_inputs).any(|input| !input.is_empty()) {
+        refusals.push(format!("`{name}` with more than {} inputs", operator.most_inputs));
+    }
     for attribute in &node.attribute {
         let element = match (name, attribute.name.as_str()) {
             (_, word) if !operator.attributes.split_whitespace().any(|known| known == word) => {
                 refusals.push(format!("`{name}` with attribute {}", quoted(word)));
                 None
             }
-            ("BatchNormalization", "training_mode") if attribute.int != 0 => {
-                refusals.push(format!("`{name}` in training mode"));
+            (_, word) if operator.off.split_whitespace().any(|known| known == word) && attribute.int != 0 => {
+                refusals.push(format!("`{name}` with {}", quoted(word)));
                 None
             }
-            ("Conv" | "ConvInteger" | "QLinearConv", "kernel_shape" | "strides" | "dilations")
-                if attribute.ints.len() > 2 =>
-            {
+            ("ConvInteger" | "QLinearConv", "kernel_shape" | "strides" | "dilations") if attribute.ints.len() > 2 => {
                 refusals.push(format!("`{name}` in {} dimensions", attribute.ints.len()));
                 None
             }

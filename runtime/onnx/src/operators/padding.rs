@@ -32,7 +32,7 @@ fn reflected(at: i64, size: i64) -> i64 {
 
 pub fn pad(graph: &mut Graph, call: &Call) -> Result<Value> {
     let mut x = call.input(0)?;
-    let pads = call.required_sizes(graph, 1)?;
+    let pads = call.listed_sizes(graph, "pads", 1)?;
     let rank = graph.rank(x);
     let axes = axes_or_all(call.fixed_ints(graph, 3)?.as_deref(), rank)?;
     ensure!(pads.len() == 2 * axes.len(), "{} axes need {} pads, not {}", axes.len(), 2 * axes.len(), pads.len());
@@ -53,7 +53,10 @@ pub fn pad(graph: &mut Graph, call: &Call) -> Result<Value> {
     }
 
     let border = call.choice("mode", &BORDERS)?;
-    let fill = call.optional(2).filter(|&fill| graph.elements(fill) != 0).map_or_else(|| graph.like(x, 0.0), Ok)?;
+    let fill = call
+        .optional(2)
+        .filter(|&fill| graph.elements(fill) != 0)
+        .map_or_else(|| graph.like(x, call.float("value", 0.0)?), Ok)?;
     // An option crosses to its op as decimal text, which may change a large integer's last digits.
     let is_safe = |number: &f64| number.is_finite() && (graph.dtype(x).is_float() || number.abs() <= i32::MAX.into());
     if let (None, Some(value)) = (border, graph.number(fill).filter(is_safe)) {
@@ -84,7 +87,7 @@ fn pad_from_within(
     graph.take(x, axis, places)
 }
 
-fn pad_with(graph: &mut Graph, x: Value, axis: usize, sides: [&Size; 2], fill: Value) -> Result<Value> {
+pub fn pad_with(graph: &mut Graph, x: Value, axis: usize, sides: [&Size; 2], fill: Value) -> Result<Value> {
     let fill = graph.reshape(fill, &[])?;
     let [before, after] = sides.map(|size| graph.broadcast(fill, &graph.fact(x).with_size(axis, size).shape));
     graph.concat(&[before?, x, after?], axis)

@@ -1,9 +1,9 @@
 //! Matrix products.
 
-use super::call::Call;
+use super::{activations, call::Call};
 use crate::{
     Element,
-    shorthand::{ADD, MUL, Shorthand},
+    shorthand::{ADD, Combine, MUL, Shorthand},
 };
 use tilerun_graph::{Graph, OpGraph, Value};
 use tilerun_model::{Result, ensure};
@@ -29,8 +29,42 @@ pub fn as_matrices(
     if added.is_empty() { Ok(product) } else { graph.without_axes(product, &added) }
 }
 
-fn multiply(graph: &mut Graph, a: Value, b: Value) -> Result<Value> {
-    as_matrices(graph, [a, b], |graph, factors| graph.apply(MATMUL, &factors))
+pub fn multiply(graph: &mut Graph, a: Value, b: Value) -> Result<Value> {
+    as_matrices(graph, [a, b], |graph, [a, b]| {
+        if graph.dtype(a).is_real() || graph.rank(a).min(graph.rank(b)) < 2 {
+            return graph.apply(MATMUL, &[a, b]);
+        }
+        // No kernel multiplies matrices of wide integers, so all their terms are written out.
+        let depths = [graph.shape(a)[graph.rank(a) - 1].clone(), graph.shape(b)[graph.rank(b) - 2].clone()];
+        ensure!(!depths[0].differs(&depths[1]), "{} columns do not match {} rows", depths[0], depths[1]);
+        let factors = [graph.with_axis(a, graph.rank(a))?, graph.with_axis(b, graph.rank(b) - 2)?];
+        let terms = graph.compute(MUL, factors)?;
+        let depth = graph.rank(terms) - 2;
+        let sums = graph.reduce(Combine::Sum, terms, [depth])?;
+        graph.without_axes(sums, &[depth])
+    })
+}
+
+pub fn fused_mat_mul(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let mut factors = call.first::<2>()?;
+    for (factor, name) in factors.iter_mut().zip(["A", "B"]) {
+        let rank = graph.rank(*factor);
+        if call.flag(&format!("transBatch{name}"), false)? && rank > 2 {
+            *factor = graph.move_axis(*factor, 0, rank - 2)?;
+        }
+        if call.flag(&format!("trans{name}"), false)? && rank > 1 {
+            *factor = graph.transpose(*factor)?;
+        }
+    }
+    let product = multiply(graph, factors[0], factors[1])?;
+    graph.with_number(MUL, product, call.float("alpha", 1.0)?)
+}
+
+pub fn fused_gemm(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let product = gemm(graph, call)?;
+    let given = ["activation_alpha", "activation_beta"].into_iter().take_while(|name| call.get(name).is_some());
+    let parameters = given.map(|name| call.float(name, 0.0)).collect::<Result<Vec<_>>>()?;
+    activations::named(graph, call, product, &parameters)
 }
 
 pub fn mat_mul(graph: &mut Graph, call: &Call) -> Result<Value> {
@@ -50,6 +84,10 @@ pub fn gemm(graph: &mut Graph, call: &Call) -> Result<Value> {
     let [alpha, beta] = [call.float("alpha", 1.0)?, call.float("beta", 1.0)?];
     let mut product = multiply(graph, a, b)?;
     let element = graph.element(product);
+    ensure!(
+        element.is_float() || alpha.fract() == 0.0 && beta.fract() == 0.0,
+        "integers need a whole `alpha` and `beta`"
+    );
     let c = call.optional(2).filter(|_| beta != 0.0);
     if let Some(c) = c.map(|c| graph.fact(c)) {
         let needed = graph.shape(product);

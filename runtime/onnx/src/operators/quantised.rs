@@ -1,6 +1,6 @@
 //! Operators on 8-bit integers. Each product is spelled as its exact sums and then their scaling, which a pass fuses.
 
-use super::{call::Call, products::as_matrices, windows::conv_options};
+use super::{call::Call, convolutions::conv_options, products::as_matrices};
 use crate::{
     Element,
     shorthand::{ADD, DIV, MUL, SUB, Shorthand},

@@ -56,8 +56,8 @@ pub fn reshape(graph: &mut Graph, call: &Call) -> Result<Value> {
 
 pub fn slice(graph: &mut Graph, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
-    let [given_starts, ends] = [call.required_sizes(graph, 1)?, call.required_sizes(graph, 2)?];
-    let listed = call.fixed_ints(graph, 3)?.unwrap_or_else(|| (0..ends.len() as i64).collect());
+    let [given_starts, ends] = [call.listed_sizes(graph, "starts", 1)?, call.listed_sizes(graph, "ends", 2)?];
+    let listed = call.attribute_or_input(graph, "axes", 3)?.unwrap_or_else(|| (0..ends.len() as i64).collect());
     let given_steps = call.fixed_ints(graph, 4)?.unwrap_or_else(|| vec![1; ends.len()]);
     ensure!(
         [given_starts.len(), listed.len(), given_steps.len()] == [ends.len(); 3],
@@ -171,6 +171,36 @@ pub fn tile(graph: &mut Graph, call: &Call) -> Result<Value> {
         };
     }
     Ok(x)
+}
+
+pub fn depth_to_space(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let x = call.input(0)?;
+    let [batch, channels, height, width] = graph.dimensions(x, "the images")?;
+    let side = Size::from(call.count("blocksize")?);
+    let depth = channels.div_floor(&side * &side);
+    let is_depth_last = call.choice("mode", &[("DCR", true), ("CRD", false)])?;
+    let (parts, order) = match is_depth_last {
+        true => ([&batch, &side, &side, &depth, &height, &width], [0, 3, 4, 1, 5, 2]),
+        false => ([&batch, &depth, &side, &side, &height, &width], [0, 1, 4, 2, 5, 3]),
+    };
+    regrouped(graph, x, &parts.map(Size::clone), &order, &[batch, depth, height * &side, width * &side])
+}
+
+pub fn space_to_depth(graph: &mut Graph, call: &Call) -> Result<Value> {
+    let x = call.input(0)?;
+    let [batch, channels, height, width] = graph.dimensions(x, "the images")?;
+    let side = Size::from(call.count("blocksize")?);
+    let [rows, columns] = [height, width].map(|size| size.div_floor(&side));
+    let parts = [&batch, &channels, &rows, &side, &columns, &side].map(Size::clone);
+    let order = call.choice("mode", &[("DCR", [0, 3, 5, 1, 2, 4]), ("CRD", [0, 1, 3, 5, 2, 4])])?;
+    regrouped(graph, x, &parts, &order, &[batch, channels * &side * &side, rows, columns])
+}
+
+/// `x` with its axes cut into `parts`, which are put in `order` and joined into `shape`.
+pub fn regrouped(graph: &mut Graph, x: Value, parts: &[Size], order: &[usize], shape: &[Size]) -> Result<Value> {
+    let cut = graph.reshape(x, parts)?;
+    let ordered = graph.permute(cut, order)?;
+    graph.reshape(ordered, shape)
 }
 
 pub fn transpose(graph: &mut Graph, call: &Call) -> Result<Value> {

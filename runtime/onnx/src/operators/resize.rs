@@ -69,11 +69,15 @@ const ORIGINS: [(&str, Origin); 7] = [
     ("pytorch_half_pixel", |axis, at| if axis.new > 1 { half_pixel(axis, at) } else { 0.0 }),
     ("half_pixel_symmetric", symmetric),
     ("align_corners", |axis, at| at * (axis.old - 1) as f64 / (axis.new - 1).max(1) as f64),
-    ("asymmetric", |axis, at| axis.scale.undo(at)),
+    ("asymmetric", asymmetric),
     ("tf_half_pixel_for_nn", |axis, at| axis.scale.undo(at + 0.5)),
     (CROP, cropped),
 ];
 const CROP: &str = "tf_crop_and_resize";
+
+fn asymmetric(axis: Stretch, at: f64) -> f64 {
+    axis.scale.undo(at)
+}
 
 fn half_pixel(axis: Stretch, at: f64) -> f64 {
     axis.scale.undo(at + 0.5) - 0.5
@@ -146,15 +150,17 @@ struct Method {
 }
 
 pub fn resize(graph: &mut Graph, call: &Call) -> Result<Value> {
+    // `Upsample`, and `Resize` in opset 10, have no choice of coordinates or of rounding.
+    let is_early = call.opset() < 11;
     let filters = [
         ("nearest", Filter::Nearest(call.choice("nearest_mode", &ROUNDINGS)?)),
         ("linear", Filter::Linear),
         ("cubic", Filter::Cubic(call.float("cubic_coeff_a", -0.75)?)),
     ];
     let crops = call.choice("coordinate_transformation_mode", &ORIGINS.map(|(name, _)| (name, name == CROP)))?;
-    let method = Method {
+    let mut method = Method {
         filter: call.choice("mode", &filters)?,
-        origin: call.choice("coordinate_transformation_mode", &ORIGINS)?,
+        origin: if is_early { asymmetric } else { call.choice("coordinate_transformation_mode", &ORIGINS)? },
         antialias: call.flag("antialias", false)?,
         exclude_outside: call.flag("exclude_outside", false)?,
         outside: crops.then_some(call.float("extrapolation_value", 0.0)?),
@@ -172,6 +178,9 @@ pub fn resize(graph: &mut Graph, call: &Call) -> Result<Value> {
             x = graph.narrow(x, axis, 0, 0)?;
         } else if stretch.new != stretch.old || is_moved {
             ensure!(stretch.old > 0, "axis {axis} is empty, so it cannot grow");
+            if let (true, Filter::Nearest(round)) = (is_early, &mut method.filter) {
+                *round = if stretch.scale.get() < 1.0 { f64::ceil } else { f64::floor };
+            }
             x = method.apply(graph, call, x, axis, stretch)?;
         }
     }
@@ -187,11 +196,18 @@ fn stretches(graph: &mut Graph, call: &Call, crops: bool) -> Result<Vec<(usize, 
         Ok(())
     };
     let numbers = |graph: &Graph, number, count| {
-        let numbers = call.fixed(graph, number)?.map_or(Ok(Vec::new()), |list| list.numbers())?;
+        let numbers = call.fixed_numbers(graph, number)?.unwrap_or_default();
         check_count(number, numbers.len(), count).map(|()| numbers)
     };
-    let scales = numbers(graph, 2, axes.len())?;
+    let mut scales = call.floats("scales")?;
+    check_count(1, scales.len(), axes.len())?;
+    if scales.is_empty() {
+        scales = numbers(graph, if call.opset() < 11 { 1 } else { 2 }, axes.len())?;
+    }
     let regions = if crops { numbers(graph, 1, 2 * axes.len())? } else { Vec::new() };
+    if call.optional(3).is_some_and(|sizes| graph.needs_values(sizes)) {
+        call.fixed(graph, 3)?;
+    }
     let sizes = call.sizes(graph, 3)?.unwrap_or_default();
     check_count(3, sizes.len(), axes.len())?;
     ensure!(scales.is_empty() != sizes.is_empty(), "it needs either scales or sizes");

@@ -118,7 +118,7 @@ impl Server {
 
     fn of_input(&self, graph: &mut Graph, call: &Call, name: &str, number: usize) -> Result<Json> {
         let list = if graph.dtype(call.input(number)?).is_real() {
-            let numbers = call.fixed(graph, number)?.map(|weight| weight.numbers()).transpose()?.unwrap_or_default();
+            let numbers = call.fixed_numbers(graph, number)?.unwrap_or_default();
             ensure!(numbers.iter().all(|number| number.is_finite()), "input {number} must be finite");
             json!(numbers)
         } else {
@@ -163,7 +163,7 @@ impl Server {
 }
 
 /// As much of a result as another of `all` counts.
-fn filled_part(graph: &mut Graph, result: Value, all: &[Value]) -> Result<Value> {
+pub fn filled_part(graph: &mut Graph, result: Value, all: &[Value]) -> Result<Value> {
     let fact = graph.fact(result);
     let Some(count) = fact.count else { return Ok(result) };
     let counted = all.get(count.result).map(|&counter| graph.to_sizes(counter)).transpose()?;

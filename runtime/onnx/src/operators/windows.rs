@@ -1,4 +1,4 @@
-//! Operators that slide a window over images.
+//! How windows slide over images, and the pools that combine what is in each.
 
 use super::call::Call;
 use crate::{
@@ -11,7 +11,7 @@ use tilerun_graph::{Graph, OpGraph, Value};
 use tilerun_model::{Result, Size, bail, ensure};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Padding {
+pub enum Padding {
     Listed,
     None,
     /// As much as leaves one window for each stride. Any odd one goes last.
@@ -19,7 +19,7 @@ enum Padding {
     SameLower,
 }
 
-const PADDINGS: [(&str, Padding); 4] = [
+pub const PADDINGS: [(&str, Padding); 4] = [
     ("NOTSET", Padding::Listed),
     ("VALID", Padding::None),
     ("SAME_UPPER", Padding::SameUpper),
@@ -28,21 +28,26 @@ const PADDINGS: [(&str, Padding); 4] = [
 
 /// How a window slides along one axis.
 #[derive(Clone)]
-struct Slide {
-    kernel: usize,
-    stride: usize,
-    dilation: usize,
-    padding: [Size; 2],
+pub struct Slide {
+    pub kernel: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub padding: [Size; 2],
 }
 
 impl Slide {
+    /// The inputs from a window's first to its last.
+    pub fn extent(&self) -> usize {
+        (self.kernel - 1) * self.dilation + 1
+    }
+
     /// Leaves an axis as it is.
     fn still() -> Self {
         Self { kernel: 1, stride: 1, dilation: 1, padding: Default::default() }
     }
 }
 
-fn window(call: &Call, images: &[Size], kernel: &[usize]) -> Result<Vec<Slide>> {
+pub fn window(call: &Call, images: &[Size], kernel: &[usize]) -> Result<Vec<Slide>> {
     let axes = kernel.len();
     ensure!(axes > 0 && images.len() == axes + 2, "a window of {kernel:?} does not fit images of shape {images:?}");
     let list = |name, count, default| match call.ints(name)? {
@@ -71,32 +76,13 @@ fn window(call: &Call, images: &[Size], kernel: &[usize]) -> Result<Vec<Slide>> 
 }
 
 /// The options that convolutions and pools share. Those of one axis are numbers, not lists.
-fn window_options(window: &[Slide]) -> Json {
+pub fn window_options(window: &[Slide]) -> Json {
     let each = |part: fn(&Slide) -> usize| match window {
         [only] => json!(part(only)),
         _ => window.iter().map(part).collect(),
     };
     let sides = [0, 1].into_iter().flat_map(|side| window.iter().map(move |slide| &slide.padding[side]));
     json!({ "stride": each(|slide| slide.stride), "dilation": each(|slide| slide.dilation), "padding": sides.collect::<Vec<_>>() })
-}
-
-/// The options of a convolution of `x` with `w`.
-pub fn conv_options(graph: &Graph, call: &Call, [x, w]: [Value; 2]) -> Result<Json> {
-    let weights = graph.shape(w);
-    ensure!(matches!(weights.len(), 3 | 4), "it takes 1-D or 2-D kernels, not weights of shape {weights:?}");
-    let kernel = weights[2..].iter().map(Size::fixed).collect::<Result<Vec<_>>>()?;
-    let is_kernel = |listed: &[i64]| listed.iter().copied().eq(kernel.iter().map(|&size| size as i64));
-    ensure!(call.ints("kernel_shape")?.is_none_or(is_kernel), "`kernel_shape` is not that of the weights, {kernel:?}");
-    let mut options = window_options(&window(call, &graph.shape(x), &kernel)?);
-    options["groups"] = json!(size(call.int("group", 1)?)?);
-    Ok(options)
-}
-
-pub fn conv(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let [x, w] = call.first()?;
-    let options = conv_options(graph, call, [x, w])?;
-    let inputs: Vec<_> = [x, w].into_iter().chain(call.optional(2)).collect();
-    graph.add(if graph.rank(w) == 3 { "poplin.conv1d" } else { "poplin.conv2d" }, &inputs, options)
 }
 
 pub fn pool(graph: &mut Graph, call: &Call, with: Combine) -> Result<Value> {

@@ -81,7 +81,7 @@ fn all_shapes_share_one_copy_of_a_weight_and_a_sparse_one_has_no_dense_original(
         let planner = sketch.outputs("y").bench(host(), &options(json!({ "weights": weights }))).planner;
         for rows in 1..40 {
             let outline = Outline::dense(tilerun::DType::Float, &[rows, 128]).unwrap();
-            drop(planner.program(&planner.required(&[outline])).unwrap());
+            drop(planner.program(&planner.required(&[outline]), &Default::default()).unwrap());
         }
         let weight = &planner.network.main.initializers[0].1;
         assert_eq!(weight.held_bytes(), 4 * weight.nonzeros());

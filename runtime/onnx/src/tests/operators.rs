@@ -211,7 +211,6 @@ fn a_mistake_names_its_node_and_its_cause() {
         ("Add(x, [1.0, 2])", "do not broadcast"),
         ("Add(x, 1)", "float but b is int"),
         ("Reshape(x, [4, -1])", "cannot become"),
-        ("Unsqueeze(x, s); s = Cast<to=7>(x)", "not on their values"),
         ("Transpose<perm=[0,0]>(x)", "twice"),
         ("Gather(x, [0, 2])", "2"),
         ("GatherND(x, [[0, 3]])", "3"),

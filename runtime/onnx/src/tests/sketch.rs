@@ -122,6 +122,7 @@ fn attribute(text: &str) -> AttributeProto {
 #[derive(Clone)]
 pub struct Sketch {
     pub graph: GraphProto,
+    pub functions: Vec<FunctionProto>,
     pub opset: i64,
     pub feeds: Vec<(String, Array)>,
 }
@@ -129,12 +130,12 @@ pub struct Sketch {
 impl Sketch {
     /// From statements such as `a, b = Split<axis=1>(x, [2, 3]); y = Mul(a, 0.5)`. Numbers become initializers.
     pub fn new(statements: &str) -> Self {
-        let mut sketch = Self { graph: GraphProto::default(), opset: 23, feeds: Vec::new() };
+        let mut sketch = Self { graph: GraphProto::default(), functions: Vec::new(), opset: 23, feeds: Vec::new() };
         for statement in statements.split([';', '\n']).map(str::trim).filter(|statement| !statement.is_empty()) {
             let (outputs, call) = statement.split_once(" = ").expect(statement);
             let (head, arguments) = call.trim_end_matches(')').split_once('(').expect(statement);
             let (op, attributes) = head.trim_end_matches('>').split_once('<').unwrap_or((head, ""));
-            let (domain, op_type) = op.split_once('.').unwrap_or(("", op));
+            let (domain, op_type) = op.rsplit_once('.').unwrap_or(("", op));
             let input = items(arguments).into_iter().map(|argument| sketch.argument(argument)).collect();
             sketch.graph.node.push(NodeProto {
                 input,
@@ -143,6 +144,7 @@ impl Sketch {
                 op_type: op_type.into(),
                 attribute: items(attributes).into_iter().map(attribute).collect(),
                 domain: domain.into(),
+                overload: String::new(),
             });
         }
         sketch
@@ -214,7 +216,7 @@ impl Sketch {
 
     pub fn bytes(&self) -> Vec<u8> {
         let opset_import = vec![OperatorSetProto { domain: String::new(), version: self.opset }];
-        ModelProto { graph: Some(self.graph.clone()), opset_import }.encode_to_vec()
+        ModelProto { graph: Some(self.graph.clone()), opset_import, functions: self.functions.clone() }.encode_to_vec()
     }
 
     pub fn load(&self, target: Target, options: &Options) -> Result<Model> {
@@ -264,13 +266,13 @@ impl Bench {
         let Planner { network, context, options, .. } = &self.planner;
         let inputs: Vec<_> = network.inputs.iter().zip(self.outlines().iter().map(Fact::from)).collect();
         let mut graph = Graph::new(context, &Sizes::default());
-        network.expand(&mut graph, &inputs, options).unwrap();
+        network.expand(&mut graph, &inputs, &Default::default(), &network.expansion(options)).unwrap();
         graph.without_dead_nodes()
     }
 
     /// Whether the shapes of the feeds need no preparing of their own.
     pub fn is_in_a_family(&self) -> bool {
-        self.planner.compile_in_family(&self.planner.required(&self.outlines())).unwrap().is_some()
+        self.planner.compile_in_family(&self.planner.required(&self.outlines()), &Default::default()).unwrap().is_some()
     }
 
     fn compile(&self, graph: &Graph) -> tilerun::Program {
