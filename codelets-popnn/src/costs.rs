@@ -84,6 +84,29 @@ pub(crate) fn merge(target: &Target, queries: usize, parts: usize, width: usize)
     row_loops(target, DType::Float, [queries, width], &[parts * REDUCTION, ARITHMETIC], factors + DIVISION)
 }
 
+/// One step of a recurrent layer: for each of `sums` in each row, a product of this depth and an activation.
+pub(crate) fn recurrent_step(target: &Target, rows: usize, sums: usize, depth: usize) -> u64 {
+    let by_workers = scalar_loop(target, rows * sums, TO_START_A_LOOP + depth.div_ceil(2));
+    let gates = [ARITHMETIC, 2 * exp(DType::Float), ARITHMETIC];
+    by_workers.min(product(target, DType::Float, sums, depth, rows))
+        + row_loops(target, DType::Float, [1, rows * sums], &gates, 0)
+}
+
+/// Instructions to load a place and a weight, and to add the element there times that.
+pub(crate) const WEIGHTED_READ: usize = 3;
+
+/// Instructions to find the first `k` of `length` elements in order: a test of each, and a heap of the best so far.
+pub(crate) fn selection(length: usize, k: usize) -> usize {
+    let levels = |count: usize| count.max(1).ilog2() as usize + 1;
+    3 * length + 8 * k * levels(length / k.max(1)) * levels(k)
+}
+
+/// Workers share `items`, and take `each` instructions for one.
+pub(crate) fn scalar_loop(target: &Target, items: usize, each: usize) -> u64 {
+    let instructions = items.div_ceil(target.workers).saturating_mul(each).saturating_add(TO_ENTER);
+    instructions.saturating_mul(target.workers) as u64
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,7 +1,7 @@
 //! What the planners share.
 
 use tilerun_kernels::shapes;
-use tilerun_sdk::{Fact, Graph, Operand, Result, Tensor, ensure};
+use tilerun_sdk::{DType, Fact, Graph, Operand, Result, Tensor, ensure, json};
 
 /// Checks that the inputs are of one floating-point type.
 pub(super) fn check_floats(names: &[&str], inputs: &[Fact]) -> Result<()> {
@@ -11,6 +11,18 @@ pub(super) fn check_floats(names: &[&str], inputs: &[Fact]) -> Result<()> {
         ensure!(other == dtype, "{} is {dtype} but {name} is {other}; popops.cast converts one", names[0]);
     }
     Ok(())
+}
+
+pub(super) fn check_indices(name: &str, input: &Fact) -> Result<()> {
+    ensure!(!input.dtype.is_real(), "{name} must hold integers, not {}", input.dtype);
+    Ok(())
+}
+
+/// For the ops whose vertices take one type alone.
+pub(super) fn as_type(graph: &mut Graph, x: Operand, dtype: DType) -> Result<Tensor> {
+    x.dense()?;
+    let options = [("dtype", json!(dtype))];
+    if x.dtype() == dtype { x } else { graph.call("popops.cast", &[x], &options)?[0] }.dense()
 }
 
 pub(super) fn dense(inputs: &[Operand]) -> Result<Vec<Tensor>> {

@@ -3,5 +3,11 @@
 
 mod attention;
 mod common;
+mod fourier;
 mod normalise;
 mod pool;
+mod random;
+mod recurrent;
+mod sample;
+mod suppress;
+mod top_k;

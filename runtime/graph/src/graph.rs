@@ -97,6 +97,20 @@ impl<'a> Graph<'a> {
         self.push(Kind::Weight(weight.clone()), Vec::new(), weight.fact().into(), Depends::Nothing)
     }
 
+    /// A small constant that is one object in all the graphs of the model, so that they share what an op keeps with it.
+    pub fn lasting_weight(&mut self, weight: &Weight) -> Result<Value> {
+        let node = Node {
+            kind: Kind::Weight(weight.clone()),
+            inputs: Vec::new(),
+            fact: weight.fact().into(),
+            depends: Depends::Nothing,
+            varies: false,
+            layer: Arc::default(),
+        };
+        let first = self.context.constants.get(vec![node], |_| Ok(weight.clone()))?;
+        Ok(self.weight(&first))
+    }
+
     /// The weight that a node is, if it is not worked out from others.
     pub fn as_weight(&self, value: Value) -> Option<&Weight> {
         if let Kind::Weight(weight) = &self.node(value).kind { Some(weight) } else { None }

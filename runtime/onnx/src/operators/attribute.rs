@@ -5,6 +5,7 @@ use crate::{
     network::Block,
     text::quoted,
 };
+use serde_json::{Value as Json, json};
 use tilerun_graph::Weight;
 use tilerun_model::{Result, bail};
 
@@ -79,6 +80,23 @@ impl Attributes {
             Some(Attribute::Ints(ints)) => Ok(Some(ints)),
             Some(_) => bail!("attribute `{name}` must be a list of integers"),
         }
+    }
+
+    /// Some attributes, as an op's options of the same names.
+    pub fn options(&self, names: &[&str]) -> Result<Json> {
+        let mut options = json!({});
+        for &name in names {
+            options[name] = match self.get(name) {
+                None => continue,
+                Some(Attribute::Int(int)) => json!(int),
+                Some(Attribute::Float(float)) if float.is_finite() => json!(float),
+                Some(Attribute::Text(text)) => json!(text),
+                Some(Attribute::Floats(floats)) => json!(floats),
+                Some(Attribute::Texts(texts)) => json!(texts),
+                Some(_) => bail!("attribute `{name}` must be a finite number, a string or a list of them"),
+            };
+        }
+        Ok(options)
     }
 
     pub fn body(&self, name: &str) -> Result<&Block> {

@@ -3,7 +3,8 @@
 use super::{
     activations, attention,
     call::Call,
-    constants, control, convolutions, einsum, elementwise, indexing, norms, padding, products, quantised, rearrange,
+    constants, control, convolutions, detection, einsum, elementwise, fourier, indexing, norms, padding, products, quantised, random, rearrange,
+    recurrent::{Layer, recur},
     reductions::{self, Terms},
     resize, windows,
 };
@@ -93,6 +94,7 @@ pub static OPERATORS: &[Operator] = &[
         .with("epsilon momentum spatial training_mode")
         .off("training_mode")
         .except("training mode"),
+    one("Bernoulli", 15, random::bernoulli).with("dtype seed"),
     one("Cast", 6, elementwise::cast).with("round_mode saturate to"),
     one("CastLike", 15, elementwise::cast_like).with("round_mode saturate"),
     served("Ceil", 6),
@@ -109,6 +111,7 @@ pub static OPERATORS: &[Operator] = &[
     served("Cos", 7),
     served("Cosh", 9),
     served("CumSum", 11).with("exclusive reverse"),
+    one("DFT", 17, fourier::dft).with("axis inverse onesided"),
     one("DepthToSpace", 1, rearrange::depth_to_space).with("blocksize mode"),
     one("DequantizeLinear", 10, quantised::dequantize_linear).with("axis block_size output_dtype").except("blocks"),
     served("Div", 7),
@@ -122,6 +125,8 @@ pub static OPERATORS: &[Operator] = &[
     one("Expand", 8, rearrange::expand),
     one("Flatten", 1, rearrange::flatten).with("axis"),
     served("Floor", 6),
+    several("GRU", 7, |graph, call| recur(graph, call, Layer::Gru))
+        .with("activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset"),
     one("Gather", 1, indexing::gather).with("axis"),
     one("GatherElements", 11, indexing::gather_elements).with("axis"),
     one("GatherND", 11, indexing::gather_nd).with("batch_dims"),
@@ -131,6 +136,7 @@ pub static OPERATORS: &[Operator] = &[
     one("GlobalMaxPool", 1, |graph, call| reductions::global_pool(graph, call, Combine::Max)),
     served("Greater", 7),
     served("GreaterOrEqual", 12),
+    served("GridSample", 16).with("align_corners mode padding_mode").except("integers"),
     one("GroupNormalization", 18, norms::group_normalization).with("epsilon num_groups stash_type"),
     served("HardSigmoid", 6).with("alpha beta"),
     served("HardSwish", 14),
@@ -140,6 +146,8 @@ pub static OPERATORS: &[Operator] = &[
     one("IsInf", 10, elementwise::is_inf).with("detect_negative detect_positive"),
     served("IsNaN", 9),
     one("LRN", 1, norms::local_response).with("alpha beta bias size"),
+    several("LSTM", 7, |graph, call| recur(graph, call, Layer::Lstm))
+        .with("activation_alpha activation_beta activations clip direction hidden_size input_forget layout"),
     several("LayerNormalization", 1, norms::layer_normalization).with("axis epsilon stash_type"),
     served("LeakyRelu", 6).with("alpha"),
     served("Less", 7),
@@ -159,7 +167,9 @@ pub static OPERATORS: &[Operator] = &[
     one("Mish", 18, activations::mish),
     served("Mod", 10).with("fmod"),
     served("Mul", 7),
+    one("Multinomial", 7, random::multinomial).with("dtype sample_size seed"),
     served("Neg", 6),
+    one("NonMaxSuppression", 10, detection::non_max_suppression).with("center_point_box"),
     served("NonZero", 9),
     served("Not", 1),
     one("OneHot", 9, constants::one_hot).with("axis"),
@@ -173,6 +183,12 @@ pub static OPERATORS: &[Operator] = &[
         .with("axis block_size output_dtype precision saturate")
         .except("blocks"),
     one("RMSNormalization", 23, |graph, call| norms::norm(graph, call, false)).with("axis epsilon stash_type"),
+    several("RNN", 7, |graph, call| recur(graph, call, Layer::Rnn))
+        .with("activation_alpha activation_beta activations clip direction hidden_size layout"),
+    one("RandomNormal", 1, random::normal).with("dtype mean scale seed shape"),
+    one("RandomNormalLike", 1, random::normal).with("dtype mean scale seed"),
+    one("RandomUniform", 1, random::uniform).with("dtype high low seed shape"),
+    one("RandomUniformLike", 1, random::uniform).with("dtype high low seed"),
     one("Range", 11, constants::range).with("stash_type"),
     served("Reciprocal", 6),
     one("ReduceL1", 1, |graph, call| reductions::reduce_terms(graph, call, Terms::Sizes)).with(REDUCE),
@@ -193,8 +209,11 @@ pub static OPERATORS: &[Operator] = &[
             keep_aspect_ratio_policy mode nearest_mode",
         )
         .except("interpolating integers"),
+    one("RoiAlign", 10, detection::roi_align)
+        .with("coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"),
     one("RotaryEmbedding", 23, attention::rotary::standard).with("interleaved num_heads rotary_embedding_dim"),
     served("Round", 11),
+    one("STFT", 17, fourier::stft).with("onesided"),
     several("Scan", 8, control::scan)
         .with(
             "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes \
@@ -228,6 +247,7 @@ pub static OPERATORS: &[Operator] = &[
     served("Tanh", 6),
     one("ThresholdedRelu", 10, activations::thresholded_relu).with("alpha"),
     one("Tile", 6, rearrange::tile),
+    served("TopK", 1).with("axis k largest sorted"),
     one("Transpose", 1, rearrange::transpose).with("perm"),
     one("Trilu", 14, constants::trilu).with("upper"),
     one("Unsqueeze", 1, rearrange::unsqueeze).with("axes"),

@@ -5,6 +5,7 @@ mod control;
 mod families;
 mod fusion;
 mod integers;
+mod kernels;
 mod literal;
 mod models;
 mod numbers;
