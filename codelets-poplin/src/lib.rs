@@ -2,6 +2,7 @@
 //! [`strides`] with which an IPU's matrix (AMP) kernels walk their operands.
 
 mod cuts;
+mod dequantise;
 mod finish;
 mod host;
 mod ipu;

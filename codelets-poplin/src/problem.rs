@@ -1,6 +1,10 @@
 //! What the ops ask of the planners: checked convolutions and batches of products.
 
-use tilerun_kernels::{dense::Axis, epilogue::Activation, integer::Storage};
+use tilerun_kernels::{
+    dense::{Axis, coded::Format},
+    epilogue::Activation,
+    integer::Storage,
+};
 use tilerun_sdk::{DType, Graph, Tensor};
 
 /// Whether a view is broadcast along an axis.
@@ -184,4 +188,22 @@ impl Products {
 
 fn rebatched(matrices: Tensor, batch: &[usize]) -> Option<Tensor> {
     matrices.try_reshape(&[batch, &matrices.shape()[matrices.rank() - 2..]].concat())
+}
+
+/// Rows of weights that are packed codes.
+pub(crate) struct Coded {
+    pub format: Format,
+    /// Row-major `[rows, bytes]`.
+    pub codes: Tensor,
+    /// Row-major `[rows, blocks]`, or `[1, 1]`.
+    pub scales: Tensor,
+    /// Likewise.
+    pub zeros: Tensor,
+}
+
+impl Coded {
+    /// The scales or the zeros as `[rows, blocks]`.
+    pub fn for_each_block(&self, numbers: Tensor) -> Tensor {
+        numbers.broadcast(&[self.codes.shape()[0], self.format.blocks()])
+    }
 }

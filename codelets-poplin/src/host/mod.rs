@@ -2,6 +2,7 @@
 //!
 //! The kernel depends on the operands and never on the threads, so results are the same for any number of them.
 
+mod coded;
 mod constants;
 mod conv;
 mod matmul;
@@ -10,6 +11,7 @@ mod tiling;
 mod vertices;
 mod views;
 
+pub(crate) use coded::plan_coded;
 pub(crate) use conv::{adds_residual, plan_conv};
 pub(crate) use matmul::plan_products;
 pub(crate) use quantised::plan_quantised;

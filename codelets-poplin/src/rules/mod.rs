@@ -1,6 +1,7 @@
 //! What the ops take in from the nodes around them in a model.
 #![forbid(unsafe_code)]
 
+pub mod block_quantised;
 pub mod epilogues;
 pub mod quantised;
 

@@ -1,6 +1,7 @@
 //! The stride functions, and the ops against plain references.
 
 mod batches;
+mod coded;
 mod conv;
 mod limits;
 mod plans;

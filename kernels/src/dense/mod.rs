@@ -25,6 +25,7 @@
 //! which other outputs are computed with it. So a product may be cut anywhere without changing a bit.
 
 mod axis;
+pub mod coded;
 mod cost;
 mod dots;
 mod matrix;

@@ -3,8 +3,8 @@
 use crate::{
     Options, Port, Weights,
     decided::Decided,
-    file::{ModelFile, Stored},
-    operators::{Action, Attribute, Attributes, Call, Expansion, boundary},
+    file::{FourBit, ModelFile, Stored, StoredFourBit},
+    operators::{Action, Attribute, Attributes, Call, Expansion, blocks, boundary},
     support::{Needed, NeededNode, Survey},
     text::{printable, quoted},
 };
@@ -30,6 +30,7 @@ pub struct Network {
 pub struct Block {
     pub inputs: Vec<String>,
     pub initializers: Vec<(String, Weight)>,
+    four_bit: Vec<(String, FourBit)>,
     layers: Vec<Layer>,
     outputs: Vec<String>,
 }
@@ -106,6 +107,10 @@ impl Block {
                 scope.insert(name, graph.weight(weight));
             }
         }
+        for (name, tensor) in &self.four_bit {
+            graph.layer = printable(name).into();
+            scope.insert(name, blocks::four_bit(graph, tensor)?);
+        }
         for layer in &self.layers {
             checkpoint()?;
             let place = || format!("node {} ({})", quoted(&layer.name), layer.action.name);
@@ -152,13 +157,20 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn block(&self, needed: Needed) -> Result<Block> {
         let initializers = self.initializers(&needed)?;
+        let four_bit = needed.four_bit.iter().map(|&stored| self.four_bit(stored)).collect::<Result<_>>()?;
         let layer = |node: NeededNode| {
             let label = node.node.label();
             self.layer(node).context(|| format!("node {}", quoted(label)))
         };
         let [inputs, outputs] = [&needed.graph.input, &needed.graph.output]
             .map(|ports| ports.iter().map(|port| port.name.clone()).collect());
-        Ok(Block { inputs, initializers, layers: needed.nodes.into_iter().map(layer).collect::<Result<_>>()?, outputs })
+        let layers = needed.nodes.into_iter().map(layer).collect::<Result<_>>()?;
+        Ok(Block { inputs, initializers, four_bit, layers, outputs })
+    }
+
+    fn four_bit(&self, stored: StoredFourBit) -> Result<(String, FourBit)> {
+        let name = &stored.tensor.name;
+        Ok((name.clone(), stored.read(&self.file.storage).context(|| format!("weight {}", quoted(name)))?))
     }
 
     fn layer(&self, NeededNode { node, action, bodies }: NeededNode) -> Result<Layer> {

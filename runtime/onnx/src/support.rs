@@ -3,7 +3,7 @@
 use crate::{
     Port,
     file::{
-        ModelFile, Stored, needed_in_order,
+        ModelFile, Stored, StoredFourBit, needed_in_order,
         proto::{GraphProto, NodeProto, ValueInfoProto},
     },
     operators::{Action, Servers},
@@ -29,6 +29,7 @@ pub struct Needed<'a> {
     /// In an order in which they can run.
     pub nodes: Vec<NeededNode<'a>>,
     pub initializers: Vec<Stored<'a>>,
+    pub four_bit: Vec<StoredFourBit<'a>>,
 }
 
 pub struct NeededNode<'a> {
@@ -81,6 +82,7 @@ impl<'a> Needed<'a> {
     fn new(file: &ModelFile, graph: &'a GraphProto, servers: &Servers, refusals: &mut Refusals) -> Result<Self> {
         let ordered = needed_in_order(graph, !std::ptr::eq(graph, &file.graph))?;
         let mut initializers = graph.needed_initializers(&ordered);
+        let four_bit = StoredFourBit::take(&mut initializers, &ordered);
         initializers.retain(|tensor| refusals.typed(tensor.element(), "weight", tensor.name()).is_some());
         let mut nodes = Vec::with_capacity(ordered.len());
         for node in ordered {
@@ -89,7 +91,7 @@ impl<'a> Needed<'a> {
             let bodies = node.bodies().map(|body| Self::new(file, body, servers, refusals)).collect::<Result<_>>()?;
             nodes.push(NeededNode { node, action, bodies });
         }
-        Ok(Self { graph, nodes, initializers })
+        Ok(Self { graph, nodes, initializers, four_bit })
     }
 
     /// Itself, and every graph inside it.

@@ -1,5 +1,6 @@
 //! The vertices that hand a tile's operands to the kernels.
 
+mod coded;
 mod conv;
 mod matmul;
 mod plain_conv;

@@ -1,6 +1,7 @@
 //! An ONNX file: parsed, with its graph checked and ordered, but its tensors not yet read.
 
 mod functions;
+mod four_bit;
 mod order;
 pub(crate) mod proto;
 mod skim;
@@ -9,6 +10,7 @@ mod storage;
 mod tensor;
 mod weight;
 
+pub(crate) use four_bit::{FourBit, StoredFourBit};
 pub(crate) use order::needed_in_order;
 pub(crate) use storage::{Provenance, Storage};
 pub(crate) use tensor::Stored;

@@ -59,7 +59,7 @@ fn is_matrix(element: Element, shape: &[usize]) -> bool {
     element.is_float() && shape.len() >= 2 && !shape.contains(&0)
 }
 
-fn shape_of(dims: &[i64]) -> Result<(Vec<usize>, usize)> {
+pub fn shape_of(dims: &[i64]) -> Result<(Vec<usize>, usize)> {
     let shape = dims.iter().map(|&dim| size(dim)).collect::<Result<Vec<_>>>()?;
     let count = element_count(&shape)?;
     Ok((shape, count))

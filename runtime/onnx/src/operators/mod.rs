@@ -3,6 +3,7 @@
 mod activations;
 mod attention;
 mod attribute;
+pub mod blocks;
 pub mod boundary;
 mod call;
 mod constants;
@@ -17,6 +18,7 @@ mod integers;
 mod norms;
 mod padding;
 mod products;
+mod q_linear;
 mod quantised;
 mod random;
 mod rearrange;
@@ -114,8 +116,10 @@ fn refusals(operator: &Operator, node: &NodeProto, opset: Option<i64>) -> Vec<St
     if !matches!(operator.means, Means::Several(_)) && node.output.iter().skip(1).any(|output| !output.is_empty()) {
         refusals.push(format!("`{name}` with more than one output"));
     }
-    if node.input.iter().skip(operator.most_inputs).any(|input| !input.is_empty()) {
-        refusals.push(format!("`{name}` with more than {} inputs", operator.most_inputs));
+    for &(place, input) in operator.without {
+        if node.input.get(place).is_some_and(|given| !given.is_empty()) {
+            refusals.push(format!("`{name}` with input `{input}`"));
+        }
     }
     for attribute in &node.attribute {
         let element = match (name, attribute.name.as_str()) {

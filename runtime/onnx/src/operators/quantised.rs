@@ -1,16 +1,23 @@
 //! Operators on 8-bit integers. Each product is spelled as its exact sums and then their scaling, which a pass fuses.
 
-use super::{call::Call, convolutions::conv_options, products::as_matrices};
+use super::{
+    blocks::{self, Coding},
+    call::Call,
+    convolutions::conv_options,
+    products::as_matrices,
+};
 use crate::{
     Element,
-    shorthand::{ADD, DIV, MUL, SUB, Shorthand},
+    file::FourBit,
+    limits,
+    shorthand::{ADD, DIV, MAX, MIN, MUL, SUB, Shorthand},
 };
 use serde_json::{Value as Json, json};
 use tilerun_graph::{Graph, OpGraph, Value};
 use tilerun_model::{Error, Result, ensure};
 
 /// A scale or a zero point as floats that broadcast to `x`. A vector lies along `axis`, and a missing one is zero.
-fn parameter(graph: &mut Graph, given: Option<Value>, x: Value, axis: Result<usize>) -> Result<Value> {
+pub fn parameter(graph: &mut Graph, given: Option<Value>, x: Value, axis: Result<usize>) -> Result<Value> {
     let Some(given) = given else { return graph.numbers(Element::Float, &[], [0.0]) };
     if let Some(uniform) = graph.spread(given).filter(|spread| spread.min == spread.max) {
         return graph.numbers(Element::Float, &[], [uniform.min]);
@@ -36,17 +43,32 @@ fn is_chosen(graph: &Graph, value: Value) -> bool {
     }
 }
 
+/// The axis and the size of the blocks of `QuantizeLinear` or `DequantizeLinear`, and their coding, if it has any.
+fn blocked(graph: &Graph, call: &Call) -> Result<Option<(usize, usize, Coding)>> {
+    let [x, scales] = call.first()?;
+    let block_size = limits::size(call.int("block_size", 0)?)?;
+    if block_size == 0 || graph.rank(scales) <= 1 && graph.elements(scales) == 1 {
+        ensure!(graph.rank(scales) <= 1, "scales of shape {:?} need a `block_size`", graph.shape(scales));
+        return Ok(None);
+    }
+    let axis = call.axis(graph, x, 1)?;
+    let coding = Coding { scales, zeros: call.optional(2) };
+    coding.check(graph, x, axis, block_size)?;
+    Ok(Some((axis, block_size, coding)))
+}
+
 /// The scale and the zero point of `QuantizeLinear` or `DequantizeLinear`.
 fn coding(graph: &mut Graph, call: &Call) -> Result<[Value; 2]> {
     let [x, scale] = call.first()?;
-    ensure!(
-        call.int("block_size", 0)? == 0 && graph.rank(scale) <= 1,
-        "it takes one scale, or a vector, but no blocks"
-    );
-    Ok([
-        parameter(graph, Some(scale), x, call.axis(graph, x, 1))?,
-        parameter(graph, call.optional(2), x, call.axis(graph, x, 1))?,
-    ])
+    let mut given = [Some(scale), call.optional(2)];
+    if let Some((axis, block_size, _)) = blocked(graph, call)? {
+        for numbers in given.iter_mut().flatten() {
+            *numbers = blocks::for_each_element(graph, *numbers, x, axis, block_size)?;
+        }
+        // They have the rank of x, so a vector of them lies along its only axis.
+        return Ok([parameter(graph, given[0], x, Ok(0))?, parameter(graph, given[1], x, Ok(0))?]);
+    }
+    Ok([parameter(graph, given[0], x, call.axis(graph, x, 1))?, parameter(graph, given[1], x, call.axis(graph, x, 1))?])
 }
 
 /// The type that an attribute names, or else `default`.
@@ -57,15 +79,36 @@ fn element_attribute(call: &Call, attribute: &str, default: Element) -> Result<E
     }
 }
 
-fn quantise(graph: &mut Graph, x: Value, [scale, zero]: [Value; 2], element: Element) -> Result<Value> {
+pub fn quantise(graph: &mut Graph, x: Value, [scale, zero]: [Value; 2], element: Element) -> Result<Value> {
     ensure!(element.is_byte(), "it gives int8 or uint8, not {element}");
     let floats = graph.convert(x, Element::Float)?;
     graph.add("popops.quantise", &[floats, scale, zero], json!({ "dtype": element.dtype() }))
 }
 
+/// A result of 4 bits is held in a byte.
 pub fn quantize_linear(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let element =
-        element_attribute(call, "output_dtype", call.optional(2).map_or(Element::Uint8, |zero| graph.element(zero)))?;
+    let zero = call.optional(2);
+    let (element, is_four_bit) = match call.int("output_dtype", 0)? {
+        number if number == i64::from(FourBit::UNSIGNED) => (Element::Uint8, true),
+        number if number == i64::from(FourBit::SIGNED) => (Element::Int8, true),
+        _ => {
+            let of_zero = zero.map_or(Element::Uint8, |zero| graph.element(zero));
+            (
+                element_attribute(call, "output_dtype", of_zero)?,
+                zero.is_some_and(|zero| blocks::is_four_bit(graph, zero)),
+            )
+        }
+    };
+    let bytes = quantise_to_bytes(graph, call, element)?;
+    if !is_four_bit {
+        return Ok(bytes);
+    }
+    let least = if element == Element::Int8 { -8.0 } else { 0.0 };
+    let raised = graph.with_number(MAX, bytes, least)?;
+    graph.with_number(MIN, raised, least + 15.0)
+}
+
+fn quantise_to_bytes(graph: &mut Graph, call: &Call, element: Element) -> Result<Value> {
     let [scale, zero] = coding(graph, call)?;
     let x = call.input(0)?;
     if element_attribute(call, "precision", graph.element(call.input(1)?))? != Element::Half {
@@ -79,7 +122,15 @@ pub fn quantize_linear(graph: &mut Graph, call: &Call) -> Result<Value> {
 }
 
 pub fn dequantize_linear(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let (x, [scale, zero]) = (call.input(0)?, coding(graph, call)?);
+    let [x, scale] = call.first()?;
+    let element = element_attribute(call, "output_dtype", graph.element(scale))?;
+    if let Some((axis, block_size, coding)) = blocked(graph, call)?
+        && element == graph.element(scale)
+        && let Some(real) = blocks::dequantise(graph, x, axis, block_size, coding)?
+    {
+        return Ok(real);
+    }
+    let [scale, zero] = coding(graph, call)?;
     let real = if graph.element(x).is_byte() {
         graph.apply("popops.dequantise", &[x, scale, zero])?
     } else {
@@ -88,7 +139,7 @@ pub fn dequantize_linear(graph: &mut Graph, call: &Call) -> Result<Value> {
         let centred = if graph.number(zero) == Some(0.0) { floats } else { graph.compute(SUB, [floats, zero])? };
         graph.compute(MUL, [centred, scale])?
     };
-    graph.convert(real, element_attribute(call, "output_dtype", graph.element(call.input(1)?))?)
+    graph.convert(real, element)
 }
 
 pub fn dynamic_quantize_linear(graph: &mut Graph, call: &Call) -> Result<Vec<Value>> {
@@ -101,7 +152,7 @@ pub fn dynamic_quantize_linear(graph: &mut Graph, call: &Call) -> Result<Vec<Val
 }
 
 /// The sums of products of two factors, each less its zero point. A vector of those lies along the factor's axis.
-fn integer_sums(
+pub fn integer_sums(
     graph: &mut Graph,
     factors: [Value; 2],
     zeros: [Option<Value>; 2],
@@ -140,7 +191,7 @@ fn centred(graph: &mut Graph, bytes: Value, zero: Value) -> Result<Value> {
 }
 
 /// The axes along which a vector of scales or zero points lies: the rows of a, and the columns of b.
-fn outer_axes(graph: &Graph, [a, b]: [Value; 2]) -> Result<[usize; 2]> {
+pub fn outer_axes(graph: &Graph, [a, b]: [Value; 2]) -> Result<[usize; 2]> {
     ensure!(graph.rank(a) >= 2 && graph.rank(b) >= 2, "a scalar cannot be multiplied");
     Ok([graph.rank(a) - 2, graph.rank(b) - 1])
 }
@@ -157,19 +208,33 @@ pub fn conv_integer(graph: &mut Graph, call: &Call) -> Result<Value> {
     integer_sums(graph, factors, [call.optional(2), call.optional(3)], [1, 0], Some(options))
 }
 
-/// The end of a `QLinear` operator. `axes` are those of `sums` along which the two factors' scales may vary.
+/// What `sums` stand for, with a bias in the same steps. `axes` are those along which the two factors' scales may vary.
+pub fn scaled(
+    graph: &mut Graph,
+    sums: Value,
+    scales: [Value; 2],
+    bias: Option<Value>,
+    axes: [usize; 2],
+) -> Result<Value> {
+    let mut along = |side: usize| parameter(graph, Some(scales[side]), sums, Ok(axes[side]));
+    let scales = [along(0)?, along(1)?];
+    let floats = graph.convert(sums, Element::Float)?;
+    let step = graph.compute(MUL, scales)?;
+    let real = graph.compute(MUL, [floats, step])?;
+    if bias.is_none() {
+        return Ok(real);
+    }
+    let steps = parameter(graph, bias, sums, Ok(axes[1]))?;
+    let bias = graph.compute(MUL, [steps, step])?;
+    graph.compute(ADD, [real, bias])
+}
+
+/// The end of a `QLinear` operator.
 fn requantise(graph: &mut Graph, call: &Call, sums: Value, axes: [usize; 2]) -> Result<Value> {
     let [_, a_scale, _, _, b_scale, _, scale, zero] = call.first()?;
-    let mut along = |given, axis| parameter(graph, Some(given), sums, Ok(axis));
-    let (scales, coding) =
-        ([along(a_scale, axes[0])?, along(b_scale, axes[1])?], [along(scale, axes[0])?, along(zero, axes[0])?]);
-    let (floats, step) = (graph.convert(sums, Element::Float)?, graph.compute(MUL, [scales[0], scales[1]])?);
-    let mut real = graph.compute(MUL, [floats, step])?;
-    if let Some(bias) = call.optional(8) {
-        let steps = parameter(graph, Some(bias), sums, Ok(axes[1]))?;
-        let bias = graph.compute(MUL, [steps, step])?;
-        real = graph.compute(ADD, [real, bias])?;
-    }
+    let real = scaled(graph, sums, [a_scale, b_scale], call.optional(8), axes)?;
+    let mut along = |given| parameter(graph, Some(given), sums, Ok(axes[0]));
+    let coding = [along(scale)?, along(zero)?];
     quantise(graph, real, coding, graph.element(zero))
 }
 

@@ -1,7 +1,7 @@
 //! The operators that are supported with the stock plugins. A plugin that serves one comes before its entry here.
 
 use super::{
-    activations, attention,
+    activations, attention, blocks, q_linear,
     call::Call,
     constants, control, convolutions, detection, einsum, elementwise, fourier, indexing, norms, padding, products, quantised, random, rearrange,
     recurrent::{Layer, recur},
@@ -20,7 +20,8 @@ pub struct Operator {
     pub attributes: &'static str,
     /// Those of them that must be 0.
     pub off: &'static str,
-    pub most_inputs: usize,
+    /// The places and names of the inputs that must be left out.
+    pub without: &'static [(usize, &'static str)],
     /// What is refused, for the docs.
     pub except: &'static str,
     pub means: Means,
@@ -37,7 +38,7 @@ pub enum Means {
 
 impl Operator {
     const fn new(name: &'static str, since: i64, means: Means) -> Self {
-        Self { name, since, attributes: "", off: "", most_inputs: usize::MAX, except: "", means }
+        Self { name, since, attributes: "", off: "", without: &[], except: "", means }
     }
 
     const fn with(self, attributes: &'static str) -> Self {
@@ -48,8 +49,8 @@ impl Operator {
         Self { off, ..self }
     }
 
-    const fn inputs(self, most_inputs: usize) -> Self {
-        Self { most_inputs, ..self }
+    const fn without(self, without: &'static [(usize, &'static str)]) -> Self {
+        Self { without, ..self }
     }
 
     const fn except(self, except: &'static str) -> Self {
@@ -113,7 +114,7 @@ pub static OPERATORS: &[Operator] = &[
     served("CumSum", 11).with("exclusive reverse"),
     one("DFT", 17, fourier::dft).with("axis inverse onesided"),
     one("DepthToSpace", 1, rearrange::depth_to_space).with("blocksize mode"),
-    one("DequantizeLinear", 10, quantised::dequantize_linear).with("axis block_size output_dtype").except("blocks"),
+    one("DequantizeLinear", 10, quantised::dequantize_linear).with("axis block_size output_dtype"),
     served("Div", 7),
     several("Dropout", 7, elementwise::dropout).with("ratio seed").except("training mode"),
     several("DynamicQuantizeLinear", 11, quantised::dynamic_quantize_linear),
@@ -179,9 +180,7 @@ pub static OPERATORS: &[Operator] = &[
     one("Pow", 7, elementwise::pow),
     one("QLinearConv", 10, quantised::q_linear_conv).with(CONV).except("3-D kernels"),
     one("QLinearMatMul", 10, quantised::q_linear_mat_mul),
-    one("QuantizeLinear", 10, quantised::quantize_linear)
-        .with("axis block_size output_dtype precision saturate")
-        .except("blocks"),
+    one("QuantizeLinear", 10, quantised::quantize_linear).with("axis block_size output_dtype precision saturate"),
     one("RMSNormalization", 23, |graph, call| norms::norm(graph, call, false)).with("axis epsilon stash_type"),
     several("RNN", 7, |graph, call| recur(graph, call, Layer::Rnn))
         .with("activation_alpha activation_beta activations clip direction hidden_size layout"),
@@ -263,6 +262,8 @@ pub static OPERATORS: &[Operator] = &[
         .inputs(6)
         .except("rotary embeddings and a shared buffer"),
     one("com.microsoft.BiasGelu", 1, |graph, call| activations::biased(graph, call, "popops.gelu")),
+    one("com.microsoft.DequantizeLinear", 1, quantised::dequantize_linear).with("axis"),
+    one("com.microsoft.DynamicQuantizeMatMul", 1, q_linear::dynamic_quantize_mat_mul),
     several("com.microsoft.EmbedLayerNormalization", 1, norms::embed_norm).with("epsilon mask_index_type"),
     one("com.microsoft.FastGelu", 1, |graph, call| activations::biased(graph, call, "popops.gelu_tanh")),
     one("com.microsoft.FusedConv", 1, convolutions::fused_conv)
@@ -270,6 +271,9 @@ pub static OPERATORS: &[Operator] = &[
     one("com.microsoft.FusedGemm", 1, products::fused_gemm)
         .with("activation activation_alpha activation_beta alpha beta transA transB"),
     one("com.microsoft.FusedMatMul", 1, products::fused_mat_mul).with("alpha transA transB transBatchA transBatchB"),
+    one("com.microsoft.GatherBlockQuantized", 1, blocks::gather_block_quantized)
+        .with("bits block_size gather_axis quantize_axis")
+        .except("indices out of range"),
     one("com.microsoft.Gelu", 1, |graph, call| activations::biased(graph, call, "popops.gelu")),
     several("com.microsoft.GroupQueryAttention", 1, attention::grouped::attention)
         .with(
@@ -279,10 +283,28 @@ pub static OPERATORS: &[Operator] = &[
         .off("qk_output")
         .inputs(12)
         .except("a quantised or sliding cache, norms of q and k, and the output of scores"),
+    one("com.microsoft.MatMulIntegerToFloat", 1, q_linear::mat_mul_integer_to_float),
+    one("com.microsoft.MatMulNBits", 1, blocks::mat_mul_n_bits)
+        .with("K N accuracy_level bits block_size weight_prepacked")
+        .off("weight_prepacked")
+        .without(&[(4, "g_idx")])
+        .except("`g_idx`, and weights that are packed for a GPU"),
     several("com.microsoft.MultiHeadAttention", 1, attention::fused::multi_head)
         .with("mask_filter_value num_heads scale unidirectional")
         .inputs(8)
         .except("a shared buffer"),
+    one("com.microsoft.QGemm", 1, q_linear::gemm).with("alpha transA transB"),
+    one("com.microsoft.QLinearAdd", 1, q_linear::add),
+    one("com.microsoft.QLinearAveragePool", 1, q_linear::average_pool)
+        .with("auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"),
+    one("com.microsoft.QLinearConcat", 1, q_linear::concat).with("axis"),
+    one("com.microsoft.QLinearGlobalAveragePool", 1, q_linear::global_average_pool).with("channels_last"),
+    one("com.microsoft.QLinearLeakyRelu", 1, q_linear::leaky_relu).with("alpha"),
+    one("com.microsoft.QLinearMul", 1, q_linear::mul),
+    one("com.microsoft.QLinearSigmoid", 1, q_linear::sigmoid),
+    one("com.microsoft.QLinearSoftmax", 1, q_linear::softmax).with("axis opset"),
+    one("com.microsoft.QLinearWhere", 1, q_linear::select),
+    one("com.microsoft.QuantizeLinear", 1, quantised::quantize_linear).with("axis"),
     one("com.microsoft.QuickGelu", 1, |graph, call| activations::swish(graph, call, 1.702)).with("alpha"),
     one("com.microsoft.RotaryEmbedding", 1, attention::rotary::fused)
         .with("interleaved is_packed_batching num_heads rotary_embedding_dim scale")
