@@ -42,6 +42,15 @@ pub fn squaring() -> Vec<u8> {
     model(&[ports.concat(), nodes.concat()].concat())
 }
 
+/// A model that takes `x`, float [n], and gives the places of its non-zeros as `y`, float [1, found].
+pub fn finding_nonzeros() -> Vec<u8> {
+    let ports = [port(11, "x", FLOAT, &[text(2, "n")]), port(12, "y", FLOAT, &[number(1, 1), text(2, "found")])];
+    let to_float = message(5, &[text(1, "to"), number(3, FLOAT), number(20, 2)]);
+    let nodes =
+        [node("/NonZero", "NonZero", &["x"], "places", &[]), node("/Cast", "Cast", &["places"], "y", &to_float)];
+    model(&[ports.concat(), nodes.concat()].concat())
+}
+
 /// A model from `x` to `y`, both float [n], that also has the float constant `one`. Each node is written as its result,
 /// its operator, its inputs and any `factor=NUMBER`, between spaces.
 pub fn of_vectors(nodes: &[&str]) -> Vec<u8> {

@@ -28,6 +28,7 @@ pub(crate) fn plan_quantised(graph: &mut Graph, problem: &Quantised, axes: Optio
         graph.pack(&b.into(), &format!("{:?}", (layout, weight_zero)), move |encoding, packed: &mut Weights| {
             pack(encoding, layout, weight_zero).map(|weights| *packed = weights)
         });
+    graph.describe_density(weights, Weights::density);
 
     // A column is a position of an image, or a token.
     let (batch, columns) = match axes {

@@ -79,6 +79,8 @@ pub(super) struct Chunk {
     pub sparse: Option<(banded::Index, Vec<u32>)>,
     /// The sum of each feature's weights, which the inputs' zero point multiplies.
     pub totals: Vec<i32>,
+    /// The quads of zeros that are left out.
+    skipped: usize,
 }
 
 impl Weights {
@@ -102,6 +104,14 @@ impl Weights {
     /// Whether it is the default.
     pub fn is_empty(&self) -> bool {
         self.layout.is_none()
+    }
+
+    /// The share of the quads that are multiplied.
+    pub fn density(&self) -> f64 {
+        let features: usize = self.chunks.iter().map(|chunk| chunk.totals.len()).sum();
+        let quads = features * self.layout.map_or(0, |layout| layout.quads());
+        let skipped: usize = self.chunks.iter().map(|chunk| chunk.skipped).sum();
+        1.0 - skipped as f64 / quads.max(1) as f64
     }
 }
 
@@ -147,7 +157,7 @@ impl Chunk {
         let rest = take_all_parts(&mut quads, layout);
         let rest = rest.rows(0..totals.len());
         let sparse = (!is_dense || rest.value_count() > 0).then(|| banded::pack(rest, layout.banding, 0));
-        Self { dense, sparse, totals }
+        Self { dense, sparse, totals, skipped: if is_dense { 0 } else { quads.len() - kept } }
     }
 }
 

@@ -131,6 +131,15 @@ pub struct Tasks {
 // SAFETY: whoever makes one promises that any thread may call its closure.
 unsafe impl Sync for Tasks {}
 
+/// Reads from a packed constant the share of its elements that are multiplied.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct DensityProbe {
+    pub closure: Object,
+    /// Takes the closure and the encoder's state.
+    pub read: unsafe extern "C" fn(&Object, &Object) -> f64,
+}
+
 /// A box of a sparse matrix, as a start and an end on each axis.
 #[repr(C)]
 #[derive(StableAbi, Debug, Clone, Copy)]
@@ -203,4 +212,6 @@ pub struct GraphTable {
     pub describe_parts: unsafe extern "C" fn(*mut c_void, u32, RSlice<'_, MatrixPart>, RStr<'_>),
     /// Since 1.2. Says that the planner is about to fail because the input with this number is sparse, or is dense.
     pub blame_input: unsafe extern "C" fn(*mut c_void, usize),
+    /// Takes the encoder of a constant that the step multiplies by, and that may leave zeros out.
+    pub describe_density: unsafe extern "C" fn(*mut c_void, u32, DensityProbe),
 }

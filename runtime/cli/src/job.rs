@@ -29,7 +29,7 @@ pub struct Source {
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
     settings: Vec<(String, String)>,
     /// Give a size to a dimension that a model's inputs leave open, such as batch=1
-    #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = dimension)]
+    #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = dimension, allow_hyphen_values = true)]
     sizes: Vec<(String, u32)>,
     /// Read once, however many configs are made of it.
     #[arg(skip)]

@@ -19,6 +19,7 @@ pub mod views;
 
 use clap::{Parser, Subcommand};
 use std::{ffi::OsString, io::Write, path::PathBuf};
+use tilerun::Error;
 
 /// Runs tile-parallel programs: right numbers, IPU cycles and tile memory, and fast sparse matmul on this CPU.
 #[derive(Parser)]
@@ -36,10 +37,13 @@ enum Command {
     Estimate(job::Common),
     /// Estimate each combination of some keys' values, or time it on the host
     Sweep(sweep::Sweep),
-    /// Show the tensors in a file, or a model's inputs, outputs and weights
+    /// Show the tensors in a file, or a model's inputs, outputs and weights and what it needs that is unsupported
     Inspect {
         /// A .mtx, .mtx.gz, .mm, .smtx, .npy, .npz, .safetensors or .onnx file, or a sharded checkpoint's .json index
         file: PathBuf,
+        /// Print what is found in a model as JSON
+        #[arg(long)]
+        json: bool,
     },
     /// List the plugins
     Plugins(listing::Listing),
@@ -77,8 +81,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(run) => run.run(),
         Command::Estimate(common) => common.estimate(),
         Command::Sweep(sweep) => sweep.run(),
-        Command::Inspect { file } if model::is_model(&file) => model::inspect::run(&file),
-        Command::Inspect { file } => tilerun_formats::inspect(&file).and_then(|text| terminal::print(&text)),
+        Command::Inspect { file, json } if model::is_model(&file) => model::inspect::run(&file, json),
+        Command::Inspect { file, json: true } => Err(Error::new("--json is for an .onnx file").at(file.display())),
+        Command::Inspect { file, .. } => tilerun_formats::inspect(&file).and_then(|text| terminal::print(&text)),
         Command::Plugins(listing) => listing.plugins(),
         Command::Vertices(listing) => listing.vertices(),
         Command::Ops(ops) => ops.run(),

@@ -79,8 +79,8 @@ pub(crate) struct Packed {
 }
 
 impl Pack {
-    pub fn is_filled(&self) -> bool {
-        self.0.with(|packed| packed.is_some())
+    pub fn get(&self) -> Option<Arc<Packed>> {
+        self.0.with(|packed| packed.clone())
     }
 
     /// Other threads that need the same form wait meanwhile.

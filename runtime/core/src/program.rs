@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
-use tilerun_model::ensure;
+use tilerun_model::bail;
 
 /// A compiled program. It never changes, so any number of [`Session`]s can run it at once; clones share it.
 #[derive(Clone)]
@@ -71,7 +71,10 @@ impl Program {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Array>)>,
     ) -> Result<Profile> {
-        ensure!(self.script.is_none(), "its steps depend on values, so on the host it can be run but not estimated");
+        if let Some((script, pause)) = self.script.as_ref().zip(self.compiled.ending.pause.as_ref()) {
+            let step = script.label_of(pause);
+            bail!("{step}: the steps from here depend on values, so on the host they can be run but not estimated");
+        }
         let mut session = Session::with_inputs(self, false, inputs)?;
         session.run()?;
         Ok(session.profile())

@@ -157,7 +157,8 @@ pub struct StepReport {
     pub inputs: Vec<String>,
     /// The tensors that it makes.
     pub outputs: Vec<String>,
-    /// If its op reads a sparse matrix, the share of that matrix which was stored when the step was planned.
+    /// If its op reads a sparse matrix, the share of that matrix which was stored when the step was planned. If it
+    /// skips the zeros of a dense constant, the share of that which it multiplies by.
     #[serde(default)]
     pub density: Option<f64>,
     /// Its planner's own account of the plan.

@@ -1,17 +1,19 @@
 //! What a model's file holds, whether or not it can be run.
 
 use crate::{
-    Element, Port,
+    Element, Options, Port,
     file::{ModelFile, Stored},
+    planner::Planner,
+    pruning, rehearsal,
     support::{NeededNode, Survey},
-    text::{in_file, printable, quoted},
+    text::{in_file, printable},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
-use tilerun::Plugins;
-use tilerun_model::{Context, Result};
+use tilerun::{Engine, Plugins};
+use tilerun_model::{Result, Target};
 
 /// What [`inspect`] finds. Only what the model's outputs need is counted.
 #[derive(Debug, Clone, PartialEq)]
@@ -25,7 +27,7 @@ pub struct Inspection {
     pub outputs: Vec<Port>,
     /// Each operator's name, and how many nodes have it.
     pub operators: BTreeMap<String, usize>,
-    /// The floating-point constants of two or more dimensions, in the file's order.
+    /// The floating-point and the quantised constants of two or more dimensions, in the file's order.
     pub weights: Vec<WeightSummary>,
     /// Each thing that is not supported, and where it is. The model loads only if there is none.
     pub unsupported: Vec<String>,
@@ -37,15 +39,26 @@ pub struct Inspection {
 pub struct WeightSummary {
     /// Its name, with any control characters escaped.
     pub name: String,
-    /// Its type.
+    /// Its type, or the type that holds its numbers if they are smaller than a byte.
     pub element: Element,
+    /// The bits of each number.
+    pub bits: usize,
     /// Its dimensions.
     pub shape: Vec<usize>,
-    /// How many of its elements are not zero.
+    /// How many of its elements are not zero. A quantised one is zero if it equals its zero point.
     pub nonzeros: usize,
 }
 
 impl WeightSummary {
+    /// The name of its numbers' type, such as `float` or `uint4`.
+    pub fn type_name(&self) -> String {
+        match self.element {
+            Element::Int8 => format!("int{}", self.bits),
+            Element::Uint8 => format!("uint{}", self.bits),
+            element => element.to_string(),
+        }
+    }
+
     /// How many elements it has.
     pub fn elements(&self) -> usize {
         self.shape.iter().product()
@@ -57,12 +70,13 @@ impl WeightSummary {
     }
 }
 
-/// Describes a model's file. An operator that only a plugin adds counts as unsupported: see [`inspect_with`].
+/// Describes a model's file. With no plugins it cannot try the nodes' modes and types, and an operator that only a plugin
+/// adds counts as unsupported: see [`inspect_with`].
 pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
     inspect_with(path, &Plugins::new())
 }
 
-/// Like [`inspect`], for an engine that has these plugins.
+/// Like [`inspect`], for an engine that has these plugins. It finds all that loading the model would refuse.
 pub fn inspect_with(path: impl AsRef<Path>, plugins: &Plugins) -> Result<Inspection> {
     let path = path.as_ref();
     in_file(ModelFile::open(path).and_then(|file| describe(&file, plugins)), path.display())
@@ -81,31 +95,18 @@ pub fn external_files(path: &Path) -> BTreeSet<PathBuf> {
 }
 
 fn describe(file: &ModelFile, plugins: &Plugins) -> Result<Inspection> {
-    let Survey { inputs, outputs, needed, unsupported, .. } = Survey::new(file, plugins)?;
+    let Survey { inputs, outputs, needed, mut unsupported, .. } = Survey::new(file, plugins)?;
     let graphs = needed.with_all_bodies();
-    let initializers = graphs.iter().flat_map(|graph| &graph.initializers);
-    let mut tensors: Vec<_> = initializers.map(|&tensor| (tensor.name(), tensor)).collect();
     let mut operators = BTreeMap::new();
     for NeededNode { node, action, .. } in graphs.iter().flat_map(|graph| &graph.nodes) {
         *operators.entry(printable(action.as_ref().map_or(&node.op_type, |action| &action.name))).or_default() += 1;
-        tensors.extend(node.attribute.iter().filter_map(|attribute| Some((node.label(), attribute.stored()?))));
     }
-    let mut weights = Vec::new();
-    for (name, tensor) in tensors {
-        weights.extend(summarise(file, name, tensor).context(|| format!("weight {}", quoted(name)))?);
+    let weights = pruning::summarise(file, &graphs)?;
+    if plugins.manifests().next().is_some() {
+        let engine = Engine::shared(plugins.clone());
+        let planner = Planner::of_supported_part(file, &engine, Target::preset("host")?, &Options::default())?;
+        unsupported = rehearsal::unsupported(&planner, false)?;
     }
     file.storage.provenance()?;
     Ok(Inspection { opset: file.opset(""), inputs, outputs, operators, weights, unsupported })
-}
-
-fn summarise(file: &ModelFile, name: &str, tensor: Stored) -> Result<Option<WeightSummary>> {
-    let Ok(element) = tensor.element() else { return Ok(None) };
-    let weight = tensor.read(&file.storage, false)?;
-    let shape = weight.shape().to_vec();
-    Ok((element.is_float() && shape.len() >= 2).then(|| WeightSummary {
-        name: printable(name),
-        element,
-        shape,
-        nonzeros: weight.nonzeros(),
-    }))
 }

@@ -31,6 +31,8 @@ mod options;
 mod planner;
 mod port;
 mod precision;
+mod pruning;
+mod rehearsal;
 mod shape_arithmetic;
 mod shorthand;
 mod support;
@@ -38,6 +40,7 @@ mod support;
 mod tests;
 mod text;
 
+pub use file::Metadata;
 pub use importer::importer;
 pub use inspect::{Inspection, WeightSummary, external_files, inspect, inspect_with};
 pub use model::{Model, Run};

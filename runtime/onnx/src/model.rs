@@ -1,11 +1,12 @@
 //! A model that runs inputs of any shape.
 
 use crate::{
-    Options, Port,
+    Metadata, Options, Port,
     decided::Decided,
     file::ModelFile,
     limits,
     planner::Planner,
+    rehearsal,
     text::{in_file, quoted},
 };
 use std::{collections::HashMap, fmt, path::Path};
@@ -18,6 +19,7 @@ use tilerun_model::{Array, Outline, Result, Target, bail, ensure, unknown_name};
 /// of the weights.
 pub struct Model {
     planner: Planner,
+    metadata: Metadata,
     sessions: SessionCache<Shapes>,
     /// By name. The numbers of the optional inputs follow those of the required ones.
     input_numbers: HashMap<String, usize>,
@@ -82,11 +84,13 @@ impl Model {
         target: Target,
         options: &Options,
     ) -> Result<Self> {
-        let planner = in_file(file.and_then(|file| Planner::new(&file, engine, target, options)), &place)?;
-        in_file(planner.prepare_declared(), &place)?;
+        let read = |file: ModelFile| Ok((Planner::new(&file, engine, target, options)?, file.metadata));
+        let (planner, metadata) = in_file(file.and_then(read), &place)?;
+        let is_prepared = in_file(planner.prepare_declared(), &place)?;
+        in_file(rehearsal::check(&planner, is_prepared), &place)?;
         let ports = planner.network.inputs.iter().chain(&planner.network.optional_inputs);
         let input_numbers = ports.map(|port| port.name.clone()).zip(0..).collect();
-        Ok(Self { planner, sessions: SessionCache::new(limits::PLANS), input_numbers, place })
+        Ok(Self { planner, metadata, sessions: SessionCache::new(limits::PLANS), input_numbers, place })
     }
 
     /// What a run must be given.
@@ -106,6 +110,11 @@ impl Model {
     /// What a run gives.
     pub fn outputs(&self) -> &[Port] {
         &self.planner.network.outputs
+    }
+
+    /// What its file says about it.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
     }
 
     /// What it was loaded for.

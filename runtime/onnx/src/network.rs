@@ -15,7 +15,7 @@ use std::{
 use tilerun::checkpoint;
 use tilerun_formats::check_memory;
 use tilerun_graph::{Graph, OpGraph, Value, Weight};
-use tilerun_model::{Context, Error, ErrorKind, Fact, Result, bail, ensure};
+use tilerun_model::{Context, Fact, Result, bail, ensure};
 
 pub struct Network {
     pub inputs: Vec<Port>,
@@ -23,7 +23,9 @@ pub struct Network {
     pub optional_inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub main: Block,
-    opset: i64,
+    pub opset: i64,
+    /// Each thing that the file shows to be unsupported. Such ports, weights and nodes are left out.
+    pub unsupported: Vec<String>,
 }
 
 /// The model's graph, or one inside it.
@@ -31,19 +33,19 @@ pub struct Block {
     pub inputs: Vec<String>,
     pub initializers: Vec<(String, Weight)>,
     four_bit: Vec<(String, FourBit)>,
-    layers: Vec<Layer>,
-    outputs: Vec<String>,
+    pub layers: Vec<Layer>,
+    pub outputs: Vec<String>,
 }
 
 /// One of the file's nodes.
-struct Layer {
-    name: Arc<str>,
-    action: Action,
-    attributes: Attributes,
+pub struct Layer {
+    pub name: Arc<str>,
+    pub action: Action,
+    pub attributes: Attributes,
     /// An empty name stands for one that is left out, as among the outputs.
-    inputs: Vec<String>,
+    pub inputs: Vec<String>,
     /// What its bodies read besides their own inputs.
-    captures: Vec<String>,
+    pub captures: Vec<String>,
     outputs: Vec<String>,
 }
 
@@ -54,12 +56,8 @@ impl Network {
     pub fn load(file: &ModelFile, context: &tilerun_graph::Context, options: &Options) -> Result<Self> {
         let Survey { inputs, optional_inputs, outputs, needed, unsupported } =
             Survey::new(file, context.engine().plugins())?;
-        if !unsupported.is_empty() {
-            let message = format!("it needs what is not supported: {}", unsupported.join("; "));
-            return Err(Error::new(message).with_kind(ErrorKind::Unsupported));
-        }
         let main = Reader { file, context, options }.block(needed)?;
-        Ok(Self { inputs, optional_inputs, outputs, main, opset: file.opset("").unwrap_or_default() })
+        Ok(Self { inputs, optional_inputs, outputs, main, opset: file.opset("").unwrap_or_default(), unsupported })
     }
 
     pub fn expansion<'a>(&self, options: &'a Options) -> Expansion<'a> {
@@ -96,10 +94,18 @@ impl Network {
 impl Block {
     /// Adds its nodes and returns its outputs. `scope` has its inputs, and what it takes from the graphs around it.
     pub fn expand<'a>(&'a self, graph: &mut Graph, mut scope: Scope<'a>, expansion: &Expansion) -> Result<Vec<Value>> {
-        /// With its lists, and in the copies that passes make.
-        const BYTES_OF_NODE: usize = 2048;
-
         let outer_layer = graph.layer.clone();
+        self.add_weights(graph, &mut scope)?;
+        for layer in &self.layers {
+            let place = || format!("node {} ({})", quoted(&layer.name), layer.action.name);
+            layer.expand(graph, &mut scope, expansion).context(place)?;
+        }
+        graph.layer = outer_layer;
+        Ok(self.outputs.iter().map(|name| scope[name.as_str()]).collect())
+    }
+
+    /// Adds its initializers, except the defaults of inputs that `scope` has.
+    pub fn add_weights<'a>(&'a self, graph: &mut Graph, scope: &mut Scope<'a>) -> Result<()> {
         let inputs: HashSet<_> = self.inputs.iter().collect();
         for (name, weight) in &self.initializers {
             if !inputs.contains(name) || !scope.contains_key(name.as_str()) {
@@ -111,21 +117,17 @@ impl Block {
             graph.layer = printable(name).into();
             scope.insert(name, blocks::four_bit(graph, tensor)?);
         }
-        for layer in &self.layers {
-            checkpoint()?;
-            let place = || format!("node {} ({})", quoted(&layer.name), layer.action.name);
-            let nodes_before = graph.values().len();
-            layer.expand(graph, &mut scope, expansion).context(place)?;
-            // A few bytes of a file can ask for many nodes.
-            check_memory(((graph.values().len() - nodes_before) * BYTES_OF_NODE) as u64, "planning").context(place)?;
-        }
-        graph.layer = outer_layer;
-        Ok(self.outputs.iter().map(|name| scope[name.as_str()]).collect())
+        Ok(())
     }
 }
 
 impl Layer {
-    fn expand<'a>(&'a self, graph: &mut Graph, scope: &mut Scope<'a>, expansion: &Expansion) -> Result<()> {
+    pub fn expand<'a>(&'a self, graph: &mut Graph, scope: &mut Scope<'a>, expansion: &Expansion) -> Result<()> {
+        /// With its lists, and in the copies that passes make.
+        const BYTES_OF_NODE: usize = 2048;
+
+        checkpoint()?;
+        let nodes_before = graph.values().len();
         let inputs: Vec<_> = self.inputs.iter().map(|name| (!name.is_empty()).then(|| scope[name.as_str()])).collect();
         let captures: Vec<_> = self.captures.iter().map(|name| (name.as_str(), scope[name.as_str()])).collect();
         let mut read = inputs.iter().flatten().chain(captures.iter().map(|(_, value)| value));
@@ -143,7 +145,8 @@ impl Layer {
             let Some(&result) = results.get(number) else { bail!("it has only {} outputs", results.len()) };
             scope.insert(name, result);
         }
-        Ok(())
+        // A few bytes of a file can ask for many nodes.
+        check_memory(((graph.values().len() - nodes_before) * BYTES_OF_NODE) as u64, "planning")
     }
 }
 
@@ -164,7 +167,8 @@ impl Reader<'_> {
         };
         let [inputs, outputs] = [&needed.graph.input, &needed.graph.output]
             .map(|ports| ports.iter().map(|port| port.name.clone()).collect());
-        let layers = needed.nodes.into_iter().map(layer).collect::<Result<_>>()?;
+        let supported = needed.nodes.into_iter().filter(|node| node.action.is_some());
+        let layers = supported.map(layer).collect::<Result<_>>()?;
         Ok(Block { inputs, initializers, four_bit, layers, outputs })
     }
 
@@ -185,7 +189,7 @@ impl Reader<'_> {
         }
         Ok(Layer {
             name: printable(node.label()).into(),
-            action: action.expect("all is supported"),
+            action: action.expect("it is supported"),
             attributes,
             inputs: node.input.clone(),
             captures: node.captures().into_iter().map(str::to_owned).collect(),

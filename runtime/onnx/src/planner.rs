@@ -9,7 +9,7 @@ use crate::{
     file::{ModelFile, Provenance},
     network::Network,
     precision::set_precision,
-    shape_arithmetic,
+    rehearsal, shape_arithmetic,
 };
 use serde_json::json;
 use std::{
@@ -59,6 +59,15 @@ enum Extent {
 
 impl Planner {
     pub fn new(file: &ModelFile, engine: &Engine, target: Target, options: &Options) -> Result<Self> {
+        let planner = Self::of_supported_part(file, engine, target, options)?;
+        if !planner.network.unsupported.is_empty() {
+            rehearsal::check(&planner, false)?;
+        }
+        Ok(planner)
+    }
+
+    /// If anything is unsupported, it serves only for a rehearsal.
+    pub fn of_supported_part(file: &ModelFile, engine: &Engine, target: Target, options: &Options) -> Result<Self> {
         const PRODUCTS: &[&str] =
             &["poplin.matmul", "poplin.conv1d", "poplin.conv2d", "popsparse.static_matmul", "popsparse.conv2d"];
         const QUANTISED_PRODUCTS: &[&str] = &["poplin.quantised_matmul", "poplin.quantised_conv2d"];
@@ -88,8 +97,8 @@ impl Planner {
         })
     }
 
-    /// Prepares the family that the model declares. What is wrong with it is left for a run to report.
-    pub fn prepare_declared(&self) -> Result<()> {
+    /// Prepares the family that the model declares, and returns whether it could.
+    pub fn prepare_declared(&self) -> Result<bool> {
         /// A size that no family fixes.
         const ANY: usize = 2;
 
@@ -98,9 +107,9 @@ impl Planner {
             Outline::dense(port.dtype(), &port.shape.as_ref()?.iter().map(size).collect::<Vec<_>>()).ok()
         };
         let outlines = self.network.inputs.iter().map(declared).collect::<Option<Vec<_>>>();
-        let Some(outlines) = outlines.filter(|_| self.has_families()) else { return Ok(()) };
+        let Some(outlines) = outlines.filter(|_| self.has_families()) else { return Ok(false) };
         let inputs = self.required(&outlines);
-        self.prepared(&inputs, Family::of(&inputs, &Decided::default(), 1)).map(drop)
+        self.prepared(&inputs, Family::of(&inputs, &Decided::default(), 1)).map(|prepared| prepared.is_some())
     }
 
     /// A chip's choices depend on the sizes. So does the range of what is worked out from them, which half must hold.

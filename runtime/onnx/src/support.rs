@@ -40,10 +40,10 @@ pub struct NeededNode<'a> {
 
 /// For each unsupported thing, the first place that has it, and how many others do.
 #[derive(Default)]
-struct Refusals(BTreeMap<String, (String, usize)>);
+pub struct Refusals(BTreeMap<String, (String, usize)>);
 
 impl Refusals {
-    fn add(&mut self, what: String, kind: &str, name: &str) {
+    pub fn add(&mut self, what: String, kind: &str, name: &str) {
         let first = || (format!("{kind} {}", quoted(name)), 0);
         self.0.entry(what).and_modify(|(_, others)| *others += 1).or_insert_with(first);
     }
@@ -57,7 +57,7 @@ impl Refusals {
         ports.into_iter().filter_map(|port| self.typed(port.port(), kind, &port.name)).collect()
     }
 
-    fn into_lines(self) -> Vec<String> {
+    pub fn into_lines(self) -> Vec<String> {
         let line = |(what, (place, others))| match others {
             0 => format!("{what} ({place})"),
             _ => format!("{what} ({place} and {others} more)"),

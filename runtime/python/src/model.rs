@@ -56,6 +56,11 @@ impl PyModel {
         self.model.files_are_untouched()
     }
 
+    /// A JSON object.
+    fn metadata(&self) -> String {
+        serde_json::json!(self.model.metadata()).to_string()
+    }
+
     fn inputs(&self) -> Vec<PortParts> {
         self.model.inputs().iter().map(port_parts).collect()
     }

@@ -93,6 +93,18 @@ def test_a_report_and_an_estimate_on_a_chip(layer, dense):
         Model(layer.SerializeToString(), weight="sparse")
 
 
+def test_an_estimate_takes_shapes(layer, typed, dense):
+    model = Model(layer.SerializeToString(), {"preset": "bow", "tiles": 4})
+    expected = model.estimate({"x": dense(3, 32)})["cycles"]
+    for shape in (3, 32), [3, 32], torch.Size([3, 32]):
+        assert model.estimate({"x": shape})["cycles"] == expected
+    assert model.estimate({"x": (30, 32)})["cycles"]["total"] > expected["total"]
+    assert typed.estimate({"x": (3,), "i": [5, 6, 7], "b": (3,)})["steps"]
+    for shape, cause in ((3, 31), r"not float \[3, 31\]"), ((-1, 32), "no shape"), ((2**31, 2**20), "input `x`"):
+        with pytest.raises(tilerun.Error, match=cause):
+            model.estimate({"x": shape})
+
+
 @pytest.mark.parametrize("is_external", [False, True])
 def test_a_pickle_needs_the_file_only_for_external_data(layer, w, dense, tmp_path, monkeypatch, is_external):
     monkeypatch.chdir(tmp_path)
@@ -146,9 +158,8 @@ def test_several_sparse_inputs_are_replaced_in_every_run(sparse, dense):
 def test_many_long_ranges_are_refused():
     ranges = " ".join(f"r{n} = Range(zero, end, one) s{n + 1} = Add(s{n}, r{n})" for n in range(60))
     bounds = {"zero": np.array(0), "end": np.array(2**24), "one": np.array(1)}
-    model = Model(graph(f"(int64[1] s0) => (int64[n] s60) {{ {ranges} }}", **bounds).SerializeToString())
     with pytest.raises(tilerun.Error, match="table"):
-        model.run({"s0": [0]})
+        Model(graph(f"(int64[1] s0) => (int64[n] s60) {{ {ranges} }}", **bounds).SerializeToString())
 
 
 def test_threads_share_a_model(layer, w, dense):

@@ -7,11 +7,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
+import onnx.parser
 import pytest
 
 import tilerun
 
 COMMAND = [sys.executable, "-m", "tilerun"]
+ENDLESS = """
+<ir_version: 9, opset_import: ["": 17]>
+endless (float[2] x, bool go) => (float[2] y) {
+    y = Loop<body = round (int64 i, bool again, float[2] old) => (bool again, float[2] new) { new = Neg(old) }>("", go, x)
+}
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -112,6 +120,32 @@ def test_ctrl_c_stops_the_command(tmp_path):
     with subprocess.Popen([*COMMAND, "run", tmp_path / "slow.toml"]) as command, (tmp_path / "slow.toml").open("w"):
         command.send_signal(signal.SIGINT)
         assert command.wait(timeout=60) == -signal.SIGINT
+
+
+@pytest.mark.parametrize("target", ["host", {"preset": "mk2", "tiles": 2}])
+def test_ctrl_c_stops_a_loop_without_end_and_leaves_the_model_usable(python, tmp_path, target):
+    onnx.save(onnx.parser.parse_model(ENDLESS), tmp_path / "endless.onnx")
+    python(f"""
+        import os, signal, threading, tilerun
+        model = tilerun.Model("endless.onnx", {target!r})
+        try:
+            threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+            model.run(dict(x=[1, 2], go=True))
+        except KeyboardInterrupt:
+            assert model.run(dict(x=[1, 2], go=False))["y"].tolist() == [1, 2]
+        else:
+            raise AssertionError("the loop ended")
+    """)
+
+
+def test_ctrl_c_stops_the_command_in_a_loop_without_end(tmp_path):
+    onnx.save(onnx.parser.parse_model(ENDLESS), tmp_path / "endless.onnx")
+    with subprocess.Popen([*COMMAND, "run", "endless.onnx", "--set", "outputs.y=y.npy"], cwd=tmp_path) as command:
+        with pytest.raises(subprocess.TimeoutExpired):
+            command.wait(timeout=1.5)
+        command.send_signal(signal.SIGINT)
+        assert command.wait(timeout=60) == -signal.SIGINT
+    assert os.listdir(tmp_path) == ["endless.onnx"]
 
 
 @pytest.mark.parametrize(("arguments", "code"), [(["--version"], 0), (["run", "absent.toml"], 1), (["nonesuch"], 2)])

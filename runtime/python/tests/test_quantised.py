@@ -56,6 +56,25 @@ def test_sums_are_exact_beyond_what_a_float_holds(draw, target, density, of_x, o
     assert ("an IPU has no 8-bit products" if "preset" in target else "8-bit integers") in steps[0]["plan"]
 
 
+@pytest.mark.parametrize(
+    ("weights", "densities"), [("auto", [0.25, None, 0.625]), ("dense", [None] * 3), ("sparse", [0.25, 0.75, 0.625])]
+)
+def test_the_report_tells_which_layers_skip_their_zeros(weights, densities):
+    constants = {name: np.full((64, 128), 3, np.int8) for name in "abc"}
+    constants["a"][:16] = constants["b"][:48] = constants["c"][:16] = constants["c"][:, :64] = 9
+    layers = " ".join(f"y{name} = MatMulInteger(x, {name}, , zero)" for name in constants)
+    signature = "(uint8[2, 64] x) => (int32[2, 128] ya, int32[2, 128] yb, int32[2, 128] yc)"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> test {signature} {{{layers}}}')
+    constants["zero"] = np.array(3, np.int8)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, name) for name, v in constants.items())
+    loaded = tilerun.Model(model.SerializeToString(), weights=weights)
+    estimate = loaded.estimate({"x": (2, 64)})
+    loaded.run({"x": np.ones((2, 64), np.uint8)})
+    for report in estimate, loaded.report():
+        assert [step["density"] for step in report["steps"]] == densities
+        assert ("none is sparse" in report.summary()) == (weights == "dense")
+
+
 @pytest.mark.parametrize("target", TARGETS[::3])
 @pytest.mark.parametrize("given", ["x", "x w", "x w x_zero w_zero"])
 def test_weights_and_zero_points_may_vary_and_be_inputs(draw, target, given):

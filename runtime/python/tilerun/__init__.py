@@ -18,9 +18,48 @@ from tilerun._matrix import SparseMatrix
 from tilerun._model import Model, Port
 from tilerun._program import Result, call, estimate, run
 from tilerun._report import Report
+from tilerun._session import InferenceSession, ModelMetadata, NodeArg
+from tilerun._session_options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    disable_telemetry_events,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
 from tilerun._sweep import sweep
 
-__all__ = ["Error", "Model", "Port", "Report", "Result", "SparseMatrix", "call", "estimate", "run", "sweep"]
+__all__ = [
+    "Error",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "Model",
+    "ModelMetadata",
+    "NodeArg",
+    "Port",
+    "Report",
+    "Result",
+    "RunOptions",
+    "SessionOptions",
+    "SparseMatrix",
+    "call",
+    "disable_telemetry_events",
+    "estimate",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "run",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "sweep",
+]
 __version__: str = _native.VERSION
 
 # Tracebacks, help() and pickles then use the public names.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -124,10 +124,14 @@ class Model:
         return Report._of(self._last_run.profile(), self._title())
 
     def estimate(self, inputs: Mapping[str, Any]) -> Report:
-        """Gives the cycles and memory that `run` would report, without any floating-point work."""
-        return Report._of(self._native.estimate(self._to_arrays(inputs)), self._title())
+        """Gives the cycles and memory that `run` would report, without any floating-point work.
 
-    def _to_arrays(self, inputs: object) -> list[tuple[str, _native.Array]]:
+        Args:
+            inputs: As for `run`, or a shape such as `(1, 128)` in place of any array. A shape stands for ones.
+        """
+        return Report._of(self._native.estimate(self._to_arrays(inputs, takes_shapes=True)), self._title())
+
+    def _to_arrays(self, inputs: object, *, takes_shapes: bool = False) -> list[tuple[str, _native.Array]]:
         if not isinstance(inputs, Mapping):
             raise wrong_type("the inputs", f"a dict with the keys {list(self._inputs)}", inputs)
         arrays = []
@@ -136,7 +140,8 @@ class Model:
             if port is None:
                 raise unknown_name("input", name, self._inputs | self._optional_inputs)
             with about(f"input `{name}`"):
-                arrays.append((name, _to_array(value, port.dtype)))
+                given = _ones(value, port.dtype) if takes_shapes and _is_shape(value, port) else value
+                arrays.append((name, _to_array(given, port.dtype)))
         return arrays
 
     def _title(self) -> str:
@@ -181,6 +186,21 @@ class Model:
 def _port(name: str, element: str, shape: list[int | str | None] | None) -> Port:
     dtype = DTYPES[element] if element in DTYPES else np.dtype(element)
     return Port(name, dtype, None if shape is None else tuple(shape))
+
+
+def _is_shape(value: object, port: Port) -> bool:
+    if not isinstance(value, tuple | list) or not all(isinstance(size, int | np.integer) for size in value):
+        return False
+    # A list of integers may also be the values of a vector.
+    may_be_vector = port.shape is None or len(port.shape) == 1
+    return isinstance(value, tuple) or not may_be_vector
+
+
+def _ones(shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
+    try:
+        return np.ones(shape, dtype)
+    except (TypeError, ValueError) as error:
+        raise Error(f"{shape} is no shape: {error}") from None
 
 
 def _to_array(value: Any, dtype: np.dtype[Any]) -> _native.Array:

@@ -98,3 +98,11 @@ fn a_model_gives_ints_or_its_own_types() {
     std::fs::write(&model, tilerun_tests::model::squaring()).unwrap();
     run("tests/capi/integers.c", &[model]);
 }
+
+#[test]
+fn an_outputs_shape_may_depend_on_values() {
+    let folder = TempDir::new().unwrap();
+    let model = folder.path().join("model.onnx");
+    std::fs::write(&model, tilerun_tests::model::finding_nonzeros()).unwrap();
+    run("tests/capi/late_shapes.c", &[model]);
+}

@@ -75,7 +75,7 @@ fn is_given(input: &str, settings: &[(String, String)]) -> bool {
 fn open_dimension(port: &Port, axis: usize, dimension: &Dim) -> Option<String> {
     match dimension {
         Dim::Size(_) => None,
-        Dim::Named(name) => Some(name.clone()),
+        Dim::Named(name) => Some(name.trim().into()),
         _ => Some(format!("{}.{axis}", port.name)),
     }
 }
@@ -99,16 +99,24 @@ fn check_sizes(inputs: &[Port], made_up: &[&Port], sizes: &[(String, u32)]) -> R
     }
     let mut missing = open_dimensions(made_up.iter().copied());
     missing.retain(|name| sizes.iter().all(|(given, _)| given != name));
-    let flags: Vec<_> = missing.iter().map(|name| format!("--dim {name}=SIZE")).collect();
+    let flags: Vec<_> = missing.iter().map(|name| format!("--dim {}=SIZE", for_shell(name))).collect();
     ensure!(missing.is_empty(), "the model leaves sizes of its inputs open; add {}", flags.join(" "));
     Ok(())
+}
+
+/// With the quotes that a shell needs to take it as one word.
+fn for_shell(text: &str) -> String {
+    let is_plain = text.chars().all(|character| character.is_ascii_alphanumeric() || "_-./:".contains(character));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 /// Random floating-point values, or else ones, which are a valid index and a mask that hides nothing.
 fn made_up_tensor(port: &Port, sizes: &[(String, u32)], seed: i64) -> Result<Table> {
     let name = &port.name;
     let Some(dimensions) = &port.shape else {
-        bail!("the model gives no shape for input `{name}`; add --set tensors.{name}.file=FILE")
+        let is_bare = name.chars().all(|character| character.is_ascii_alphanumeric() || "_-".contains(character));
+        let key = if is_bare { format!("tensors.{name}.file") } else { format!("tensors.{name:?}.file") };
+        bail!("the model gives no shape for input `{name}`; add --set {}=FILE", for_shell(&key))
     };
     let size = |(axis, dimension): (usize, &Dim)| match dimension {
         Dim::Size(size) => i64::try_from(*size).unwrap_or(i64::MAX),

@@ -129,7 +129,7 @@ fn inspect_shows_ports_sparsity_and_what_is_unsupported() {
     .assert_eq(&shown);
 
     let folder = Folder::new(&doubling(1, "Twiddle"));
-    let shown = folder.exits(0, "inspect").stdout;
+    let shown = folder.exits(1, "inspect").stdout;
     assert!(shown.split_once("Not supported:").unwrap().1.contains("Twiddle"), "{shown}");
     // Sizes would not help, so this comes before any question about them.
     assert!(folder.exits(1, "run").stderr.contains("Twiddle"));

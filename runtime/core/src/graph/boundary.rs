@@ -119,6 +119,9 @@ table! {
         builder.open.blamed_input = Some(input);
         Ok(())
     } or ();
+    fn describe_density(builder, encoder: u32, probe: tilerun_abi::DensityProbe) -> () {
+        builder.describe_density(encoder as usize, probe)
+    } or ();
     fn is_constant(builder, operand: &tilerun_abi::Operand) -> bool {
         Ok(builder.operand_from_abi(operand).is_ok_and(|operand| builder.is_constant(&operand)))
     } or false;

@@ -6,8 +6,8 @@ use crate::{
     constant::{PackKey, PluginKey},
 };
 use std::sync::Arc;
-use tilerun_abi::{NONE, Object, Region};
-use tilerun_model::ensure;
+use tilerun_abi::{DensityProbe, NONE, Object, Region};
+use tilerun_model::{bail, ensure};
 
 impl Builder<'_> {
     /// With a `layout`, what the encoder makes of a constant is shared with other programs. Without one it is shared
@@ -40,8 +40,19 @@ impl Builder<'_> {
         };
         let plugin = self.open.plugin;
         let step = self.step;
-        self.graph.encoders.push(Encoder { functions, plugin, step, pattern: operand.pattern, reads, outputs });
+        let pattern = operand.pattern;
+        self.graph.encoders.push(Encoder { functions, plugin, step, pattern, reads, outputs, density: None });
         Ok(self.graph.encoders.len() as u32 - 1)
+    }
+
+    pub(super) fn describe_density(&mut self, number: usize, probe: DensityProbe) -> Result<()> {
+        let plugin = self.open.plugin;
+        let Some(encoder) = self.graph.encoders.get_mut(number).filter(|encoder| encoder.plugin == plugin) else {
+            bail!("the plugin has no encoder {number}")
+        };
+        encoder.density = Some(probe);
+        self.current_step().probed_encoders.push(number);
+        Ok(())
     }
 
     fn pack_key(&self, operand: &ProgramOperand, layout: &str, outputs: &[usize]) -> PackKey {
@@ -71,5 +82,16 @@ impl Builder<'_> {
         self.pattern(pattern)?;
         self.graph.patterns[pattern as usize].notes.add(self.plugin_key(key), note);
         Ok(())
+    }
+}
+
+impl Encoder {
+    /// The share of a constant that its packed form multiplies by, if the plugin tells.
+    pub fn packed_density(&self) -> Option<f64> {
+        let EncoderInput::Constant(_, pack) = &self.reads else { return None };
+        let probe = self.density.as_ref()?;
+        let packed = pack.get()?;
+        // SAFETY: the probe and the state come from one plugin, and nothing writes to a packed state.
+        Some(unsafe { (probe.read)(&probe.closure, &packed.state) })
     }
 }

@@ -104,6 +104,8 @@ pub(crate) struct Encoder {
     pub pattern: Option<usize>,
     pub reads: EncoderInput,
     pub outputs: Vec<usize>,
+    /// If what it makes may leave zeros out.
+    pub density: Option<tilerun_abi::DensityProbe>,
 }
 
 /// The values that an encoder is given.
@@ -136,6 +138,8 @@ pub(crate) struct PlannedStep {
     pub flops: f64,
     /// Of its first sparse input.
     pub density: Option<f64>,
+    /// The encoders of the dense constants whose zeros it may skip.
+    pub probed_encoders: Vec<usize>,
     /// Like steps share it.
     pub partition: Option<Arc<Partition>>,
     pub compared_with: Evidence,
@@ -152,6 +156,7 @@ impl PlannedStep {
             plan: None,
             flops: 0.0,
             density: None,
+            probed_encoders: Vec::new(),
             partition: None,
             compared_with: Evidence::default(),
             results: Vec::new(),

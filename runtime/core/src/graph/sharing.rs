@@ -69,6 +69,7 @@ struct Account {
     plan: Option<Arc<str>>,
     flops: f64,
     partition: Option<Arc<Partition>>,
+    probed_encoders: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -194,6 +195,7 @@ impl Builder<'_> {
             plan: step.plan.clone(),
             flops: step.flops,
             partition: step.partition.clone(),
+            probed_encoders: step.probed_encoders.clone(),
         });
         SharedPlan { body: self.open.body.as_slice().into(), inputs, computed, outputs: outputs.to_vec(), account }
     }
@@ -228,8 +230,9 @@ impl Builder<'_> {
         if !shared.body.is_empty() {
             step.body.push(Node::Replay(stand_ins, shared.body.clone()));
         }
-        if let Some(Account { plan, flops, partition }) = shared.account.clone() {
+        if let Some(Account { plan, flops, partition, probed_encoders }) = shared.account.clone() {
             (step.plan, step.flops, step.partition) = (plan, flops, partition);
+            step.probed_encoders = probed_encoders;
         }
         outputs
     }

@@ -64,6 +64,11 @@ impl Script {
         Ok(Program { script: program.compiled.ending.pause.is_some().then(|| self.clone()), ..program })
     }
 
+    /// How errors name the step at which planning paused.
+    pub(crate) fn label_of(&self, pause: &planning::Pause) -> &str {
+        &self.0.steps[pause.step].heading.label
+    }
+
     /// The place of an output among all.
     pub(crate) fn find_output(&self, name: &str) -> Result<usize> {
         let names = || self.0.outputs.iter().map(|&tensor| &*self.0.names[tensor]);

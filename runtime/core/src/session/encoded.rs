@@ -27,9 +27,9 @@ pub(super) struct EncodedStates {
 }
 
 impl EncodedStates {
-    /// With `numbers`, it packs each constant that no session has yet, and points `variables` at the packed forms.
+    /// It packs each constant that it needs and no session has yet, and points `variables` at the packed forms.
     pub fn new(graph: &ProgramGraph, numbers: bool, variables: &mut Variables) -> Result<Self> {
-        let packs = if numbers { pack_constants(graph)? } else { vec![None; graph.encoders.len()] };
+        let packs = pack_constants(graph, numbers)?;
         let mut states = Vec::new();
         for (encoder, packed) in graph.encoders.iter().zip(&packs) {
             let Some(packed) = packed else {
@@ -84,19 +84,24 @@ pub(super) struct Encodable<'a> {
     pub values: &'a [u8],
 }
 
-/// For each encoder of a constant, its packed form.
-fn pack_constants(graph: &ProgramGraph) -> Result<Vec<Option<Arc<Packed>>>> {
+/// For each encoder of a constant, its packed form. Without `numbers`, only those that the report asks about are made.
+fn pack_constants(graph: &ProgramGraph, numbers: bool) -> Result<Vec<Option<Arc<Packed>>>> {
+    if !numbers && graph.encoders.iter().all(|encoder| encoder.density.is_none()) {
+        return Ok(vec![None; graph.encoders.len()]);
+    }
     let packs: Vec<OnceLock<Arc<Packed>>> = graph.encoders.iter().map(|_| OnceLock::new()).collect();
     let fetch = |number: usize| {
         let encoder = &graph.encoders[number];
-        if let EncoderInput::Constant(constant, pack) = &encoder.reads {
+        if let EncoderInput::Constant(constant, pack) = &encoder.reads
+            && (numbers || encoder.density.is_some())
+        {
             let _ =
                 packs[number].set(pack.get_or_fill(|| pack_one(graph, encoder, constant.array().values().bytes()))?);
         }
         crate::checkpoint()
     };
     let is_waiting =
-        |encoder: &&Encoder| matches!(&encoder.reads, EncoderInput::Constant(_, pack) if !pack.is_filled());
+        |encoder: &&Encoder| matches!(&encoder.reads, EncoderInput::Constant(_, pack) if pack.get().is_none());
     // Many constants are packed side by side. A few take turns, so that each can have all the threads.
     if graph.encoders.iter().filter(is_waiting).count() >= 4 * graph.threads.count {
         graph.threads.try_run(packs.len(), fetch)?;

@@ -84,7 +84,7 @@ impl RunRecord {
                 name: planned.heading.name.clone(),
                 inputs: planned.heading.inputs.clone(),
                 outputs: planned.heading.outputs.clone(),
-                density: planned.density,
+                density: planned.density.or_else(|| self.packed_density(&planned.probed_encoders)),
                 plan: planned.plan.as_deref().unwrap_or_default().into(),
                 flops: planned.flops,
                 cycles: chip.map(|_| Cycles::default()),
@@ -187,6 +187,13 @@ impl RunRecord {
                 .for_each(|later| profile.absorb(later));
         }
         profile
+    }
+
+    /// The mean density of some packed constants, if any of them skips zeros.
+    fn packed_density(&self, encoders: &[usize]) -> Option<f64> {
+        let density = |&number: &usize| self.compiled.graph.encoders[number].packed_density().unwrap_or(1.0);
+        let mean = encoders.iter().map(density).sum::<f64>() / encoders.len() as f64;
+        (0.0..1.0).contains(&mean).then_some(mean)
     }
 
     /// For each step that cuts up a matrix, what `study` makes of that. It is asked once for all that share a plan.

@@ -1,7 +1,8 @@
 //! An ONNX file: parsed, with its graph checked and ordered, but its tensors not yet read.
 
-mod functions;
 mod four_bit;
+mod functions;
+mod metadata;
 mod order;
 pub(crate) mod proto;
 mod skim;
@@ -11,6 +12,7 @@ mod tensor;
 mod weight;
 
 pub(crate) use four_bit::{FourBit, StoredFourBit};
+pub use metadata::Metadata;
 pub(crate) use order::needed_in_order;
 pub(crate) use storage::{Provenance, Storage};
 pub(crate) use tensor::Stored;
@@ -28,6 +30,7 @@ pub(crate) struct ModelFile {
     /// The version of each domain's operators that the model imports.
     pub opsets: Vec<OperatorSetProto>,
     pub storage: Storage,
+    pub metadata: Metadata,
 }
 
 impl ModelFile {
@@ -53,7 +56,8 @@ impl ModelFile {
         ensure!(!graph.output.is_empty(), "its graph has no outputs");
         ensure!(!model.opset_import.is_empty(), "it names no operator set, so it may be cut short");
         let of_functions = model.functions.into_iter().flat_map(|function| function.opset_import);
-        Ok(Self { graph, opsets: model.opset_import.into_iter().chain(of_functions).collect(), storage })
+        let opsets = model.opset_import.into_iter().chain(of_functions).collect();
+        Ok(Self { graph, opsets, storage, metadata: Metadata::read(&skimmed) })
     }
 
     /// The version of a domain's operators, if the model imports them.

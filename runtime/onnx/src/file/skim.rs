@@ -69,7 +69,7 @@ impl Kind {
             }
             (Self::Attribute, 6) => Field::Message(Self::Graph, size_of::<GraphProto>()),
             (Self::Node, 5) | (Self::Function, 11) => Field::Message(Self::Attribute, size_of::<AttributeProto>()),
-            (Self::Tensor, 13) => Field::Message(Self::Entry, size_of::<EntryProto>()),
+            (Self::Model, 14) | (Self::Tensor, 13) => Field::Message(Self::Entry, size_of::<EntryProto>()),
             (Self::ValueInfo, 2) => Field::Message(Self::Type, 0),
             (Self::Type, 1 | 8) => Field::Message(Self::TensorType, 0),
             (Self::TensorType, 2) => Field::Message(Self::Shape, 0),

@@ -1,9 +1,10 @@
 //! The operators that are supported with the stock plugins. A plugin that serves one comes before its entry here.
 
 use super::{
-    activations, attention, blocks, q_linear,
+    activations, attention, blocks,
     call::Call,
-    constants, control, convolutions, detection, einsum, elementwise, fourier, indexing, norms, padding, products, quantised, random, rearrange,
+    constants, control, convolutions, detection, einsum, elementwise, fourier, indexing, norms, padding, products,
+    q_linear, quantised, random, rearrange,
     recurrent::{Layer, recur},
     reductions::{self, Terms},
     resize, windows,
@@ -259,7 +260,7 @@ pub static OPERATORS: &[Operator] = &[
             scale unidirectional",
         )
         .off("do_rotary past_present_share_buffer")
-        .inputs(6)
+        .without(&[(6, "past_sequence_length")])
         .except("rotary embeddings and a shared buffer"),
     one("com.microsoft.BiasGelu", 1, |graph, call| activations::biased(graph, call, "popops.gelu")),
     one("com.microsoft.DequantizeLinear", 1, quantised::dequantize_linear).with("axis"),
@@ -281,7 +282,13 @@ pub static OPERATORS: &[Operator] = &[
             smooth_softmax softcap",
         )
         .off("qk_output")
-        .inputs(12)
+        .without(&[
+            (12, "k_scale"),
+            (13, "v_scale"),
+            (14, "q_norm_weight"),
+            (15, "k_norm_weight"),
+            (16, "query_seqlens"),
+        ])
         .except("a quantised or sliding cache, norms of q and k, and the output of scores"),
     one("com.microsoft.MatMulIntegerToFloat", 1, q_linear::mat_mul_integer_to_float),
     one("com.microsoft.MatMulNBits", 1, blocks::mat_mul_n_bits)
@@ -291,7 +298,7 @@ pub static OPERATORS: &[Operator] = &[
         .except("`g_idx`, and weights that are packed for a GPU"),
     several("com.microsoft.MultiHeadAttention", 1, attention::fused::multi_head)
         .with("mask_filter_value num_heads scale unidirectional")
-        .inputs(8)
+        .without(&[(8, "past_sequence_length"), (9, "cache_indirection")])
         .except("a shared buffer"),
     one("com.microsoft.QGemm", 1, q_linear::gemm).with("alpha transA transB"),
     one("com.microsoft.QLinearAdd", 1, q_linear::add),

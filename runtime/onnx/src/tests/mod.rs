@@ -12,5 +12,6 @@ mod numbers;
 mod operators;
 mod passes;
 mod random_graphs;
+mod rehearsal;
 mod sketch;
 mod steps;

@@ -5,12 +5,15 @@ use super::{
     encoding::{Body, keeping_state},
     graph::call_newer,
 };
-use crate::{DType, PatternRef, Result};
+use crate::{DType, PatternRef, Result, shim::catch_panic, vertex::State};
 use std::any::{Any, type_name};
-use tilerun_abi::Object;
+use tilerun_abi::{DensityProbe, Object};
 
 /// What [`Graph::remember`] gives the runtime to keep.
 type Remembered = Box<dyn Any + Send + Sync>;
+
+/// What [`Graph::describe_density`] gives the runtime to keep.
+type ReadDensity = Box<dyn Fn(&State) -> Option<f64> + Send + Sync>;
 
 impl Graph<'_> {
     /// Whether the operand never changes, so that it is worth packing. It is `false` on an IPU, where a constant lies
@@ -55,6 +58,14 @@ impl Graph<'_> {
         })
     }
 
+    /// Tells the report that the packed form of a dense constant may skip zeros. `density` gives the share of the
+    /// elements that are multiplied. If that is below 1, the step counts as sparse.
+    pub fn describe_density<T: 'static>(&mut self, packed: Encoded<T>, density: fn(&T) -> f64) {
+        let closure: ReadDensity = Box::new(move |state| state.as_ref()?.downcast_ref().map(density));
+        let probe = DensityProbe { closure: Object::new(closure), read: read_density };
+        call_newer!(self, describe_density(packed.id, probe));
+    }
+
     /// What `study` finds in a sparse operand's pattern. It runs once for each `key` in a program and, for a constant,
     /// once for all programs, so that planning for another batch size need not read the pattern again.
     ///
@@ -96,4 +107,10 @@ impl Graph<'_> {
         let (variables, encoder) = self.encoder(operand, outputs, body);
         call_newer!(self, add_packer(&operand.to_abi(), layout.into(), variables.as_slice().into(), encoder))
     }
+}
+
+unsafe extern "C" fn read_density(closure: &Object, state: &Object) -> f64 {
+    // SAFETY: the runtime passes back the closure of `describe_density`, and a state that this plugin made.
+    let (read, state) = unsafe { (&*closure.as_ptr().cast::<ReadDensity>(), &*state.as_ptr().cast::<State>()) };
+    catch_panic(|| Ok(read(state))).ok().flatten().unwrap_or(1.0)
 }
