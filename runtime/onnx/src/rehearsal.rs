@@ -155,7 +155,10 @@ impl<'a> Rehearsal<'a> {
             || is_doubtful && !self.graph.sizes().are_fixed()
             || !self.expands_bodies && bodies(layer).next().is_some();
         if !is_left_out && let Err(error) = layer.expand(&mut self.graph, scope, &self.expansion) {
-            self.note(error.at(format_args!("`{}`", layer.action.name)), "node", &layer.name, is_conditional)?;
+            let is_decided_by_a_run = !self.expansion.wanted_inputs.take().is_empty();
+            if !is_decided_by_a_run {
+                self.note(error.at(format_args!("`{}`", layer.action.name)), "node", &layer.name, is_conditional)?;
+            }
         }
         Ok(())
     }

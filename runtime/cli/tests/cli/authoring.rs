@@ -36,7 +36,7 @@ fn before_the_stock(library: &Path) -> Plugins {
     let mut plugins = Plugins::new();
     // SAFETY: the library is this project's own.
     unsafe { plugins.load(library) }.unwrap();
-    tilerun_stock::plugins().into_iter().for_each(|plugin| _ = plugins.register(plugin).unwrap());
+    tilerun_stock::plugins().into_iter().for_each(|plugin| plugins.register(plugin).unwrap());
     plugins
 }
 

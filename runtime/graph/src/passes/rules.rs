@@ -108,7 +108,10 @@ fn answer_to(graph: &mut Graph, request: Request) -> Result<serde_json::Value> {
         Request::Filled { dtype, shape, number } => graph.filled(dtype, &shape, f64::from_bits(number))?.0.into(),
         Request::Spread(node) => serde_json::json!(graph.spread(checked(node)?)),
         Request::SameSize(a, b) => graph.is_same_size(&a, &b).into(),
-        Request::NameAfter(node) => graph.name_after(checked(node)?).into(),
+        Request::NameAfter(node) => {
+            graph.name_after(checked(node)?);
+            serde_json::Value::Null
+        }
         Request::Sparse(node) => graph.sparse(checked(node)?).map(|matrix| matrix.0).into(),
     })
 }

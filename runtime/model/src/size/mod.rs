@@ -214,7 +214,7 @@ impl Factor {
 
 impl Ord for Factor {
     fn cmp(&self, other: &Self) -> Ordering {
-        fn key(factor: &Factor) -> Result<Symbol, (u8, [(&[Term], i64); 2])> {
+        fn key(factor: &Factor) -> impl Ord {
             let (function, a, b) = match factor {
                 Factor::Symbol(symbol) => return Ok(*symbol),
                 Factor::Quotient(a, b) => (0, a, b),

@@ -2,9 +2,9 @@
 
 use super::{
     call::Call,
-    norms::merged_from,
     products::as_matrices,
     quantised::{dynamic_quantize_linear, integer_sums, outer_axes, parameter, quantise, scaled},
+    reductions::merged_from,
     windows,
 };
 use crate::{

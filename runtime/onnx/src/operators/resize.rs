@@ -40,7 +40,7 @@ impl Scale {
     /// What a size becomes.
     fn of(self, size: usize) -> f64 {
         match self {
-            Self::Given(scale) if scale == 1.0 => size as f64,
+            Self::Given(1.0) => size as f64,
             Self::Given(scale) => (scale * size as f32).floor().into(),
             Self::Ratio { new, old } => (size as f64 * new as f64 / old as f64).round(),
         }

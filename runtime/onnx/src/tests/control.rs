@@ -1,7 +1,7 @@
 //! Branches, loops, and shapes that depend on values.
 
 use super::sketch::{Sketch, assert_near, chip, host, literal, ops};
-use crate::{Element, Options, inspect};
+use crate::{Element, Options, file::proto::FunctionProto, inspect};
 
 /// Runs one model on each case in turn: the values of its inputs, and then of its outputs.
 #[track_caller]
@@ -86,6 +86,53 @@ fn a_carried_tensor_may_grow() {
 fn a_loop_of_known_length_is_unrolled_so_that_a_chip_can_run_it() {
     let run = appending("2").input("x", &literal("[3.0]")).run(chip(), &Options::default()).unwrap();
     assert_near(&run.outputs, &[literal("[3.0, 3, 3]").to_array()], 0.0, "y");
+}
+
+#[test]
+fn a_scan_carries_its_state_along_any_axis_and_in_either_direction() {
+    let scan = "y, sums = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1]>([0.0, 10], x)";
+    let body = "after = Add(before, column); entry = Neg(after)";
+    let sketch = Sketch::new(scan).body("body", "before column", body, "after entry").outputs("y sums");
+    let cases: &[&[_]] = &[
+        &["[[1.0, 2], [3, 4]]", "[3.0, 17]", "[[-2.0, -14], [-3, -17]]"],
+        &["[[1.0], [2]]", "[1.0, 12]", "[[-1.0, -12]]"],
+    ];
+    check(sketch, "x", cases);
+}
+
+#[test]
+fn axes_may_come_from_an_input() {
+    let x = "[[1.0, 2], [3, 4]]";
+    let cases: &[&[_]] = &[&[x, "[0]", "[4.0, 6]"], &[x, "[1]", "[3.0, 7]"], &[x, "[0]", "[4.0, 6]"]];
+    let sketch = Sketch::new("y = ReduceSum<keepdims=0>(x, axes)").outputs("y");
+    check(sketch.clone(), "x axes", cases);
+    let declared = sketch.input("x", &literal(x)).input("axes", &literal("[1]")).with_fixed_shapes();
+    let run = declared.run(chip(), &Options::default()).unwrap();
+    assert_near(&run.outputs, &[literal("[3.0, 7]").to_array()], 0.0, "y");
+}
+
+/// A function of the domain `own` from `a` to `b`.
+fn function(name: &str, statements: &str) -> FunctionProto {
+    FunctionProto {
+        name: name.into(),
+        domain: "own".into(),
+        input: vec!["a".into()],
+        output: vec!["b".into()],
+        node: Sketch::new(statements).graph.node,
+        ..FunctionProto::default()
+    }
+}
+
+#[test]
+fn a_models_functions_call_each_other_and_take_attributes() {
+    let mut leak = function("Leak", "b = LeakyRelu<alpha=0.0>(a)");
+    leak.node[0].attribute[0].reference = "slope".into();
+    let twice = function("Twice", "x = own.Leak<slope=0.5>(a); b = own.Leak<slope=0.25>(x)");
+    let mut sketch = Sketch::new("y = own.Twice(x)").outputs("y");
+    sketch.functions = vec![leak, twice];
+    check(sketch.clone(), "x", &[&["[-8.0, 2]", "[-1.0, 2]"]]);
+    sketch.functions[0] = function("Leak", "b = own.Twice(a)");
+    assert!(sketch.random_input("x", &[2]).error().contains("nest deeper"));
 }
 
 #[test]

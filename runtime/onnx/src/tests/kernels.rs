@@ -61,7 +61,7 @@ fn a_recurrent_layers_pruned_weights_are_found() {
         let run = sketch.run(host(), &options(serde_json::json!({ "weights": "sparse" }))).unwrap();
         assert!(ops(&run.report()).contains("static_matmul"), "{}", ops(&run.report()));
         assert_near(&run.outputs, &sketch.as_written(), 1e-5, operator);
-        assert!(sketch.is_in_a_family());
+        assert!(sketch.bench(host(), &Options::default()).is_in_a_family());
     }
 }
 
@@ -86,7 +86,7 @@ fn a_seed_starts_one_sequence_for_all_shapes_and_threads() {
     let sequence = |attributes: &str, threads: usize| {
         let statements = format!("y = RandomNormalLike{attributes}(x); z = RandomNormalLike{attributes}(x)");
         let sketch = Sketch::new(&statements).random_input("x", &[2]).outputs("y z");
-        assert!(sketch.is_in_a_family());
+        assert!(sketch.bench(host(), &Options::default()).is_in_a_family());
         let mut target = host();
         target.threads = threads;
         let model = sketch.load(target, &Options::default()).unwrap();
@@ -105,6 +105,7 @@ fn random_numbers_have_their_distributions() {
     let cases = [
         ("y = RandomNormal<seed=1.0, shape=[9000], mean=2.0, scale=3.0>()", Element::Float, [2.0, 9.0]),
         ("y = RandomUniform<seed=1.0, shape=[9000], low=1.0, high=7.0, dtype=10>()", Element::Half, [4.0, 3.0]),
+        ("p = Expand(0.0, [9000]); y = RandomUniformLike<seed=1.0, high=6.0>(p)", Element::Float, [3.0, 3.0]),
         ("p = Expand(0.2, [9000]); y = Bernoulli<seed=1.0>(p)", Element::Float, [0.2, 0.16]),
         ("y = Multinomial<seed=1.0, sample_size=9000, dtype=7>([[5.0, -99, 5]])", Element::Int64, [1.0, 1.0]),
     ];

@@ -159,11 +159,11 @@ impl Sketch {
         name
     }
 
-    /// Gives the last `If` or `Loop` a graph. The names of its inputs and outputs are between spaces.
+    /// Gives the last `If`, `Loop` or `Scan` a graph. The names of its inputs and outputs are between spaces.
     pub fn body(mut self, attribute: &str, inputs: &str, statements: &str, outputs: &str) -> Self {
         let mut body = Self::new(statements).outputs(outputs).graph;
         body.input.extend(inputs.split_whitespace().map(|name| port(name, Element::Float, None)));
-        let node = self.graph.node.iter_mut().rfind(|node| matches!(&*node.op_type, "If" | "Loop")).unwrap();
+        let node = self.graph.node.iter_mut().rfind(|node| matches!(&*node.op_type, "If" | "Loop" | "Scan")).unwrap();
         node.attribute.push(AttributeProto { name: attribute.into(), graph: Some(body.into()), ..Default::default() });
         self
     }
