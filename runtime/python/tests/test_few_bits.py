@@ -170,7 +170,7 @@ def test_gather_block_quantized(rng, target, has_zero, kind, bits, picked, axis)
     ("text", "complaint"),
     [
         ('y = ms.MatMulNBits<K=32, N=2, block_size=32>(x, bytes, scale, "", order)', "g_idx"),
-        ("y = ms.MatMulNBits<K=32, N=2, block_size=32, weight_prepacked=1>(x, bytes, scale)", "GPU"),
+        ("y = ms.MatMulNBits<K=32, N=2, block_size=32, weight_prepacked=1>(x, bytes, scale)", "weight_prepacked"),
         ("y = ms.MatMulNBits<K=32, N=2, block_size=0>(x, bytes, scale)", "block_size"),
         ("y = ms.MatMulNBits<K=32, N=2, block_size=32, bits=3>(x, bytes, scale)", "bits"),
         ("y = ms.MatMulNBits<K=30, N=2, block_size=32>(x, bytes, scale)", "columns"),

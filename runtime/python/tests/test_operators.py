@@ -21,7 +21,8 @@ def check(rng, text, opset=21, **inputs):
     model = onnx.parser.parse_model(f"{opsets} test () => () {{{text.replace('ms.', 'com.microsoft.')}}}")
     for name, x in arrays.items():
         element = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
-        model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, [None] * x.ndim))
+        shape = x.shape if "Embed" in text else [None] * x.ndim
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, shape))
     outputs = [name for node in model.graph.node for name in node.output if name.startswith("y")]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
     expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, arrays)

@@ -159,7 +159,7 @@ def test_other_operators_take_bytes(draw, target):
         ("a b zero zero", "a_scale must be followed by b_scale"),
         ("a b a", "a_zero must be float, not uint8"),
         ("a b fraction", "the zero point 0.5 is no whole number"),
-        ("a a zero", "the 4 columns of a do not match the 2 rows of b"),
+        ("a a zero", "4 columns do not match 2 rows"),
     ],
 )
 def test_a_mistake_in_a_config_is_named(tmp_path, inputs, message):

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Element,
-    shorthand::{SELECT, Shorthand},
+    shorthand::{ADD, DIV, MUL, SELECT, SUB, Shorthand},
 };
 use tilerun_graph::{Graph, OpGraph, Table, Value};
 use tilerun_model::{DType, Fact, Result, Size, bail, ensure};
@@ -44,6 +44,9 @@ pub fn range(graph: &mut Graph, call: &Call) -> Result<Value> {
     }
     ensure!(element != Element::Bool, "it takes numbers, not bool");
     ensure!(graph.number(bounds[2]) != Some(0.0), "its step is zero");
+    if element.is_float() && graph.context().target().is_host() && bounds.iter().any(|&x| graph.needs_values(x)) {
+        return computed_range(graph, call, bounds);
+    }
     if element.is_float() {
         let number = |input| call.fixed_numbers(graph, input).map(|numbers| numbers.map_or(0.0, |numbers| numbers[0]));
         let [start, limit, step] = [0, 1, 2].map(number);
@@ -56,6 +59,23 @@ pub fn range(graph: &mut Graph, call: &Call) -> Result<Value> {
     let [start, limit, step] = [start?, limit?, step?];
     let count = steps_before(graph, &start, &limit, &step);
     counting_in(graph, call, element.dtype(), [start, step, count])
+}
+
+/// A range of floats whose length is known only when the model runs.
+fn computed_range(graph: &mut Graph, call: &Call, bounds: [Value; 3]) -> Result<Value> {
+    let [start, limit, step] = bounds.map(|bound| graph.convert(bound, Element::Float));
+    let [start, limit, step] = [start?, limit?, step?];
+    let distance = graph.compute(SUB, [limit, start])?;
+    let steps = graph.compute(DIV, [distance, step])?;
+    let steps = graph.compute("popops.ceil", [steps])?;
+    let count = graph.convert(steps, Element::Int64)?;
+    let count = graph.to_sizes(count)?.swap_remove(0).max(0);
+    let places = counting(graph, call, 0.into(), 1.into(), count.clone())?;
+    let places = graph.convert(places, Element::Float)?;
+    let offsets = graph.compute(MUL, [places, step])?;
+    let numbers = graph.compute(ADD, [offsets, start])?;
+    let numbers = graph.reshape(numbers, &[count])?;
+    graph.convert(numbers, graph.element(bounds[0]))
 }
 
 /// How many of `start`, `start + step` and so on come before `limit`.

@@ -156,6 +156,8 @@ fn sizes_may_come_from_an_input() {
     check(Sketch::new("y = Slice(x, start, end, [1])").outputs("y"), "x start end", slices);
     let ranges: &[&[_]] = &[&["1", "6", "2", "[1, 3, 5]"], &["4", "1", "-1", "[4, 3, 2]"]];
     check(Sketch::new("y = Range(a, b, c)").output("y", Element::Int64), "a b c", ranges);
+    let reals: &[&[_]] = &[&["1.0", "2.1", "0.5", "[1.0, 1.5, 2]"], &["1.0", "-1.0", "-1.5", "[1.0, -0.5]"]];
+    check(Sketch::new("y = Range(a, b, c)").outputs("y"), "a b c", reals);
 }
 
 #[test]
