@@ -60,8 +60,7 @@ fn one_error_names_all_that_is_unsupported() {
     let error = sketch.load(host(), &Options::default()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     let expected = expect_test::expect![[r#"
-        the model: it needs what is not supported: `Conv` in 3 dimensions (node `y`)
-        `Gelu` before opset 20 (node `e`)
+        the model: it needs what is not supported: `Gelu` before opset 20 (node `e`)
         `MaxPool` with more than one output (node `d`)
         `Relu` with attribute `leak` (node `c`)
         operator `Frobnicate` (node `a`)
