@@ -25,7 +25,7 @@
 
 use crate::maths;
 use std::marker::PhantomData;
-use tilerun_model::{Error, Float, Result, ensure};
+use tilerun_model::{DType, Error, Float, Result, ensure};
 use tilerun_simd::{MAX_LANES, Simd, prefetch};
 
 /// The function that is applied to each element of a result, after the bias.
@@ -130,6 +130,30 @@ impl<'a, T: Float> Bias<'a, T> {
     }
 }
 
+/// An [`Epilogue`] of floats that is simple enough for a kernel to apply before its sums leave the registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Finish<'a> {
+    /// The first element of each, and the stride of its contiguous rows.
+    pub addends: [Option<(*const f32, usize)>; 2],
+    /// The least and the greatest result.
+    pub bounds: [f32; 2],
+    elements: PhantomData<&'a [f32]>,
+}
+
+impl Finish<'_> {
+    pub const NOTHING: Self =
+        Self { addends: [None; 2], bounds: [f32::NEG_INFINITY, f32::INFINITY], elements: PhantomData };
+
+    /// That of the results from a row and a column on.
+    #[inline(always)]
+    pub fn from(mut self, [row, column]: [usize; 2]) -> Self {
+        for (first, stride) in self.addends.iter_mut().flatten() {
+            *first = first.wrapping_add(row * *stride + column);
+        }
+        self
+    }
+}
+
 /// A bias and an activation. Places are `[row, column]` of the bias, and vectors run along its rows.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Epilogue<'a, T> {
@@ -154,6 +178,20 @@ impl<'a, T: Float> Epilogue<'a, T> {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.addends[0].is_none() && self.activation == Activation::None
+    }
+
+    /// What it does to a result of this shape, if that can be done in registers.
+    pub(crate) fn in_registers(&self, shape: [usize; 2]) -> Option<Finish<'a>> {
+        assert!(self.covers([0, 0], shape), "outside the bias");
+        let bounds = match self.activation {
+            Activation::None => Finish::NOTHING.bounds,
+            Activation::Relu => [0.0, f32::INFINITY],
+            Activation::Relu6 => [0.0, 6.0],
+            Activation::Gelu => return None,
+        };
+        let have_rows = self.addends.iter().flatten().all(|addend| addend.strides[1] == 1 || shape[1] == 1);
+        let addends = self.addends.map(|addend| addend.map(|addend| (addend.first.cast(), addend.strides[0])));
+        (T::DTYPE == DType::Float && have_rows).then_some(Finish { addends, bounds, elements: PhantomData })
     }
 
     /// The same for the transposed result.

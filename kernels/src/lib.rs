@@ -6,6 +6,7 @@ pub mod epilogue;
 pub mod integer;
 pub mod maths;
 pub mod pieces;
+pub mod pixels;
 pub mod rows;
 pub mod shapes;
 pub mod sparse;

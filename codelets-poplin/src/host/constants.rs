@@ -5,10 +5,7 @@
 use super::views;
 use crate::problem::repeats_along;
 use std::ops::Range;
-use tilerun_kernels::dense::{
-    Matrix,
-    packing::{LeftBlocks, RightPanels},
-};
+use tilerun_kernels::dense::{Matrix, packing::LeftBlocks};
 use tilerun_sdk::{DType, Encoding, Float, Graph, Isa, Tensor, View, f16};
 
 /// The rows of a block that a thread packs at a time.
@@ -62,20 +59,6 @@ impl LeftOperand {
     }
 }
 
-/// A constant right operand's panels, `[batch.., panels, depth × width]`, and their width.
-pub(super) fn right_panels(graph: &mut Graph, operand: Tensor) -> (Tensor, usize) {
-    let (own, target) = (without_repeats(operand), graph.target());
-    let [depth, columns] = matrix_shape(&own);
-    let (form, isa) = (RightPanels::new(target, columns), target.simd);
-    let pack = if operand.dtype() == DType::Half { pack_panels::<f16> } else { pack_panels::<f32> };
-    let shape = with_matrix_shape(&own, [form.count, depth * form.width]);
-    let packed = graph.pack_tensor(&own, "right panels", DType::Float, &shape, move |encoding| {
-        pack(encoding, form, isa);
-        Ok(())
-    });
-    (with_repeats(packed, &operand), form.width)
-}
-
 fn pack_blocks<T: Float>(encoding: &mut Encoding, form: LeftBlocks, isa: Isa) {
     let (Some(constant), Some(mut packed)) = (encoding.dense::<T>(), encoding.output::<T>(0)) else { return };
     let mut parts = Vec::new();
@@ -89,13 +72,6 @@ fn pack_blocks<T: Float>(encoding: &mut Encoding, form: LeftBlocks, isa: Isa) {
         }
     }
     encoding.in_parallel(parts, |(from, block, to)| form.pack(isa, from, block, to));
-}
-
-fn pack_panels<T: Float>(encoding: &mut Encoding, form: RightPanels, isa: Isa) {
-    let (Some(constant), Some(packed)) = (encoding.dense::<T>(), encoding.output::<f32>(0)) else { return };
-    let matrices = matrices(constant);
-    let panels = packed.chunks_mut(matrices[0].shape()[0] * form.width).enumerate();
-    encoding.in_parallel(panels, |(index, to)| form.pack(isa, matrices[index / form.count], index % form.count, to));
 }
 
 fn matrices<T: Float>(batch: View<T>) -> Vec<Matrix<T>> {

@@ -1,12 +1,17 @@
 //! Plans a batch of products.
 
 use super::{
-    constants::{LeftOperand, can_be_packed, has_contiguous_rows, right_panels},
+    constants::{LeftOperand, can_be_packed, has_contiguous_rows},
+    pixels::Pixels,
     tiling::Tiling,
     vertices,
 };
 use crate::problem::Products;
-use tilerun_kernels::{dense::Strategy, epilogue::Activation};
+use tilerun_kernels::{
+    dense::{Axis, Strategy},
+    epilogue::Activation,
+    pixels::Method,
+};
 use tilerun_sdk::{Graph, Result, Tensor};
 
 /// The products have two batch axes. `residual` is shaped as their result, and is added after the bias.
@@ -19,33 +24,37 @@ pub(crate) fn plan_products(
     let products = if residual.is_some() { products } else { along_memory(graph, products) };
     let Products { a, b, bias, out } = products;
     let sizes @ [rows, depth, columns] = products.sizes();
+    if products.batch() == [1, 1] && columns > Strategy::DOT_COLUMNS && can_be_packed(graph, &b) {
+        let pixels = Pixels {
+            method: Method::Direct,
+            image: a,
+            weights: b.at(0, 0).at(0, 0).transpose(),
+            axes: [1, rows].map(Axis::pointwise),
+            addends: bias.iter().chain(&residual).map(|addend| addend.at(0, 0)).collect(),
+            activation,
+            out: out.at(0, 0),
+        };
+        pixels.plan(graph);
+        return Ok(());
+    }
     let (target, left) = (graph.target(), LeftOperand::new(graph, a));
-    let panels = (can_be_packed(graph, &b) && columns > Strategy::DOT_COLUMNS).then(|| right_panels(graph, b));
     let strategy = if left.has_contiguous_rows() && Strategy::Dots.beats_panels(target, sizes) {
         Strategy::Dots
-    } else if panels.is_none() && has_contiguous_rows(&b) && Strategy::Streams.beats_panels(target, sizes) {
+    } else if has_contiguous_rows(&b) && Strategy::Streams.beats_panels(target, sizes) {
         Strategy::Streams
     } else {
         Strategy::Panels
     };
     let result = [products.batch()[0], products.batch()[1], rows, columns];
-    let mut tiling = Tiling::of_products(target, strategy, out.dtype(), result, depth);
-    if let Some((_, width)) = panels {
-        tiling.grains[1] = width;
-    }
+    let tiling = Tiling::of_products(target, strategy, out.dtype(), result, depth);
 
     let (set, name) = (graph.compute_set("multiply"), vertices::name("HostMatmul", out.dtype()));
     for (tile, ranges) in tiling.tiles(graph, strategy)? {
         let [ref batch @ .., rows, columns] = ranges.clone();
-        let own_panels = |(all, width): (Tensor, usize)| {
-            all.window(batch).slice(2, columns.start / width..columns.end.div_ceil(width))
-        };
         (graph.vertex(set, tile, &name))
             .tensor("a", &left.window(batch, rows))
             .scalar("block_depth", left.block_depth)
-            .list("b", panels.is_none().then(|| b.window(batch).slice(3, columns.clone())))
-            .list("panels", panels.map(own_panels))
-            .scalar("depth", depth)
+            .tensor("b", &b.window(batch).slice(3, columns))
             .list("bias", bias.iter().chain(&residual).map(|addend| addend.window(&ranges)))
             .scalar("activation", activation.code())
             .tensor("out", &out.window(&ranges))

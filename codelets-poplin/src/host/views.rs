@@ -3,8 +3,9 @@
 use tilerun_kernels::{
     dense::{Left, Matrix, MatrixMut},
     epilogue::Bias,
+    pixels::Image,
 };
-use tilerun_sdk::{Float, View, ViewMut};
+use tilerun_sdk::{Float, Graph, Tensor, View, ViewMut};
 
 /// The shape and the strides.
 fn layout<T: Float>(view: View<T>) -> ([usize; 2], [usize; 2]) {
@@ -24,6 +25,24 @@ pub(super) fn bias<T: Float>(view: View<T>) -> Bias<T> {
     let (shape, strides) = layout(view);
     // SAFETY: as in `matrix`.
     unsafe { Bias::from_raw_parts(view.as_ptr(), shape, strides) }
+}
+
+pub(super) fn image<T: Float>(view: View<T>) -> Image<T> {
+    let (Ok(shape), Ok(strides), None) = (view.shape().try_into(), view.strides().try_into(), view.selection()) else {
+        panic!("expected an image that selects no rows, but the view is {:?}", view.shape());
+    };
+    // SAFETY: as in `matrix`.
+    unsafe { Image::from_raw_parts(view.as_ptr(), shape, strides) }
+}
+
+/// The view if it is row-major, or else a copy that is.
+pub(crate) fn row_major(graph: &mut Graph, view: Tensor) -> Tensor {
+    if view.is_contiguous() {
+        return view;
+    }
+    let copy = graph.variable("laid out", view.dtype(), view.shape());
+    graph.copy("lay out a view", &[(view, copy)]);
+    copy
 }
 
 /// A left operand, which is packed unless `block_depth` is 0.

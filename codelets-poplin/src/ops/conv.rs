@@ -93,6 +93,7 @@ impl Op for Conv2d {
         "residual, shaped as the result and added to it",
     ];
     const OPTIONAL_INPUTS: usize = 2;
+    const TAKES_VIEWS_ON_HOST: bool = true;
     const SHARES_PLANS: bool = true;
 
     fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
@@ -205,6 +206,7 @@ impl Op for Conv1d {
     const COMPARED_WITH: Evidence = Evidence::VendorModel;
     const INPUTS: &[&str] = &["signals, N×C×L", "weights, O×(C/groups)×K", "bias, [O]"];
     const OPTIONAL_INPUTS: usize = 1;
+    const TAKES_VIEWS_ON_HOST: bool = true;
     const SHARES_PLANS: bool = true;
 
     fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
@@ -246,14 +248,25 @@ impl CommonOptions {
         let (batch, groups, filters, channels) =
             (input.shape()[0], self.groups, weights.shape()[0], weights.shape()[1]);
         let [down, across] = axes;
+        let weights = host::row_major(graph, weights);
+        let bias = bias.map(|bias| host::row_major(graph, bias));
         let out = graph.variable("convolved", input.dtype(), &[batch, filters, down.outputs(), across.outputs()]);
-        let bias_of_each_output = bias.map(|bias| bias.reshape(&[filters, 1, 1]).broadcast(out.shape()));
-        let conv = (!input.is_empty() && !weights.is_empty()).then(|| Conv {
+        let grouped = |input: Tensor| Conv {
             input: input.reshape(&[batch, groups, channels, down.size, across.size]),
             weights: weights.reshape(&[groups, filters / groups, channels, down.kernel, across.kernel]),
             out: out.reshape(&[batch, groups, filters / groups, down.outputs(), across.outputs()]),
             axes,
-        });
+        };
+        let has_terms = !input.is_empty() && !weights.is_empty();
+        if has_terms
+            && graph.target().is_host()
+            && let Some(method) = host::method_for(graph, &grouped(input))
+        {
+            return Ok(host::plan_channels_last(graph, &grouped(input), method, [bias, residual], self.activation));
+        }
+        let conv = has_terms.then(|| grouped(host::row_major(graph, input)));
+        let residual = residual.map(|residual| host::row_major(graph, residual));
+        let bias_of_each_output = bias.map(|bias| bias.reshape(&[filters, 1, 1]).broadcast(out.shape()));
         // Where no kernel adds the residual, it has a superstep of its own, and the activation waits for that.
         let target = graph.target();
         let is_fused = target.is_host() && conv.is_some_and(|conv| host::adds_residual(target, &conv));

@@ -4,8 +4,12 @@ use super::common::{check_floats, describe};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
-use tilerun_kernels::{pieces, rows::pool::Slide};
-use tilerun_sdk::{Fact, Graph, Op, Operand, Result, Size, Target, bail, ensure};
+use tilerun_kernels::{
+    dense::{Axis, Sliding},
+    pieces,
+    rows::pool::Slide,
+};
+use tilerun_sdk::{Fact, Graph, Op, Operand, Result, Size, Target, Tensor, bail, ensure};
 
 tilerun_sdk::register!(ops: Pool);
 
@@ -56,6 +60,7 @@ enum With {
 impl Op for Pool {
     const NAME: &str = "popnn.pool";
     const INPUTS: &[&str] = &["images, N×C×H×W"];
+    const TAKES_VIEWS_ON_HOST: bool = true;
     const SHARES_PLANS: bool = true;
 
     fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
@@ -70,8 +75,13 @@ impl Op for Pool {
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = inputs[0].dense()?;
         let (dtype, shape) = graph.result_of(&self, inputs)?;
-        let out = graph.variable("pool", dtype, &shape);
         let [down, across] = [self.slide(0)?, self.slide(1)?];
+        let is_channels_last = x.strides()[1] == 1 && x.strides()[3] > 1 && !x.is_empty() && !shape.contains(&0);
+        if is_channels_last && self.with == With::Max {
+            return Ok(vec![plan_channels_last(graph, x, [down, across], &shape).into()]);
+        }
+        let x = if x.is_contiguous() { x } else { laid_out(graph, x) };
+        let out = graph.variable("pool", dtype, &shape);
         let height = x.shape()[2];
         let columns = shape[3];
 
@@ -102,6 +112,45 @@ impl Op for Pool {
         describe(graph, &format!("{}×{} windows of {:?}", down.kernel, across.kernel, x.shape()), boxes.len(), flops);
         Ok(vec![out.into()])
     }
+}
+
+fn laid_out(graph: &mut Graph, view: Tensor) -> Tensor {
+    let copy = graph.variable("laid out", view.dtype(), view.shape());
+    graph.copy("lay out a view", &[(view, copy)]);
+    copy
+}
+
+/// The greatest of each window, on the host, of images whose channels come last. So do those of the result.
+fn plan_channels_last(graph: &mut Graph, x: Tensor, slides: [Slide; 2], shape: &[usize]) -> Tensor {
+    let &[batch, channels, rows, columns] = shape else { unreachable!("the shape rule gives images") };
+    let [down, across] = [0, 1].map(|index| {
+        let slide @ Slide { kernel, stride, dilation, .. } = slides[index];
+        let size = x.shape()[2 + index];
+        let before = slide.before as usize;
+        let after = slide.span(shape[2 + index]).saturating_sub(before + size);
+        Axis { size, kernel, stride, dilation, padding: [before, after], flip: false }
+    });
+    let out = graph.variable("pool", x.dtype(), &[batch, rows, columns, channels]);
+    let target = graph.target();
+    let flops = out.len().saturating_mul(down.kernel * across.kernel);
+    // A band's padded copy should stay in the cache.
+    let count = pieces::count(target, flops).max((x.len() * size_of::<f32>()).div_ceil(target.l2_bytes / 4));
+    let bands = count.div_ceil(batch).min(rows);
+    let set = graph.compute_set("pool");
+    let name = format!("popnn::HostPoolPixels<{}>", x.dtype().c_name());
+    for tile in 0..batch * bands {
+        let own_rows = pieces::part(rows, 1, tile % bands, bands);
+        let (inputs, band) = down.narrowed(own_rows.clone());
+        let image = x.at(0, tile / bands).slice(1, inputs).permute(&[1, 2, 0]);
+        let own = out.at(0, tile / bands).slice(0, own_rows.clone()).reshape(&[own_rows.len() * columns, channels]);
+        let vertex = graph.vertex(set, tile % target.tiles, &name).tensor("image", &image).tensor("out", &own);
+        let fields = Sliding::of(&[band, across]).fields();
+        fields.into_iter().fold(vertex, |vertex, (field, value)| vertex.scalar(field, value)).add();
+    }
+    graph.execute(set);
+    let work = format!("{}×{} windows of {:?}, channels last", down.kernel, across.kernel, x.shape());
+    describe(graph, &work, batch * bands, flops);
+    out.permute(&[0, 3, 1, 2])
 }
 
 impl Pool {

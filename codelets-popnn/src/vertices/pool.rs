@@ -2,12 +2,17 @@
 
 use super::matrices::{matrix, matrix_mut, sizes};
 use crate::costs;
-use tilerun_kernels::rows::pool::{Pooler, Slide, Summary};
+use tilerun_kernels::{
+    dense::{Axis, MatrixMut},
+    pixels::{self, Image},
+    rows::pool::{Pooler, Slide, Summary},
+    sliding_vertex,
+};
 use tilerun_sdk::{
-    Cycles, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, ensure, f16,
+    Cycles, Fields, Float, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, bail, ensure, f16,
 };
 
-tilerun_sdk::register!(vertices: Pool<f32>, Pool<f16>);
+tilerun_sdk::register!(vertices: Pool<f32>, Pool<f16>, HostPoolPixels<f32>, HostPoolPixels<f16>);
 
 /// Sets each output to the greatest or the mean of the inputs in its window.
 #[derive(Fields)]
@@ -82,5 +87,51 @@ impl<T: Float> Vertex for Pool<T> {
 
     fn scratch_bytes(&self, _: &Target) -> usize {
         Pooler::scratch_len(&self.slides()[1], sizes(self.out.shape()).1[1]) * size_of::<f32>()
+    }
+}
+
+sliding_vertex! {
+    /// Sets each output to the greatest of the inputs in its window, with this CPU's vectors across the channels.
+    #[derive(Fields)]
+    struct HostPoolPixels<T: Float> {
+        /// `[height, width, channels]`
+        image: Strided<Input<T>>,
+        /// `[pixels, channels]`
+        out: Output<T>,
+    }
+}
+
+impl<T: Float> HostPoolPixels<T> {
+    /// The axes, and the image's shape.
+    fn geometry(&self) -> Result<([Axis; 2], [usize; 3])> {
+        let &[height, width, channels @ (1..)] = self.image.shape() else { bail!("the image must have channels") };
+        Ok((self.sliding().axes([height, width], 0, self.out.len() / channels)?, [height, width, channels]))
+    }
+}
+
+impl<T: Float> Vertex for HostPoolPixels<T> {
+    fn name() -> String {
+        format!("popnn::HostPoolPixels<{}>", T::DTYPE.c_name())
+    }
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        let (axes, shape @ [_, _, channels]) = self.geometry()?;
+        let view = self.image.view();
+        ensure!(view.selection().is_none(), "the image must select no rows");
+        // SAFETY: these are the view's own elements, for as long as it has them.
+        let image = unsafe { Image::from_raw_parts(view.as_ptr(), shape, [0, 1, 2].map(|axis| view.strides()[axis])) };
+        let pixels = self.out.len() / channels;
+        let out = MatrixMut::row_major(&mut self.out, [pixels, channels]);
+        pixels::pool::greatest(worker.isa(), &axes, image, out, worker.scratch());
+        Ok(())
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        let taps = self.geometry().map_or(0, |([down, across], _)| down.kernel * across.kernel);
+        Cycles::instructions(target, self.out.len().saturating_mul(taps) as u64)
+    }
+
+    fn scratch_bytes(&self, _: &Target) -> usize {
+        self.geometry().map_or(0, |(axes, shape)| pixels::pool::scratch_len(&axes, shape[2]) * size_of::<f32>())
     }
 }

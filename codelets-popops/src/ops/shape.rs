@@ -247,7 +247,8 @@ impl Op for Concat {
         if let Some(&only) = parts.iter().find(|part| part.shape() == shape) {
             return view(graph, only);
         }
-        let out = graph.variable("concat", dtype, &shape);
+        let largest = parts.iter().max_by_key(|part| part.len()).expect("there is an input");
+        let out = images_like(graph, "concat", largest, &shape);
         let mut end = 0;
         let pair = |&part: &Tensor| {
             let start = end;
@@ -300,7 +301,7 @@ impl Op for Pad {
             return view(graph, x);
         }
         let value = scalar(graph, "value", x.dtype(), self.value)?;
-        let out = graph.variable("pad", x.dtype(), &shape);
+        let out = images_like(graph, "pad", &x, &shape);
         // Each axis in turn gives up its two borders, and what is left at the end is the place of x.
         let (mut pairs, mut rest) = (Vec::new(), out);
         for (axis, &size) in shape.iter().enumerate() {
@@ -313,6 +314,19 @@ impl Op for Pad {
         fill(graph, "pad", &out, &pairs);
         Ok(vec![out.into()])
     }
+}
+
+/// A new variable. On the host, it has its channels last if `model` is a batch of images that have.
+fn images_like(graph: &mut Graph, name: &str, model: &Tensor, shape: &[usize]) -> Tensor {
+    let is_channels_last = graph.target().is_host()
+        && matches!((model.shape(), model.strides()), ([_, (2..), _, ..], [_, 1, .., (2..)]))
+        && shape.len() <= 4;
+    if !is_channels_last {
+        return graph.variable(name, model.dtype(), shape);
+    }
+    let order: Vec<_> = [0].into_iter().chain(2..shape.len()).chain([1]).collect();
+    let in_memory: Vec<_> = order.iter().map(|&axis| shape[axis]).collect();
+    graph.variable(name, model.dtype(), &in_memory).permute(&shapes::inverse_order(&order))
 }
 
 fn check_not_negative<'a>(sizes: impl IntoIterator<Item = &'a Size>) -> Result<()> {

@@ -65,34 +65,34 @@ impl<'a, T: Float> Matrix<'a, T> {
 
     /// Where the first row starts, and the elements from one row to the next.
     #[inline(always)]
-    pub(super) fn raw_rows(self) -> (*const T, usize) {
+    pub(crate) fn raw_rows(self) -> (*const T, usize) {
         (self.first, self.strides[0])
     }
 
     /// Panics unless the row exists and is contiguous.
     #[inline(always)]
-    pub(super) fn row(self, row: usize) -> &'a [T] {
+    pub(crate) fn row(self, row: usize) -> &'a [T] {
         assert!(row < self.shape[0] && self.has_contiguous_rows(), "the row must exist and be contiguous");
         // SAFETY: these are the row's elements, as just checked.
         unsafe { slice::from_raw_parts(self.first.add(row * self.strides[0]), self.shape[1]) }
     }
 
     #[inline(always)]
-    pub(super) fn get(self, row: usize, column: usize) -> T {
+    pub(crate) fn get(self, row: usize, column: usize) -> T {
         // SAFETY: `window` checks that the element exists.
         unsafe { *self.window(row..row + 1, column..column + 1).first }
     }
 
     /// The same matrix, if it holds floats.
     #[inline(always)]
-    pub(super) fn as_floats(self) -> Option<Matrix<'a, f32>> {
+    pub(crate) fn as_floats(self) -> Option<Matrix<'a, f32>> {
         let Self { first, shape, strides, .. } = self;
         (T::DTYPE == DType::Float).then_some(Matrix { first: first.cast(), shape, strides, elements: PhantomData })
     }
 
     /// Converts each row to the start of a run of `pitch` elements of `to`.
     #[inline(always)]
-    pub(super) fn copy_to<S: Simd, U: Float>(self, simd: S, to: &mut [U], pitch: usize) {
+    pub(crate) fn copy_to<S: Simd, U: Float>(self, simd: S, to: &mut [U], pitch: usize) {
         let [rows, columns] = self.shape;
         if rows == 0 || columns == 0 {
             return;
@@ -153,7 +153,7 @@ impl<'a, T: Float> MatrixMut<'a, T> {
 
     /// Some of the rows. Panics if they are outside the matrix.
     #[inline(always)]
-    pub(super) fn rows(&mut self, rows: Range<usize>) -> MatrixMut<'_, T> {
+    pub(crate) fn rows(&mut self, rows: Range<usize>) -> MatrixMut<'_, T> {
         assert!(rows.end <= self.shape[0], "the rows are outside the matrix");
         let first = self.first.wrapping_add(rows.start * self.stride);
         MatrixMut { first, shape: [rows.len(), self.shape[1]], stride: self.stride, elements: PhantomData }
@@ -161,19 +161,19 @@ impl<'a, T: Float> MatrixMut<'a, T> {
 
     /// Where the first row starts, and the elements from one row to the next.
     #[inline(always)]
-    pub(super) fn raw_rows(&mut self) -> (*mut T, usize) {
+    pub(crate) fn raw_rows(&mut self) -> (*mut T, usize) {
         (self.first, self.stride)
     }
 
     #[inline(always)]
-    pub(super) fn row(&mut self, row: usize) -> &mut [T] {
+    pub(crate) fn row(&mut self, row: usize) -> &mut [T] {
         // SAFETY: `rows` checks that the row exists, and the matrix is borrowed exclusively.
         unsafe { slice::from_raw_parts_mut(self.rows(row..row + 1).first, self.shape[1]) }
     }
 
     /// The same matrix, if it holds floats.
     #[inline(always)]
-    pub(super) fn into_floats(self) -> Option<MatrixMut<'a, f32>> {
+    pub(crate) fn into_floats(self) -> Option<MatrixMut<'a, f32>> {
         let Self { first, shape, stride, .. } = self;
         (T::DTYPE == DType::Float).then_some(MatrixMut { first: first.cast(), shape, stride, elements: PhantomData })
     }

@@ -46,6 +46,7 @@ pub use axis::Axis;
 pub use cost::seconds;
 pub use matrix::{Matrix, MatrixMut};
 pub use patches::Patches;
+pub(crate) use product::finish;
 pub use product::{Left, Product, Right};
 pub(crate) use register_block::panel_width;
 pub use sliding::Sliding;

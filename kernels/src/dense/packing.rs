@@ -1,8 +1,8 @@
-//! The forms in which a constant operand is kept. Each depends only on that operand and the target.
+//! The form in which a constant left operand is kept. It depends only on that operand and the target.
 //!
 //! A packed operand is a row-major matrix that starts as zeros. Its rows are filled one by one, so threads can share them.
 
-use super::{matrix::Matrix, panels::block_depth, register_block::panel_width_for};
+use super::{matrix::Matrix, panels::block_depth};
 use tilerun_model::{Float, Isa, Target};
 use tilerun_simd::{Kernel, Simd, dispatch};
 
@@ -28,31 +28,6 @@ impl LeftBlocks {
         let ([rows, depth], start) = (matrix.shape(), index * self.block_depth);
         let from = matrix.window(0..rows, start..depth.min(start + self.block_depth));
         dispatch(isa, CopyRows { from, to, pitch: self.block_depth });
-    }
-}
-
-/// A right operand cut into strips of columns that are as wide as a register block, each row-major and of floats.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct RightPanels {
-    /// The panels.
-    pub count: usize,
-    /// The columns of each.
-    pub width: usize,
-}
-
-impl RightPanels {
-    /// The form for an operand with this many columns.
-    pub fn new(target: &Target, columns: usize) -> Self {
-        let width = panel_width_for(target);
-        Self { count: columns.div_ceil(width), width }
-    }
-
-    /// Sets `to` to panel `index` of `matrix`.
-    pub fn pack<T: Float>(self, isa: Isa, matrix: Matrix<T>, index: usize, to: &mut [f32]) {
-        let ([depth, columns], start) = (matrix.shape(), index * self.width);
-        let from = matrix.window(0..depth, start..columns.min(start + self.width));
-        dispatch(isa, CopyRows { from, to, pitch: self.width });
     }
 }
 

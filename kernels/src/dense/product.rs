@@ -40,7 +40,7 @@ pub enum Left<'a, T> {
 pub enum Right<'a, T> {
     /// A matrix where it lies.
     Plain(Matrix<'a, T>),
-    /// A constant in [`RightPanels`](super::packing::RightPanels).
+    /// Strips of columns that are as wide as a register block, each row-major.
     Packed {
         /// A row for each panel.
         panels: Matrix<'a, f32>,
@@ -79,7 +79,7 @@ impl<T: Float> Right<'_, T> {
 
 /// Finishes some rows of `out`, whose sums are the first rows of `sums`, or else are in `out` already.
 #[inline(always)]
-pub(super) fn finish<S: Simd, T: Float>(
+pub(crate) fn finish<S: Simd, T: Float>(
     simd: S,
     epilogue: &Epilogue<T>,
     sums: Option<&[f32]>,

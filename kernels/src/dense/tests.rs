@@ -1,7 +1,7 @@
 //! The ops' tests compare the kernels with plain references, but reach only this CPU's vector widths. These reach all.
 
 use super::{
-    packing::{LeftBlocks, RightPanels},
+    packing::LeftBlocks,
     planes::{Band, Convolve},
     register_block::panel_width,
     strategy::Multiply,
@@ -57,10 +57,12 @@ fn every_strategy_multiplies_every_form_that_it_takes() {
         let by_columns = Matrix::row_major(&inputs, [columns, DEPTH]).transposed();
         for right in [Matrix::row_major(&inputs, [DEPTH, columns]), by_columns] {
             let width = panel_width(registers.lanes, registers.count);
-            let form = RightPanels { count: columns.div_ceil(width), width };
-            let mut panels = vec![0.0; form.count * DEPTH * width];
-            panels.chunks_mut(DEPTH * width).enumerate().for_each(|(at, to)| form.pack(Isa::best(), right, at, to));
-            let panels = Matrix::row_major(&panels, [form.count, DEPTH * width]);
+            let count = columns.div_ceil(width);
+            let mut panels = vec![0.0; count * DEPTH * width];
+            for (row, column) in (0..DEPTH).flat_map(|row| (0..columns).map(move |column| (row, column))) {
+                panels[(column / width * DEPTH + row) * width + column % width] = right.get(row, column);
+            }
+            let panels = Matrix::row_major(&panels, [count, DEPTH * width]);
 
             let cases = [
                 (true, Strategy::Panels, Left::Plain(left), Right::Plain(right)),

@@ -44,6 +44,9 @@ pub struct OpInfo {
     /// Whether its dense inputs may be views with any strides. If not, each is a whole row-major variable.
     #[serde(default)]
     pub takes_views: bool,
+    /// Whether they may be such views on the host, whatever `takes_views` says.
+    #[serde(default)]
+    pub takes_views_on_host: bool,
     /// Whether like steps may share one of its plans.
     #[serde(default)]
     pub shares_plans: bool,

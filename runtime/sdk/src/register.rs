@@ -155,6 +155,7 @@ impl Items {
         info.optional_inputs = O::OPTIONAL_INPUTS;
         info.variadic = O::VARIADIC;
         info.takes_views = O::TAKES_VIEWS;
+        info.takes_views_on_host = O::TAKES_VIEWS_ON_HOST;
         info.shares_plans = O::SHARES_PLANS;
         info.sparse_counterpart = O::SPARSE_COUNTERPART.map(Into::into);
         info.compared_with = O::COMPARED_WITH;

@@ -17,12 +17,8 @@ struct HostMatmul<T: Float> {
     a: Strided<Input<T>>,
     /// 0 unless `a` is packed.
     block_depth: usize,
-    /// One tensor, `[.., depth, columns]`, or none if it is packed.
-    b: List<Strided<Input<T>>>,
-    /// If `b` is packed, one tensor, `[.., panels, depth × a panel's width]`.
-    panels: List<Strided<Input<f32>>>,
-    /// The products that make one output.
-    depth: usize,
+    /// `[.., depth, columns]`
+    b: Strided<Input<T>>,
     /// Up to two tensors shaped as `out`, such as a bias and a residual.
     bias: List<Strided<Input<T>>>,
     /// 0 for none, 1 for relu, 2 for gelu, 3 for relu6.
@@ -36,9 +32,11 @@ struct HostMatmul<T: Float> {
 impl<T: Float> HostMatmul<T> {
     /// The rows, the depth and the columns of one product.
     fn sizes(&self) -> Result<[usize; 3]> {
-        match (self.out.shape(), self.b.len() + self.panels.len()) {
-            (&[_, _, rows, columns], 1) if !self.out.is_empty() && self.depth > 0 => Ok([rows, self.depth, columns]),
-            (out, count) => bail!("cannot make {out:?} from {count} right operands of depth {}", self.depth),
+        match (self.b.shape(), self.out.shape()) {
+            (&[_, _, depth, _], &[_, _, rows, columns]) if !self.out.is_empty() && depth > 0 => {
+                Ok([rows, depth, columns])
+            }
+            (b, out) => bail!("cannot make {out:?} from a right operand of {b:?}"),
         }
     }
 }
@@ -50,19 +48,15 @@ impl<T: Float> Vertex for HostMatmul<T> {
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
         let (strategy, activation) = (strategy_from_code(self.strategy)?, Activation::from_code(self.activation)?);
-        let [_, depth, _] = self.sizes()?;
+        self.sizes()?;
         let mut out = self.out.view_mut();
         for outer in 0..out.shape()[0] {
             let mut out = out.at(outer);
             for inner in 0..out.shape()[0] {
-                let right = match self.b.iter().next() {
-                    Some(b) => Right::Plain(views::matrix(b.at(outer).at(inner))),
-                    None => Right::Packed { panels: views::matrix(self.panels.get(0).at(outer).at(inner)), depth },
-                };
                 let bias = self.bias.iter().map(|bias| views::bias(bias.at(outer).at(inner)));
                 let product = Product {
                     left: views::left(self.a.view().at(outer).at(inner), self.block_depth),
-                    right,
+                    right: Right::Plain(views::matrix(self.b.view().at(outer).at(inner))),
                     epilogue: Epilogue::adding(bias, activation)?,
                     out: views::matrix_mut(out.at(inner)),
                 };
@@ -73,7 +67,7 @@ impl<T: Float> Vertex for HostMatmul<T> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        scalar_cycles(target, self.out.len(), self.depth)
+        scalar_cycles(target, self.out.len(), self.sizes().map_or(0, |[_, depth, _]| depth))
     }
 
     fn scratch_bytes(&self, target: &Target) -> usize {

@@ -3,6 +3,7 @@
 mod coded;
 mod conv;
 mod matmul;
+mod pixels;
 mod plain_conv;
 mod quantised;
 mod scalars;

@@ -38,7 +38,7 @@ impl Builder<'_> {
             }
         }
         for input in &mut inputs {
-            if !info.takes_views && !self.needs_no_copy(input) {
+            if !self.passes_views_to(info) && !self.needs_no_copy(input) {
                 *input = self.add_inner_plan(op.plugin, &[], |builder| builder.output_copy_of(&input.values))?[0];
             }
         }

@@ -45,7 +45,7 @@ impl Builder<'_> {
         self.current_step().density = pattern.map(|slot| self.graph.patterns[slot].pattern.view().density());
         let copies: Vec<_>;
         let mut inputs = given;
-        if !info.takes_views && !given.iter().all(|input| self.needs_no_copy(input)) {
+        if !self.passes_views_to(info) && !given.iter().all(|input| self.needs_no_copy(input)) {
             copies = given.iter().map(|input| self.whole_for_op(*input)).collect::<Result<_>>()?;
             inputs = &copies;
         }

@@ -1,7 +1,7 @@
 //! Copies a view to a whole row-major variable, for an op that takes no views or for the program's caller.
 
 use super::{Builder, ProgramOperand, sharing::Planner};
-use crate::Result;
+use crate::{OpInfo, Result};
 use tilerun_sdk::Tensor;
 
 impl Builder<'_> {
@@ -35,6 +35,10 @@ impl Builder<'_> {
         let values = self.copy_to_new_variable(view)?;
         self.add_output(ProgramOperand { pattern: None, values });
         Ok(())
+    }
+
+    pub(super) fn passes_views_to(&self, op: &OpInfo) -> bool {
+        op.takes_views || op.takes_views_on_host && self.graph.target.is_host()
     }
 
     pub(super) fn needs_no_copy(&self, operand: &ProgramOperand) -> bool {

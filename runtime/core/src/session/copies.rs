@@ -5,7 +5,11 @@ use crate::{Element, Result, graph::ProgramGraph};
 use std::{ops::Range, ptr::null_mut};
 use tilerun_abi::{NONE, Region};
 use tilerun_model::{ForElement, bail};
-use tilerun_sdk::{__private::copy_view, View, ViewMut};
+use tilerun_sdk::{
+    __private::copy_view,
+    Isa, View, ViewMut,
+    simd::{self, Kernel, Simd},
+};
 
 /// A program and one session's memory for it.
 #[derive(Clone, Copy)]
@@ -26,7 +30,9 @@ impl<'a> Copier<'a> {
             fn call<T: Element>(self) {
                 let Self(Copier { graph, variables }, from, to, staging) = self;
                 // SAFETY: the promise of `copy`'s caller.
-                unsafe { copy_any::<T>(variables.view(graph, from, staging), variables.view_mut(graph, to, staging)) }
+                let (from, to) =
+                    unsafe { (variables.view(graph, from, staging), variables.view_mut(graph, to, staging)) };
+                copy_any::<T>(graph.target.simd, from, to);
             }
         }
         let home = if from.variable == NONE { to } else { from };
@@ -87,17 +93,44 @@ impl<'a> Copier<'a> {
 }
 
 /// As [`copy_view`], but quick also where the last two axes are transposed.
-fn copy_any<T: Element>(from: View<T>, mut to: ViewMut<T>) {
+fn copy_any<T: Element>(isa: Isa, from: View<T>, mut to: ViewMut<T>) {
     let transposes = matches!((from.strides(), to.strides()), ([.., 1, (2..)], [.., _, 1]));
     match *from.shape() {
         [rows, columns] if transposes && from.selection().is_none() && to.view().selection().is_none() => {
             assert!(to.shape() == [rows, columns]);
             let strides = [from.strides()[1], to.strides()[0]];
             // SAFETY: both views have this shape and these strides, and `to` has its elements to itself.
-            unsafe { transpose(from.as_ptr(), to.as_mut_ptr(), [rows, columns], strides) }
+            unsafe {
+                if size_of::<T>() == size_of::<f32>() && rows.min(columns) >= LEAST_SIDE_FOR_VECTORS {
+                    let [from, to] = [from.as_ptr().cast_mut(), to.as_mut_ptr()].map(|first| first.cast());
+                    return simd::dispatch(isa, TransposeWords { from, to, shape: [columns, rows], strides });
+                }
+                transpose(from.as_ptr(), to.as_mut_ptr(), [rows, columns], strides);
+            }
         }
-        [count, _, _, ..] if transposes => (0..count).for_each(|index| copy_any(from.at(index), to.at(index))),
+        [count, _, _, ..] if transposes => (0..count).for_each(|index| copy_any(isa, from.at(index), to.at(index))),
         _ => copy_view(from, to),
+    }
+}
+
+/// Thinner matrices would leave most lanes of a square of vectors empty.
+const LEAST_SIDE_FOR_VECTORS: usize = 8;
+
+/// [`transpose`] for any elements of four bytes, whose bits vectors keep. It is made only of pointers that suit that.
+struct TransposeWords {
+    from: *mut f32,
+    to: *mut f32,
+    shape: [usize; 2],
+    strides: [usize; 2],
+}
+
+impl Kernel for TransposeWords {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        // SAFETY: the matrices are valid and apart, as the type requires.
+        unsafe { simd::transpose_raw(simd, self.shape, self.from, self.strides[0], self.to, self.strides[1]) }
     }
 }
 

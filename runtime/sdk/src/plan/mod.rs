@@ -35,6 +35,8 @@ pub trait Op: serde::de::DeserializeOwned + schemars::JsonSchema {
     /// Whether a dense input may be a view with any offset and strides, zero among them. If not, the runtime first
     /// copies such a view to a whole row-major variable.
     const TAKES_VIEWS: bool = false;
+    /// Like [`TAKES_VIEWS`](Self::TAKES_VIEWS), but only on the host.
+    const TAKES_VIEWS_ON_HOST: bool = false;
     /// Whether the plan depends on nothing but the options, the inputs and the target.
     ///
     /// If so, a step that is like an earlier one in its options and in its inputs' types, layouts, tiles and patterns
