@@ -21,8 +21,9 @@ pub(crate) fn plan_conv(
     if images.is_empty() || weights.values().is_some() {
         return false;
     }
-    let (pattern, batch, positions) = (graph.pattern(&weights), images.shape()[0], out.shape()[2]);
-    let plan = choose_plan(graph, (weights, false), positions, pattern.value_count(), false);
+    let batch = images.shape()[0];
+    let positions = out.shape()[2];
+    let (plan, _) = choose_plan(graph, (weights, false), positions, None, false);
     if !plan.is_banded() {
         return false;
     }

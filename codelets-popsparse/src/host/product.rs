@@ -41,7 +41,9 @@ pub(crate) fn plan_product(
     }
     let batch_major = !dense.is_contiguous() || !result.is_contiguous();
     let width = dense.shape()[1];
-    let plan = choose_plan(graph, (sparse, transposed), width, capacity, batch_major);
+    let room = (headroom.is_some() || sparse.values().is_some()).then_some(capacity);
+    let (plan, likeness) = choose_plan(graph, (sparse, transposed), width, room, batch_major);
+    likeness.into_iter().for_each(|likeness| graph.describe_likeness(&sparse, likeness));
     describe(graph, (sparse, transposed), &plan, width);
     let w = pack(graph, sparse, transposed, &plan.form, max_density);
     if result.is_empty() {
@@ -92,23 +94,31 @@ pub(crate) fn plan_product(
     Ok(())
 }
 
-/// Plans for patterns of up to `capacity` values. Only an operand's first plan reads its pattern.
+/// Plans for the operand as it is or, with a `capacity`, for patterns of up to so many values. Only an operand's first
+/// plan reads its pattern. If the plan is that of any like pattern, it also returns their likeness.
 pub(super) fn choose_plan(
     graph: &mut Graph,
     (sparse, transposed): (Sparse, bool),
     width: usize,
-    capacity: usize,
+    capacity: Option<usize>,
     batch_major: bool,
-) -> Plan {
+) -> (Plan, Option<u64>) {
     let key = if transposed { "survey of the transpose" } else { "survey" };
-    let survey = graph.remember(&sparse, key, |pattern| Arc::new(Survey::new(Source::new(pattern, transposed))));
-    let mut problem = Problem::new(&survey, width, graph.target());
-    // A generous `max_density` says little about the patterns to come.
-    problem.values = capacity.min(4 * problem.values + (1 << 20));
+    let surveys = graph.remember(&sparse, key, |pattern| {
+        let own = Survey::new(Source::new(pattern, transposed));
+        Arc::new((own.typical(), own))
+    });
+    let (typical, own) = &*surveys;
+    let typical = typical.as_ref().filter(|_| capacity.is_none());
+    let mut problem = Problem::new(typical.map_or(own, |(survey, _)| survey), width, graph.target());
+    if let Some(capacity) = capacity {
+        // A generous `max_density` says little about the patterns to come.
+        problem.values = capacity.min(4 * problem.values + (1 << 20));
+    }
     problem.computed_values = sparse.values().is_some();
     problem.dtype = sparse.dtype();
     problem.batch_major = batch_major;
-    problem.plan()
+    (problem.plan(), typical.map(|&(_, likeness)| likeness))
 }
 
 /// Tells the profile of a plan that multiplies `width` columns in all.

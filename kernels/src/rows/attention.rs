@@ -3,7 +3,10 @@
 //! Each query has a lane of its own, so scores and results are held transposed. The softmax then combines no lanes, and
 //! both products are one loop: single numbers of the keys or the values, times vectors of queries.
 
-use super::matrix::{Rows, RowsMut, copy};
+use super::{
+    matrix::{Rows, RowsMut, copy},
+    one_query::{self, OneQuery},
+};
 use crate::maths;
 use std::ops::Range;
 use tilerun_model::{Float, Isa};
@@ -45,6 +48,16 @@ pub enum Mask<'a, T> {
 }
 
 impl<T: Float> Mask<'_, T> {
+    /// Copies one query's numbers.
+    pub(super) fn copy_row(self, isa: Isa, query: usize, to: &mut [f32]) {
+        let keys = to.len();
+        let to = RowsMut::new(to, [1, keys], keys);
+        match self {
+            Self::Alike(mask) => copy(isa, mask.window(query..query + 1, 0..keys), to),
+            Self::Float(mask) => copy(isa, mask.window(query..query + 1, 0..keys), to),
+        }
+    }
+
     /// Copies a block, with a row of `lanes` for each key.
     fn pack(self, isa: Isa, queries: Range<usize>, keys: Range<usize>, to: &mut [f32], lanes: usize) {
         let to = RowsMut::new(to, [keys.len(), queries.len()], lanes);
@@ -62,7 +75,7 @@ fn is_undefined(sum: f32) -> bool {
 
 /// The `f32`s of scratch memory that a head needs. It grows with the keys, and not with the queries.
 pub fn scratch_len(keys: usize, depth: usize, width: usize) -> usize {
-    scratch_parts(keys, depth, width).iter().sum()
+    one_query::scratch_len(keys).max(scratch_parts(keys, depth, width).iter().sum())
 }
 
 /// The lengths of the packed keys and values, and of a block's queries, scores, `keep` and running state.
@@ -78,7 +91,12 @@ impl<T: Float> Head<'_, T> {
     /// query gets zeros.
     pub fn attend(self, isa: Isa, zero_nan_weights: bool, mut out: RowsMut<T>, scratch: &mut [f32]) {
         let [keys, width] = self.values.shape();
-        self.for_each_block(isa, scratch, &mut |first, count, state, lanes| {
+        let in_blocks = self.attend_to_last_few(isa, &mut out, scratch);
+        if in_blocks == 0 {
+            return;
+        }
+        let head = Self { queries: self.queries.window(0..in_blocks, 0..self.queries.shape()[1]), ..self };
+        head.for_each_block(isa, scratch, &mut |first, count, state, lanes| {
             let (statistics, weighted) = state.split_at_mut(STATISTICS * lanes);
             let sums = &mut statistics[lanes..];
             if zero_nan_weights {
@@ -90,6 +108,19 @@ impl<T: Float> Head<'_, T> {
             let results = Rows::new(weighted, [width, count], lanes).transposed();
             copy(isa, results, out.window(first..first + count, 0..width));
         });
+    }
+
+    /// Computes one at a time the last queries, if they would leave most lanes of a vector empty. Returns how many
+    /// others there are.
+    fn attend_to_last_few(self, isa: Isa, out: &mut RowsMut<T>, scratch: &mut [f32]) -> usize {
+        let lanes = Registers::of(isa).lanes;
+        let queries = self.queries.shape()[0];
+        let first = queries - queries % lanes;
+        let have_rows =
+            [self.queries, self.keys, self.values, out.rows()].iter().all(|rows| rows.has_contiguous_rows());
+        let is_worthwhile = have_rows && queries - first <= lanes / 4;
+        let attend = |query| simd::dispatch(isa, OneQuery { isa, head: self, query, out: out.row(query), scratch });
+        if is_worthwhile && (first..queries).all(attend) { first } else { queries }
     }
 
     /// For a head that has only some of the keys. Sets each row of `out` to the greatest score, the sum of the weights

@@ -6,6 +6,7 @@
 pub mod attention;
 mod matrix;
 pub mod normalise;
+mod one_query;
 pub mod pool;
 
 pub use matrix::{Rows, RowsMut, copy};

@@ -214,4 +214,6 @@ pub struct GraphTable {
     pub blame_input: unsafe extern "C" fn(*mut c_void, usize),
     /// Takes the encoder of a constant that the step multiplies by, and that may leave zeros out.
     pub describe_density: unsafe extern "C" fn(*mut c_void, u32, DensityProbe),
+    /// Takes a constant's pattern, and a number that it has in common with all that the same plan would serve.
+    pub describe_likeness: unsafe extern "C" fn(*mut c_void, u32, u64),
 }

@@ -17,7 +17,8 @@ pub struct Constant(Arc<Shared>);
 
 struct Shared {
     array: Array,
-    packs: ForkSafeLock<HashMap<PackKey, Arc<Pack>>>,
+    /// There are only a few, so a search is quicker than a table.
+    packs: ForkSafeLock<Vec<(Arc<PackKey>, Arc<Pack>)>>,
     notes: Arc<Notes>,
 }
 
@@ -32,8 +33,11 @@ impl Constant {
         &self.0.array
     }
 
-    pub(crate) fn pack(&self, key: PackKey) -> Arc<Pack> {
-        self.0.packs.with(|packs| packs.entry(key).or_default().clone())
+    pub(crate) fn pack(&self, key: &Arc<PackKey>) -> Arc<Pack> {
+        self.0.packs.with(|packs| match packs.iter().find(|(known, _)| known == key) {
+            Some((_, pack)) => pack.clone(),
+            None => packs.push_mut((key.clone(), Arc::default())).1.clone(),
+        })
     }
 
     pub(crate) fn notes(&self) -> Arc<Notes> {
@@ -52,12 +56,12 @@ impl fmt::Debug for Constant {
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct PluginKey {
     pub plugin: usize,
-    pub target: Arc<Target>,
     pub name: String,
+    pub target: Arc<Target>,
 }
 
 /// All that a packed form depends on, besides its constant.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq)]
 pub(crate) struct PackKey {
     pub layout: PluginKey,
     /// Which elements of a dense constant were packed. It names no variable.
@@ -94,19 +98,46 @@ impl Pack {
 
 /// What planners have found out about one pattern. Nothing is ever removed.
 #[derive(Default)]
-pub(crate) struct Notes(ForkSafeLock<HashMap<PluginKey, Arc<Object>>>);
+pub(crate) struct Notes {
+    findings: ForkSafeLock<HashMap<PluginKey, Arc<Object>>>,
+    likenesses: ForkSafeLock<Vec<(Reader, u64)>>,
+}
+
+/// An op of some engine with its options, and the input at which it is given a pattern.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Reader {
+    pub plugin: usize,
+    pub op: usize,
+    pub input: usize,
+    pub options: Arc<str>,
+}
 
 impl Notes {
     pub fn is_empty(&self) -> bool {
-        self.0.with(|notes| notes.is_empty())
+        self.findings.with(|notes| notes.is_empty())
     }
 
     /// Valid for as long as the notes are.
     pub fn get(&self, key: &PluginKey) -> Option<*const Object> {
-        self.0.with(|notes| notes.get(key).map(Arc::as_ptr))
+        self.findings.with(|notes| notes.get(key).map(Arc::as_ptr))
     }
 
     pub fn add(&self, key: PluginKey, note: Object) {
-        self.0.with(|notes| _ = notes.entry(key).or_insert_with(|| Arc::new(note)));
+        self.findings.with(|notes| _ = notes.entry(key).or_insert_with(|| Arc::new(note)));
+    }
+
+    /// What the pattern has in common with those that the same plan serves.
+    pub fn likeness(&self, reader: &Reader) -> Option<u64> {
+        self.likenesses.with(|known| known.iter().find(|(known, _)| known == reader).map(|&(_, likeness)| likeness))
+    }
+
+    pub fn add_likeness(&self, reader: Reader, likeness: u64) {
+        /// Options that hold a size would otherwise add one for every shape.
+        const MOST: usize = 8;
+        self.likenesses.with(|known| {
+            if known.len() < MOST && known.iter().all(|(known, _)| *known != reader) {
+                known.push((reader, likeness));
+            }
+        });
     }
 }

@@ -59,7 +59,7 @@ fn needed_variables(compiled: &Compiled, numbers: bool) -> Vec<bool> {
         let as_planned = needed.clone();
         for node in graph.steps.iter().flat_map(|step| &step.body) {
             let Node::Replay(stand_ins, _) = node else { continue };
-            stand_ins.iter().for_each(|stand_in| needed[stand_in.actual] |= as_planned[stand_in.planned]);
+            stand_ins.variables.iter().for_each(|stand_in| needed[stand_in.actual] |= as_planned[stand_in.planned]);
         }
     }
     for (needed, variable) in needed.iter_mut().zip(&graph.variables) {

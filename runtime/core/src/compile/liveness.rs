@@ -1,7 +1,6 @@
 //! When each variable holds something that is still needed.
 
-use crate::graph::{Node, ProgramGraph};
-use foldhash::HashMap;
+use crate::graph::{Node, ProgramGraph, StandIn};
 use std::ops::RangeInclusive;
 
 pub(super) struct Liveness {
@@ -18,8 +17,8 @@ struct Walk<'a> {
     /// The variables that each superstep was planned on.
     touched: &'a [Vec<usize>],
     step: usize,
-    /// The variable that stands in for each planned one.
-    stand_ins: &'a HashMap<usize, usize>,
+    /// In the order of their planned variables.
+    stand_ins: &'a [StandIn],
 }
 
 impl Liveness {
@@ -27,7 +26,7 @@ impl Liveness {
         let mut liveness = Self { order: Vec::new(), spans: vec![None; graph.variables.len()] };
         let touched: Vec<_> = graph.supersteps.iter().map(|superstep| superstep.work.variables()).collect();
         for (step, planned) in graph.steps.iter().enumerate().filter(|(_, planned)| !planned.is_nested) {
-            liveness.walk(Walk { graph, touched: &touched, step, stand_ins: &HashMap::default() }, &planned.body);
+            liveness.walk(Walk { graph, touched: &touched, step, stand_ins: &[] }, &planned.body);
         }
         let end = liveness.order.len();
         for (variable, found) in graph.variables.iter().enumerate() {
@@ -55,8 +54,7 @@ impl Liveness {
                     continue;
                 }
                 Node::Replay(stand_ins, body) => {
-                    let stand_ins = &stand_ins.iter().map(|stand_in| (stand_in.planned, stand_in.actual)).collect();
-                    self.walk(Walk { stand_ins, ..walk }, body);
+                    self.walk(Walk { stand_ins: &stand_ins.variables, ..walk }, body);
                     continue;
                 }
             };
@@ -74,7 +72,8 @@ impl Liveness {
 
     fn touch(&mut self, walk: Walk, place: usize, span: RangeInclusive<usize>) {
         for &planned in &walk.touched[self.order[place].1] {
-            self.extend(*walk.stand_ins.get(&planned).unwrap_or(&planned), span.clone());
+            let found = walk.stand_ins.binary_search_by_key(&planned, |stand_in| stand_in.planned);
+            self.extend(found.map_or(planned, |place| walk.stand_ins[place].actual), span.clone());
         }
     }
 

@@ -122,6 +122,11 @@ table! {
     fn describe_density(builder, encoder: u32, probe: tilerun_abi::DensityProbe) -> () {
         builder.describe_density(encoder as usize, probe)
     } or ();
+    fn describe_likeness(builder, pattern: u32, likeness: u64) -> () {
+        builder.pattern(pattern)?;
+        builder.open.likeness = Some((pattern as usize, likeness));
+        Ok(())
+    } or ();
     fn is_constant(builder, operand: &tilerun_abi::Operand) -> bool {
         Ok(builder.operand_from_abi(operand).is_ok_and(|operand| builder.is_constant(&operand)))
     } or false;

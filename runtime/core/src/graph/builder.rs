@@ -37,6 +37,7 @@ pub(super) struct OpenPlan {
     pub depth: usize,
     pub first_variable: usize,
     pub first_superstep: usize,
+    pub first_encoder: usize,
     /// Variables that it has mapped.
     pub mapped: Vec<usize>,
     /// The patterns that it was given and has not allowed to change.
@@ -44,7 +45,10 @@ pub(super) struct OpenPlan {
     pub body: Vec<Node>,
     /// Whether it cannot serve a like step: it runs an earlier step's compute set, or calls an op that shares no plans.
     pub is_unique: bool,
-    pub has_prepared_fields: bool,
+    /// The earliest encoder whose state a vertex is given.
+    pub first_prepared: Option<usize>,
+    /// A pattern, and what its planner says that it has in common with others.
+    pub likeness: Option<(usize, u64)>,
     /// Its unfinished loops and branches, the innermost last.
     pub blocks: Vec<OpenBlock>,
     pub outputs: Vec<ProgramOperand>,
@@ -56,6 +60,12 @@ pub(super) struct OpenPlan {
     pub pieces: Vec<usize>,
     /// The last answer to a planner's `call_op`.
     pub called_outputs: Vec<tilerun_abi::Operand>,
+}
+
+impl OpenPlan {
+    pub fn note_prepared(&mut self, encoder: usize) {
+        self.first_prepared = Some(self.first_prepared.map_or(encoder, |first| first.min(encoder)));
+    }
 }
 
 impl<'a> Builder<'a> {
@@ -122,6 +132,7 @@ impl<'a> Builder<'a> {
             depth,
             first_variable: self.graph.variables.len(),
             first_superstep: self.graph.supersteps.len(),
+            first_encoder: self.graph.encoders.len(),
             fixed_patterns: inputs.iter().filter_map(|input| input.pattern).collect(),
             ..OpenPlan::default()
         };

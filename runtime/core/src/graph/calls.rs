@@ -67,7 +67,7 @@ impl Builder<'_> {
         let inner = std::mem::replace(&mut self.open, outer);
         self.open.body.extend(inner.body);
         self.open.is_unique |= inner.is_unique;
-        self.open.has_prepared_fields |= inner.has_prepared_fields;
+        inner.first_prepared.into_iter().for_each(|encoder| self.open.note_prepared(encoder));
         planned.map(|()| inner.outputs)
     }
 }

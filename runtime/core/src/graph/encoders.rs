@@ -30,10 +30,12 @@ impl Builder<'_> {
         let outputs: Vec<_> = outputs.iter().map(|&output| output as usize).collect();
 
         let owner = operand.pattern.and_then(|pattern| self.graph.patterns[pattern].owner.as_ref());
-        let reads = match (self.constant_of(&operand), owner) {
+        let constant = self.constant_of(&operand);
+        let key = constant.and(layout).map(|layout| Arc::new(self.pack_key(&operand, layout, &outputs)));
+        let reads = match (constant, owner) {
             (Some(constant), _) => {
-                let key = layout.map(|layout| self.pack_key(&operand, layout, &outputs));
-                EncoderInput::Constant(constant.clone(), key.map_or_else(Arc::default, |key| constant.pack(key)))
+                let pack = key.as_ref().map_or_else(Arc::default, |key| constant.pack(key));
+                EncoderInput::Constant(constant.clone(), pack)
             }
             (None, Some(&PatternOwner::Input(input))) if operand.variable().is_none() => EncoderInput::Input(input),
             (None, _) => EncoderInput::PatternAlone,
@@ -41,7 +43,9 @@ impl Builder<'_> {
         let plugin = self.open.plugin;
         let step = self.step;
         let pattern = operand.pattern;
-        self.graph.encoders.push(Encoder { functions, plugin, step, pattern, reads, outputs, density: None });
+        let functions = Arc::new(functions);
+        let packs = key.map(|key| (operand, key));
+        self.graph.encoders.push(Encoder { functions, plugin, step, pattern, reads, packs, outputs, density: None });
         Ok(self.graph.encoders.len() as u32 - 1)
     }
 
@@ -50,7 +54,7 @@ impl Builder<'_> {
         let Some(encoder) = self.graph.encoders.get_mut(number).filter(|encoder| encoder.plugin == plugin) else {
             bail!("the plugin has no encoder {number}")
         };
-        encoder.density = Some(probe);
+        encoder.density = Some(Arc::new(probe));
         self.current_step().probed_encoders.push(number);
         Ok(())
     }

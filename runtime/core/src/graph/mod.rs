@@ -10,6 +10,7 @@ mod index;
 mod mapping;
 mod operands;
 mod partition;
+mod replay;
 mod sharing;
 mod steps;
 mod supersteps;
@@ -26,7 +27,7 @@ pub(crate) use vertices::Value;
 
 use crate::{
     Constant, DType, Evidence, FieldInfo, FieldType, Outline, Pattern, Target, TensorType, Values, VertexInfo,
-    constant::{Notes, Pack},
+    constant::{Notes, Pack, PackKey},
     engine::Threads,
     plugins::{Item, LoadedPlugin},
 };
@@ -97,15 +98,18 @@ pub(crate) enum PatternOwner {
 }
 
 pub(crate) struct Encoder {
-    pub functions: tilerun_abi::Encoder,
+    /// The encoders of like steps share them.
+    pub functions: Arc<tilerun_abi::Encoder>,
     pub plugin: usize,
     pub step: usize,
     /// `None` if it packs a dense constant.
     pub pattern: Option<usize>,
     pub reads: EncoderInput,
+    /// If its work on a constant is kept with the constant: the operand that it was given, and the form's name.
+    pub packs: Option<(ProgramOperand, Arc<PackKey>)>,
     pub outputs: Vec<usize>,
     /// If what it makes may leave zeros out.
-    pub density: Option<tilerun_abi::DensityProbe>,
+    pub density: Option<Arc<tilerun_abi::DensityProbe>>,
 }
 
 /// The values that an encoder is given.
@@ -173,9 +177,16 @@ pub(crate) enum Node {
     While(usize, Vec<Node>),
     Branch(usize, Vec<Node>, Vec<Node>),
     /// An earlier step's supersteps, run on other variables. It holds no other replay.
-    Replay(Vec<StandIn>, Arc<[Node]>),
+    Replay(StandIns, Arc<[Node]>),
     /// The steps of a body, by their numbers.
     Steps(Vec<usize>),
+}
+
+/// What a replay uses in place of the plan's own.
+#[derive(Clone, Default)]
+pub(crate) struct StandIns {
+    pub variables: Vec<StandIn>,
+    pub encoders: Vec<StandIn>,
 }
 
 /// In a replay, `actual` takes the place of `planned`. The two are alike in type, shape and tiles.

@@ -2,14 +2,14 @@
 //!
 //! A plan's vertices name variables by number. A later step that its planner could not tell from an earlier one
 //! replays the earlier one's supersteps, with its own variables standing in. Their races, exchange and tasks are
-//! then worked out once, and the step costs only a few numbers.
+//! then worked out once, and the step costs only a few numbers. On the host, the two may also differ in their
+//! weights: each of the plan's packers then runs on the later step's constants too.
 
-use super::{Builder, Mapping, Node, Partition, ProgramOperand, Source, StandIn, Variable};
-use crate::{DType, Result, plugins::Item};
+use super::{Builder, Node, ProgramOperand, Source, Variable, replay::SharedPlan};
+use crate::{DType, Result, constant::Reader, plugins::Item};
 use foldhash::{HashMap, HashSet};
 use std::{rc::Rc, sync::Arc};
 use tilerun_abi::Region;
-use tilerun_sdk::Tensor;
 
 /// Who makes a plan.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -33,15 +33,22 @@ impl Planner {
 /// All that a planner, the race check and the exchange can see of one input.
 #[derive(PartialEq, Eq, Hash)]
 struct InputKey {
-    pattern: Option<usize>,
+    dtype: DType,
+    pattern: Option<PatternKey>,
     /// In place of its variable it has the first input on that variable, which tells the inputs that overlap.
     view: Region,
     variable: Option<VariableKey>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
+enum PatternKey {
+    Itself(usize),
+    /// What the op has said of a constant's.
+    Likeness(u64),
+}
+
+#[derive(PartialEq, Eq, Hash)]
 struct VariableKey {
-    dtype: DType,
     shape: Arc<[usize]>,
     is_computed: bool,
     /// Whether the planner may pack it.
@@ -52,36 +59,18 @@ struct VariableKey {
     identity: Option<usize>,
 }
 
-struct SharedPlan {
-    body: Arc<[Node]>,
-    /// For each input that is the first on its variable: that, and its mapping once the plan was made.
-    inputs: Vec<Option<(usize, Mapping)>>,
-    /// The variables that the plan made and computes, likewise. Every replay has its own.
-    computed: Vec<(usize, Mapping)>,
-    outputs: Vec<ProgramOperand>,
-    /// `None` if the runtime made the plan.
-    account: Option<Account>,
-}
-
-/// What an op said of its plan, for the report.
-#[derive(Clone)]
-struct Account {
-    plan: Option<Arc<str>>,
-    flops: f64,
-    partition: Option<Arc<Partition>>,
-    probed_encoders: Vec<usize>,
-}
-
 #[derive(Default)]
 pub(super) struct SharedPlans(HashMap<(Planner, Vec<InputKey>), Variants>);
+
+/// A dense constant's variable, or a sparse one's pattern.
+type ConstantKey = [Option<usize>; 2];
 
 /// The plans for like inputs.
 #[derive(Default)]
 struct Variants {
-    /// One that packs nothing serves whatever its constants hold.
     for_any_constants: Option<Rc<SharedPlan>>,
-    /// By the variables of the constants.
-    packing: HashMap<Vec<usize>, Rc<SharedPlan>>,
+    /// Those that use what an earlier step packed, by their constants.
+    for_some_constants: HashMap<Vec<ConstantKey>, Rc<SharedPlan>>,
 }
 
 impl Builder<'_> {
@@ -92,28 +81,50 @@ impl Builder<'_> {
         inputs: &[ProgramOperand],
         plan: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Vec<ProgramOperand>> {
-        let key = (planner, self.input_keys(inputs));
+        let keys = self.input_keys(&planner, inputs);
+        let mut key = (planner, keys);
         let known = self.shared_plans.0.get(&key).and_then(|variants| {
-            variants.for_any_constants.as_ref().or_else(|| variants.packing.get(&self.dense_constants(inputs)))
+            variants.for_any_constants.as_ref().or_else(|| variants.for_some_constants.get(&self.constants(inputs)))
         });
         if let Some(shared) = known.cloned() {
             return Ok(self.replay(&shared, inputs));
         }
         let outputs = self.add_plan(key.0.plugin(), inputs, plan)?;
+        if let Some((pattern, likeness)) = self.open.likeness
+            && let Some(input) = inputs.iter().position(|input| input.pattern == Some(pattern))
+            && let Some(reader) = self.reader(&key.0, inputs, input)
+        {
+            self.graph.patterns[pattern].notes.add_likeness(reader, likeness);
+            key.1[input].pattern = Some(PatternKey::Likeness(likeness));
+        }
         if self.can_be_replayed(inputs, &outputs) {
-            let shared = Rc::new(self.record(&key.0, inputs, &outputs));
-            let constants = Some(self.dense_constants(inputs)).filter(|constants| !constants.is_empty());
-            let packed = constants.filter(|_| self.reads_encoded_data(&outputs));
+            let constants = self.constants(inputs);
+            let takes_others = !constants.is_empty() && self.can_take_other_constants(inputs, &outputs);
+            let shared = Rc::new(self.record(&key.0, inputs, &outputs, takes_others));
             let variants = self.shared_plans.0.entry(key).or_default();
-            match packed {
-                Some(constants) => variants.packing.insert(constants, shared),
-                None => variants.for_any_constants.replace(shared),
-            };
+            if takes_others || constants.is_empty() {
+                variants.for_any_constants = Some(shared);
+            } else {
+                variants.for_some_constants.insert(constants, shared);
+            }
         }
         Ok(outputs)
     }
 
-    fn input_keys(&self, inputs: &[ProgramOperand]) -> Vec<InputKey> {
+    /// What the likeness of an input's pattern is noted under, if it is a constant and the only sparse input.
+    fn reader(&self, planner: &Planner, inputs: &[ProgramOperand], input: usize) -> Option<Reader> {
+        let Planner::Op(op, options) = planner else { return None };
+        let is_alone = inputs.iter().filter(|input| input.pattern.is_some()).count() == 1;
+        let plugin = self.graph.plugins[op.plugin].identity;
+        (is_alone && self.is_constant(&inputs[input])).then(|| Reader {
+            plugin,
+            op: op.index,
+            input,
+            options: options.clone(),
+        })
+    }
+
+    fn input_keys(&self, planner: &Planner, inputs: &[ProgramOperand]) -> Vec<InputKey> {
         /// Up to so many inputs, a search is quicker than a table.
         const FEW: usize = 8;
 
@@ -123,16 +134,20 @@ impl Builder<'_> {
                 ..=FEW => inputs.iter().position(|other| other.variable() == input.variable()).unwrap_or(number),
                 _ => *firsts.entry(input.variable()).or_insert(number),
             };
-            self.input_key(input, first_alike)
+            let pattern = input.pattern.map(|pattern| {
+                let notes = &self.graph.patterns[pattern].notes;
+                let likeness = self.reader(planner, inputs, number).and_then(|reader| notes.likeness(&reader));
+                likeness.map_or(PatternKey::Itself(pattern), PatternKey::Likeness)
+            });
+            self.input_key(input, pattern, first_alike)
         };
         inputs.iter().enumerate().map(key).collect()
     }
 
-    fn input_key(&self, input: &ProgramOperand, first_alike: usize) -> InputKey {
+    fn input_key(&self, input: &ProgramOperand, pattern: Option<PatternKey>, first_alike: usize) -> InputKey {
         let variable = input.variable().map(|number| {
             let variable = &self.graph.variables[number];
             VariableKey {
-                dtype: variable.dtype,
                 shape: variable.shape.clone(),
                 is_computed: variable.is_computed(),
                 is_constant: self.is_constant(input),
@@ -141,21 +156,30 @@ impl Builder<'_> {
             }
         });
         let view = Region { variable: first_alike as u32, ..*input.values.region() };
-        InputKey { pattern: input.pattern, view, variable }
+        InputKey { dtype: input.values.dtype(), pattern, view, variable }
     }
 
-    fn dense_constants(&self, inputs: &[ProgramOperand]) -> Vec<usize> {
-        inputs.iter().filter(|input| self.is_constant(input)).filter_map(ProgramOperand::variable).collect()
+    fn constants(&self, inputs: &[ProgramOperand]) -> Vec<ConstantKey> {
+        inputs.iter().filter(|input| self.is_constant(input)).map(|input| [input.variable(), input.pattern]).collect()
     }
 
-    /// Whether the plan that was just made uses what an encoder makes, which may be a constant's packed form.
-    fn reads_encoded_data(&self, outputs: &[ProgramOperand]) -> bool {
-        let supersteps = &self.graph.supersteps[self.open.first_superstep..];
-        let regions = supersteps.iter().flat_map(|superstep| superstep.work.regions());
+    /// Whether all the encoded data that the plan just made uses is its own, and is packed from its inputs.
+    fn can_take_other_constants(&self, inputs: &[ProgramOperand], outputs: &[ProgramOperand]) -> bool {
+        let open = &self.open;
+        let regions =
+            self.graph.supersteps[open.first_superstep..].iter().flat_map(|superstep| superstep.work.regions());
         let variables = regions.map(|region| region.variable as usize);
         let mut used = variables.chain(outputs.iter().filter_map(ProgramOperand::variable));
-        self.open.has_prepared_fields
-            || used.any(|variable| matches!(self.graph.variables[variable].source, Source::Encoder))
+        let is_encoded_earlier = |variable: usize| {
+            variable < open.first_variable && matches!(self.graph.variables[variable].source, Source::Encoder)
+        };
+        let encoders = &self.graph.encoders[open.first_encoder..];
+        let is_straight = open.body.iter().all(|node| matches!(node, Node::Run(_)));
+        !used.any(is_encoded_earlier)
+            && open.first_prepared.is_none_or(|first| first >= open.first_encoder)
+            && encoders.iter().all(|encoder| encoder.packed_input(inputs).is_some())
+            && (encoders.is_empty() || is_straight)
+            && outputs.iter().all(|output| output.pattern.is_none())
     }
 
     /// Whether the plan that was just made would be right on other variables.
@@ -180,60 +204,5 @@ impl Builder<'_> {
         !self.open.is_unique
             && touched.all(|variable| is_reachable(variable) && stays_put(variable))
             && outputs.iter().filter_map(ProgramOperand::variable).all(is_reachable)
-    }
-
-    fn record(&mut self, planner: &Planner, inputs: &[ProgramOperand], outputs: &[ProgramOperand]) -> SharedPlan {
-        let variables = &self.graph.variables;
-        let with_mapping = |variable: usize| (variable, variables[variable].mapping.clone());
-        let made = self.open.first_variable..variables.len();
-        let computed = made.filter(|&variable| variables[variable].is_computed()).map(with_mapping).collect();
-        let mut seen = HashSet::default();
-        let first_on_variable = |input: &ProgramOperand| input.variable().filter(|&variable| seen.insert(variable));
-        let inputs = inputs.iter().map(first_on_variable).map(|variable| variable.map(with_mapping)).collect();
-        let step = self.current_step();
-        let account = matches!(planner, Planner::Op(..)).then(|| Account {
-            plan: step.plan.clone(),
-            flops: step.flops,
-            partition: step.partition.clone(),
-            probed_encoders: step.probed_encoders.clone(),
-        });
-        SharedPlan { body: self.open.body.as_slice().into(), inputs, computed, outputs: outputs.to_vec(), account }
-    }
-
-    fn replay(&mut self, shared: &SharedPlan, inputs: &[ProgramOperand]) -> Vec<ProgramOperand> {
-        let variables = &mut self.graph.variables;
-        let mut stand_ins = Vec::with_capacity(inputs.len() + shared.computed.len());
-        for (planned, input) in shared.inputs.iter().zip(inputs) {
-            let (Some((planned, mapping)), Some(actual)) = (planned, input.variable()) else { continue };
-            variables[actual].mapping = mapping.clone();
-            if *planned != actual {
-                stand_ins.push(StandIn { planned: *planned, actual });
-            }
-        }
-        for (planned, mapping) in &shared.computed {
-            let Variable { name, dtype, shape, .. } = &variables[*planned];
-            let (name, shape, mapping) = (name.clone(), shape.clone(), mapping.clone());
-            let twin = Variable { name, dtype: *dtype, shape, source: Source::Computed, mapping };
-            stand_ins.push(StandIn { planned: *planned, actual: variables.len() });
-            variables.push(twin);
-        }
-
-        let replaced = |output: &ProgramOperand| {
-            let mut region = *output.values.region();
-            if let Some(stand_in) = stand_ins.iter().find(|stand_in| Some(stand_in.planned) == output.variable()) {
-                region.variable = stand_in.actual as u32;
-            }
-            ProgramOperand { values: Tensor::from_region(output.values.dtype(), region), ..*output }
-        };
-        let outputs = shared.outputs.iter().map(replaced).collect();
-        let step = self.current_step();
-        if !shared.body.is_empty() {
-            step.body.push(Node::Replay(stand_ins, shared.body.clone()));
-        }
-        if let Some(Account { plan, flops, partition, probed_encoders }) = shared.account.clone() {
-            (step.plan, step.flops, step.partition) = (plan, flops, partition);
-            step.probed_encoders = probed_encoders;
-        }
-        outputs
     }
 }

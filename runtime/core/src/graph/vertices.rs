@@ -92,7 +92,7 @@ impl Builder<'_> {
                 );
                 let own = self.graph.encoders.get(encoder as usize).is_some_and(|found| found.plugin == vertex.plugin);
                 ensure!(own, "it takes only what its own plugin prepared");
-                self.open.has_prepared_fields = true;
+                self.open.note_prepared(encoder as usize);
                 Ok(Argument { value: encoder, count: 0 })
             }
             (_, ty) => bail!("it takes {ty}"),

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     Context, Result,
     compile::Compiled,
-    graph::{Node, StandIn, Work},
+    graph::{Node, StandIns, Work},
 };
 use std::time::Instant;
 
@@ -85,19 +85,21 @@ impl Controller {
         Ok(())
     }
 
-    fn replay(&mut self, compiled: &Compiled, step: usize, stand_ins: &[StandIn], body: &[Node]) -> Result<()> {
+    fn replay(&mut self, compiled: &Compiled, step: usize, stand_ins: &StandIns, body: &[Node]) -> Result<()> {
         // A cost that was worked out from one input's integers does not hold for another's.
         let changes_costs = compiled.chip.is_some()
-            && stand_ins.iter().any(|stand_in| {
+            && stand_ins.variables.iter().any(|stand_in| {
                 let variable = &compiled.graph.variables[stand_in.actual];
                 variable.dtype.steers() && !variable.is_computed()
             });
         if changes_costs {
             self.forget_costs_of(body);
         }
-        self.machine.variables.begin_replay(stand_ins);
+        self.machine.variables.begin_replay(&stand_ins.variables);
+        self.machine.encoded.swap(&stand_ins.encoders);
         let outcome = self.walk(compiled, step, body);
-        self.machine.variables.end_replay(stand_ins);
+        self.machine.encoded.swap(&stand_ins.encoders);
+        self.machine.variables.end_replay(&stand_ins.variables);
         if changes_costs {
             self.forget_costs_of(body);
         }

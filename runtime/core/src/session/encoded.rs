@@ -6,7 +6,7 @@ use crate::{
     compile::ALIGNMENT,
     constant::Packed,
     engine::{DefaultFloatMode, Pages},
-    graph::{Encoder, EncoderInput, ProgramGraph},
+    graph::{Encoder, EncoderInput, ProgramGraph, StandIn},
 };
 use std::{
     mem::ManuallyDrop,
@@ -48,6 +48,11 @@ impl EncodedStates {
     pub fn for_vertices(&self) -> &[Object] {
         // SAFETY: `ManuallyDrop` is transparent.
         unsafe { std::slice::from_raw_parts(self.states.as_ptr().cast(), self.states.len()) }
+    }
+
+    /// Exchanges each planned state with its stand-in. A second call undoes that.
+    pub fn swap(&mut self, stand_ins: &[StandIn]) {
+        stand_ins.iter().for_each(|stand_in| self.states.swap(stand_in.planned, stand_in.actual));
     }
 
     /// Runs an encoder on this session's own state and variables, unless its work is shared.

@@ -5,7 +5,7 @@ use crate::{
     Context, Result, VertexKind,
     compile::{Compiled, Dispatch, Launch},
     engine::{Pages, ThreadMemory, WorkingBytes},
-    graph::{ComputeSet, ProgramGraph, Work},
+    graph::{ComputeSet, Node, ProgramGraph, Work},
 };
 use std::{
     ptr::null_mut,
@@ -45,20 +45,41 @@ impl Machine {
 
     /// Asks every vertex how much scratch memory it needs, which new encoded data may have changed.
     pub fn size_working_memory(&mut self) -> Result<()> {
-        let (graph, mut needed) = (&self.compiled.graph, WorkingBytes { staging: 0, scratch: 1 });
-        for (superstep, dispatch) in graph.supersteps.iter().zip(&self.compiled.dispatches) {
-            let Work::Compute(set) = &superstep.work else { continue };
-            needed.staging = needed.staging.max(dispatch.staging_bytes);
-            for launch in dispatch.vertices.iter().filter(|launch| self.runs(launch)) {
-                let (ty, mut bytes) = (set.vertices[launch.vertex].ty, 0);
-                let (plugin, call) =
-                    (&graph.plugins[ty.plugin], self.call(set, dispatch, launch, Data::NOTHING, null_mut()));
-                let function = plugin.table.scratch_bytes();
-                // SAFETY: the builder matched the arguments to the vertex's fields, and the call offers no data.
-                let outcome = plugin.attempt(|error| unsafe { function(ty.index as u32, &call, &mut bytes, error) });
-                outcome.context(|| describe(graph, set, launch, "vertex"))?;
-                needed.scratch = needed.scratch.max(bytes);
+        let compiled = self.compiled.clone();
+        self.working_bytes = WorkingBytes { staging: 0, scratch: 1 };
+        (0..compiled.graph.supersteps.len()).try_for_each(|superstep| self.make_room_for(superstep))?;
+        for node in compiled.graph.steps.iter().flat_map(|step| &step.body) {
+            if let Node::Replay(stand_ins, body) = node
+                && !stand_ins.encoders.is_empty()
+            {
+                self.encoded.swap(&stand_ins.encoders);
+                let outcome = body.iter().try_for_each(|node| match *node {
+                    Node::Run(superstep) => self.make_room_for(superstep),
+                    _ => unreachable!("a plan with loops or branches takes no other encoders"),
+                });
+                self.encoded.swap(&stand_ins.encoders);
+                outcome?;
             }
+        }
+        Ok(())
+    }
+
+    fn make_room_for(&mut self, superstep: usize) -> Result<()> {
+        let graph = &self.compiled.graph;
+        let dispatch = &self.compiled.dispatches[superstep];
+        let Work::Compute(set) = &graph.supersteps[superstep].work else { return Ok(()) };
+        let mut needed = self.working_bytes;
+        needed.staging = needed.staging.max(dispatch.staging_bytes);
+        for launch in dispatch.vertices.iter().filter(|launch| self.runs(launch)) {
+            let ty = set.vertices[launch.vertex].ty;
+            let plugin = &graph.plugins[ty.plugin];
+            let call = self.call(set, dispatch, launch, Data::NOTHING, null_mut());
+            let function = plugin.table.scratch_bytes();
+            let mut bytes = 0;
+            // SAFETY: the builder matched the arguments to the vertex's fields, and the call offers no data.
+            let outcome = plugin.attempt(|error| unsafe { function(ty.index as u32, &call, &mut bytes, error) });
+            outcome.context(|| describe(graph, set, launch, "vertex"))?;
+            needed.scratch = needed.scratch.max(bytes);
         }
         self.working_bytes = needed;
         Ok(())

@@ -66,6 +66,13 @@ impl Graph<'_> {
         call_newer!(self, describe_density(packed.id, probe));
     }
 
+    /// Says that this plan is just what the op would make, with these options, of any pattern that has the same
+    /// `likeness`. If the op [shares plans](super::Op::SHARES_PLANS), layers with other sparse constants then run it too,
+    /// and the packers run again for each. The likeness must depend on nothing but the pattern and the options.
+    pub fn describe_likeness(&mut self, sparse: &Sparse, likeness: u64) {
+        call_newer!(self, describe_likeness(sparse.pattern, likeness));
+    }
+
     /// What `study` finds in a sparse operand's pattern. It runs once for each `key` in a program and, for a constant,
     /// once for all programs, so that planning for another batch size need not read the pattern again.
     ///
