@@ -27,6 +27,10 @@ pub(crate) struct StaticMatmul {
     /// What is applied to the result, after the bias.
     #[serde(default)]
     pub activation: Activation,
+    /// Whether the host may leave the result of dense·sparse with its columns contiguous, as its kernel makes them. That
+    /// saves two transposes if another such product follows.
+    #[serde(default)]
+    pub any_order: bool,
 }
 
 /// Multiplies a sparse matrix by a dense one, in either order. The pattern may change between runs.
@@ -93,11 +97,15 @@ fn default_shared() -> bool {
     true
 }
 
+/// The columns of a result with fewer rows would fill no cache line.
+const LEAST_ROWS_TO_TURN: usize = 16;
+
 impl Op for StaticMatmul {
     const NAME: &str = "popsparse.static_matmul";
     const COMPARED_WITH: Evidence = Evidence::Hardware;
     const INPUTS: &[&str] = &[MATMUL_INPUTS[0], MATMUL_INPUTS[1], "bias: broadcast to m×n"];
     const OPTIONAL_INPUTS: usize = 1;
+    const TAKES_VIEWS_ON_HOST: bool = true;
     const SHARES_PLANS: bool = true;
     const RULES: &[Rule] = rules::OF_PRODUCTS;
 
@@ -117,10 +125,14 @@ impl Op for StaticMatmul {
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let takes_double = graph.target().is_host();
         graph.result_of(&self, inputs)?;
-        let (product, result) = matmul(graph, inputs, self.transpose_sparse, takes_double, &self.precision)?;
+        let (mut product, mut result) = matmul(graph, inputs, self.transpose_sparse, takes_double, &self.precision)?;
         let finish = Finish::new(inputs.get(2), self.activation, &result)?;
         if graph.target().is_host() {
             let dense_first = matches!(inputs[0], Operand::Dense(_));
+            if dense_first && self.any_order && result.shape()[0] >= LEAST_ROWS_TO_TURN {
+                product.result = graph.variable("product", result.dtype(), product.result.shape());
+                result = product.result.transpose();
+            }
             host::plan_product(graph, &product, None, if dense_first { finish.transposed() } else { finish })?;
             return Ok(vec![result.into()]);
         }

@@ -11,9 +11,9 @@ pub(crate) struct Product {
     pub sparse: Sparse,
     /// Whether it is Rᵀ that multiplies.
     pub transposed: bool,
-    /// S, Y×Z: a row-major variable, or the transpose of one.
+    /// S, Y×Z: a row-major variable, or the transpose of one. On the host it may be any view.
     pub dense: Tensor,
-    /// Q, X×Z, in the same order as S, and not yet mapped.
+    /// Q, X×Z, and not yet mapped. On a chip it is in the same order as S.
     pub result: Tensor,
     pub partials: DType,
     pub available_memory: f64,

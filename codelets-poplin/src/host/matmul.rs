@@ -14,6 +14,9 @@ use tilerun_kernels::{
 };
 use tilerun_sdk::{Graph, Result, Tensor};
 
+/// A constant right operand is packed if it has at most this many matrices, each of which then takes a superstep.
+const MOST_PACKED: usize = 8;
+
 /// The products have two batch axes. `residual` is shaped as their result, and is added after the bias.
 pub(crate) fn plan_products(
     graph: &mut Graph,
@@ -24,17 +27,9 @@ pub(crate) fn plan_products(
     let products = if residual.is_some() { products } else { along_memory(graph, products) };
     let Products { a, b, bias, out } = products;
     let sizes @ [rows, depth, columns] = products.sizes();
-    if products.batch() == [1, 1] && columns > Strategy::DOT_COLUMNS && can_be_packed(graph, &b) {
-        let pixels = Pixels {
-            method: Method::Direct,
-            image: a,
-            weights: b.at(0, 0).at(0, 0).transpose(),
-            axes: [1, rows].map(Axis::pointwise),
-            addends: bias.iter().chain(&residual).map(|addend| addend.at(0, 0)).collect(),
-            activation,
-            out: out.at(0, 0),
-        };
-        pixels.plan(graph);
+    let count: usize = products.batch().iter().product();
+    if count <= MOST_PACKED && columns > Strategy::DOT_COLUMNS && can_be_packed(graph, &b) {
+        plan_with_packed_constants(graph, &products, residual, activation);
         return Ok(());
     }
     let (target, left) = (graph.target(), LeftOperand::new(graph, a));
@@ -63,6 +58,35 @@ pub(crate) fn plan_products(
     }
     graph.execute(set);
     Ok(())
+}
+
+/// Each product is a 1×1 convolution, with a pixel for each row.
+fn plan_with_packed_constants(
+    graph: &mut Graph,
+    products: &Products,
+    residual: Option<Tensor>,
+    activation: Activation,
+) {
+    let Products { a, b, bias, out } = *products;
+    let [rows, depth, _] = products.sizes();
+    let inner = products.batch()[1];
+    let count = products.batch()[0] * inner;
+    for index in 0..count {
+        let own = |batch: &Tensor| batch.at(0, index / inner).slice(0, index % inner..index % inner + 1);
+        let pixels = Pixels {
+            method: Method::Direct,
+            image: own(&a).reshape(&[1, 1, rows, depth]),
+            weights: own(&b).at(0, 0).transpose(),
+            axes: [1, rows].map(Axis::pointwise),
+            addends: bias.iter().chain(&residual).map(own).collect(),
+            activation,
+            out: own(&out),
+        };
+        pixels.plan(graph);
+    }
+    if count > 1 {
+        graph.describe_plan(&format!("{} of {count} matrices", Method::Direct), 2.0 * out.len() as f64 * depth as f64);
+    }
 }
 
 /// A vector's product with a transposed matrix is turned round, so that its kernel reads the matrix as it is stored.

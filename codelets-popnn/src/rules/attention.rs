@@ -41,8 +41,43 @@ fn attention(graph: &mut dyn OpGraph, value: Value) -> Option<Result<Value>> {
     if !has_batch(value) || !has_batch(scores.product) {
         return None;
     }
-    let options = json!({ "scale": scale, "zero_nan_weights": guarded.is_some() });
-    Some(inputs(graph, scores, v, &fact.shape).and_then(|inputs| graph.add("popnn.attention", &inputs, options)))
+    Some(inputs(graph, scores, v, &fact.shape).and_then(|inputs| attend(graph, inputs, scale, guarded.is_some())))
+}
+
+/// If groups of heads share their keys and values, the heads get an axis for the groups, so that nothing is repeated.
+fn attend(graph: &mut dyn OpGraph, mut inputs: Vec<Value>, scale: f32, zero_nan_weights: bool) -> Result<Value> {
+    const OP: &str = "popnn.attention";
+    let options = json!({ "scale": scale, "zero_nan_weights": zero_nan_weights });
+    let shared = [inputs[1], inputs[2]].map(|x| repeated_heads(graph, x));
+    let [Some(k), Some(v)] = shared else { return graph.add(OP, &inputs, options) };
+    let groups = graph.shape(k)[..3].to_vec();
+    if !graph.is_same_shape(&groups, &graph.shape(v)[..3]) {
+        return graph.add(OP, &inputs, options);
+    }
+    let mut result = graph.shape(inputs[0]);
+    result[3] = graph.shape(v)[4].clone();
+    for (place, input) in inputs.iter_mut().enumerate() {
+        let shape = graph.shape(*input);
+        *input = match (place, &shape[..]) {
+            (1, _) => k,
+            (2, _) => v,
+            (_, [outer @ .., heads, rows, columns]) => {
+                let heads = if *heads == 1 { &[1.into(), 1.into()] } else { &groups[1..] };
+                graph.reshape(*input, &[outer, heads, &[rows.clone(), columns.clone()]].concat())?
+            }
+            _ => *input,
+        };
+    }
+    let grouped = graph.add(OP, &inputs, options)?;
+    graph.reshape(grouped, &result)
+}
+
+/// The [batch, groups, heads of a group, rows, columns] that `x` joins into heads, if that is a broadcast.
+fn repeated_heads(graph: &dyn OpGraph, x: Value) -> Option<Value> {
+    let repeated = graph.argument("popops.reshape", x)?;
+    graph.argument("popops.broadcast", repeated)?;
+    let [batch, groups, each, rows, columns]: [Size; 5] = graph.shape(repeated).try_into().ok()?;
+    graph.is_same_shape(&graph.shape(x), &[batch, groups * each, rows, columns]).then_some(repeated)
 }
 
 fn batch(matrices: &[Size]) -> &[Size] {

@@ -112,7 +112,7 @@ impl Op for Conv2d {
             [weights.into(), unfolding.patches.into()].into_iter().chain(bias.map(Operand::from)).collect();
         // The residual has a superstep of its own here, and the activation waits for that.
         let activation = if residual.is_some() { Activation::None } else { self.activation };
-        let product = StaticMatmul { precision: self.precision, transpose_sparse: false, activation };
+        let product = StaticMatmul { precision: self.precision, transpose_sparse: false, activation, any_order: false };
         let filters_first = product.plan(graph, &operands)?[0].dense()?.reshape(&[filters, batch, shape[2], shape[3]]);
         unfolding.add_vertices(graph);
         let mut result = filters_first.permute(&[1, 0, 2, 3]);

@@ -39,7 +39,10 @@ pub(crate) fn plan_product(
     if result.is_empty() && headroom.is_none() {
         return Ok(());
     }
-    let batch_major = !dense.is_contiguous() || !result.is_contiguous();
+    let dense = in_either_order(graph, dense);
+    let x_is_turned = !dense.is_contiguous();
+    let y_is_turned = !result.is_contiguous();
+    let batch_major = x_is_turned || y_is_turned;
     let width = dense.shape()[1];
     let room = (headroom.is_some() || sparse.values().is_some()).then_some(capacity);
     let (plan, likeness) = choose_plan(graph, (sparse, transposed), width, room, batch_major);
@@ -58,14 +61,15 @@ pub(crate) fn plan_product(
         other => other,
     };
 
-    let stored = |tensor: Tensor| if batch_major { tensor.transpose() } else { tensor };
+    let stored_x = if x_is_turned { dense.transpose() } else { dense };
+    let stored_y = |window: Tensor| if y_is_turned { window.transpose() } else { window };
     // The narrow kernel reads padded rows of floats. Of the others, only the banded one can read a transpose.
     let (x, x_transposed) = match plan.narrow_pitch {
-        Some(pitch) if batch_major || pitch != width || dtype != DType::Float => {
-            (pad_rows(graph, &stored(dense), batch_major, pitch), false)
+        Some(pitch) if x_is_turned || pitch != width || dtype != DType::Float => {
+            (pad_rows(graph, &stored_x, x_is_turned, pitch), false)
         }
-        _ if batch_major && !plan.is_banded() => (transpose(graph, &[stored(dense)], width)[0], false),
-        _ => (stored(dense), batch_major),
+        _ if x_is_turned && !plan.is_banded() => (transpose(graph, &[stored_x], width)[0], false),
+        _ => (stored_x, x_is_turned),
     };
     let streamed = result.len() * dtype.size() > graph.target().l3_bytes / 2;
     let name = vertices::name(if plan.narrow_pitch.is_some() { "NarrowMatMul" } else { "MatMul" }, dtype);
@@ -79,8 +83,8 @@ pub(crate) fn plan_product(
             .tensor("x", &x)
             .list("bias", finish.bias.map(|bias| bias.window(&window)))
             .scalar("activation", finish.activation.code())
-            .tensor("y", &stored(result.window(&window)))
-            .scalar("y_transposed", batch_major);
+            .tensor("y", &stored_y(result.window(&window)))
+            .scalar("y_transposed", y_is_turned);
         if plan.narrow_pitch.is_none() {
             vertex = (vertex.scalar("x_transposed", x_transposed).scalar("left", tile.columns.start))
                 .scalar("prefetch", plan.prefetch);
@@ -92,6 +96,17 @@ pub(crate) fn plan_product(
     }
     graph.execute(set);
     Ok(())
+}
+
+/// The matrix if it or its transpose is row-major, or else a copy in the order that it is nearer to.
+fn in_either_order(graph: &mut Graph, matrix: Tensor) -> Tensor {
+    if matrix.is_contiguous() || matrix.transpose().is_contiguous() {
+        return matrix;
+    }
+    let turn = |view: Tensor| if matrix.strides()[0] == 1 { view.transpose() } else { view };
+    let copy = turn(graph.variable("laid out", matrix.dtype(), turn(matrix).shape()));
+    graph.copy("lay out a view", &[(matrix, copy)]);
+    copy
 }
 
 /// Plans for the operand as it is or, with a `capacity`, for patterns of up to so many values. Only an operand's first

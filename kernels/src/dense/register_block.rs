@@ -9,6 +9,7 @@ pub(super) const ROWS: usize = 6;
 
 /// The columns of a full register block, and so of a panel: with a row of the panel and one broadcast, the block fills
 /// the registers.
+#[inline]
 pub(crate) const fn panel_width(lanes: usize, registers: usize) -> usize {
     lanes * if registers >= 32 { 4 } else { 2 }
 }

@@ -3,18 +3,20 @@
 use crate::{dense::MatrixMut, epilogue::Finish};
 use std::slice;
 use tilerun_model::Float;
-use tilerun_simd::{Simd, prefetch_to_l2};
+use tilerun_simd::{Simd, prefetch, prefetch_to_l2};
 
 /// The most pixels of any block.
 pub(super) const MOST_PIXELS: usize = 12;
 const CACHE_LINE: usize = 64;
 
 /// The most vectors in a panel.
+#[inline]
 pub(super) const fn widest(registers: usize) -> usize {
     if registers >= 32 { 4 } else { 2 }
 }
 
 /// The pixels of a full block that is so many vectors wide. Its sums take three quarters of the registers.
+#[inline]
 pub(super) const fn full_height(registers: usize, vectors: usize) -> usize {
     let height = registers * 3 / 4 / vectors;
     if height < MOST_PIXELS { height } else { MOST_PIXELS }
@@ -73,11 +75,13 @@ pub(super) struct Runs {
 }
 
 impl Runs {
+    #[inline]
     pub fn single(start: usize, len: usize) -> Self {
         Self { start, counts: [1; 2], steps: [0; 2], len }
     }
 
     /// The same floats, with the runs of a row as one if they touch.
+    #[inline]
     pub fn joined(self) -> Self {
         if self.steps[1] != self.len {
             return self;
@@ -85,6 +89,7 @@ impl Runs {
         Self { counts: [self.counts[0], 1], len: self.counts[1] * self.len, ..self }
     }
 
+    #[inline]
     pub fn depth(self) -> usize {
         self.counts[0] * self.counts[1] * self.len
     }
@@ -120,6 +125,7 @@ impl<'a> Results<'a> {
     }
 
     /// For one of several parts of each sum.
+    #[inline]
     pub fn for_part(self, is_first: bool, is_last: bool) -> Self {
         Self { is_begun: !is_first, finish: if is_last { self.finish } else { Finish::NOTHING }, ..self }
     }
@@ -156,6 +162,19 @@ impl<'a> Results<'a> {
                 for vector in 0..V {
                     let result = simd.min(most, simd.max(least, sums[row][vector]));
                     simd.write(self.first.add(row * self.stride + vector * S::LANES), result);
+                }
+            }
+        }
+    }
+
+    /// Asks for the rows of a block that is soon to be stored. A shallow product would otherwise wait for each line.
+    #[inline(always)]
+    pub fn prefetch(&self, rows: usize, columns: usize) {
+        let matrices = self.finish.addends.into_iter().flatten().filter(|&(_, stride)| stride > 0);
+        for (first, stride) in matrices.chain([(self.first.cast_const(), self.stride)]) {
+            for row in 0..rows {
+                for column in (0..columns).step_by(CACHE_LINE / size_of::<f32>()) {
+                    prefetch(first.wrapping_add(row * stride + column));
                 }
             }
         }
@@ -276,6 +295,7 @@ impl<W: Float> Block<'_, W> {
                 let windows = self.windows.take::<R>(count);
                 self.pixels -= count;
                 self.results = results.from([count, 0]);
+                self.results.prefetch(R, V * S::LANES);
                 // Few pixels leave time for a row's worth of fetches, and need them.
                 let fetches = if R <= 4 { (V * S::LANES * size_of::<W>()).div_ceil(CACHE_LINE) } else { 1 };
                 let mut next = upcoming.next;

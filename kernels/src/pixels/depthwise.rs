@@ -28,6 +28,7 @@ pub(super) unsafe fn convolve<S: Simd, W: Float>(simd: S, work: &Work, band: &Ba
                 let panels = weights.chunks_exact(work.form.taps * S::LANES);
                 for (channel, panel) in (0..taps.len).step_by(S::LANES).zip(panels) {
                     let taps = Runs { start: channel, len: S::LANES.min(taps.len - channel), ..taps };
+                    results.from([top + PIXELS, channel]).prefetch(PIXELS, S::LANES);
                     // SAFETY: the caller's promise.
                     unsafe {
                         let sums = match taps.len == S::LANES {

@@ -140,8 +140,10 @@ impl<'a> Problem<'a> {
             return self.narrow_pitch().map_or_else(|| self.direct(costs), |pitch| self.sliced(costs, pitch));
         };
         let bands_are_typical = typical_cycles < typical.direct().0;
+        // A model's layer meets every number of tokens, so a form for just a few would be packed and held as well.
         if let Some(pitch) = self.narrow_pitch()
-            && (!bands_are_typical || costs.sliced(pitch) * WORTH_A_FORM < costs.banded(banding, 1, width))
+            && (!bands_are_typical
+                || !self.batch_major && costs.sliced(pitch) * WORTH_A_FORM < costs.banded(banding, 1, width))
         {
             return self.sliced(costs, pitch);
         }

@@ -115,7 +115,11 @@ pub(crate) fn descr(encoding: Encoding) -> String {
         Kind::Unsigned => 'u',
         _ => 'f',
     };
-    let order = if encoding.big_endian { '>' } else { '<' };
+    let order = match (encoding.size, encoding.big_endian) {
+        (1, _) => '|',
+        (_, true) => '>',
+        (_, false) => '<',
+    };
     format!("{order}{letter}{}", encoding.size)
 }
 

@@ -58,7 +58,7 @@ def real_array(value: object) -> NDArray[Any]:
             array = np.asarray(value)
         except (TypeError, ValueError) as error:
             raise Error(f"this {type(value).__name__} is not an array: {error}") from None
-    if array.dtype.name == "bfloat16":
+    if array.dtype.kind not in "biuf" and array.dtype.name == "bfloat16":
         return array.astype(np.float32)
     if array.dtype.kind not in "biuf":
         found = type(value).__name__ if array.ndim == 0 and array.dtype.kind != "c" else array.dtype.name

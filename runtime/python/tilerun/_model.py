@@ -139,6 +139,10 @@ class Model:
             port = self._inputs.get(name) or self._optional_inputs.get(name)
             if port is None:
                 raise unknown_name("input", name, self._inputs | self._optional_inputs)
+            if type(value) is np.ndarray and value.dtype == port.dtype and value.flags.carray:
+                # A decoder is given dozens of these for every token.
+                arrays.append((name, _native.Array.dense(value)))
+                continue
             with about(f"input `{name}`"):
                 given = _ones(value, port.dtype) if takes_shapes and _is_shape(value, port) else value
                 arrays.append((name, _to_array(given, port.dtype)))

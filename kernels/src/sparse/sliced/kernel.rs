@@ -6,7 +6,10 @@ use super::{
 };
 use crate::sparse::{operands::Window, source::PADDING};
 use tilerun_model::{DType, Float};
-use tilerun_simd::{MAX_LANES, Simd};
+use tilerun_simd::{MAX_LANES, Simd, prefetch};
+
+/// A layer's weights come from memory, and the hardware stops fetching at the end of each page.
+const STEPS_AHEAD: usize = 48;
 
 /// The longest rows of the dense operand.
 pub const MAX_PITCH: usize = 8;
@@ -271,6 +274,8 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
             let window = self.x.add(*self.windows as usize);
             let x = simd.permute_pair(simd.read(window), simd.read(window.add(S::LANES)), simd.read_u8(self.choices));
             let values = simd.read(self.values);
+            prefetch(self.values.wrapping_add(STEPS_AHEAD * S::LANES));
+            prefetch(self.choices.wrapping_add(STEPS_AHEAD * S::LANES));
             (self.windows, self.choices) = (self.windows.add(1), self.choices.add(S::LANES));
             self.values = self.values.add(S::LANES);
             self.add_product(totals, values, x, MASKS)

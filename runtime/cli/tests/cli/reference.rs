@@ -31,7 +31,9 @@ fn describe_shows_ops_vertices_and_plugins() {
 
 #[test]
 fn describe_suggests_the_nearest_name() {
-    for (typed, meant) in [("popops.tahn", "popops.tanh"), ("Gather", "gather"), ("popops::Zero<h>", "popops::Zero<")] {
+    for (typed, meant) in
+        [("popops.sigmiod", "popops.sigmoid"), ("Gather", "gather"), ("popops::Zero<h>", "popops::Zero<")]
+    {
         let stderr = exits(1, tilerun().args(["describe", typed])).stderr;
         assert!(stderr.contains(&format!("`{typed}`; did you mean `{meant}")), "{stderr}");
     }

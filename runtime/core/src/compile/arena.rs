@@ -24,16 +24,13 @@ impl Arena {
         // What steers the program never inherits another variable's bytes.
         let shares = |variable: usize| !graph.variables[variable].dtype.steers();
         let mut free = FreeList::default();
-        for [born, dying] in compiled.liveness.events() {
-            for variable in born.into_iter().filter(|&variable| needed[variable]) {
+        for (_, is_dying, variable) in compiled.liveness.changes(|variable| needed[variable]) {
+            if !is_dying {
                 let reused = shares(variable).then(|| free.take(size(variable))).flatten();
                 arena.offsets[variable] = Some(reused.unwrap_or(arena.bytes));
                 arena.bytes = arena.bytes.saturating_add(if reused.is_some() { 0 } else { size(variable) });
-            }
-            for variable in dying.into_iter().filter(|&variable| shares(variable)) {
-                if let Some(offset) = arena.offsets[variable] {
-                    free.give(offset..offset.saturating_add(size(variable)));
-                }
+            } else if let Some(offset) = arena.offsets[variable].filter(|_| shares(variable)) {
+                free.give(offset..offset.saturating_add(size(variable)));
             }
         }
         arena
@@ -59,7 +56,10 @@ fn needed_variables(compiled: &Compiled, numbers: bool) -> Vec<bool> {
         let as_planned = needed.clone();
         for node in graph.steps.iter().flat_map(|step| &step.body) {
             let Node::Replay(stand_ins, _) = node else { continue };
-            stand_ins.variables.iter().for_each(|stand_in| needed[stand_in.actual] |= as_planned[stand_in.planned]);
+            stand_ins
+                .variables(graph)
+                .iter()
+                .for_each(|stand_in| needed[stand_in.actual] |= as_planned[stand_in.planned]);
         }
     }
     for (needed, variable) in needed.iter_mut().zip(&graph.variables) {

@@ -54,7 +54,7 @@ impl Liveness {
                     continue;
                 }
                 Node::Replay(stand_ins, body) => {
-                    self.walk(Walk { stand_ins: &stand_ins.variables, ..walk }, body);
+                    self.walk(Walk { stand_ins: stand_ins.variables(walk.graph), ..walk }, body);
                     continue;
                 }
             };
@@ -82,14 +82,23 @@ impl Liveness {
         *span = *span.start().min(more.start())..=*span.end().max(more.end());
     }
 
+    /// Each place at which a chosen variable comes to life, or after which it dies, in order: the place, whether it dies,
+    /// and the variable.
+    pub fn changes(&self, is_chosen: impl Fn(usize) -> bool) -> Vec<(usize, bool, usize)> {
+        let mut changes = Vec::with_capacity(2 * self.spans.len());
+        for (variable, span) in self.spans.iter().enumerate().filter(|&(variable, _)| is_chosen(variable)) {
+            changes
+                .extend(span.iter().flat_map(|span| [(*span.start(), false, variable), (*span.end(), true, variable)]));
+        }
+        changes.sort();
+        changes
+    }
+
     /// For each place, and one past the last: the variables that come to life there, and those that die after it.
     pub fn events(&self) -> Vec<[Vec<usize>; 2]> {
         let mut events = vec![[Vec::new(), Vec::new()]; self.order.len() + 1];
-        for (variable, span) in self.spans.iter().enumerate() {
-            if let Some(span) = span {
-                events[*span.start()][0].push(variable);
-                events[*span.end()][1].push(variable);
-            }
+        for (place, is_dying, variable) in self.changes(|_| true) {
+            events[place][usize::from(is_dying)].push(variable);
         }
         events
     }

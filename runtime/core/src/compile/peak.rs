@@ -86,7 +86,7 @@ impl Peak<'_> {
     /// The variable that a step uses where its plan, which may be an earlier step's, names `planned`.
     fn stand_in(&self, step: usize, planned: usize) -> usize {
         let mut stand_ins = self.graph.steps[step].body.iter().flat_map(|node| match node {
-            Node::Replay(stand_ins, _) => &stand_ins.variables[..],
+            Node::Replay(stand_ins, _) => stand_ins.variables(self.graph),
             _ => &[],
         });
         stand_ins.rfind(|stand_in| stand_in.planned == planned).map_or(planned, |stand_in| stand_in.actual)

@@ -5,7 +5,7 @@ use crate::{
     graph::{AreaIndex, Geometry, ProgramGraph, Vertex, Work},
 };
 use std::ops::ControlFlow;
-use tilerun_abi::Region;
+use tilerun_abi::{NONE, Region};
 use tilerun_model::{bail, ensure};
 
 struct Access<'a> {
@@ -52,9 +52,23 @@ pub(super) fn check(graph: &ProgramGraph, work: &Work, geometry: &mut Geometry) 
     written.try_for_each(|accesses| check_variable(graph, accesses, geometry))
 }
 
+/// The usual case, which needs no geometry: each access is one run of elements that starts after the last one's end.
+fn are_runs_in_order(graph: &ProgramGraph, accesses: &[Access]) -> bool {
+    let mut end = 0;
+    accesses.iter().all(|access| {
+        let tensor = graph.tensor(access.region);
+        let follows = access.region.offset >= end && access.region.selection == NONE && tensor.is_contiguous();
+        end = access.region.offset + tensor.len();
+        follows
+    })
+}
+
 fn check_variable(graph: &ProgramGraph, accesses: &[Access], geometry: &mut Geometry) -> Result<()> {
     let variable = graph.variable(accesses[0].region);
     let name = &variable.name;
+    if variable.is_computed() && are_runs_in_order(graph, accesses) {
+        return Ok(());
+    }
     let mut written = Vec::new();
     for access in accesses.iter().filter(|access| access.writes) {
         ensure!(variable.is_computed(), "{} writes `{name}`, which only the host may set", access.describe(graph));

@@ -1,8 +1,8 @@
 //! Builds a graph from what planners ask for, trusting none of it. This file has variables and their mappings.
 
 use super::{
-    Area, Geometry, Mapping, Node, ProgramGraph, ProgramOperand, Source, Variable, Work, check_planning_memory,
-    mapping::KnownMappings, sharing::SharedPlans, supersteps::OpenBlock,
+    Area, Geometry, Handle, Mapping, Node, ProgramGraph, ProgramOperand, Source, Variable, Work, check_planning_memory,
+    handles::Layouts, mapping::KnownMappings, sharing::SharedPlans, supersteps::OpenBlock,
 };
 use crate::{Context, DType, Engine, Error, Plugins, Result, Target, Values};
 use foldhash::HashMap;
@@ -24,8 +24,9 @@ pub(crate) struct Builder<'a> {
     pub(super) open: OpenPlan,
     known_mappings: KnownMappings,
     pub(super) shared_plans: SharedPlans,
+    pub(super) layouts: Layouts,
     /// The whole variable that each view has been copied to.
-    pub(super) copies_of_views: HashMap<Tensor, Tensor>,
+    pub(super) copies_of_views: HashMap<Tensor, Handle>,
 }
 
 /// The plan being made. A step has its op's, and one for each view that the runtime copies for it. An op that is
@@ -83,6 +84,8 @@ impl<'a> Builder<'a> {
             encoders: Vec::new(),
             supersteps: Vec::new(),
             steps: Vec::new(),
+            variable_stand_ins: Vec::new(),
+            encoder_stand_ins: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
         };
@@ -96,6 +99,7 @@ impl<'a> Builder<'a> {
             open: OpenPlan::default(),
             known_mappings: KnownMappings::default(),
             shared_plans: SharedPlans::default(),
+            layouts: Layouts::default(),
             copies_of_views: HashMap::default(),
         }
     }
@@ -104,6 +108,7 @@ impl<'a> Builder<'a> {
     pub fn reserve(&mut self, steps: usize, tensors: usize) {
         self.graph.steps.reserve(steps);
         self.graph.variables.reserve(tensors);
+        self.graph.variable_stand_ins.reserve(tensors + steps);
     }
 
     /// Adds to the current step what `plan` builds on behalf of `plugin`, and returns what that gave to
@@ -127,6 +132,12 @@ impl<'a> Builder<'a> {
         depth: usize,
         plan: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
+        /// What a planner may keep of its own for one step, which the runtime cannot count.
+        const CHIP_PLANNER_BYTES: usize = 128 << 10;
+        const HOST_PLANNER_BYTES: usize = 8 << 10;
+
+        crate::checkpoint()?;
+        check_planning_memory(if self.graph.target.is_host() { HOST_PLANNER_BYTES } else { CHIP_PLANNER_BYTES })?;
         self.open = OpenPlan {
             plugin,
             depth,

@@ -44,7 +44,7 @@ impl Builder<'_> {
         let step = self.step;
         let pattern = operand.pattern;
         let functions = Arc::new(functions);
-        let packs = key.map(|key| (operand, key));
+        let packs = key.map(|key| ([operand.variable(), pattern], key));
         self.graph.encoders.push(Encoder { functions, plugin, step, pattern, reads, packs, outputs, density: None });
         Ok(self.graph.encoders.len() as u32 - 1)
     }

@@ -6,6 +6,7 @@ mod boundary;
 mod builder;
 mod calls;
 mod encoders;
+mod handles;
 mod index;
 mod mapping;
 mod operands;
@@ -19,10 +20,11 @@ mod views;
 
 pub(crate) use area::{Area, Geometry};
 pub(crate) use builder::Builder;
+pub(crate) use handles::Handle;
 pub(crate) use index::AreaIndex;
 pub(crate) use mapping::Mapping;
 pub(crate) use partition::Partition;
-pub(crate) use sharing::Planner;
+pub(crate) use sharing::{OpCall, Planner};
 pub(crate) use vertices::Value;
 
 use crate::{
@@ -51,6 +53,8 @@ pub(crate) struct ProgramGraph {
     pub encoders: Vec<Encoder>,
     pub supersteps: Vec<Superstep>,
     pub steps: Vec<PlannedStep>,
+    variable_stand_ins: Vec<StandIn>,
+    encoder_stand_ins: Vec<StandIn>,
     pub inputs: Vec<(String, ProgramOperand)>,
     pub outputs: Vec<(String, ProgramOperand)>,
 }
@@ -105,12 +109,15 @@ pub(crate) struct Encoder {
     /// `None` if it packs a dense constant.
     pub pattern: Option<usize>,
     pub reads: EncoderInput,
-    /// If its work on a constant is kept with the constant: the operand that it was given, and the form's name.
-    pub packs: Option<(ProgramOperand, Arc<PackKey>)>,
+    /// If its work on a constant is kept with the constant: the constant, and the form's name.
+    pub packs: Option<(TensorId, Arc<PackKey>)>,
     pub outputs: Vec<usize>,
     /// If what it makes may leave zeros out.
     pub density: Option<Arc<tilerun_abi::DensityProbe>>,
 }
+
+/// Tells a tensor from all others, whatever the view: its variable, and its pattern.
+pub(crate) type TensorId = [Option<usize>; 2];
 
 /// The values that an encoder is given.
 pub(crate) enum EncoderInput {
@@ -182,11 +189,22 @@ pub(crate) enum Node {
     Steps(Vec<usize>),
 }
 
-/// What a replay uses in place of the plan's own.
-#[derive(Clone, Default)]
+/// What a replay uses in place of the plan's own, as parts of the graph's two lists.
+#[derive(Clone)]
 pub(crate) struct StandIns {
-    pub variables: Vec<StandIn>,
-    pub encoders: Vec<StandIn>,
+    /// In the order of the planned variables.
+    variables: Range<usize>,
+    encoders: Range<usize>,
+}
+
+impl StandIns {
+    pub fn variables<'a>(&self, graph: &'a ProgramGraph) -> &'a [StandIn] {
+        &graph.variable_stand_ins[self.variables.clone()]
+    }
+
+    pub fn encoders<'a>(&self, graph: &'a ProgramGraph) -> &'a [StandIn] {
+        &graph.encoder_stand_ins[self.encoders.clone()]
+    }
 }
 
 /// In a replay, `actual` takes the place of `planned`. The two are alike in type, shape and tiles.

@@ -1,12 +1,10 @@
 //! Records a plan, and runs it again on a like step's variables and constants.
 
 use super::{
-    Builder, Encoder, EncoderInput, Mapping, Node, Partition, Planner, ProgramOperand, Source, StandIn, StandIns,
-    Variable,
+    Builder, Encoder, EncoderInput, Handle, Mapping, Node, Partition, Planner, Source, StandIn, StandIns, Variable,
 };
 use foldhash::HashSet;
 use std::sync::Arc;
-use tilerun_sdk::Tensor;
 
 pub(super) struct SharedPlan {
     body: Arc<[Node]>,
@@ -18,7 +16,7 @@ pub(super) struct SharedPlan {
     packers: Vec<[usize; 2]>,
     /// The pattern of its first sparse input.
     pattern: Option<usize>,
-    outputs: Vec<ProgramOperand>,
+    outputs: Vec<Handle>,
     /// `None` if the runtime made the plan.
     account: Option<Account>,
 }
@@ -34,20 +32,14 @@ struct Account {
 
 impl Encoder {
     /// The first of some inputs whose constant it packs.
-    pub(super) fn packed_input(&self, inputs: &[ProgramOperand]) -> Option<usize> {
-        let (operand, _) = self.packs.as_ref()?;
-        inputs.iter().position(|input| input.is_of_same_tensor(operand))
+    pub(super) fn packed_input(&self, inputs: &[Handle]) -> Option<usize> {
+        let (tensor, _) = self.packs.as_ref()?;
+        inputs.iter().position(|input| input.tensor() == *tensor)
     }
 }
 
-impl ProgramOperand {
-    fn is_of_same_tensor(&self, other: &Self) -> bool {
-        self.variable() == other.variable() && self.pattern == other.pattern
-    }
-}
-
-fn first_pattern(inputs: &[ProgramOperand]) -> Option<usize> {
-    inputs.iter().find_map(|input| input.pattern)
+fn first_pattern(inputs: &[Handle]) -> Option<usize> {
+    inputs.iter().find_map(|input| input.pattern())
 }
 
 fn replaced(stand_ins: &[StandIn], planned: usize) -> usize {
@@ -58,9 +50,9 @@ impl Builder<'_> {
     /// The plan that was just made.
     pub(super) fn record(
         &mut self,
-        planner: &Planner,
-        inputs: &[ProgramOperand],
-        outputs: &[ProgramOperand],
+        planner: Planner,
+        inputs: &[Handle],
+        outputs: &[Handle],
         takes_other_constants: bool,
     ) -> SharedPlan {
         let variables = &self.graph.variables;
@@ -72,7 +64,7 @@ impl Builder<'_> {
         let packers = encoders.filter(|_| takes_other_constants).filter_map(packer).collect();
         let pattern = first_pattern(inputs);
         let mut seen = HashSet::default();
-        let first_on_variable = |input: &ProgramOperand| input.variable().filter(|&variable| seen.insert(variable));
+        let first_on_variable = |input: &Handle| input.variable().filter(|&variable| seen.insert(variable));
         let inputs = inputs.iter().map(first_on_variable).map(|variable| variable.map(with_mapping)).collect();
         let step = self.current_step();
         let account = matches!(planner, Planner::Op(..)).then(|| Account {
@@ -85,35 +77,34 @@ impl Builder<'_> {
         SharedPlan { body, inputs, computed, packers, pattern, outputs: outputs.to_vec(), account }
     }
 
-    /// Adds a recorded plan to the current step, and returns its outputs.
-    pub(super) fn replay(&mut self, shared: &SharedPlan, inputs: &[ProgramOperand]) -> Vec<ProgramOperand> {
-        let mut stand_ins = StandIns::default();
-        stand_ins.variables.reserve(inputs.len() + shared.computed.len() + shared.packers.len());
+    /// Adds a recorded plan to the current step, and appends its outputs to `results`.
+    pub(super) fn replay(&mut self, shared: &SharedPlan, inputs: &[Handle], results: &mut Vec<Handle>) {
+        let first_variable = self.graph.variable_stand_ins.len();
+        let first_encoder = self.graph.encoder_stand_ins.len();
         for (planned, input) in shared.inputs.iter().zip(inputs) {
             let (Some((planned, mapping)), Some(actual)) = (planned, input.variable()) else { continue };
-            self.graph.variables[actual].mapping = mapping.clone();
+            if !self.graph.target.is_host() {
+                self.graph.variables[actual].mapping = mapping.clone();
+            }
             if *planned != actual {
-                stand_ins.variables.push(StandIn { planned: *planned, actual });
+                self.graph.variable_stand_ins.push(StandIn { planned: *planned, actual });
             }
         }
         for (planned, mapping) in &shared.computed {
-            stand_ins.variables.push(self.add_twin(*planned, Source::Computed, mapping.clone()));
+            self.add_twin(*planned, Source::Computed, mapping.clone());
         }
         for &[encoder, input] in &shared.packers {
-            self.pack_as(encoder, &inputs[input], &mut stand_ins);
+            self.pack_as(encoder, inputs[input]);
         }
-        stand_ins.variables.sort_unstable_by_key(|stand_in| stand_in.planned);
+        let variables = &mut self.graph.variable_stand_ins[first_variable..];
+        variables.sort_unstable_by_key(|stand_in| stand_in.planned);
+        let own =
+            |&output: &Handle| Handle { variable: replaced(variables, output.variable as usize) as u32, ..output };
+        results.extend(shared.outputs.iter().map(own));
 
-        let own = |output: &ProgramOperand| {
-            let mut region = *output.values.region();
-            if let Some(planned) = output.variable() {
-                region.variable = replaced(&stand_ins.variables, planned) as u32;
-            }
-            ProgramOperand { values: Tensor::from_region(output.values.dtype(), region), ..*output }
-        };
-        let outputs = shared.outputs.iter().map(own).collect();
         if let Some(mut account) = shared.account.clone() {
-            account.probed_encoders.iter_mut().for_each(|probed| *probed = replaced(&stand_ins.encoders, *probed));
+            let encoders = &self.graph.encoder_stand_ins[first_encoder..];
+            account.probed_encoders.iter_mut().for_each(|probed| *probed = replaced(encoders, *probed));
             if let Some(patterns) = shared.pattern.zip(first_pattern(inputs)).filter(|(old, new)| old != new) {
                 self.restate_for_pattern(&mut account, patterns);
             }
@@ -123,42 +114,51 @@ impl Builder<'_> {
             step.partition = account.partition;
             step.probed_encoders = account.probed_encoders;
         }
-        if !shared.body.is_empty() {
-            self.current_step().body.push(Node::Replay(stand_ins, shared.body.clone()));
+        if shared.body.is_empty() {
+            self.graph.variable_stand_ins.truncate(first_variable);
+            return;
         }
-        outputs
+        let variables = first_variable..self.graph.variable_stand_ins.len();
+        let encoders = first_encoder..self.graph.encoder_stand_ins.len();
+        let body = &mut self.current_step().body;
+        body.reserve_exact(1);
+        body.push(Node::Replay(StandIns { variables, encoders }, shared.body.clone()));
     }
 
-    /// A new variable of the same name, type and shape.
-    fn add_twin(&mut self, planned: usize, source: Source, mapping: Mapping) -> StandIn {
+    /// A new variable of the same name, type and shape, which stands in for the planned one.
+    fn add_twin(&mut self, planned: usize, source: Source, mapping: Mapping) -> usize {
         let variables = &mut self.graph.variables;
         let Variable { name, dtype, shape, .. } = &variables[planned];
         let twin = Variable { name: name.clone(), dtype: *dtype, shape: shape.clone(), source, mapping };
+        let actual = variables.len();
         variables.push(twin);
-        StandIn { planned, actual: variables.len() - 1 }
+        self.graph.variable_stand_ins.push(StandIn { planned, actual });
+        actual
     }
 
     /// Has `input` packed as an earlier encoder packs its own constant, unless the two are one.
-    fn pack_as(&mut self, planned: usize, input: &ProgramOperand, stand_ins: &mut StandIns) {
+    fn pack_as(&mut self, planned: usize, input: Handle) {
         let original = &self.graph.encoders[planned];
-        let (Some((operand, key)), Some(constant)) = (&original.packs, self.constant_of(input)) else { return };
-        if operand.is_of_same_tensor(input) {
+        let (Some((tensor, key)), Some(constant)) = (&original.packs, self.constant_of(&self.operand(input))) else {
+            return;
+        };
+        if *tensor == input.tensor() {
             return;
         }
         let mut twin = Encoder {
             functions: original.functions.clone(),
             plugin: original.plugin,
             step: self.step,
-            pattern: input.pattern,
+            pattern: input.pattern(),
             reads: EncoderInput::Constant(constant.clone(), constant.pack(key)),
             packs: None,
             outputs: original.outputs.clone(),
             density: original.density.clone(),
         };
         for output in &mut twin.outputs {
-            *output = stand_ins.variables.push_mut(self.add_twin(*output, Source::Encoder, Mapping::None)).actual;
+            *output = self.add_twin(*output, Source::Encoder, Mapping::None);
         }
-        stand_ins.encoders.push(StandIn { planned, actual: self.graph.encoders.len() });
+        self.graph.encoder_stand_ins.push(StandIn { planned, actual: self.graph.encoders.len() });
         self.graph.encoders.push(twin);
     }
 

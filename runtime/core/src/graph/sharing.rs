@@ -5,118 +5,126 @@
 //! then worked out once, and the step costs only a few numbers. On the host, the two may also differ in their
 //! weights: each of the plan's packers then runs on the later step's constants too.
 
-use super::{Builder, Node, ProgramOperand, Source, Variable, replay::SharedPlan};
-use crate::{DType, Result, constant::Reader, plugins::Item};
+use super::{Builder, Handle, Node, ProgramOperand, Source, TensorId, Variable, replay::SharedPlan};
+use crate::{Result, constant::Reader, plugins::Item};
 use foldhash::{HashMap, HashSet};
 use std::{rc::Rc, sync::Arc};
-use tilerun_abi::Region;
+
+/// An op with its options, as one builder knows them.
+#[derive(Clone)]
+pub(crate) struct OpCall {
+    pub op: Item,
+    /// A JSON object.
+    pub options: Arc<str>,
+    /// Equal calls have the same.
+    number: usize,
+}
 
 /// Who makes a plan.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Planner {
-    /// An op, with its options as JSON.
-    Op(Item, Arc<str>),
+#[derive(Clone, Copy)]
+pub(crate) enum Planner<'a> {
+    Op(&'a OpCall),
     /// The runtime itself.
     CopyOfView,
 }
 
-impl Planner {
+impl Planner<'_> {
     /// The plugin whose vertices the plan may use.
-    pub(super) fn plugin(&self) -> usize {
+    pub(super) fn plugin(self) -> usize {
         match self {
-            Self::Op(op, _) => op.plugin,
+            Self::Op(call) => call.op.plugin,
             Self::CopyOfView => usize::MAX,
         }
     }
 }
 
-/// All that a planner, the race check and the exchange can see of one input.
-#[derive(PartialEq, Eq, Hash)]
-struct InputKey {
-    dtype: DType,
-    pattern: Option<PatternKey>,
-    /// In place of its variable it has the first input on that variable, which tells the inputs that overlap.
-    view: Region,
-    variable: Option<VariableKey>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-enum PatternKey {
-    Itself(usize),
-    /// What the op has said of a constant's.
+/// A plan's key is a list of these: its planner, and then all that this can see of each input.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum KeyPart {
+    Planner(Option<usize>),
+    /// With the first input that is on the same variable, which tells the inputs that overlap.
+    View {
+        layout: u32,
+        first_alike: u32,
+    },
+    Pattern(usize),
+    /// What the op has said of a constant's pattern, which stands in its place.
     Likeness(u64),
 }
 
-#[derive(PartialEq, Eq, Hash)]
-struct VariableKey {
-    shape: Arc<[usize]>,
-    is_computed: bool,
-    /// Whether the planner may pack it.
-    is_constant: bool,
-    /// The address of its settled mapping.
-    mapping: Option<usize>,
-    /// The variable itself, if the planner that made it knows its content.
-    identity: Option<usize>,
-}
-
 #[derive(Default)]
-pub(super) struct SharedPlans(HashMap<(Planner, Vec<InputKey>), Variants>);
-
-/// A dense constant's variable, or a sparse one's pattern.
-type ConstantKey = [Option<usize>; 2];
+pub(super) struct SharedPlans {
+    calls: HashMap<(Item, Arc<str>), usize>,
+    plans: HashMap<Vec<KeyPart>, Variants>,
+    /// Room for the key in hand.
+    key: Vec<KeyPart>,
+}
 
 /// The plans for like inputs.
 #[derive(Default)]
 struct Variants {
     for_any_constants: Option<Rc<SharedPlan>>,
     /// Those that use what an earlier step packed, by their constants.
-    for_some_constants: HashMap<Vec<ConstantKey>, Rc<SharedPlan>>,
+    for_some_constants: HashMap<Vec<TensorId>, Rc<SharedPlan>>,
 }
 
 impl Builder<'_> {
-    /// As [`add_plan`](Self::add_plan), but `plan` is not called if an earlier plan serves.
-    pub fn add_shared_plan(
+    pub fn op_call(&mut self, op: Item, options: Arc<str>) -> OpCall {
+        let calls = &mut self.shared_plans.calls;
+        let next = calls.len();
+        let number = *calls.entry((op, options.clone())).or_insert(next);
+        OpCall { op, options, number }
+    }
+
+    /// As [`add_plan`](Self::add_plan), but `plan` is not called if an earlier plan serves. It appends to `results`.
+    pub(super) fn add_shared_plan(
         &mut self,
         planner: Planner,
-        inputs: &[ProgramOperand],
-        plan: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<Vec<ProgramOperand>> {
-        let keys = self.input_keys(&planner, inputs);
-        let mut key = (planner, keys);
-        let known = self.shared_plans.0.get(&key).and_then(|variants| {
+        inputs: &[Handle],
+        results: &mut Vec<Handle>,
+        plan: impl FnOnce(&mut Self, &[ProgramOperand]) -> Result<()>,
+    ) -> Result<()> {
+        let mut key = std::mem::take(&mut self.shared_plans.key);
+        self.write_key(planner, inputs, &mut key);
+        let known = self.shared_plans.plans.get(&key).and_then(|variants| {
             variants.for_any_constants.as_ref().or_else(|| variants.for_some_constants.get(&self.constants(inputs)))
         });
         if let Some(shared) = known.cloned() {
-            return Ok(self.replay(&shared, inputs));
+            self.shared_plans.key = key;
+            self.replay(&shared, inputs, results);
+            return Ok(());
         }
-        let outputs = self.add_plan(key.0.plugin(), inputs, plan)?;
+        let operands = self.operands(inputs);
+        let outputs = self.add_plan(planner.plugin(), &operands, |builder| plan(builder, &operands))?;
+        let first_result = results.len();
+        results.extend(outputs.iter().map(|output| self.handle(output)));
         if let Some((pattern, likeness)) = self.open.likeness
-            && let Some(input) = inputs.iter().position(|input| input.pattern == Some(pattern))
-            && let Some(reader) = self.reader(&key.0, inputs, input)
+            && let Some(input) = inputs.iter().position(|input| input.pattern() == Some(pattern))
+            && let Some(reader) = self.reader(planner, inputs, input)
         {
             self.graph.patterns[pattern].notes.add_likeness(reader, likeness);
-            key.1[input].pattern = Some(PatternKey::Likeness(likeness));
+            self.write_key(planner, inputs, &mut key);
         }
-        if self.can_be_replayed(inputs, &outputs) {
+        if self.can_be_replayed(&operands, &outputs) {
             let constants = self.constants(inputs);
             let takes_others = !constants.is_empty() && self.can_take_other_constants(inputs, &outputs);
-            let shared = Rc::new(self.record(&key.0, inputs, &outputs, takes_others));
-            let variants = self.shared_plans.0.entry(key).or_default();
+            let shared = Rc::new(self.record(planner, inputs, &results[first_result..], takes_others));
+            let variants = self.shared_plans.plans.entry(key).or_default();
             if takes_others || constants.is_empty() {
                 variants.for_any_constants = Some(shared);
             } else {
                 variants.for_some_constants.insert(constants, shared);
             }
         }
-        Ok(outputs)
+        Ok(())
     }
 
     /// What the likeness of an input's pattern is noted under, if it is a constant and the only sparse input.
-    fn reader(&self, planner: &Planner, inputs: &[ProgramOperand], input: usize) -> Option<Reader> {
-        let Planner::Op(op, options) = planner else { return None };
-        let is_alone = inputs.iter().filter(|input| input.pattern.is_some()).count() == 1;
+    fn reader(&self, planner: Planner, inputs: &[Handle], input: usize) -> Option<Reader> {
+        let Planner::Op(OpCall { op, options, .. }) = planner else { return None };
+        let is_alone = || inputs.iter().filter_map(|input| input.pattern()).nth(1).is_none();
         let plugin = self.graph.plugins[op.plugin].identity;
-        (is_alone && self.is_constant(&inputs[input])).then(|| Reader {
+        (self.layout(inputs[input]).is_constant && is_alone()).then(|| Reader {
             plugin,
             op: op.index,
             input,
@@ -124,62 +132,47 @@ impl Builder<'_> {
         })
     }
 
-    fn input_keys(&self, planner: &Planner, inputs: &[ProgramOperand]) -> Vec<InputKey> {
+    fn write_key(&self, planner: Planner, inputs: &[Handle], key: &mut Vec<KeyPart>) {
         /// Up to so many inputs, a search is quicker than a table.
         const FEW: usize = 8;
 
+        key.clear();
+        key.push(KeyPart::Planner(if let Planner::Op(call) = planner { Some(call.number) } else { None }));
         let mut firsts = HashMap::default();
-        let key = |(number, input): (usize, &ProgramOperand)| {
+        for (number, input) in inputs.iter().enumerate() {
             let first_alike = match inputs.len() {
-                ..=FEW => inputs.iter().position(|other| other.variable() == input.variable()).unwrap_or(number),
-                _ => *firsts.entry(input.variable()).or_insert(number),
+                ..=FEW => inputs.iter().position(|other| other.variable == input.variable).unwrap_or(number),
+                _ => *firsts.entry(input.variable).or_insert(number),
             };
-            let pattern = input.pattern.map(|pattern| {
+            key.push(KeyPart::View { layout: input.layout, first_alike: first_alike as u32 });
+            if let Some(pattern) = input.pattern() {
                 let notes = &self.graph.patterns[pattern].notes;
                 let likeness = self.reader(planner, inputs, number).and_then(|reader| notes.likeness(&reader));
-                likeness.map_or(PatternKey::Itself(pattern), PatternKey::Likeness)
-            });
-            self.input_key(input, pattern, first_alike)
-        };
-        inputs.iter().enumerate().map(key).collect()
-    }
-
-    fn input_key(&self, input: &ProgramOperand, pattern: Option<PatternKey>, first_alike: usize) -> InputKey {
-        let variable = input.variable().map(|number| {
-            let variable = &self.graph.variables[number];
-            VariableKey {
-                shape: variable.shape.clone(),
-                is_computed: variable.is_computed(),
-                is_constant: self.is_constant(input),
-                mapping: variable.mapping.index().map(|index| std::ptr::from_ref(index).addr()),
-                identity: matches!(variable.source, Source::Encoder | Source::Literal(_)).then_some(number),
+                key.push(likeness.map_or(KeyPart::Pattern(pattern), KeyPart::Likeness));
             }
-        });
-        let view = Region { variable: first_alike as u32, ..*input.values.region() };
-        InputKey { dtype: input.values.dtype(), pattern, view, variable }
+        }
     }
 
-    fn constants(&self, inputs: &[ProgramOperand]) -> Vec<ConstantKey> {
-        inputs.iter().filter(|input| self.is_constant(input)).map(|input| [input.variable(), input.pattern]).collect()
+    fn constants(&self, inputs: &[Handle]) -> Vec<TensorId> {
+        inputs.iter().filter(|&&input| self.layout(input).is_constant).map(|input| input.tensor()).collect()
     }
 
     /// Whether all the encoded data that the plan just made uses is its own, and is packed from its inputs.
-    fn can_take_other_constants(&self, inputs: &[ProgramOperand], outputs: &[ProgramOperand]) -> bool {
+    fn can_take_other_constants(&self, inputs: &[Handle], outputs: &[ProgramOperand]) -> bool {
         let open = &self.open;
         let regions =
             self.graph.supersteps[open.first_superstep..].iter().flat_map(|superstep| superstep.work.regions());
         let variables = regions.map(|region| region.variable as usize);
         let mut used = variables.chain(outputs.iter().filter_map(ProgramOperand::variable));
-        let is_encoded_earlier = |variable: usize| {
-            variable < open.first_variable && matches!(self.graph.variables[variable].source, Source::Encoder)
-        };
+        let is_encoded = |variable: usize| matches!(self.graph.variables[variable].source, Source::Encoder);
+        let is_encoded_earlier = |variable: usize| variable < open.first_variable && is_encoded(variable);
         let encoders = &self.graph.encoders[open.first_encoder..];
         let is_straight = open.body.iter().all(|node| matches!(node, Node::Run(_)));
         !used.any(is_encoded_earlier)
             && open.first_prepared.is_none_or(|first| first >= open.first_encoder)
             && encoders.iter().all(|encoder| encoder.packed_input(inputs).is_some())
             && (encoders.is_empty() || is_straight)
-            && outputs.iter().all(|output| output.pattern.is_none())
+            && outputs.iter().all(|output| output.pattern.is_none() && !output.variable().is_some_and(is_encoded))
     }
 
     /// Whether the plan that was just made would be right on other variables.

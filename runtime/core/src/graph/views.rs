@@ -1,21 +1,23 @@
 //! Copies a view to a whole row-major variable, for an op that takes no views or for the program's caller.
 
-use super::{Builder, ProgramOperand, sharing::Planner};
+use super::{Builder, Handle, ProgramOperand, sharing::Planner};
 use crate::{OpInfo, Result};
 use tilerun_sdk::Tensor;
 
 impl Builder<'_> {
     /// The operand as an op that takes no views needs it. Every step that reads one view shares one copy.
-    pub fn whole_for_op(&mut self, operand: ProgramOperand) -> Result<ProgramOperand> {
-        if self.needs_no_copy(&operand) {
+    pub(super) fn whole_for_op(&mut self, operand: Handle) -> Result<Handle> {
+        if self.layout(operand).needs_no_copy {
             return Ok(operand);
         }
-        if let Some(&values) = self.copies_of_views.get(&operand.values) {
-            return Ok(ProgramOperand { pattern: None, values });
+        let view = self.operand(operand).values;
+        if let Some(&copy) = self.copies_of_views.get(&view) {
+            return Ok(copy);
         }
-        let copies =
-            self.add_shared_plan(Planner::CopyOfView, &[operand], |builder| builder.output_copy_of(&operand.values))?;
-        self.copies_of_views.insert(operand.values, copies[0].values);
+        let mut copies = Vec::with_capacity(1);
+        let operand = self.up_to_date(operand);
+        self.add_shared_plan(Planner::CopyOfView, &[operand], &mut copies, |builder, _| builder.output_copy_of(&view))?;
+        self.copies_of_views.insert(view, copies[0]);
         Ok(copies[0])
     }
 

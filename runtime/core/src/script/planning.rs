@@ -8,15 +8,16 @@ use crate::{
     Context, Error, ErrorKind, ModelStep, Outline, Program, Result, Step, checkpoint,
     compile::{Compiled, compile},
     engine::DefaultFloatMode,
-    graph::{Builder, ProgramOperand, check_planning_memory},
+    graph::{Builder, Handle, OpCall, ProgramOperand, check_planning_memory},
     step::Control,
 };
 use std::{sync::Arc, time::Instant};
 use tilerun_model::{bail, ensure};
 
-/// What a planner may keep of its own for one step, which the runtime cannot count.
-const CHIP_PLANNER_BYTES: usize = 128 << 10;
-const HOST_PLANNER_BYTES: usize = 8 << 10;
+/// A step that only replays a plan is so quick and small that memory and interruptions are checked once for this many.
+const STEPS_BETWEEN_CHECKS: usize = 64;
+/// About what such a step takes.
+const REPLAY_BYTES: usize = 1 << 10;
 
 /// How a stage ends.
 #[derive(Default)]
@@ -38,10 +39,10 @@ pub(crate) struct Pause {
 /// A script on its way into a graph.
 struct Walk<'a> {
     script: &'a Script,
-    operands: Vec<Option<ProgramOperand>>,
+    operands: Vec<Option<Handle>>,
     symbols: Vec<i64>,
-    /// Each call's options, once a step has needed them.
-    options: Vec<Option<Arc<str>>>,
+    /// Each call with its sizes filled in, once a step has needed it.
+    calls: Vec<Option<OpCall>>,
 }
 
 impl Script {
@@ -64,7 +65,8 @@ impl Script {
             }
             let mut walk = Walk::new(self, symbols);
             for (tensor, outline) in given {
-                walk.operands[*tensor] = Some(builder.add_input(&self.0.names[*tensor], outline)?);
+                let input = builder.add_input(&self.0.names[*tensor], outline)?;
+                walk.operands[*tensor] = Some(builder.handle(&input));
             }
             let pause = walk.plan_from(start, &mut builder)?;
             let kept = walk.keep(start, pause.as_ref(), inner, &mut builder)?;
@@ -83,9 +85,9 @@ impl Script {
     ) -> Result<Vec<ProgramOperand>> {
         ensure!(inputs.len() == self.0.inputs, "its steps have {} inputs, not {}", self.0.inputs, inputs.len());
         let mut walk = Walk::new(self, symbols);
-        walk.operands.iter_mut().zip(inputs).for_each(|(operand, input)| *operand = Some(*input));
+        walk.operands.iter_mut().zip(inputs).for_each(|(operand, input)| *operand = Some(builder.handle(input)));
         ensure!(walk.plan_from(0, builder)?.is_none(), "a model cannot name one whose shapes depend on values");
-        Ok(walk.operands_of(&self.0.outputs))
+        Ok(walk.operands_of(&self.0.outputs, builder))
     }
 
     fn pauses(&self) -> bool {
@@ -115,7 +117,7 @@ fn fit<'a>(tile_bytes: usize, build: impl Fn(usize) -> Result<(Builder<'a>, Endi
 
 /// What planning one step came to.
 enum Outcome {
-    Results(Vec<ProgramOperand>),
+    Planned,
     /// It has to run first. If it names a model, these are that model's scripts.
     Pause(Vec<Script>),
 }
@@ -123,30 +125,40 @@ enum Outcome {
 impl<'a> Walk<'a> {
     fn new(script: &'a Script, symbols: &[i64]) -> Self {
         let operands = vec![None; script.0.names.len()];
-        Self { script, operands, symbols: symbols.to_vec(), options: vec![None; script.0.calls.len()] }
+        Self { script, operands, symbols: symbols.to_vec(), calls: vec![None; script.0.calls.len()] }
     }
 
-    fn operands_of(&self, tensors: &[usize]) -> Vec<ProgramOperand> {
-        tensors.iter().map(|&tensor| self.operands[tensor].expect("a tensor is kept until it is last read")).collect()
+    fn handle_of(&self, tensor: usize) -> Handle {
+        self.operands[tensor].expect("a tensor is kept until it is last read")
+    }
+
+    fn operands_of(&self, tensors: &[usize], builder: &Builder) -> Vec<ProgramOperand> {
+        tensors.iter().map(|&tensor| builder.operand(self.handle_of(tensor))).collect()
     }
 
     fn plan_from(&mut self, start: usize, builder: &mut Builder) -> Result<Option<Pause>> {
         let script = &*self.script.0;
         for (tensor, constant) in (script.inputs..).zip(&script.constants) {
-            self.operands[tensor] = Some(builder.add_constant(&script.names[tensor], constant)?);
+            let operand = builder.add_constant(&script.names[tensor], constant)?;
+            self.operands[tensor] = Some(builder.handle(&operand));
         }
+        let mut inputs = Vec::new();
+        let mut results = Vec::new();
         for (number, step) in script.steps.iter().enumerate().skip(start) {
-            checkpoint()?;
-            check_planning_memory(if script.target.is_host() { HOST_PLANNER_BYTES } else { CHIP_PLANNER_BYTES })
-                .context(|| &step.heading.label)?;
-            let results = match self.plan_step(step, builder)? {
-                Outcome::Results(results) => results,
-                Outcome::Pause(imported) => {
-                    return Ok(Some(Pause { step: number, symbols: self.symbols.clone(), imported }));
-                }
-            };
+            if number.is_multiple_of(STEPS_BETWEEN_CHECKS) {
+                checkpoint()?;
+                check_planning_memory(STEPS_BETWEEN_CHECKS * REPLAY_BYTES).context(|| &step.heading.label)?;
+            }
+            inputs.clear();
+            inputs.extend(step.inputs.iter().map(|&tensor| self.handle_of(tensor)));
+            if let Outcome::Pause(imported) = self.plan_step(step, &inputs, &mut results, builder)? {
+                return Ok(Some(Pause { step: number, symbols: self.symbols.clone(), imported }));
+            }
             step.check_result_count(results.len())?;
-            step.outputs.clone().zip(results).for_each(|(tensor, result)| self.operands[tensor] = Some(result));
+            step.outputs
+                .clone()
+                .zip(results.drain(..))
+                .for_each(|(tensor, result)| self.operands[tensor] = Some(result));
         }
         Ok(None)
     }
@@ -160,7 +172,7 @@ impl<'a> Walk<'a> {
             None if !inner => script.outputs.clone(),
             _ => (first_result(start)..first_result(end)).filter(|&tensor| script.is_read_from(tensor, end)).collect(),
         };
-        for (&tensor, operand) in kept.iter().zip(self.operands_of(&kept)) {
+        for (&tensor, operand) in kept.iter().zip(self.operands_of(&kept, builder)) {
             let name = &script.names[tensor];
             let output = builder.whole_for_caller(operand).context(|| format!("output `{name}`"))?;
             builder.graph.outputs.push((name.to_string(), output));
@@ -168,43 +180,52 @@ impl<'a> Walk<'a> {
         Ok(kept)
     }
 
-    fn plan_step(&mut self, step: &ResolvedStep, builder: &mut Builder) -> Result<Outcome> {
-        let inputs = self.operands_of(&step.inputs);
-        let results = match &step.action {
-            Action::Op(call) => self.plan_op(step, *call, &inputs, builder),
+    /// It appends the step's outputs to `results`, which is empty.
+    fn plan_step(
+        &mut self,
+        step: &ResolvedStep,
+        inputs: &[Handle],
+        results: &mut Vec<Handle>,
+        builder: &mut Builder,
+    ) -> Result<Outcome> {
+        let planned = match &step.action {
+            Action::Op(call) => self.plan_op(step, *call, inputs, results, builder),
             Action::Vertex(keys) => {
                 builder.begin_step(step.heading.clone());
-                keys.plan_vertex(self.script.0.engine.plugins(), builder, &inputs)
-                    .inspect(|results| builder.end_step(results))
+                let outputs = keys.plan_vertex(self.script.0.engine.plugins(), builder, &builder.operands(inputs));
+                outputs.map(|outputs| *results = ended(builder, &outputs))
             }
-            Action::Model(keys) => return self.plan_model(step, keys, inputs, builder),
+            Action::Model(keys) => return self.plan_model(step, keys, builder.operands(inputs), results, builder),
             Action::Control(control, _) if control.needs_values() && builder.graph.target.is_host() => {
                 return Ok(Outcome::Pause(Vec::new()));
             }
-            Action::Control(control, bodies) => self.plan_control(step, control, bodies, &inputs, builder),
+            Action::Control(control, bodies) => {
+                self.plan_control(step, control, bodies, &builder.operands(inputs), builder).map(|made| *results = made)
+            }
         };
-        results.map(Outcome::Results).context(|| &step.heading.label)
+        planned.map(|()| Outcome::Planned).context(|| &step.heading.label)
     }
 
     fn plan_op(
         &mut self,
         step: &ResolvedStep,
         number: usize,
-        inputs: &[ProgramOperand],
+        inputs: &[Handle],
+        results: &mut Vec<Handle>,
         builder: &mut Builder,
-    ) -> Result<Vec<ProgramOperand>> {
-        let call = &self.script.0.calls[number];
-        let options = match &mut self.options[number] {
+    ) -> Result<()> {
+        let open = &self.script.0.calls[number];
+        let call = match &mut self.calls[number] {
             Some(known) => known,
-            unknown => unknown.insert(call.options(&self.symbols)?),
+            unknown => unknown.insert(builder.op_call(open.op, open.options(&self.symbols)?)),
         };
         builder.begin_step(step.heading.clone());
-        let results = builder.apply_op(call.op, inputs, options)?;
-        builder.end_step(&results);
+        builder.apply_op(call, inputs, results)?;
+        builder.end_step(results);
         if self.script.0.drops_idle_steps {
-            builder.drop_step_if_idle(inputs, &results);
+            builder.drop_step_if_idle(inputs, results);
         }
-        Ok(results)
+        Ok(())
     }
 
     /// Plans in a model step's place the programs that the importer makes of it.
@@ -213,6 +234,7 @@ impl<'a> Walk<'a> {
         step: &ResolvedStep,
         keys: &Step,
         mut operands: Vec<ProgramOperand>,
+        results: &mut Vec<Handle>,
         builder: &mut Builder,
     ) -> Result<Outcome> {
         let super::Resolved { engine, target, .. } = &*self.script.0;
@@ -231,7 +253,8 @@ impl<'a> Walk<'a> {
         for part in parts {
             operands = part.plan_in_place(builder, &operands, &[])?;
         }
-        Ok(Outcome::Results(operands))
+        *results = builder.handles(&operands);
+        Ok(Outcome::Planned)
     }
 
     fn plan_control(
@@ -241,7 +264,7 @@ impl<'a> Walk<'a> {
         bodies: &[Script],
         inputs: &[ProgramOperand],
         builder: &mut Builder,
-    ) -> Result<Vec<ProgramOperand>> {
+    ) -> Result<Vec<Handle>> {
         let plan_body = |number: usize, builder: &mut Builder, inputs: &[ProgramOperand]| {
             bodies[number].plan_in_place(builder, inputs, &self.symbols)
         };
@@ -273,12 +296,19 @@ impl<'a> Walk<'a> {
             Control::Derive(derive) => {
                 let names = &self.script.0.names[step.outputs.clone()];
                 let constants = derive(&self.symbols)?;
-                return names.iter().zip(&constants).map(|(name, made)| builder.add_constant(name, made)).collect();
+                let add = |(name, made)| builder.add_constant(name, made).map(|operand| builder.handle(&operand));
+                return names.iter().zip(&constants).map(add).collect();
             }
         };
-        builder.end_step(&results);
-        Ok(results)
+        Ok(ended(builder, &results))
     }
+}
+
+/// Ends the current step with these outputs.
+fn ended(builder: &mut Builder, outputs: &[ProgramOperand]) -> Vec<Handle> {
+    let results = builder.handles(outputs);
+    builder.end_step(&results);
+    results
 }
 
 pub(super) fn bind(symbols: &mut Vec<i64>, symbol: usize, value: i64) {

@@ -86,20 +86,22 @@ impl Controller {
     }
 
     fn replay(&mut self, compiled: &Compiled, step: usize, stand_ins: &StandIns, body: &[Node]) -> Result<()> {
+        let variables = stand_ins.variables(&compiled.graph);
+        let encoders = stand_ins.encoders(&compiled.graph);
         // A cost that was worked out from one input's integers does not hold for another's.
         let changes_costs = compiled.chip.is_some()
-            && stand_ins.variables.iter().any(|stand_in| {
+            && variables.iter().any(|stand_in| {
                 let variable = &compiled.graph.variables[stand_in.actual];
                 variable.dtype.steers() && !variable.is_computed()
             });
         if changes_costs {
             self.forget_costs_of(body);
         }
-        self.machine.variables.begin_replay(&stand_ins.variables);
-        self.machine.encoded.swap(&stand_ins.encoders);
+        self.machine.variables.begin_replay(variables);
+        self.machine.encoded.swap(encoders);
         let outcome = self.walk(compiled, step, body);
-        self.machine.encoded.swap(&stand_ins.encoders);
-        self.machine.variables.end_replay(&stand_ins.variables);
+        self.machine.encoded.swap(encoders);
+        self.machine.variables.end_replay(variables);
         if changes_costs {
             self.forget_costs_of(body);
         }

@@ -50,14 +50,14 @@ impl Machine {
         (0..compiled.graph.supersteps.len()).try_for_each(|superstep| self.make_room_for(superstep))?;
         for node in compiled.graph.steps.iter().flat_map(|step| &step.body) {
             if let Node::Replay(stand_ins, body) = node
-                && !stand_ins.encoders.is_empty()
+                && let encoders @ [_, ..] = stand_ins.encoders(&compiled.graph)
             {
-                self.encoded.swap(&stand_ins.encoders);
+                self.encoded.swap(encoders);
                 let outcome = body.iter().try_for_each(|node| match *node {
                     Node::Run(superstep) => self.make_room_for(superstep),
                     _ => unreachable!("a plan with loops or branches takes no other encoders"),
                 });
-                self.encoded.swap(&stand_ins.encoders);
+                self.encoded.swap(encoders);
                 outcome?;
             }
         }

@@ -200,7 +200,6 @@ fn inspecting_gives_ports_sparsity_and_all_that_is_unsupported() {
     assert!(found.unsupported.is_empty());
 
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, Sketch::new("a = LSTM(x); y = LSTM(a)").random_input("x", &[1]).outputs("y").bytes())
-        .unwrap();
-    assert_eq!(inspect(&file).unwrap().unsupported, ["operator `LSTM` (node `a` and 1 more)"]);
+    std::fs::write(&file, Sketch::new("a = Det(x); y = Det(a)").random_input("x", &[1]).outputs("y").bytes()).unwrap();
+    assert_eq!(inspect(&file).unwrap().unsupported, ["operator `Det` (node `a` and 1 more)"]);
 }

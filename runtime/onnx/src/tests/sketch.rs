@@ -130,7 +130,7 @@ pub struct Sketch {
 impl Sketch {
     /// From statements such as `a, b = Split<axis=1>(x, [2, 3]); y = Mul(a, 0.5)`. Numbers become initializers.
     pub fn new(statements: &str) -> Self {
-        let mut sketch = Self { graph: GraphProto::default(), functions: Vec::new(), opset: 23, feeds: Vec::new() };
+        let mut sketch = Self { graph: GraphProto::default(), functions: Vec::new(), opset: 24, feeds: Vec::new() };
         for statement in statements.split([';', '\n']).map(str::trim).filter(|statement| !statement.is_empty()) {
             let (outputs, call) = statement.split_once(" = ").expect(statement);
             let (head, arguments) = call.trim_end_matches(')').split_once('(').expect(statement);
