@@ -318,7 +318,15 @@ fn product(
     let result = graph.variable("product", sparse.dtype(), &if batch_major { [batch, rows] } else { [rows, batch] });
     let (partials, available_memory) = (precision.partials(sparse.dtype())?, precision.available_memory()?);
     Ok((
-        Product { sparse, transposed, dense: orient(dense), result: orient(result), partials, available_memory },
+        Product {
+            sparse,
+            transposed,
+            dense: orient(dense),
+            result: orient(result),
+            dense_first: batch_major,
+            partials,
+            available_memory,
+        },
         result,
     ))
 }

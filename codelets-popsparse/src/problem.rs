@@ -15,6 +15,8 @@ pub(crate) struct Product {
     pub dense: Tensor,
     /// Q, X×Z, and not yet mapped. On a chip it is in the same order as S.
     pub result: Tensor,
+    /// Whether the op has the dense operand first, as a model's layer does, so that S and Q are transposes.
+    pub dense_first: bool,
     pub partials: DType,
     pub available_memory: f64,
 }

@@ -40,8 +40,8 @@ fn with_matrix(
     ensure!(!graph.fact(other).is_sparse, "only one factor can be sparse");
     let mut options = graph.options(product);
     options["transpose_sparse"] = json!(is_transposed);
-    let fm = std::env::var("FM").unwrap_or_default();
-    if fm == "2" || fm == "1" && options.get("activation").is_some() {
+    // An activation is usually followed by another product.
+    if side == 1 && options.get("activation").is_some() {
         options["any_order"] = json!(true);
     }
     let multiply = |graph: &mut dyn OpGraph, inputs: &[Value]| graph.add("popsparse.static_matmul", inputs, options);

@@ -102,11 +102,7 @@ impl<'a> Map<'a> {
 fn choose_leader(graph: &Graph, operands: &[Tensor]) -> Option<usize> {
     let mut whole = (0..operands.len()).filter(|&index| !repeats(&operands[index]));
     let suits = |operand| {
-        if graph.target().is_host() {
-            Tensor::is_contiguous(operand) != (std::env::var("LEAD").is_ok())
-        } else {
-            graph.is_mapped(operand)
-        }
+        if graph.target().is_host() { Tensor::is_contiguous(operand) } else { graph.is_mapped(operand) }
     };
     whole.clone().find(|&index| suits(&operands[index])).or(whole.next())
 }

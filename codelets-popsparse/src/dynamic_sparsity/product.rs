@@ -15,7 +15,7 @@ use crate::{
 use tilerun_sdk::{ComputeSet, Graph, Result, Tensor};
 
 pub(crate) fn plan_product(graph: &mut Graph, product: &Product, headroom: &Headroom) -> Result<()> {
-    let Product { sparse, transposed, dense, result, partials, available_memory } = *product;
+    let Product { sparse, transposed, dense, result, partials, available_memory, .. } = *product;
     let usage = if transposed { Usage::DenseSparse } else { Usage::SparseDense };
     let params = Params { partials, available_memory, ..Params::of(graph, &sparse, usage, dense.shape()[1], headroom) };
     let buckets = Buckets::planned(graph, &sparse, &params)?;

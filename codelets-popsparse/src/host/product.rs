@@ -9,8 +9,11 @@ use crate::{
     epilogue::Finish,
     problem::{Headroom, Product, allowed_blocks},
 };
-use std::sync::Arc;
-use tilerun_kernels::sparse::{Form, Packed, Plan, Problem, Source, Survey, Values};
+use std::{
+    hash::{DefaultHasher, Hasher},
+    sync::Arc,
+};
+use tilerun_kernels::sparse::{Form, MAX_NARROW, Packed, Plan, Problem, Source, Survey, Values};
 use tilerun_sdk::{DType, Encoded, Graph, Result, Sparse, Tensor, ensure};
 
 /// `finish` is for Q, in the orientation that `product` has it.
@@ -42,10 +45,9 @@ pub(crate) fn plan_product(
     let dense = in_either_order(graph, dense);
     let x_is_turned = !dense.is_contiguous();
     let y_is_turned = !result.is_contiguous();
-    let batch_major = x_is_turned || y_is_turned;
     let width = dense.shape()[1];
     let room = (headroom.is_some() || sparse.values().is_some()).then_some(capacity);
-    let (plan, likeness) = choose_plan(graph, (sparse, transposed), width, room, batch_major);
+    let (plan, likeness) = choose_plan(graph, (sparse, transposed), width, room, product.dense_first);
     likeness.into_iter().for_each(|likeness| graph.describe_likeness(&sparse, likeness));
     describe(graph, (sparse, transposed), &plan, width);
     let w = pack(graph, sparse, transposed, &plan.form, max_density);
@@ -109,6 +111,25 @@ fn in_either_order(graph: &mut Graph, matrix: Tensor) -> Tensor {
     copy
 }
 
+/// The surveys of a model's pruned layer, which like layers have in common.
+struct Typical {
+    /// For the narrow kernel, whose sums depend on its cuts. Those may therefore not follow the threads.
+    narrow: Survey,
+    wide: Survey,
+    likeness: u64,
+}
+
+impl Typical {
+    fn of(own: &Survey, threads: usize) -> Option<Self> {
+        let narrow = own.typical(2)?;
+        let wide = own.typical(threads.max(2))?;
+        let mut hasher = DefaultHasher::new();
+        narrow.hash_into(&mut hasher);
+        wide.hash_into(&mut hasher);
+        Some(Self { narrow, wide, likeness: hasher.finish() })
+    }
+}
+
 /// Plans for the operand as it is or, with a `capacity`, for patterns of up to so many values. Only an operand's first
 /// plan reads its pattern. If the plan is that of any like pattern, it also returns their likeness.
 pub(super) fn choose_plan(
@@ -119,13 +140,14 @@ pub(super) fn choose_plan(
     batch_major: bool,
 ) -> (Plan, Option<u64>) {
     let key = if transposed { "survey of the transpose" } else { "survey" };
-    let surveys = graph.remember(&sparse, key, |pattern| {
-        let own = Survey::new(Source::new(pattern, transposed));
-        Arc::new((own.typical(), own))
-    });
-    let (typical, own) = &*surveys;
-    let typical = typical.as_ref().filter(|_| capacity.is_none());
-    let mut problem = Problem::new(typical.map_or(own, |(survey, _)| survey), width, graph.target());
+    let own = graph.remember(&sparse, key, |pattern| Arc::new(Survey::new(Source::new(pattern, transposed))));
+    let threads = graph.target().threads;
+    let typical = (batch_major && capacity.is_none() && graph.is_constant(&sparse.into()))
+        .then(|| graph.remember(&sparse, &format!("{key} for {threads}"), |_| Typical::of(&own, threads).map(Arc::new)))
+        .flatten();
+    let survey =
+        typical.as_ref().map_or(&*own, |typical| if width <= MAX_NARROW { &typical.narrow } else { &typical.wide });
+    let mut problem = Problem::new(survey, width, graph.target());
     if let Some(capacity) = capacity {
         // A generous `max_density` says little about the patterns to come.
         problem.values = capacity.min(4 * problem.values + (1 << 20));
@@ -133,7 +155,7 @@ pub(super) fn choose_plan(
     problem.computed_values = sparse.values().is_some();
     problem.dtype = sparse.dtype();
     problem.batch_major = batch_major;
-    (problem.plan(), typical.map(|&(_, likeness)| likeness))
+    (problem.plan(), typical.as_ref().map(|typical| typical.likeness))
 }
 
 /// Tells the profile of a plan that multiplies `width` columns in all.

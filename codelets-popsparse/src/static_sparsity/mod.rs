@@ -22,7 +22,7 @@ use std::ops::Range;
 use tilerun_sdk::{Graph, Part, Result};
 
 pub(crate) fn plan_product(graph: &mut Graph, product: &Product) -> Result<()> {
-    let Product { sparse, transposed, dense, result, partials, available_memory } = *product;
+    let Product { sparse, transposed, dense, result, partials, available_memory, .. } = *product;
     if result.is_empty() {
         return Ok(());
     }

@@ -34,5 +34,6 @@ pub use operands::{Factor, Window};
 pub use packed::{Form, Multiply, MultiplyNarrow, Packed};
 pub use plan::{Plan, Problem, Tile, seconds, tiles_worth_making};
 pub use sampled::{Positions, Sample};
+pub use sliced::MAX_PITCH as MAX_NARROW;
 pub use source::{Source, Values};
 pub use survey::Survey;

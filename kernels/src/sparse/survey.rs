@@ -1,7 +1,7 @@
 //! What planning needs to know of a pattern.
 
 use super::source::Source;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 
 /// Chunks start on a multiple of this many rows: whole blocks, and whole cache lines of a transposed result.
 pub const ROW_GRAIN: usize = 16;
@@ -37,33 +37,40 @@ impl Survey {
         Self { shape: source.shape(), block, values_before, reuse: reuse(source) }
     }
 
-    /// If the pattern is a pruned layer whose values are spread evenly: the survey of a typical one of its shape and about
-    /// its density, and a number that tells that survey from any other. Layers that have the same can share a plan.
-    pub fn typical(&self) -> Option<(Self, u64)> {
+    /// If the pattern is a pruned layer: the survey of a typical one that has its shape, about its density, and about its
+    /// share of the values in each of so many `parts` of the rows. Layers that have the same can share a plan.
+    pub fn typical(&self, parts: usize) -> Option<Self> {
         /// Sparser patterns are graphs, whose plans depend on how they reuse their columns.
         const LEAST_DENSITY: f64 = 0.01;
-        /// How far each quarter of the rows may be from its share of the values, which a thread would lose by.
-        const MOST_SKEW: f64 = 0.03;
         /// The steps in each doubling of the density.
-        const STEPS: f64 = 4.0;
+        const DENSITY_STEPS: f64 = 4.0;
+        /// The steps in a part's fair share. A thread's work is then within 8% of what the plan expects.
+        const SHARE_STEPS: usize = 6;
 
         let [rows, columns] = self.shape;
-        let grains = self.values_before.len() - 1;
+        let places = rows as f64 * columns as f64;
         let values = self.value_count() as f64;
-        let density = values / (rows * columns) as f64;
-        let share_before = |grain: usize| rows.min(grain * ROW_GRAIN) as f64 / rows as f64;
-        let is_even_at =
-            |grain: usize| (self.values_before[grain] as f64 / values - share_before(grain)).abs() <= MOST_SKEW;
-        if values == 0.0 || density < LEAST_DENSITY || !(1..4).all(|quarter| is_even_at(grains * quarter / 4)) {
+        if values == 0.0 || values < LEAST_DENSITY * places {
             return None;
         }
-        let step = (-density.log2() * STEPS).round() as u32;
-        let typical_values = (-f64::from(step) / STEPS).exp2() * (rows * columns) as f64;
-        let values_before = (0..=grains).map(|grain| (typical_values * share_before(grain)) as usize).collect();
+        let typical_values = (((values / places).log2() * DENSITY_STEPS).round() / DENSITY_STEPS).exp2() * places;
+        let grains = self.values_before.len() - 1;
+        let steps = (SHARE_STEPS * parts) as f64;
+        let rounded_before = |grain: usize| (self.values_before[grain] as f64 / values * steps).round() / steps;
+        let mut values_before = vec![0];
+        for part in 0..parts {
+            let [start, end] = [part, part + 1].map(|edge| grains * edge / parts);
+            let [first, last] = [start, end].map(rounded_before);
+            let share_before = |grain: usize| first + (last - first) * (grain - start) as f64 / (end - start) as f64;
+            values_before.extend((start + 1..=end).map(|grain| (typical_values * share_before(grain)) as usize));
+        }
         let reused = |power: usize| 1.0 - (-(power as f32).exp2() / (columns / self.block) as f32).exp();
-        let mut hasher = DefaultHasher::new();
-        (self.shape, self.block, step).hash(&mut hasher);
-        Some((Self { values_before, reuse: std::array::from_fn(reused), ..*self }, hasher.finish()))
+        Some(Self { values_before, reuse: std::array::from_fn(reused), ..*self })
+    }
+
+    /// Tells [`typical`](Self::typical) surveys apart.
+    pub fn hash_into(&self, hasher: &mut impl Hasher) {
+        (self.shape, self.block, &self.values_before).hash(hasher);
     }
 
     pub(super) fn value_count(&self) -> usize {

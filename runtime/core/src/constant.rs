@@ -109,6 +109,7 @@ pub(crate) struct Reader {
     pub plugin: usize,
     pub op: usize,
     pub input: usize,
+    pub threads: usize,
     pub options: Arc<str>,
 }
 

@@ -17,6 +17,8 @@ pub(crate) struct Builder<'a> {
     pub(super) plugins: &'a Plugins,
     /// The target as far as packed forms and notes depend on it, once one has been asked for.
     pub(super) kept_for: OnceCell<Arc<Target>>,
+    /// The target as plugins are given it, once one has been.
+    target_json: String,
     /// One more than the largest row of each selection.
     selection_bounds: Vec<usize>,
     /// The step that is being planned.
@@ -94,6 +96,7 @@ impl<'a> Builder<'a> {
             geometry: Geometry::default(),
             plugins,
             kept_for: OnceCell::new(),
+            target_json: String::new(),
             selection_bounds: Vec::new(),
             step: 0,
             open: OpenPlan::default(),
@@ -198,7 +201,10 @@ impl<'a> Builder<'a> {
     /// What a plugin keeps for this program.
     pub(super) fn context(&mut self, plugin: usize) -> Result<&Object> {
         if self.graph.contexts[plugin].is_none() {
-            let target = serde_json::to_string(&self.graph.planned_target()).map_err(Error::new)?;
+            if self.target_json.is_empty() {
+                self.target_json = serde_json::to_string(&self.graph.planned_target()).map_err(Error::new)?;
+            }
+            let target = &self.target_json;
             let (loaded, mut context) = (&self.graph.plugins[plugin], Object::default());
             loaded.attempt(|error| loaded.table.new_context()(target.as_str().into(), &mut context, error))?;
             self.graph.contexts[plugin] = Some(context);

@@ -128,6 +128,7 @@ impl Builder<'_> {
             plugin,
             op: op.index,
             input,
+            threads: self.graph.target.threads,
             options: options.clone(),
         })
     }

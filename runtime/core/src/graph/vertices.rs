@@ -1,7 +1,7 @@
 //! The builder's compute sets: it matches what a planner connects to the fields that a vertex declares.
 
 use super::{Builder, ComputeSet, Vertex, Work, check_planning_memory};
-use crate::{FieldInfo, FieldType, Result, Scalar, plugins::Item};
+use crate::{Error, FieldInfo, FieldType, Result, Scalar, plugins::Item};
 use tilerun_abi::{Argument, Region};
 use tilerun_model::{Context, bail, ensure, unknown_name};
 
@@ -44,27 +44,29 @@ impl Builder<'_> {
         ensure!(set >= self.open.first_superstep, "{name} cannot join a compute set of an earlier step");
         self.check_tile(tile).context(|| name)?;
         self.context(ty.plugin)?;
-        if let Some((unknown, _)) =
-            values.iter().find(|(given, _)| info.fields.iter().all(|field| field.name != *given))
-        {
-            return Err(unknown_name("field", unknown, info.fields.iter().map(|field| &field.name))).context(|| name);
+        // With as many values as fields, each is set just once if each is found. Most come in the order of the fields.
+        let find = |place: usize| {
+            let (earlier, later) = values.split_at(place.min(values.len()));
+            later.iter().chain(earlier).find(|(given, _)| *given == info.fields[place].name)
+        };
+        if values.len() != info.fields.len() {
+            return Err(mismatch(name, &info.fields, values));
         }
 
         let arguments = &mut self.compute_set(set)?.arguments;
         arguments.reserve(info.fields.len());
         let first = arguments.len();
-        for field in &info.fields {
+        for (place, field) in info.fields.iter().enumerate() {
+            let &(_, value) = find(place).ok_or_else(|| mismatch(name, &info.fields, values))?;
             let argument =
-                self.argument(set, ty, field, values).context(|| format!("{name}, field `{}`", field.name))?;
+                self.argument(set, ty, field, value).context(|| format!("{name}, field `{}`", field.name))?;
             self.compute_set(set)?.arguments.push(argument);
         }
         self.compute_set(set)?.vertices.push(Vertex { ty, tile, arguments: first..first + info.fields.len() });
         Ok(())
     }
 
-    fn argument(&mut self, set: usize, vertex: Item, field: &FieldInfo, values: &[(&str, Value)]) -> Result<Argument> {
-        let mut given = values.iter().filter(|(name, _)| *name == field.name).map(|(_, value)| *value);
-        let (Some(value), None) = (given.next(), given.next()) else { bail!("it must be set once, to {}", field.ty) };
+    fn argument(&mut self, set: usize, vertex: Item, field: &FieldInfo, value: Value) -> Result<Argument> {
         match (value, field.ty) {
             (Value::Scalar(scalar), ty) => Ok(Argument { value: scalar.to_bits(ty)?, count: 0 }),
             (Value::Tensors(regions), FieldType::Tensor(ty)) => {
@@ -98,4 +100,16 @@ impl Builder<'_> {
             (_, ty) => bail!("it takes {ty}"),
         }
     }
+}
+
+/// Why some values are not one for each field.
+fn mismatch(vertex: &str, fields: &[FieldInfo], values: &[(&str, Value)]) -> Error {
+    let names = || fields.iter().map(|field| &field.name);
+    if let Some((unknown, _)) = values.iter().find(|(given, _)| names().all(|name| name != given)) {
+        return unknown_name("field", unknown, names()).at(vertex);
+    }
+    let is_set_once = |field: &&FieldInfo| values.iter().filter(|(given, _)| *given == field.name).count() == 1;
+    let field = fields.iter().find(|field| !is_set_once(field)).expect("the values would match otherwise");
+    Error::new(format_args!("it must be set once, to {}", field.ty))
+        .at(format_args!("{vertex}, field `{}`", field.name))
 }

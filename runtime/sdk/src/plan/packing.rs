@@ -68,7 +68,7 @@ impl Graph<'_> {
 
     /// Says that this plan is just what the op would make, with these options, of any pattern that has the same
     /// `likeness`. If the op [shares plans](super::Op::SHARES_PLANS), layers with other sparse constants then run it too,
-    /// and the packers run again for each. The likeness must depend on nothing but the pattern and the options.
+    /// and the packers run again for each. The likeness must depend on nothing but the pattern, the options and the number of threads.
     pub fn describe_likeness(&mut self, sparse: &Sparse, likeness: u64) {
         call_newer!(self, describe_likeness(sparse.pattern, likeness));
     }
