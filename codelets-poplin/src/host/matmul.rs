@@ -74,7 +74,7 @@ fn plan_with_packed_constants(
     for index in 0..count {
         let own = |batch: &Tensor| batch.at(0, index / inner).slice(0, index % inner..index % inner + 1);
         let pixels = Pixels {
-            method: Method::Direct,
+            method: if rows == 1 { Method::Streamed } else { Method::Direct },
             image: own(&a).reshape(&[1, 1, rows, depth]),
             weights: own(&b).at(0, 0).transpose(),
             axes: [1, rows].map(Axis::pointwise),

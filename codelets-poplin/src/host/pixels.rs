@@ -248,7 +248,8 @@ impl Pixels {
         let isa = graph.target().simd;
         if can_be_packed(graph, &self.weights) {
             let pack = if dtype == DType::Half { pack::<f16> } else { pack::<f32> };
-            let layout = format!("panels {} of {}", self.method.code(), form.taps);
+            let packed_for = if self.method == Method::Streamed { Method::Direct } else { self.method };
+            let layout = format!("panels {} of {}", packed_for.code(), form.taps);
             return graph.pack_tensor(&self.weights, &layout, dtype, &[form.len()], move |encoding| {
                 pack(encoding, form, isa);
                 Ok(())

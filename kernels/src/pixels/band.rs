@@ -72,6 +72,18 @@ pub(super) struct Band<'a> {
 }
 
 impl<'a> Band<'a> {
+    /// The image where it lies, if it has floats with the channels last. The frame's padding is then not there to read.
+    #[inline(always)]
+    pub fn unpadded<T: Float>(image: Image<'a, T>, frame: Frame) -> Option<Self> {
+        let Frame { axes: [down, across], channels, .. } = frame;
+        assert!(image.shape == [down.size, across.size, channels]);
+        let strides = [image.strides[0], image.strides[1]];
+        let first =
+            image.first.cast::<f32>().wrapping_sub(down.padding[0] * strides[0] + across.padding[0] * strides[1]);
+        let is_in_order = T::DTYPE == DType::Float && (image.strides[2] == 1 || channels == 1);
+        is_in_order.then_some(Self { first, strides, frame, elements: PhantomData })
+    }
+
     /// The image where it lies if that will do, or else a copy of it in `room`, padded with `padding`.
     #[inline(always)]
     pub fn new<S: Simd, T: Float>(
@@ -81,12 +93,9 @@ impl<'a> Band<'a> {
         padding: f32,
         room: &'a mut [f32],
     ) -> Self {
-        let Frame { axes: [down, across], size: [_, columns], channels } = frame;
-        assert!(image.shape == [down.size, across.size, channels]);
-        let is_in_order = T::DTYPE == DType::Float && (image.strides[2] == 1 || channels == 1);
-        if is_in_order && !frame.has_padding() {
-            let strides = [image.strides[0], image.strides[1]];
-            return Self { first: image.first.cast(), strides, frame, elements: PhantomData };
+        let Frame { size: [_, columns], channels, .. } = frame;
+        if let Some(band) = Self::unpadded(image, frame).filter(|_| !frame.has_padding()) {
+            return band;
         }
         simd.outlined(
             #[inline(always)]

@@ -11,6 +11,8 @@ use tilerun_simd::{Kernel, Registers, Simd, dispatch};
 pub enum Method {
     /// Each window times the weights.
     Direct,
+    /// The same weights, for a result of one pixel and windows of one tap.
+    Streamed,
     /// For filters that each read the channel of their own number.
     Depthwise,
     /// Winograd's method for 3×3 windows of floats with no stride, in squares of outputs whose side is 2 or 4. The
@@ -19,7 +21,7 @@ pub enum Method {
 }
 
 impl Method {
-    const ALL: [Self; 4] = [Self::Direct, Self::Depthwise, Self::Winograd(2), Self::Winograd(4)];
+    const ALL: [Self; 5] = [Self::Direct, Self::Depthwise, Self::Winograd(2), Self::Winograd(4), Self::Streamed];
 
     /// The number that stands for it in a vertex's field.
     pub fn code(self) -> u32 {
@@ -41,6 +43,7 @@ impl fmt::Display for Method {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Direct => f.write_str("packed panels, channels last,"),
+            Self::Streamed => f.write_str("streamed panels"),
             Self::Depthwise => f.write_str("depthwise, channels last,"),
             Self::Winograd(side) => write!(f, "Winograd's {side}×{side} squares, channels last,"),
         }

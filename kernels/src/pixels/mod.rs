@@ -11,6 +11,7 @@ mod depthwise;
 mod direct;
 mod form;
 pub mod pool;
+mod streamed;
 #[cfg(test)]
 mod tests;
 mod winograd;
@@ -71,7 +72,7 @@ impl Work {
     fn scratch_lens(&self, dtype: DType) -> [usize; 3] {
         let own = match self.form.method {
             Method::Winograd(side) => winograd::scratch_len(self, side),
-            Method::Direct | Method::Depthwise => 0,
+            Method::Direct | Method::Streamed | Method::Depthwise => 0,
         };
         let sums = if dtype == DType::Float { 0 } else { self.pixels() * self.filters().len() };
         [self.frame().len(), own, sums]
@@ -109,7 +110,16 @@ impl<T: Float> Kernel for Convolve<'_, '_, T> {
         assert!(out.shape() == shape && packed.len() == work.form.len() && work.form.suits::<S>());
         let [room, own, waiting] = (work.scratch_lens(T::DTYPE))
             .map(|len| scratch.split_off_mut(..len).expect("the scratch memory is too short"));
-        let band = Band::new(simd, image, work.frame(), 0.0, room);
+        let unpadded = (work.form.method == Method::Depthwise && work.form.taps <= depthwise::MOST_TAPS)
+            .then(|| Band::unpadded(image, work.frame()))
+            .flatten();
+        let (band, zeros) = match unpadded {
+            Some(band) => {
+                room[..shape[1]].fill(0.0);
+                (band, &room[..shape[1]])
+            }
+            None => (Band::new(simd, image, work.frame(), 0.0, room), &[][..]),
+        };
 
         let in_registers = epilogue.in_registers(shape);
         let sums = out.rows(0..shape[0]).into_floats().unwrap_or_else(|| MatrixMut::row_major(waiting, shape));
@@ -118,7 +128,11 @@ impl<T: Float> Kernel for Convolve<'_, '_, T> {
         unsafe {
             match work.form.method {
                 Method::Direct => direct::convolve(simd, work, l2_bytes, &band, packed, results),
-                Method::Depthwise => depthwise::convolve(simd, work, &band, packed, results),
+                Method::Depthwise => depthwise::convolve(simd, work, (&band, zeros), packed, results),
+                Method::Streamed => {
+                    assert!(work.pixels() == 1 && work.form.taps == 1, "only one pixel with one tap is streamed");
+                    streamed::multiply(simd, work, &band, packed, results);
+                }
                 Method::Winograd(side) if const { matches!(T::DTYPE, DType::Float) } => {
                     let weights = weights.as_floats().expect("they are floats");
                     let squares = winograd::Squares { work, band, packed: bytemuck::cast_slice(packed), weights };

@@ -103,9 +103,10 @@ fn sliding(size: usize, stride: usize, dilation: usize) -> Axis {
 #[test]
 fn the_direct_methods_are_exact_for_every_shape_of_block() {
     for (width, filters) in (1..30).zip((1..).step_by(5)) {
-        let axes = [sliding(2, 1, 1), sliding(width + 1, 1 + width % 2, 1 + width % 3 / 2)];
+        let axes = [sliding(3, 1, 1), sliding(width + 1, 1 + width % 2, 1 + width % 3 / 2)];
         Case::new(Method::Direct, axes, [5, filters]).check(0.0);
         Case::new(Method::Direct, [1, width].map(Axis::pointwise), [19, filters]).check(0.0);
+        Case::new(Method::Streamed, [1, 1].map(Axis::pointwise), [width, filters]).check(0.0);
         Case::new(Method::Depthwise, axes, [filters; 2]).check(0.0);
     }
 }

@@ -9,6 +9,7 @@
 //! | banded | pruned weights and blocks, whose columns are used many times |
 //! | direct | graphs |
 //! | sliced | a few columns of `X`; and in a form of its own, one column |
+//! | masked | one token of a lightly pruned layer, in place of the sliced kernel |
 //!
 //! Doubles have no sliced kernel. Their two narrow forms are banded.
 //!
@@ -19,6 +20,7 @@ mod cost;
 mod direct;
 mod double;
 mod lines;
+mod masked;
 mod operands;
 mod packed;
 mod plan;

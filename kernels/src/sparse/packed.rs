@@ -4,13 +4,14 @@ use super::{
     banded::{self, Banding},
     direct, double,
     lines::CACHE_LINE,
+    masked,
     operands::{Factor, Window},
     sliced::{self, Slicing},
     source::{PADDING, Rows, Source, Values, word_of},
 };
 use std::{ops::Range, sync::OnceLock};
 use tilerun_model::Float;
-use tilerun_simd::{Kernel, Simd, finish_streams};
+use tilerun_simd::{Kernel, MAX_LANES, Simd, finish_streams};
 
 /// A chunk's words start on a multiple of this many, so that no load of a vector of them splits a cache line.
 const WORDS_PER_LINE: usize = CACHE_LINE / size_of::<u32>();
@@ -22,6 +23,7 @@ pub(super) enum Method {
     #[default]
     Direct,
     Sliced(Slicing),
+    Masked,
 }
 
 /// All that packing depends on, besides the matrix. Its `Debug` text tells any two apart.
@@ -42,6 +44,7 @@ impl Form {
         let words = match self.method {
             Method::Banded(banding) => banding.max_words(columns, values, chunks),
             Method::Direct => values,
+            Method::Masked => values + chunks * MAX_LANES,
             Method::Sliced(slicing) => slicing.max_words(rows, values, chunks),
         };
         words + chunks * WORDS_PER_LINE
@@ -52,6 +55,7 @@ pub(super) enum Index {
     Banded(banded::Index),
     Direct(direct::Index),
     Sliced(sliced::Index),
+    Masked(masked::Index),
 }
 
 pub(super) struct Chunk {
@@ -75,6 +79,10 @@ impl Chunk {
             Method::Direct => {
                 let (index, words) = direct::pack(rows);
                 (Index::Direct(index), words)
+            }
+            Method::Masked => {
+                let (index, words) = masked::pack(rows);
+                (Index::Masked(index), words)
             }
             Method::Sliced(slicing) => {
                 let (index, words) = sliced::pack(rows, slicing);
@@ -169,6 +177,7 @@ impl Packed {
             Method::Banded(banding) => banding.scratch_len(self.rows_of(&chunks), chunks.len()),
             Method::Direct => direct::SCRATCH_LEN,
             Method::Sliced(_) => sliced::SCRATCH_LEN,
+            Method::Masked => masked::SCRATCH_LEN,
         }
     }
 
@@ -256,6 +265,10 @@ impl<T: Float> Kernel for MultiplyNarrow<'_, T> {
         let Self { w, arranged, chunks, x, pitch, mut y, scratch } = self;
         assert!(Some(x.len()) == w.columns.checked_mul(pitch) && y.shape()[0] == w.rows_of(&chunks));
         for (chunk, top) in w.with_tops(chunks) {
+            if let (Index::Masked(index), 1) = (&chunk.index, pitch) {
+                masked::multiply(simd, (index, chunk.values(arranged)), x, (&mut y, top), scratch);
+                continue;
+            }
             let (Method::Sliced(slicing), Index::Sliced(index)) = (w.form.method, &chunk.index) else {
                 panic!("the operand is not packed for a narrow product");
             };

@@ -7,12 +7,13 @@ use super::{
     banded::{BLOCK_LINE, Banding, Group},
     cost::Costs,
     double::FLOATS_PER_DOUBLE,
+    masked,
     packed::{Form, Method},
     sliced::{self, Slicing},
     source::Source,
     survey::{ROW_GRAIN, Survey},
 };
-use crate::cpu::CLOCK_HZ;
+use crate::cpu::{BANDWIDTH, CLOCK_HZ};
 use std::{fmt, ops::Range};
 use tilerun_model::{DType, PatternRef, Target};
 use tilerun_simd::Registers;
@@ -133,7 +134,7 @@ impl<'a> Problem<'a> {
         let costs = self.costs();
         let width = costs.width;
         if width == 1 {
-            return self.sliced(costs, 1);
+            return if self.suits_masks() { self.masked() } else { self.sliced(costs, 1) };
         }
         let typical = Costs { width: TYPICAL_WIDTH, batch_major: false, ..costs };
         let Some((banding, typical_cycles)) = best_banding(typical) else {
@@ -221,6 +222,26 @@ impl<'a> Problem<'a> {
         let method = Method::Sliced(Slicing { lanes, one_column: pitch == 1, in_blocks, window_cost });
         let form = Form { method, cuts: self.cuts(chunks, sliced::MAX_CHUNK) };
         Plan { narrow_pitch: Some(pitch), ..self.split_by_rows(form, costs.sliced(pitch)) }
+    }
+
+    /// A model's weights come from memory, and a bit for each column costs fewer bytes than a number for each value.
+    fn suits_masks(&self) -> bool {
+        /// In a sparser layer, stepping over the empty columns takes longer than the bytes that it saves.
+        const LEAST_DENSITY: f64 = 0.15;
+        /// Tokens with fewer lanes have no instruction to spread values with.
+        const LEAST_LANES: usize = 8;
+
+        let [rows, columns] = self.survey.shape;
+        let is_dense_enough = self.values as f64 >= LEAST_DENSITY * rows as f64 * columns as f64;
+        self.batch_major && !self.computed_values && self.registers.lanes >= LEAST_LANES && is_dense_enough
+    }
+
+    fn masked(&self) -> Plan {
+        let cycles = (self.work() * size_of::<f32>()) as f64 / BANDWIDTH[2];
+        // Longer chunks make longer streams.
+        let chunks = tiles_worth_making(cycles / TILES_PER_THREAD as f64, self.target).max(self.target.threads);
+        let form = Form { method: Method::Masked, cuts: self.cuts(chunks, masked::MAX_CHUNK) };
+        Plan { narrow_pitch: Some(1), ..self.split_by_rows(form, cycles) }
     }
 
     fn direct(&self, costs: Costs) -> Plan {
@@ -346,6 +367,7 @@ impl fmt::Display for Plan {
                 write!(f, "banded: {rows}x{strip} sums in registers, bands of {band}, {tiles} tiles")
             }
             Method::Direct => write!(f, "direct: {tiles} tiles"),
+            Method::Masked => write!(f, "masked: {tiles} tiles"),
             Method::Sliced(_) => write!(f, "sliced: {tiles} tiles"),
         }
     }

@@ -17,13 +17,26 @@ impl Avx2 {
 
 impl Sealed for Avx2 {}
 
+/// For each set of lanes, a byte for each lane: how many of the set come before it, or -1 if it is not in the set.
+static SOURCES: [i64; 256] = {
+    let mut table = [0; 256];
+    let mut entry = 0;
+    while entry < 256 * 8 {
+        let (lanes, lane) = (entry / 8, entry % 8);
+        let earlier = ((lanes & ((1 << lane) - 1)) as u8).count_ones();
+        table[lanes] |= (if lanes >> lane & 1 == 1 { earlier as i64 } else { 0xff }) << (8 * lane);
+        entry += 1;
+    }
+    table
+};
+
 impl Simd for Avx2 {
     type Vector = V;
     type Mask = V;
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
 
-    outlined!("avx2,fma,f16c");
+    outlined!("popcnt,avx2,fma,f16c");
 
     intrinsics! {
         fn splat(value: f32) -> V = _mm256_set1_ps(value);
@@ -57,6 +70,11 @@ impl Simd for Avx2 {
             _mm256_castsi256_ps(_mm256_srlv_epi32(_mm256_castps_si256(a), _mm256_set1_epi32(count as i32)));
         fn float_to_int(a: V) -> V = _mm256_castsi256_ps(_mm256_cvttps_epi32(a));
         fn int_to_float(a: V) -> V = _mm256_cvtepi32_ps(_mm256_castps_si256(a));
+        fn spread_fma(lanes: u16, packed: V, x: V, sums: V) -> V = {
+            let sources = _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(SOURCES[usize::from(lanes as u8)]));
+            let products = _mm256_fmadd_ps(_mm256_permutevar8x32_ps(packed, sources), x, sums);
+            _mm256_blendv_ps(products, sums, _mm256_castsi256_ps(sources))
+        };
         fn permute(a: V, indices: V) -> V = _mm256_permutevar8x32_ps(a, _mm256_castps_si256(indices));
         fn permute_pair(low: V, high: V, indices: V) -> V = {
             let indices = _mm256_castps_si256(indices);

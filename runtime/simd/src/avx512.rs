@@ -28,7 +28,7 @@ impl Simd for Avx512 {
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
 
-    outlined!("avx2,fma,f16c,avx512f,avx512bw,avx512vl");
+    outlined!("popcnt,avx2,fma,f16c,avx512f,avx512bw,avx512vl");
 
     intrinsics! {
         fn splat(value: f32) -> V = _mm512_set1_ps(value);
@@ -57,6 +57,8 @@ impl Simd for Avx512 {
         fn int_to_float(a: V) -> V = _mm512_cvtepi32_ps(bits(a));
         fn permute(a: V, indices: V) -> V = _mm512_permutexvar_ps(bits(indices), a);
         fn permute_pair(low: V, high: V, indices: V) -> V = _mm512_permutex2var_ps(low, bits(indices), high);
+        fn spread_fma(lanes: u16, packed: V, x: V, sums: V) -> V =
+            _mm512_mask3_fmadd_ps(_mm512_maskz_expand_ps(lanes, packed), x, sums, lanes);
         fn transpose_square(rows: &mut [V; MAX_LANES]) -> () = {
             // Four perfect shuffles rotate an element's eight-bit place by four bits, which swaps row and column.
             let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);

@@ -114,6 +114,19 @@ pub trait Simd: Sealed + Copy + Send + Sync + 'static {
         unsafe { gather_staged(self, table.as_ptr(), indices) }
     }
 
+    /// `sums`, plus in each lane whose bit is set in `lanes` the product of `x` and the next unused lane of `packed`.
+    #[inline(always)]
+    fn spread_fma(self, lanes: u16, packed: Self::Vector, x: Self::Vector, sums: Self::Vector) -> Self::Vector {
+        let mut sources = [0f32; MAX_LANES];
+        let mut are_set = [0f32; MAX_LANES];
+        for lane in 0..Self::LANES {
+            sources[lane] = f32::from_bits((lanes & ((1 << lane) - 1)).count_ones());
+            are_set[lane] = f32::from(lanes >> lane & 1);
+        }
+        let spread = self.permute(packed, self.load(&sources));
+        self.select(self.lt(self.zero(), self.load(&are_set)), self.fma(spread, x, sums), sums)
+    }
+
     /// Loads the elements that the bits of `indices` name, with the CPU's gather instruction if it has one. On many
     /// CPUs that is slower than plain loads.
     ///

@@ -24,7 +24,7 @@ sliding_vertex! {
         packed: Input<T>,
         /// `[these filters, channels × taps]`, as they were before packing.
         weights: Strided<Input<T>>,
-        /// 0 for direct, 1 for depthwise, 2 and 3 for Winograd's squares of 2×2 and 4×4.
+        /// 0 for direct, 1 for depthwise, 2 and 3 for Winograd's squares of 2×2 and 4×4, 4 for one streamed pixel.
         method: u32,
         /// How many filters there are in all.
         filters: usize,

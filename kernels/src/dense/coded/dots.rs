@@ -9,7 +9,7 @@ use crate::{
     epilogue::Epilogue,
 };
 use tilerun_model::{Float, Target};
-use tilerun_simd::{Kernel, MAX_LANES, Registers, Simd, dispatch, prefetch};
+use tilerun_simd::{Kernel, MAX_LANES, Registers, Simd, dispatch, prefetch, prefetch_to_l2};
 
 pub(super) const MOST_ROWS: usize = 12;
 pub(super) const MOST_FEATURES: usize = 4096;
@@ -18,7 +18,9 @@ const GROUP: usize = 32;
 /// With a larger input, the sum before the zero point is taken off could be infinite where the true one is not.
 const LARGEST_INPUT: f32 = 1e30;
 /// How many words ahead to fetch, since the hardware stops at the end of each page.
-const AHEAD: usize = 512;
+const AHEAD: usize = 256;
+/// The same, into the L2 cache, which can wait for more lines at once.
+const FAR_AHEAD: usize = 2048;
 
 /// Those of the inputs, of each lane's block, of a group's scales and zeros, of each chunk's block, and of the sums.
 pub(super) fn scratch_lens(target: &Target, format: Format, [rows, features]: [usize; 2]) -> [usize; 6] {
@@ -48,6 +50,10 @@ pub(super) fn multiply<T: Float>(target: &Target, product: Product<T>, words: &[
     }
     for first in (0..features).step_by(GROUP) {
         let group = first..features.min(first + GROUP);
+        let next_scales = weights.scales.as_ptr().wrapping_add(group.end * format.blocks());
+        for byte in (0..GROUP * format.blocks() * size_of::<T>()).step_by(64) {
+            prefetch(next_scales.wrapping_byte_add(byte));
+        }
         dispatch(target.simd, Widen { weights, features: group.clone(), scales, zeros });
         let dots = Dots {
             format,
@@ -155,12 +161,14 @@ impl Dots<'_> {
                 let chunk_len = (32 / BITS + 1) * S::LANES;
                 let row_len = first_blocks.len() * chunk_len;
                 let inputs = &inputs[top * row_len..][..ROWS * row_len];
+                let pitch = format.pitch();
                 for feature in 0..shape[1] {
                     let mut totals = [simd.zero(); ROWS];
                     let chunks = first_blocks.iter().zip(lane_blocks.chunks_exact(S::LANES));
                     for (chunk, (first_block, lane_blocks)) in chunks.enumerate() {
-                        let words = &words[feature * format.pitch() + chunk * S::LANES..];
+                        let words = &words[feature * pitch + chunk * S::LANES..];
                         prefetch(words.as_ptr().wrapping_add(AHEAD));
+                        prefetch_to_l2(words.as_ptr().wrapping_add(FAR_AHEAD));
                         let block = feature * blocks + first_block.to_bits() as usize;
                         let lane_blocks = simd.load(lane_blocks);
                         let scale = simd.permute(simd.load(&scales[block..]), lane_blocks);

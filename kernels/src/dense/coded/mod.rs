@@ -32,6 +32,7 @@ impl Format {
     }
 
     /// The blocks of a feature.
+    #[inline]
     pub fn blocks(self) -> usize {
         self.depth.div_ceil(self.block_size)
     }
@@ -53,20 +54,24 @@ impl Format {
         if strategy == Strategy::Dots { dots::MOST_FEATURES } else { panels::most_features(target, self) }
     }
 
+    #[inline]
     fn codes_in_word(self) -> usize {
         u32::BITS as usize / self.bits
     }
 
     /// The words of a feature that hold any weight.
+    #[inline]
     fn words(self) -> usize {
         self.depth.div_ceil(self.codes_in_word())
     }
 
     /// The words from one feature to the next.
+    #[inline]
     fn pitch(self) -> usize {
         self.bytes / size_of::<u32>()
     }
 
+    #[inline]
     fn words_in_block(self) -> usize {
         self.block_size.div_ceil(self.codes_in_word())
     }
