@@ -94,14 +94,17 @@ fn fill_table(
     zeros: &[f32],
     table: &mut [Places],
 ) {
-    let [down, across] = &work.axes;
+    let [down, across] = work.axes;
     let taps = band.taps();
     let width = across.outputs();
     for (pixel, window) in windows.into_iter().enumerate() {
+        // These wrap around if they are in the padding before the image.
+        let top = (row * down.stride).wrapping_sub(down.padding[0]);
+        let left = (column * across.stride).wrapping_sub(across.padding[0]);
         for (tap_row, places) in table.chunks_exact_mut(across.kernel).take(down.kernel).enumerate() {
-            let has_row = pixel < count && down.source(row, tap_row).is_some();
+            let has_row = pixel < count && top.wrapping_add(tap_row * down.dilation) < down.size;
             for (tap_column, places) in places.iter_mut().enumerate() {
-                let is_there = has_row && across.source(column, tap_column).is_some();
+                let is_there = has_row & (left.wrapping_add(tap_column * across.dilation) < across.size);
                 places[pixel] =
                     if is_there { window.wrapping_add(taps.offset(tap_row, tap_column)) } else { zeros.as_ptr() };
             }

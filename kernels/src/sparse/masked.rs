@@ -11,12 +11,12 @@ use tilerun_simd::{MAX_LANES, Simd, prefetch};
 pub const MAX_CHUNK: usize = 2048;
 /// The floats of scratch memory that a chunk needs.
 pub const SCRATCH_LEN: usize = MAX_CHUNK;
-/// A chunk's rows form this many runs, which are read side by side.
-const STREAMS: usize = 8;
+/// A chunk's rows form this many runs, which are read side by side. With more, their pointers leave the registers.
+const STREAMS: usize = 4;
 /// The columns that one mask covers.
 const SPAN: usize = u16::BITS as usize;
 /// How many values ahead each stream is fetched.
-const AHEAD: usize = 192;
+const AHEAD: usize = 320;
 
 /// A packed chunk. Its words are the values of one row after another, and then a spare vector.
 ///
@@ -68,13 +68,24 @@ pub fn multiply<S: Simd, T: Float>(
         #[inline(always)]
         || {
             let mut streams = index.starts.map(|start| values[start..].as_ptr());
-            let mut masks = index.masks.iter();
+            let (pairs, rest) = x.as_chunks::<{ 2 * SPAN }>();
+            let spans = x.len().div_ceil(SPAN);
             for place in 0..each {
+                let (paired, unpaired) = index.masks[place * spans..][..spans].split_at(2 * pairs.len());
                 let mut totals = [simd.zero(); STREAMS];
-                for (x, masks) in x.chunks(SPAN).zip(&mut masks) {
-                    prefetch(std::ptr::from_ref(masks).wrapping_add(SPAN * 4));
-                    // SAFETY: `Index` has a value for each bit, and a vector after the last.
-                    unsafe { add_span(simd, masks, x, &mut streams, &mut totals) };
+                // SAFETY: `Index` has a value for each bit, and a vector after the last.
+                unsafe {
+                    for (x, masks) in pairs.iter().zip(paired.as_chunks::<2>().0) {
+                        prefetch(masks.as_ptr().wrapping_add(AHEAD));
+                        for stream in streams {
+                            prefetch(stream.wrapping_add(AHEAD));
+                        }
+                        add_span(simd, &masks[0], &x[..SPAN], &mut streams, &mut totals);
+                        add_span(simd, &masks[1], &x[SPAN..], &mut streams, &mut totals);
+                    }
+                    for (x, masks) in rest.chunks(SPAN).zip(unpaired) {
+                        add_span(simd, masks, x, &mut streams, &mut totals);
+                    }
                 }
                 for (stream, total) in totals.into_iter().enumerate() {
                     sums[stream * each + place] = simd.sum(total);
@@ -103,9 +114,6 @@ unsafe fn add_span<S: Simd>(
         let x = simd.load_partial(x.get(first..).unwrap_or_default());
         for stream in 0..STREAMS {
             let lanes = masks[stream] >> first & u16::MAX >> (SPAN - S::LANES);
-            if first == 0 {
-                prefetch(streams[stream].wrapping_add(AHEAD));
-            }
             // SAFETY: the caller's promise.
             unsafe {
                 totals[stream] = simd.spread_fma(lanes, simd.read(streams[stream]), x, totals[stream]);

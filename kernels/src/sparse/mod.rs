@@ -2,7 +2,7 @@
 //!
 //! A [`Survey`] of the pattern lets a [`Problem`] of any width be planned without reading the pattern again. The
 //! [`Plan`] names a [`Form`] to pack `W` in, and cuts the product into [`Tile`]s. A form never depends on the width,
-//! beyond which of these kernels takes it, so one matrix has at most four:
+//! beyond which of these kernels takes it, so one matrix has at most five:
 //!
 //! | kernel | for |
 //! | --- | --- |

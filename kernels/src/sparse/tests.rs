@@ -192,7 +192,7 @@ fn check_methods(widths: &[usize], choose: fn(&mut Random, Registers, usize, usi
         for _ in 0..150 {
             let (pattern, transposed, n) = (random.any_pattern(), random.pick(&[false, true]), random.pick(widths));
             let method = choose(&mut random, registers, pattern.view().block(), n);
-            let narrow_pitch = matches!(method, Method::Sliced(_)).then_some(n.next_power_of_two());
+            let narrow_pitch = matches!(method, Method::Sliced(_) | Method::Masked).then_some(n.next_power_of_two());
             let can_copy = if variant == Variant::Wide { Registers::of(Isa::best()) } else { registers };
             if narrow_pitch.is_some_and(|pitch| pitch > can_copy.lanes) {
                 continue;
@@ -237,6 +237,11 @@ fn the_sliced_kernel_matches_a_plain_product() {
         let window_cost = random.pick(&[None, Some(1), Some(40)]).filter(|_| n == 1 && !in_blocks);
         Method::Sliced(Slicing { lanes: registers.lanes, one_column: n == 1, in_blocks, window_cost })
     });
+}
+
+#[test]
+fn the_masked_kernel_matches_a_plain_product() {
+    check_methods(&[1], |_, _, _, _| Method::Masked);
 }
 
 fn host(threads: usize, l1_bytes: usize) -> Target {
@@ -320,7 +325,7 @@ fn all_widths_share_a_few_forms_and_have_few_tiles() {
                 forms.push(plan.form);
             }
         }
-        assert!(forms.len() <= 4, "{forms:?}");
+        assert!(forms.len() <= 5, "{forms:?}");
     }
 }
 
