@@ -10,7 +10,7 @@ use crate::{
 };
 use pyo3::prelude::*;
 use std::sync::{Arc, OnceLock};
-use tilerun::{Array, DType, Element, Engine, Error, Result, Target, f16};
+use tilerun::{Array, DType, DefaultFloatMode, Element, Engine, Error, Result, Target, f16};
 use tilerun_stock::SparseMatrix;
 
 #[pyclass(name = "Matrix", module = "tilerun._native", frozen)]
@@ -34,6 +34,7 @@ impl Forms {
         let Some((_, form)) = self.by_dtype.iter().find(|(known, _)| *known == dtype) else { return Ok(None) };
         if form.get().is_none() {
             let matrix = on_this_thread(py, || {
+                let _mode = DefaultFloatMode::enter();
                 let array =
                     tilerun_formats::convert(&self.source, dtype, false).map_err(|error| error.at("the matrix"))?;
                 SparseMatrix::new(&self.engine, array, self.target.clone())

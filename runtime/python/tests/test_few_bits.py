@@ -204,7 +204,10 @@ CHANNELS_LAST = "t = Transpose<perm=[0, 3, 1, 2]>(p) u = {}(t) r = Transpose<per
             f"QLinearSoftmax<opset=11, axis=2>({A}, {Y})",
             "f = Flatten<axis=2>(p) s = Softmax(f) shape = Shape(p) r = Reshape(s, shape)",
         ),
-        (f"QLinearAveragePool<{POOL}, count_include_pad=1>({A}, {Y})", f"r = AveragePool<{POOL}, count_include_pad=1>(p)"),
+        (
+            f"QLinearAveragePool<{POOL}, count_include_pad=1>({A}, {Y})",
+            f"r = AveragePool<{POOL}, count_include_pad=1>(p)",
+        ),
         (f"QLinearAveragePool<{POOL}, channels_last=1>({A}, {Y})", CHANNELS_LAST.format(f"AveragePool<{POOL}>")),
         (f"QLinearGlobalAveragePool({A}, {Y})", "r = GlobalAveragePool(p)"),
         (f"QLinearGlobalAveragePool<channels_last=1>({A}, {Y})", CHANNELS_LAST.format("GlobalAveragePool")),
@@ -254,7 +257,11 @@ def test_a_q_linear_operator_is_its_plain_form(rng, dtype, fused, plain):
 def test_a_fused_product_is_one_step(rng, target, columns, fused, plain, expected_ops):
     inputs = {"a": draw(rng, np.uint8, 5, 40), "x": rng.normal(size=(5, 40)).astype(np.float32)}
     constants = {"a_scale": scales(rng), "a_zero": np.uint8(120), "y_scale": np.float32(0.5), "y_zero": np.uint8(130)}
-    constants |= {"b": draw(rng, np.int8, 40, 7), "b_scale": scales(rng, *columns), "b_zero": draw(rng, np.int8, *columns)}
+    constants |= {
+        "b": draw(rng, np.int8, 40, 7),
+        "b_scale": scales(rng, *columns),
+        "b_zero": draw(rng, np.int8, *columns),
+    }
     constants |= {"bias": scales(rng, 7), "steps": rng.integers(-999, 999, 7, np.int32)}
     plain = f"p = DequantizeLinear({A}) q = DequantizeLinear({B}) {plain.replace('ms.', '')}"
     y, ops = run(fused, inputs, constants, target=target)

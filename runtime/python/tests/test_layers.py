@@ -81,7 +81,9 @@ def test_grouped_heads_attend_to_a_cache_that_is_not_repeated(rng):
         shares = Softmax(masked)  y = MatMul(shares, heads)"""
     signature = "(float[1, 6, s, 24] q, float[1, 2, t, 24] cache, float[1, 1, s, t] mask) => (float[] y)"
     model = network(signature, text, two=[2], groups=[1, 2, 3, 1, 24], joined=[1, 6, -1, 24])
-    shapes = [{"q": (1, 6, s, 24), "cache": (1, 2, t, 24), "mask": (1, 1, s, t)} for s, t in [(1, 37), (17, 17), (2, 1)]]
+    shapes = [
+        {"q": (1, 6, s, 24), "cache": (1, 2, t, 24), "mask": (1, 1, s, t)} for s, t in [(1, 37), (17, 17), (2, 1)]
+    ]
     plans = check(model, [{name: weights(rng, *shape) * 9 for name, shape in each.items()} for each in shapes])
     assert "popnn.attention" in plans
     assert "a copy" not in plans

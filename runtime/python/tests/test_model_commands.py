@@ -54,7 +54,9 @@ def test_outputs_whose_shapes_depend_on_values_are_saved(save, command, tmp_path
         assert_array_equal(np.load(tmp_path / f"{name}.npy"), expected, strict=True)
     for line in "estimate", "run --set target.preset=mk2":
         refused = command(f"{line} {inputs}")
-        assert refused.returncode == 1 and "on values" in refused.stderr and "model.onnx" in refused.stderr
+        assert refused.returncode == 1
+        assert "on values" in refused.stderr
+        assert "model.onnx" in refused.stderr
 
 
 def test_inspect_counts_a_quantised_weights_zero_points(save, command):
@@ -69,7 +71,8 @@ def test_inspect_counts_a_quantised_weights_zero_points(save, command):
         a = MatMulInteger(x, columns, , each)
         row = Gather(table, i)
         b = DequantizeLinear(row, scale, seven)
-        c = If<then_branch = t () => (float[] t) <int8[2, 2] inner = {0, 0, 0, 1}> { t = DequantizeLinear(inner, scale) },
+        c = If<then_branch = t () => (float[] t) <int8[2, 2] inner = {0, 0, 0, 1}>
+                { t = DequantizeLinear(inner, scale) },
             else_branch = u () => (float[] u) { u = DequantizeLinear<axis = 0>(rows, scales, two) }>(flag)
         d = com.microsoft.MatMulNBits<K = 20, N = 2, bits = 4, block_size = 16>(r, symmetric, steps)
         e = com.microsoft.MatMulNBits<K = 20, N = 2, bits = 4, block_size = 16>(r, offset, steps, nibbles)
@@ -109,5 +112,7 @@ def test_inspect_finds_what_loading_refuses(save, command):
     )
     inspected = command("inspect --json")
     unknown, mode = json.loads(inspected.stdout)["unsupported"]
-    assert inspected.returncode == 1 and "Frobnicate" in unknown and "mirror" in mode
+    assert inspected.returncode == 1
+    assert "Frobnicate" in unknown
+    assert "mirror" in mode
     assert f"{unknown}; {mode}" in command("run").stderr

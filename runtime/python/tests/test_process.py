@@ -17,7 +17,8 @@ COMMAND = [sys.executable, "-m", "tilerun"]
 ENDLESS = """
 <ir_version: 9, opset_import: ["": 17]>
 endless (float[2] x, bool go) => (float[2] y) {
-    y = Loop<body = round (int64 i, bool again, float[2] old) => (bool again, float[2] new) { new = Neg(old) }>("", go, x)
+    y = Loop<body = round (int64 i, bool again, float[2] old) => (bool again, float[2] new)
+        { new = Neg(old) }>("", go, x)
 }
 """
 

@@ -67,8 +67,8 @@ def test_threads_are_honoured_and_the_other_options_accepted(model, tmp_path):
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.execution_mode = ort.ExecutionMode.ORT_PARALLEL
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    providers = [("CUDAExecutionProvider", {"device_id": 0}), *ort.get_available_providers()]
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
-        providers = [("CUDAExecutionProvider", {"device_id": 0}), *ort.get_available_providers()]
         session = ort.InferenceSession(tmp_path / "model.onnx", sess_options=options, providers=providers)
     session.run(None, FEEDS)
     assert session.model.report()["host"]["threads"] == 3

@@ -54,7 +54,7 @@ def differentiate(operator: Operator, x: torch.Tensor, *arguments: Any) -> torch
         with torch._C._AutoDispatchBelowAutograd():
             return operator(x, *arguments)
     with enable_single_level_autograd_function():
-        y: torch.Tensor = _Product.apply(operator, x, *arguments)  # type: ignore[attr-defined]
+        y: torch.Tensor = _Product.apply(operator, x, *arguments)
     return y
 
 

@@ -173,7 +173,7 @@ class InferenceSession:
         return ""
 
     def io_binding(self) -> NoReturn:
-        """Is refused. `run` reads its inputs where they lie."""
+        """Is refused."""
         raise Error("tilerun has no I/O binding; call `run`, or give Optimum `use_io_binding=False`", "unsupported")
 
     def run_with_iobinding(self, iobinding: object, run_options: object = None) -> NoReturn:
@@ -182,7 +182,7 @@ class InferenceSession:
 
     @property
     def _sess(self) -> Any:
-        """Optimum makes an `onnxruntime.IOBinding` even if it uses none, and that needs one of onnxruntime's sessions."""
+        """Optimum makes an `onnxruntime.IOBinding` even if it uses none, which needs a session of onnxruntime's."""
         return _idle_onnxruntime_session()._sess
 
     def __repr__(self) -> str:

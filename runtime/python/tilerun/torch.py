@@ -72,7 +72,7 @@ class _Sparse(nn.Module):
         """The layer's result, or `None` if that is PyTorch's to compute or to refuse."""
         # Reading a parametrized weight would compute it once too often.
         weight = self._parameters.get("weight")
-        if not _can_multiply(x, weight):
+        if weight is None or not _can_multiply(x, weight):
             return None
         bias = self.bias
         if x.size(-1) != weight.size(int(is_transposed)):
@@ -138,7 +138,7 @@ def _new_sparse_conv1d(conv1d: Any) -> nn.Module:
     return object.__new__(_sparse_conv1d(conv1d))
 
 
-def _can_multiply(x: torch.Tensor, weight: torch.Tensor | None) -> bool:
+def _can_multiply(x: torch.Tensor, weight: torch.Tensor) -> bool:
     return (
         type(weight) is nn.Parameter
         and type(x) in (torch.Tensor, nn.Parameter)
