@@ -123,7 +123,7 @@ class SparseLinear(_Sparse, nn.Linear):
 def _sparse_conv1d(conv1d: Any) -> type[nn.Module]:
     """The swapped form of transformers' `Conv1D`, which is a `Linear` whose weight is stored transposed."""
 
-    class SparseConv1D(_Sparse, conv1d):  # type: ignore[misc]
+    class SparseConv1D(_Sparse, conv1d):
         def forward(self, x: torch.Tensor) -> Any:
             output = self._sparse_forward(x, is_transposed=False)
             return conv1d.forward(self, x) if output is None else output
