@@ -5,9 +5,6 @@ use tilerun_sdk::{Cycles, Element, Error, Fields, Input, Output, Result, Target,
 
 tilerun_sdk::register!(vertices: Positions<i32>, Positions<i16>, Positions<u32>, Positions<i64>, BlockNumbers);
 
-/// A tile has no instruction that divides integers. A loop shifts, compares and subtracts for each of 32 bits.
-const DIVISION: u64 = 3 * 32;
-
 /// A type of index.
 pub(super) trait Index: Element + Display + Into<i64> {
     /// A negative index comes out beyond any row, so that one comparison checks both ends.
@@ -89,6 +86,7 @@ impl Vertex for BlockNumbers {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        Cycles::instructions(target, 20 + DIVISION * self.positions.len().div_ceil(target.workers) as u64)
+        let divisions = self.positions.len().div_ceil(target.workers) as u64;
+        Cycles::instructions(target, 20 + Target::DIVISION_INSTRUCTIONS * divisions)
     }
 }

@@ -198,7 +198,7 @@ fn check_methods(widths: &[usize], choose: fn(&mut Random, Registers, usize, usi
                 continue;
             }
             let has_windows = matches!(method, Method::Sliced(Slicing { window_cost: Some(_), .. }));
-            let computed = !has_windows && random.below(4) == 0;
+            let computed = !has_windows && method != Method::Masked && random.below(4) == 0;
             let case = Case::<T> { computed, ..Case::new(&mut random, pattern, transposed, n) };
             let rows = case.source().shape()[0];
             let form = Form { method, cuts: (0..rows).step_by(random.pick(&[16, 48, 1024])).chain([rows]).collect() };

@@ -6,7 +6,7 @@ use crate::{
         self,
         config::{ModelSource, dimension},
     },
-    plugins::find_plugins,
+    plugins::search_plugins,
     terminal::json,
     views::{page, summary, trace},
 };
@@ -79,7 +79,7 @@ impl Run {
         let mut config = self.common.source.open([])?;
         config.target.threads = self.threads.unwrap_or(config.target.threads);
         config.target.simd = self.simd.unwrap_or(config.target.simd);
-        let plugins = find_plugins(&config.plugin_paths())?;
+        let plugins = search_plugins(&config.plugin_search())?;
         let mut files = self.common.prepare_files(&config, &plugins, true)?;
         let keys: Vec<_> = config.outputs().map(|(name, path)| config.output_key(name, &path)).collect();
         let originals = config.load_originals(&plugins)?;
@@ -141,7 +141,7 @@ impl Common {
 
     pub fn estimate(&self) -> Result<()> {
         let config = self.source.open([])?;
-        let plugins = find_plugins(&config.plugin_paths())?;
+        let plugins = search_plugins(&config.plugin_search())?;
         let files = self.prepare_files(&config, &plugins, false)?;
         self.finish(&estimate(&config, &plugins)?, files, &plugins)
     }

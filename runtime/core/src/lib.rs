@@ -35,6 +35,7 @@ mod compile;
 mod config;
 mod constant;
 mod engine;
+pub mod explicit;
 mod graph;
 mod importer;
 mod plugins;
@@ -55,7 +56,7 @@ pub use engine::{ForkSafeCell, ForkSafeLock};
 pub use importer::{Importer, ModelStep};
 #[doc(hidden)]
 pub use plugins::OpHandle;
-pub use plugins::Plugins;
+pub use plugins::{PluginSearch, Plugins};
 pub use program::{Program, ProgramBuilder};
 pub use report::{
     Cycles, HeldKind, HeldReport, HostReport, MemoryReport, PartProfile, PartitionProfile, PeakReport, PluginReport,
@@ -64,10 +65,12 @@ pub use report::{
 pub use script::{Body, Script};
 pub use session::{Binding, RunRecord, Session};
 pub use step::Step;
+pub use tilerun_cpp::Options as CodeletOptions;
 pub use tilerun_model::{
     Array, Bool, DType, Element, Error, ErrorKind, Evidence, Fact, FieldInfo, FieldType, Isa, Manifest, OpInfo,
-    Outline, Pattern, PatternRef, Result, Size, Symbol, Target, TensorType, Values, VertexInfo, VertexKind, f16,
+    Outline, Pattern, PatternRef, Result, Scalar, SeenAs, Size, Symbol, Target, TensorType, Values, VertexInfo,
+    VertexKind, f16,
 };
 pub use tilerun_sdk::Plugin;
 
-use tilerun_model::{Context, Scalar};
+use tilerun_model::Context;

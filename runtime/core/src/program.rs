@@ -62,6 +62,8 @@ impl Program {
     }
 
     /// The cycles and memory that a run would report, without any floating-point work. Only integer inputs are needed.
+    ///
+    /// A program with C++ vertices is the exception: their cycles are counted as they run, so it needs every input.
     pub fn estimate(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Array>)>) -> Result<Report> {
         Ok(self.estimate_profile(inputs)?.report)
     }
@@ -75,7 +77,7 @@ impl Program {
             let step = script.label_of(pause);
             bail!("{step}: the steps from here depend on values, so on the host they can be run but not estimated");
         }
-        let mut session = Session::with_inputs(self, false, inputs)?;
+        let mut session = Session::with_inputs(self, self.compiled.counts_cycles(), inputs)?;
         session.run()?;
         Ok(session.profile())
     }

@@ -40,7 +40,7 @@ pub struct Report {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cycles {
-    /// The sum of the other three.
+    /// The sum of the next three.
     pub total: u64,
     /// Running vertices, and copying within tiles.
     pub compute: u64,
@@ -48,11 +48,24 @@ pub struct Cycles {
     pub exchange: u64,
     /// Synchronising.
     pub sync: u64,
+    /// The part of `exchange` that waits for links between chips.
+    #[serde(default)]
+    pub links: u64,
+    /// Streaming to and from the host. It is not part of `total`.
+    #[serde(default)]
+    pub host: u64,
 }
 
 impl Cycles {
     pub(crate) fn new(compute: u64, exchange: u64, sync: u64) -> Self {
-        Self { total: compute.saturating_add(exchange).saturating_add(sync), compute, exchange, sync }
+        Self {
+            total: compute.saturating_add(exchange).saturating_add(sync),
+            compute,
+            exchange,
+            sync,
+            links: 0,
+            host: 0,
+        }
     }
 }
 
@@ -61,7 +74,9 @@ impl std::ops::Add for Cycles {
 
     fn add(self, other: Self) -> Self {
         let sum = |part: fn(Self) -> u64| part(self).saturating_add(part(other));
-        Self::new(sum(|cycles| cycles.compute), sum(|cycles| cycles.exchange), sum(|cycles| cycles.sync))
+        let on_chips =
+            Self::new(sum(|cycles| cycles.compute), sum(|cycles| cycles.exchange), sum(|cycles| cycles.sync));
+        Self { links: sum(|cycles| cycles.links), host: sum(|cycles| cycles.host), ..on_chips }
     }
 }
 
@@ -122,6 +137,8 @@ pub enum HeldKind {
     Tables,
     /// The pointers and the scalars of the tile's vertices.
     VertexState,
+    /// Part of a variable that keeps its content from one run to the next.
+    Variable,
 }
 
 /// Such as ``the input `x` `` or `other constants`.
@@ -131,6 +148,7 @@ impl fmt::Display for HeldReport {
             HeldKind::Input => ("the input", "other inputs"),
             HeldKind::Constant => ("the constant", "other constants"),
             HeldKind::Sparse => ("a sparse matrix's", "other sparse data"),
+            HeldKind::Variable => ("the variable", "other variables"),
             HeldKind::Result => ("the result", "other results"),
             HeldKind::Temporary => ("the temporary", "other temporaries"),
             HeldKind::Buffer => ("an exchange buffer for", "other exchange buffers"),

@@ -20,7 +20,9 @@ pub use error::{Context, Error, ErrorKind, Result};
 pub use fact::{Count, Fact, broadcast};
 pub use half::f16;
 pub use isa::Isa;
-pub use manifest::{Evidence, FieldInfo, FieldType, Manifest, OpInfo, Scalar, TensorType, VertexInfo, VertexKind};
+pub use manifest::{
+    Evidence, FieldInfo, FieldType, Manifest, OpInfo, Scalar, SeenAs, TensorType, VertexInfo, VertexKind,
+};
 pub use pattern::{Pattern, PatternRef};
 pub use rewriting::{Pass, Request, RuleInfo, Spread, ViewKind};
 pub use size::{Size, Symbol};

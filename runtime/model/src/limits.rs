@@ -14,6 +14,8 @@ pub const BLOCKS: usize = u32::MAX as usize - 1;
 pub const BLOCK_SIDE: usize = 1024;
 /// Tiles of a target.
 pub const TILES: usize = 1 << 16;
+/// Chips of a target.
+pub const IPUS: usize = 64;
 /// Workers of a tile.
 pub const WORKERS: usize = 32;
 /// Steps of a program.

@@ -77,6 +77,8 @@ pub struct OpInfo {
 pub enum Evidence {
     /// Measurements on a chip.
     Hardware,
+    /// They were counted as C++ vertices ran, by rules that were compared with a few such vertices on a chip.
+    Counted,
     /// The figures of the vendor's own model of the chip.
     VendorModel,
     /// Nothing: the cycles follow from formulas alone.
@@ -105,6 +107,9 @@ pub struct VertexInfo {
     pub kind: VertexKind,
     /// Its fields, in order.
     pub fields: Vec<FieldInfo>,
+    /// Whether its cycles are counted as it runs. Its estimator then tells those of the thread's last call.
+    #[serde(default)]
+    pub is_counted: bool,
 }
 
 /// How a vertex uses its tile's workers.
@@ -174,12 +179,33 @@ pub struct TensorType {
     pub strided: bool,
     /// Whether the field takes any number of tensors, not exactly one.
     pub list: bool,
+    /// How the vertex sees them.
+    #[serde(default)]
+    pub seen_as: SeenAs,
+}
+
+/// How a vertex sees the tensors of a field. A Rust vertex sees tensors, and a C++ vertex any of the others.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SeenAs {
+    /// With their shapes.
+    #[default]
+    Tensors,
+    /// As one element.
+    Scalar,
+    /// As all the elements, in row-major order.
+    Vector,
+    /// As the rows along their last axes, one tensor after another.
+    Rows,
+    /// As a vector that is part of the vertex itself, and so is given values and not connected.
+    Values,
 }
 
 impl TensorType {
     #[doc(hidden)]
     pub const fn new(dtype: DType, reads: bool, writes: bool) -> Self {
-        Self { dtype, reads, writes, strided: false, list: false }
+        Self { dtype, reads, writes, strided: false, list: false, seen_as: SeenAs::Tensors }
     }
 }
 
@@ -240,13 +266,20 @@ impl Scalar {
 impl fmt::Display for FieldType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tensor(TensorType { dtype, reads, writes, list, .. }) => {
+            Self::Tensor(TensorType { dtype, seen_as: SeenAs::Values, .. }) => write!(f, "{dtype} values"),
+            Self::Tensor(TensorType { dtype, reads, writes, list, seen_as, .. }) => {
                 let access = match (reads, writes) {
                     (true, true) => "in-out",
                     (false, true) => "output",
                     _ => "input",
                 };
-                write!(f, "{dtype} {access}{}", if *list { " list" } else { "" })
+                let form = match seen_as {
+                    SeenAs::Scalar => " scalar",
+                    SeenAs::Rows => " rows",
+                    _ if *list => " list",
+                    _ => "",
+                };
+                write!(f, "{dtype} {access}{form}")
             }
             Self::Bool => f.write_str("bool"),
             Self::Unsigned(bits) => write!(f, "u{bits}"),

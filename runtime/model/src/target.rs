@@ -18,8 +18,11 @@ const PRESETS: [(&str, &str); 5] = [
 pub struct Target {
     /// The preset that the other fields start from: host, mk1, mk2, bow or c600.
     pub preset: String,
-    /// Tiles on the chip. On the host, the most pieces that one superstep may be cut into.
+    /// Tiles on one chip. On the host, the most pieces that one superstep may be cut into.
     pub tiles: usize,
+    /// Chips, each of `tiles` tiles. A planner is told of one.
+    #[serde(default = "one")]
+    pub ipus: usize,
     /// Memory of one tile.
     pub tile_bytes: usize,
     /// Time-sliced workers on a tile; one worker instruction takes this many tile cycles.
@@ -49,6 +52,18 @@ pub struct Target {
     pub message_cycles: u64,
     /// Cycles for a tile's supervisor to start a compute set.
     pub launch_cycles: u64,
+    /// Bytes that one chip sends to another in a second.
+    #[serde(default)]
+    pub link_bytes_per_second: u64,
+    /// Cycles until the first byte of an exchange has crossed a link.
+    #[serde(default)]
+    pub link_latency_cycles: u64,
+    /// Cycles for several chips to synchronise, before an exchange between them.
+    #[serde(default)]
+    pub link_sync_cycles: u64,
+    /// Bytes that a stream moves to or from the host in a second.
+    #[serde(default)]
+    pub host_bytes_per_second: u64,
     /// Instructions for a worker to put one element of a static sparse product in its place.
     pub result_instructions: u64,
     /// The fewest such elements that are given to one worker.
@@ -78,11 +93,18 @@ pub struct Target {
     pub dot_instructions: bool,
 }
 
+fn one() -> usize {
+    1
+}
+
 fn yes() -> bool {
     true
 }
 
 impl Target {
+    /// The instructions of a worker that divide one 32-bit integer by another, which it does a bit at a time.
+    pub const DIVISION_INSTRUCTIONS: u64 = 3 * 32;
+
     /// The names that [`Target::preset`] takes.
     pub fn preset_names() -> impl Iterator<Item = &'static str> {
         PRESETS.iter().map(|(name, _)| *name)
@@ -110,6 +132,17 @@ impl Target {
     /// Whether this is the machine itself, planned for wall time, rather than a model of an IPU.
     pub fn is_host(&self) -> bool {
         self.preset == "host"
+    }
+
+    /// The tiles of all the chips.
+    pub fn all_tiles(&self) -> usize {
+        self.tiles * self.ipus
+    }
+
+    /// The cycles that `bytes` take at a rate that is given by the second.
+    #[doc(hidden)]
+    pub fn cycles_at(&self, bytes_per_second: u64, bytes: u64) -> u64 {
+        (bytes as f64 * self.clock_hz as f64 / bytes_per_second.max(1) as f64).ceil() as u64
     }
 
     /// Elements in one 64-bit load.
@@ -142,6 +175,9 @@ impl Target {
         }
         ranges! {
             tiles: 1, limits::TILES as u64;
+            ipus: 1, if self.is_host() { 1 } else { limits::IPUS as u64 };
+            link_bytes_per_second, host_bytes_per_second: 0, 1 << 50;
+            link_latency_cycles, link_sync_cycles: 0, 1 << 30;
             workers: 1, limits::WORKERS as u64;
             threads: 1, limits::THREADS as u64;
             tile_bytes, clock_hz, max_hardware_loop: 1, 1 << 40;
@@ -157,6 +193,8 @@ impl Target {
         for (field, value, range) in self.ranges() {
             ensure!(range.contains(&value), "target.{field} must be {} to {}, not {value}", range.start(), range.end());
         }
+        let tiles = self.all_tiles();
+        ensure!(tiles <= limits::TILES, "a target has at most {} tiles in all, not {tiles}", limits::TILES);
         for (kind, units) in
             [("half", self.amp_units_half), ("mixed", self.amp_units_mixed), ("float", self.amp_units_float)]
         {

@@ -1,10 +1,10 @@
 //! What computes, and what it plans for.
 
-use crate::error::OrRaise;
+use crate::{error::OrRaise, work::on_own_thread};
 use pyo3::prelude::*;
 use serde_json::{Map, Value};
 use std::path::PathBuf;
-use tilerun::{Config, Engine, Error, Result, Target};
+use tilerun::{Config, Engine, Error, PluginSearch, Result, Target};
 use tilerun_model::{Context, ensure, limits};
 
 #[pyclass(name = "Engine", module = "tilerun._native", frozen)]
@@ -14,8 +14,16 @@ pub struct PyEngine(pub Engine);
 impl PyEngine {
     /// The plugins that the command would find, on the process's one pool of threads.
     #[new]
-    fn new(plugin_paths: Vec<PathBuf>) -> PyResult<Self> {
-        tilerun_cli::plugins::find_plugins(&plugin_paths).map(|plugins| Self(Engine::shared(plugins))).or_raise()
+    fn new(py: Python<'_>, plugin_paths: Vec<PathBuf>) -> PyResult<Self> {
+        Self::searching(py, plugin_paths[..].into())
+    }
+}
+
+impl PyEngine {
+    /// It may have C++ files to compile.
+    pub fn searching(py: Python<'_>, search: PluginSearch) -> PyResult<Self> {
+        on_own_thread(py, move || tilerun_cli::plugins::search_plugins(&search))
+            .map(|plugins| Self(Engine::shared(plugins)))
     }
 }
 

@@ -79,6 +79,11 @@ impl PyConfig {
         self.0.plugin_paths()
     }
 
+    /// One with the config's own plugins.
+    fn engine(&self, py: Python<'_>) -> PyResult<PyEngine> {
+        PyEngine::searching(py, self.0.plugin_search())
+    }
+
     #[getter]
     fn is_host(&self) -> bool {
         self.0.target.is_host()

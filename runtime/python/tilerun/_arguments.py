@@ -136,6 +136,11 @@ def engine(paths: object = ()) -> _native.Engine:
     return _native.Engine(found) if found or os.environ.get("TILERUN_PLUGIN_PATH") else _built_in_engine()
 
 
+def engine_for(config: _native.Config) -> _native.Engine:
+    """The same, for a config's `[plugins]`."""
+    return config.engine() if config.plugin_paths or os.environ.get("TILERUN_PLUGIN_PATH") else _built_in_engine()
+
+
 @functools.cache
 def _built_in_engine() -> _native.Engine:
     return _native.Engine([])

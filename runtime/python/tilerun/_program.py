@@ -56,12 +56,12 @@ def call(
     array([4., 6.], dtype=float32)
 
     Args:
-        op: Its name, as `tilerun ops` lists it.
+        op: Its name, as `tilerun ops` lists it, or a vertex's.
         *inputs: Arrays, tensors or sparse matrices. Each has the type that a file of it would: float64 becomes `float`
             and int64 `int`. For a sparse matrix of `half`, of `double` or of blocks, pass a `SparseMatrix`. A float64
             stays `double` in a cast, and beside a `SparseMatrix` that would compute in double.
         target: A preset's name, or a dict like a config's `[target]`.
-        plugins: Libraries, or folders of them, to search before the built-in plugins.
+        plugins: Libraries, folders of them or C++ files, to search before the built-in plugins.
         threads: The most threads that compute; by default, one for each core.
         outputs: How many results the op has.
         **options: The op's options, as `tilerun describe` lists them. Write `with_` for `with`, which Python reserves.
@@ -101,7 +101,7 @@ def run(
         threads: The most threads that compute; by default, one for each core.
     """
     opened = _open(config, tensors, settings, threads)
-    outputs, profile = opened.run(_arguments.engine(opened.plugin_paths))
+    outputs, profile = opened.run(_arguments.engine_for(opened))
     given = list(tensors.values()) if tensors else []
     values = {name: _from_array(array, like=given) for name, array in outputs}
     return Result(values, Report._of(profile, os.path.basename(config)))
@@ -112,7 +112,7 @@ def estimate(
 ) -> Report:
     """Gives the cycles and memory that `run` would report, with no floating-point work. Its arguments are `run`'s."""
     opened = _open(config, tensors, settings, None)
-    return Report._of(opened.estimate(_arguments.engine(opened.plugin_paths)), os.path.basename(config))
+    return Report._of(opened.estimate(_arguments.engine_for(opened)), os.path.basename(config))
 
 
 def _open(config: object, tensors: object, settings: object, threads: object) -> _native.Config:

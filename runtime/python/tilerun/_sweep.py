@@ -119,14 +119,14 @@ class _Study:
         for config in map(self.open, combinations):
             paths = tuple(config.plugin_paths)
             if paths not in engines:
-                engines[paths] = _arguments.engine(paths)
+                engines[paths] = _arguments.engine_for(config)
             config.check(engines[paths])
             is_timed |= config.is_host
         return is_timed
 
     def measure(self, combination: dict[str, Any]) -> _Outcome:
         config = self.open(combination)
-        rows, failure = config.sweep_rows(_arguments.engine(config.plugin_paths), self.repeat, self.by_step)
+        rows, failure = config.sweep_rows(_arguments.engine_for(config), self.repeat, self.by_step)
         return _Outcome(json.loads(rows), failure)
 
 

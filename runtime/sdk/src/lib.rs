@@ -88,7 +88,7 @@ pub mod __private {
     pub use crate::{
         plan::{dtype_code, dtype_from_code, pattern_from_parts, pattern_parts, scalar_from_connection},
         register::{Catalogue, Items, Registry},
-        shim::{catch_panic, entry},
+        shim::{catch_panic, entry, guard, last_error_kind},
         vertex::{Field, Frame, copy_view},
     };
     pub use inventory;

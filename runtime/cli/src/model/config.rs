@@ -1,6 +1,6 @@
 //! A model in place of a config. It stands for a config of one model step, so every flag and key applies to it.
 
-use crate::plugins::find_plugins;
+use crate::plugins::search_plugins;
 use std::path::{Path, PathBuf};
 use tilerun::{Config, Engine, Error, Result};
 use tilerun_model::{Context, bail, ensure, unknown_name};
@@ -25,7 +25,7 @@ impl ModelSource {
     pub fn open(path: &Path, settings: &[(String, String)]) -> Result<Self> {
         let of_plugins: Vec<_> = settings.iter().filter(|(key, _)| key.starts_with("plugins")).cloned().collect();
         let bare = Config::from_table(Table::new(), config_path(path), &of_plugins)?;
-        let engine = Engine::shared(find_plugins(&bare.plugin_paths())?);
+        let engine = Engine::shared(search_plugins(&bare.plugin_search())?);
         let model = Model::open(&engine, path, bare.target, &Options::default())?;
         Ok(Self { path: path.into(), inputs: model.inputs().into(), outputs: model.outputs().into() })
     }

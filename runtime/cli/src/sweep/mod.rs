@@ -12,14 +12,14 @@ pub use figures::{Figures, check, measure};
 use crate::{
     files::{self, FilesInUse},
     job::Source,
-    plugins::find_plugins,
+    plugins::search_plugins,
 };
 use csv_file::Csv;
 use curves::Curves;
 use grid::Varied;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::{
-    collections::{BTreeMap, btree_map::Entry},
+    collections::{HashMap, hash_map::Entry},
     num::{NonZeroU32, NonZeroUsize},
     path::PathBuf,
     sync::{
@@ -28,7 +28,7 @@ use std::{
     },
     thread,
 };
-use tilerun::{Config, Error, ErrorKind, Plugins, Result};
+use tilerun::{Config, Error, ErrorKind, PluginSearch, Plugins, Result};
 use tilerun_formats::Staging;
 use tilerun_model::{Context, bail};
 
@@ -36,7 +36,7 @@ use tilerun_model::{Context, bail};
 const STEP: &str = "step";
 
 /// The plugins that each `[plugins] paths` leads to.
-type PluginsByPaths = BTreeMap<Vec<PathBuf>, Plugins>;
+type PluginsBySearch = HashMap<PluginSearch, Plugins>;
 
 #[derive(clap::Args)]
 pub(crate) struct Sweep {
@@ -78,7 +78,7 @@ impl Sweep {
         let keys: Vec<_> = self.keys().chain(self.by_step.then_some(STEP)).collect();
 
         let (mut rows, mut written, mut csv) = (Vec::new(), 0, None);
-        let work = |place: usize| measure(&configs[place], &plugins[&configs[place].plugin_paths()], self.repeat);
+        let work = |place: usize| measure(&configs[place], &plugins[&configs[place].plugin_search()], self.repeat);
         // A run that is timed must have the machine to itself.
         let is_timed = configs.iter().any(|config| config.target.is_host());
         let wanted_jobs = self.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
@@ -113,26 +113,26 @@ impl Sweep {
     }
 
     /// Finds every mistake that needs no data, before any file is touched. Returns each combination's config.
-    fn check(&self, combinations: &[Vec<&str>]) -> Result<(Vec<Config>, PluginsByPaths)> {
-        let (mut configs, mut plugins) = (Vec::new(), BTreeMap::new());
+    fn check(&self, combinations: &[Vec<&str>]) -> Result<(Vec<Config>, PluginsBySearch)> {
+        let (mut configs, mut plugins) = (Vec::new(), HashMap::new());
         for values in combinations {
             let settings = self.keys().zip(values).map(|(key, &value)| (key.into(), value.into()));
             let config = self.source.open(settings)?;
-            if let Entry::Vacant(entry) = plugins.entry(config.plugin_paths()) {
-                entry.insert(find_plugins(&config.plugin_paths())?);
+            if let Entry::Vacant(entry) = plugins.entry(config.plugin_search()) {
+                entry.insert(search_plugins(&config.plugin_search())?);
             }
-            check(&config, &plugins[&config.plugin_paths()])?;
+            check(&config, &plugins[&config.plugin_search()])?;
             configs.push(config);
         }
         Ok((configs, plugins))
     }
 
     /// Checks the table and the plot against the files of every combination.
-    fn prepare_files(&self, configs: &[Config], plugins: &PluginsByPaths) -> Result<Staging> {
+    fn prepare_files(&self, configs: &[Config], plugins: &PluginsBySearch) -> Result<Staging> {
         let side_files = files::side_files([("--csv", Some(&self.csv)), ("--plot", self.plot.as_ref())]);
         let mut in_use = FilesInUse::default();
         for config in configs {
-            in_use.add(self.source.path(), config, &plugins[&config.plugin_paths()]);
+            in_use.add(self.source.path(), config, &plugins[&config.plugin_search()]);
         }
         in_use.prepare(&side_files, false)
     }
@@ -162,7 +162,7 @@ fn in_order<T: Send>(
             let worker = move || places.map(|place| (place, work(place))).try_for_each(|done| sender.send(done).ok());
             thread::Builder::new().spawn_scoped(scope, worker).context(|| "cannot start a thread; lower --jobs")?;
         }
-        let (mut early, mut due) = (BTreeMap::new(), 0);
+        let (mut early, mut due) = (HashMap::new(), 0);
         for (place, result) in results {
             progress.inc(1);
             early.insert(place, result);

@@ -129,7 +129,8 @@ pub fn target(report: &Report) -> String {
     let (tiles, bytes) = (counted(target.tiles, "tile"), HumanBytes(target.tile_bytes as u64));
     let bytes = bytes.to_string().replace(".00", "");
     let (clock, used) = (target.clock_hz as f64 / 1e9, HumanCount(report.tiles_used as u64));
-    format!("{}: {tiles} of {bytes} at {clock} GHz, {used} in use", target.preset)
+    let chips = if target.ipus > 1 { format!("{} chips, each with ", target.ipus) } else { String::new() };
+    format!("{}: {chips}{tiles} of {bytes} at {clock} GHz, {used} in use", target.preset)
 }
 
 /// What this machine spent.

@@ -36,6 +36,8 @@ pub(crate) struct Launch {
     pub staged: Range<usize>,
     /// Whether it writes anything that steers the program. If so, it runs even when only cycles are wanted.
     pub steers: bool,
+    /// Whether its cycles are counted as it runs.
+    pub is_counted: bool,
 }
 
 /// A scattered region that a field needs in one piece, and its place in the thread's staging area.
@@ -66,7 +68,7 @@ impl Dispatch {
                 let tasks = (0..rows).step_by(step).map(|start| start..rows.min(start + step)).collect();
                 Self { tasks, cost_varies: graph.variable(&regions[1]).is_computed(), ..Self::default() }
             }
-            Work::Read(_) => Self::default(),
+            Work::Read(..) | Work::Host { .. } => Self::default(),
         })
     }
 
@@ -98,7 +100,9 @@ impl Dispatch {
             }
         }
         self.staging_bytes = self.staging_bytes.max(used);
-        self.vertices.push(Launch { vertex, staged: first..self.staged.len(), steers });
+        let is_counted = graph.vertex_info(set.vertices[vertex].ty).is_counted && !graph.target.is_host();
+        self.cost_varies |= is_counted;
+        self.vertices.push(Launch { vertex, staged: first..self.staged.len(), steers, is_counted });
     }
 
     fn copy(graph: &ProgramGraph, pairs: &[[Region; 2]]) -> Self {

@@ -1,5 +1,6 @@
 //! Derives what crosses the chip, and what that costs, from where vertices and their tensors are.
 
+use super::links::Links;
 use crate::{
     Target,
     graph::{ComputeSet, Geometry, ProgramGraph, Work},
@@ -26,6 +27,8 @@ pub(crate) struct Movement {
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Exchange {
     pub cycles: u64,
+    /// The part of those that waits for links between chips.
+    pub link_cycles: u64,
     /// Received, summed over the tiles.
     pub bytes: u64,
 }
@@ -45,8 +48,8 @@ pub(crate) struct Port {
 }
 
 impl Exchange {
-    /// An exchange lasts as long as its busiest tile sends or receives.
-    fn of(ports: &[Port], target: &Target) -> Self {
+    /// An exchange lasts as long as its busiest tile sends or receives, after what has to cross between chips.
+    fn of(ports: &[Port], links: &Links, target: &Target) -> Self {
         let cycles = |port: &Port| {
             let receiving = (port.received - port.paired).div_ceil(target.exchange_bytes_per_cycle)
                 + port.paired.div_ceil(target.paired_bytes_per_cycle)
@@ -56,7 +59,9 @@ impl Exchange {
         match ports.iter().map(|port| port.received).sum() {
             0 => Self::default(),
             bytes => {
-                Self { cycles: target.exchange_latency_cycles + ports.iter().map(cycles).max().unwrap_or(0), bytes }
+                let on_chip = target.exchange_latency_cycles + ports.iter().map(cycles).max().unwrap_or(0);
+                let link_cycles = links.cycles(target);
+                Self { cycles: on_chip + link_cycles, link_cycles, bytes }
             }
         }
     }
@@ -75,20 +80,40 @@ impl Movement {
                         users.entry(*from.window(ranges).region()).or_default().push(tile)
                     });
                 }
-                let ports = route(graph, users, Direction::Copy, geometry);
+                let (ports, links) = route(graph, users, Direction::Copy, geometry);
                 Self {
-                    before: Exchange::of(&ports, target),
+                    before: Exchange::of(&ports, &links, target),
                     copies: copy_cycles(&ports, target).collect(),
                     ..Self::default()
                 }
             }
             Work::CopyRows(regions) => Self { rows: RowHomes::new(graph, &regions[0], &regions[2]), ..Self::default() },
-            Work::Read(region) => {
-                let ports =
-                    route(graph, Users::from([(*region, (0..target.tiles).collect())]), Direction::Copy, geometry);
-                Self { before: Exchange::of(&ports, target), ..Self::default() }
+            Work::Host { regions, is_stream: true, .. } => Self::of_stream(graph, regions, geometry),
+            Work::Host { .. } => Self::default(),
+            Work::Read(region, _) => {
+                let everyone = Users::from([(*region, (0..target.all_tiles()).collect())]);
+                let (ports, links) = route(graph, everyone, Direction::Copy, geometry);
+                Self { before: Exchange::of(&ports, &links, target), ..Self::default() }
             }
         }
+    }
+
+    /// On the chip, a stream's bytes go between their tiles and the host's port as any others do.
+    fn of_stream(graph: &ProgramGraph, regions: &[Region], geometry: &mut Geometry) -> Self {
+        let mut ports = vec![Port::default(); graph.target.all_tiles()];
+        for region in regions {
+            let variable = graph.variable(region);
+            let Some(index) = variable.mapping.index() else { continue };
+            for area in geometry.areas(graph, region) {
+                index.meeting::<()>(&area, |entry, elements| {
+                    let port = &mut ports[index.entries()[entry].1];
+                    port.received += elements * variable.dtype.size() as u64;
+                    port.messages += 1;
+                    ControlFlow::Continue(())
+                });
+            }
+        }
+        Self { before: Exchange::of(&ports, &Links::default(), &graph.target), ..Self::default() }
     }
 
     fn around(graph: &ProgramGraph, set: &ComputeSet, geometry: &mut Geometry) -> Self {
@@ -104,15 +129,15 @@ impl Movement {
                 }
             }
         }
-        let before = route(graph, readers, Direction::Fetch, geometry);
-        let after = route(graph, writers, Direction::Store, geometry);
+        let (before, links_before) = route(graph, readers, Direction::Fetch, geometry);
+        let (after, links_after) = route(graph, writers, Direction::Store, geometry);
         // A tensor that is read and written has one buffer for both.
-        let shared = route(graph, both.into_iter().collect(), Direction::Fetch, geometry);
+        let (shared, _) = route(graph, both.into_iter().collect(), Direction::Fetch, geometry);
         let buffers =
             (0..before.len()).map(|tile| (tile, before[tile].buffered + after[tile].buffered - shared[tile].buffered));
         Self {
-            before: Exchange::of(&before, &graph.target),
-            after: Exchange::of(&after, &graph.target),
+            before: Exchange::of(&before, &links_before, &graph.target),
+            after: Exchange::of(&after, &links_after, &graph.target),
             copies: copy_cycles(&before, &graph.target).chain(copy_cycles(&after, &graph.target)).collect(),
             buffers: buffers.filter(|&(_, bytes)| bytes > 0).collect(),
             rows: None,
@@ -122,7 +147,7 @@ impl Movement {
 
 /// The bytes of the buffer that a vertex on `tile` needs for a region: none if all of that is there.
 pub(super) fn buffer_bytes(graph: &ProgramGraph, region: &Region, tile: usize, geometry: &mut Geometry) -> u64 {
-    route(graph, Users::from([(*region, vec![tile])]), Direction::Fetch, geometry)[tile].buffered
+    route(graph, Users::from([(*region, vec![tile])]), Direction::Fetch, geometry).0[tile].buffered
 }
 
 fn copy_cycles(ports: &[Port], target: &Target) -> impl Iterator<Item = (usize, u64)> {
@@ -146,8 +171,12 @@ enum Direction {
     Copy,
 }
 
-fn route(graph: &ProgramGraph, users: Users, direction: Direction, geometry: &mut Geometry) -> Vec<Port> {
-    let mut ports = vec![Port::default(); graph.target.tiles];
+fn route(graph: &ProgramGraph, users: Users, direction: Direction, geometry: &mut Geometry) -> (Vec<Port>, Links) {
+    let target = &graph.target;
+    let mut ports = vec![Port::default(); target.all_tiles()];
+    let mut links = Links::default();
+    // By variable, box and chip: the bytes that the chip asks of a box on another.
+    let mut asked_abroad = HashMap::<(u32, usize, usize), u64>::new();
     // For each variable, the bytes asked of each of its boxes by other tiles.
     let mut asked = HashMap::<u32, Vec<u64>>::new();
     let mut shares = Vec::new();
@@ -182,6 +211,15 @@ fn route(graph: &ProgramGraph, users: Users, direction: Direction, geometry: &mu
                 port.messages += (shares.len() - pieces) as u64;
             }
         }
+        for on_one_chip in tiles.chunk_by(|a, b| a / target.tiles == b / target.tiles).filter(|_| target.ipus > 1) {
+            let chip = on_one_chip[0] / target.tiles;
+            for &(home, entry, bytes) in shares.iter().filter(|&&(home, ..)| home / target.tiles != chip) {
+                match direction {
+                    Direction::Store => links.carry(target, [on_one_chip[0], home], bytes),
+                    _ => *asked_abroad.entry((region.variable, entry, chip)).or_default() += bytes,
+                }
+            }
+        }
         for &(home, entry, bytes) in shares.iter().filter(|&&(home, ..)| tiles != [home]) {
             if direction == Direction::Store {
                 ports[home].received += bytes;
@@ -198,7 +236,12 @@ fn route(graph: &ProgramGraph, users: Users, direction: Direction, geometry: &mu
             ports[*home].sent += bytes.min(area.volume() * variable.dtype.size() as u64);
         }
     }
-    ports
+    for ((variable, entry, chip), bytes) in asked_abroad {
+        let variable = &graph.variables[variable as usize];
+        let (area, home) = &variable.mapping.boxes()[entry];
+        links.carry(target, [*home, chip * target.tiles], bytes.min(area.volume() * variable.dtype.size() as u64));
+    }
+    (ports, links)
 }
 
 /// The tile on which each row of a copy's source and destination starts.
@@ -234,7 +277,8 @@ impl RowHomes {
         copies: &mut Vec<(usize, u64)>,
     ) -> Exchange {
         ports.clear();
-        ports.resize(target.tiles, Port::default());
+        ports.resize(target.all_tiles(), Port::default());
+        let mut links = Links::default();
         let mut last = None;
         for (row, &to) in rows.zip(&self.to) {
             // A row of zeros is made where it is needed.
@@ -242,6 +286,7 @@ impl RowHomes {
             if from == to {
                 ports[to].local += self.row_bytes;
             } else {
+                links.carry(target, [from, to], self.row_bytes);
                 ports[from].sent += self.row_bytes;
                 ports[to].received += self.row_bytes;
                 ports[to].messages += u64::from(last != Some((from, to)));
@@ -249,6 +294,6 @@ impl RowHomes {
             last = Some((from, to));
         }
         copies.extend(copy_cycles(ports, target));
-        Exchange::of(ports, target)
+        Exchange::of(ports, &links, target)
     }
 }

@@ -1,6 +1,6 @@
 //! When each variable holds something that is still needed.
 
-use crate::graph::{Node, ProgramGraph, StandIn};
+use crate::graph::{Node, ProgramGraph, Source, StandIn};
 use std::ops::RangeInclusive;
 
 pub(super) struct Liveness {
@@ -29,9 +29,9 @@ impl Liveness {
             liveness.walk(Walk { graph, touched: &touched, step, stand_ins: &[] }, &planned.body);
         }
         let end = liveness.order.len();
+        // What the host sets must last from one run to the next, as must a program's state.
         for (variable, found) in graph.variables.iter().enumerate() {
-            // What the host sets must last from one run to the next.
-            if !found.is_computed() {
+            if !matches!(found.source, Source::Computed) {
                 liveness.extend(variable, 0..=end);
             }
         }

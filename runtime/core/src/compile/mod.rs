@@ -3,6 +3,7 @@
 mod arena;
 mod dispatch;
 mod exchange;
+mod links;
 mod liveness;
 mod peak;
 mod races;
@@ -36,6 +37,13 @@ pub(crate) struct Chip {
     /// For each superstep.
     pub movements: Vec<Movement>,
     pub memory: TileMemory,
+}
+
+impl Compiled {
+    /// Whether some of its cycles are known only by running it.
+    pub fn counts_cycles(&self) -> bool {
+        self.dispatches.iter().flat_map(|dispatch| &dispatch.vertices).any(|launch| launch.is_counted)
+    }
 }
 
 pub(crate) fn compile(graph: ProgramGraph, mut geometry: Geometry, ending: Ending) -> Result<Compiled> {

@@ -31,7 +31,7 @@ impl Peak<'_> {
         let (graph, last_step) = (self.graph, self.graph.steps.len().checked_sub(1)?);
         let running =
             self.liveness.order.get(self.place).map(|&(step, superstep)| (step, &graph.supersteps[superstep]));
-        let (mut held, mut vertex_state) = (self.variables(), vec![0; graph.target.tiles]);
+        let (mut held, mut vertex_state) = (self.variables(), vec![0; graph.target.all_tiles()]);
         if let Some((step, superstep)) = running {
             held.extend(self.buffers(step, &superstep.work, geometry));
             add_vertex_state(graph, &superstep.work, &mut vertex_state);
@@ -95,7 +95,7 @@ impl Peak<'_> {
     fn describe(&self, number: usize, bytes: u64) -> HeldReport {
         let (graph, variable) = (self.graph, &self.graph.variables[number]);
         let first_use = self.liveness.spans[number].as_ref().and_then(|span| self.liveness.order.get(*span.start()));
-        let maker = first_use.map(|&(step, _)| step).filter(|_| variable.is_computed());
+        let maker = first_use.map(|&(step, _)| step).filter(|_| matches!(variable.source, Source::Computed));
         let result = maker.map(|step| &graph.steps[step]).and_then(|step| {
             step.results
                 .iter()
@@ -108,6 +108,7 @@ impl Peak<'_> {
             Source::Constant(_) => HeldKind::Constant,
             Source::Encoder => HeldKind::Sparse,
             Source::Literal(_) => HeldKind::Tables,
+            Source::State => HeldKind::Variable,
             Source::Computed if result.is_some() => HeldKind::Result,
             Source::Computed => HeldKind::Temporary,
         };

@@ -16,6 +16,12 @@ struct Access<'a> {
 }
 
 impl Access<'_> {
+    /// A C++ vertex may read through one field what it writes through another, which Rust's references forbid.
+    fn may_alias(&self, other: &Self, graph: &ProgramGraph) -> bool {
+        let Some(((own, _), (theirs, _))) = self.by.zip(other.by) else { return false };
+        std::ptr::eq(own, theirs) && graph.plugins[own.ty.plugin].codelets.is_some()
+    }
+
     fn describe(&self, graph: &ProgramGraph) -> String {
         self.by.map_or_else(
             || "a copy".into(),
@@ -44,7 +50,7 @@ pub(super) fn check(graph: &ProgramGraph, work: &Work, geometry: &mut Geometry) 
         Work::CopyRows(regions) => {
             regions.iter().zip([false, false, true]).for_each(|(region, writes)| note(region, writes, None))
         }
-        Work::Read(_) => {}
+        Work::Read(..) | Work::Host { .. } => {}
     }
     accesses.sort_by_key(|access| access.region.variable);
     let by_variable = accesses.chunk_by(|a, b| a.region.variable == b.region.variable);
@@ -95,7 +101,11 @@ fn check_variable(graph: &ProgramGraph, accesses: &[Access], geometry: &mut Geom
     }
     for access in accesses.iter().filter(|access| !access.writes) {
         for area in geometry.areas(graph, access.region) {
-            if let Some(other) = index.meeting(&area, |entry, _| ControlFlow::Break(index.entries()[entry].1)) {
+            let conflict = |entry: usize, _| match index.entries()[entry].1 {
+                writer if access.may_alias(writer, graph) => ControlFlow::Continue(()),
+                writer => ControlFlow::Break(writer),
+            };
+            if let Some(other) = index.meeting(&area, conflict) {
                 bail!(
                     "a race: {} reads part of `{name}` that {} writes",
                     access.describe(graph),

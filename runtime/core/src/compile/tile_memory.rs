@@ -33,7 +33,7 @@ impl TileMemory {
         let mut live = copies_of_literals(graph);
         let mut memory = Self { tiles: live.clone(), steps: vec![(0, 0); graph.steps.len()], peak: None };
         // For each tile, the first place at which it is fullest.
-        let mut peak_places = vec![0; graph.target.tiles];
+        let mut peak_places = vec![0; graph.target.all_tiles()];
         let shares = |variable: usize| {
             let variable = &graph.variables[variable];
             variable.mapping.boxes().iter().map(|(area, tile)| (*tile, area.volume() * variable.dtype.size() as u64))
@@ -78,7 +78,7 @@ impl TileMemory {
 
 /// By tile: the bytes of unmapped literals that its vertices read, which are loaded with its code.
 pub(super) fn copies_of_literals(graph: &ProgramGraph) -> Vec<u64> {
-    let (mut tiles, mut held) = (vec![0; graph.target.tiles], HashSet::new());
+    let (mut tiles, mut held) = (vec![0; graph.target.all_tiles()], HashSet::new());
     for superstep in &graph.supersteps {
         let Work::Compute(set) = &superstep.work else { continue };
         for vertex in &set.vertices {

@@ -8,8 +8,8 @@ mod write_back;
 pub(crate) use keys::{Key, Mistake, Origin, check_keys};
 
 use crate::{
-    Array, Constant, Context, DType, Engine, Error, Outline, Plugins, Program, ProgramBuilder, Result, Step, Target,
-    checkpoint, engine::DefaultFloatMode,
+    Array, Constant, Context, DType, Engine, Error, Outline, PluginSearch, Plugins, Program, ProgramBuilder, Result,
+    Step, Target, checkpoint, engine::DefaultFloatMode,
 };
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, de::DeserializeOwned};
@@ -74,8 +74,12 @@ struct File {
 #[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct PluginPaths {
-    /// Folders or library files.
+    /// Folders, libraries, or C++ files of Poplar vertices.
     paths: Vec<PathBuf>,
+    /// Folders in which the C++ files' headers are looked for.
+    include: Vec<PathBuf>,
+    /// Macros for the C++ files, each `NAME` or `NAME=VALUE`.
+    defines: Vec<String>,
 }
 
 impl Config {
@@ -168,6 +172,16 @@ impl Config {
         self.file.plugins.paths.iter().map(|path| self.folder.join(path)).collect()
     }
 
+    /// All of `[plugins]`, for [`Plugins::discover_with`].
+    pub fn plugin_search(&self) -> PluginSearch {
+        let PluginPaths { include, defines, .. } = &self.file.plugins;
+        let folders = include.iter().flat_map(|path| ["-I".into(), self.folder.join(path).into()]);
+        let macros = defines.iter().map(|define| format!("-D{define}").into());
+        let mut search = PluginSearch::from(&self.plugin_paths()[..]);
+        search.codelet_options.flags = folders.chain(macros).collect();
+        search
+    }
+
     /// The files that `[tensors]` reads, and the models that steps name.
     pub fn input_files(&self) -> impl Iterator<Item = PathBuf> {
         let tensors = self.file.tensors.values().filter_map(|source| source.file.as_deref());
@@ -230,6 +244,9 @@ impl Config {
     /// Like [`compile`](Self::compile), but keeps only the inputs that [`Program::estimate`] needs, and draws no random
     /// floating-point values but those of constants.
     pub fn compile_for_estimate(&self, plugins: &Plugins) -> Result<Job> {
+        if plugins.counts_cycles() && !self.target.is_host() {
+            return self.compile(plugins);
+        }
         self.compile_with(&Engine::shared(plugins.clone()), |source| source.load_outline(&self.folder))
     }
 

@@ -29,6 +29,29 @@ impl Area {
         Self { start, end: start.map(|start| start + 1), picked: None }
     }
 
+    /// The boxes of a strided set of a variable's elements.
+    pub fn of_strided(shape: &[usize], offset: usize, dimensions: impl Iterator<Item = Dimension>) -> Vec<Self> {
+        let mut areas = Vec::new();
+        decompose(shape, offset, &simplify(dimensions), &mut areas);
+        areas
+    }
+
+    /// The boxes that are left of this one without `other`, which meets it. Both hold all their coordinates.
+    pub fn without(mut self, other: &Self) -> Vec<Self> {
+        let mut rest = Vec::new();
+        for axis in 0..RANK {
+            if self.start[axis] < other.start[axis] {
+                rest.push_mut(self.clone()).end[axis] = other.start[axis];
+                self.start[axis] = other.start[axis];
+            }
+            if other.end[axis] < self.end[axis] {
+                rest.push_mut(self.clone()).start[axis] = other.end[axis];
+                self.end[axis] = other.end[axis];
+            }
+        }
+        rest
+    }
+
     pub fn volume(&self) -> u64 {
         self.overlap(self)
     }

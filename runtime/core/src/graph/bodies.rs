@@ -87,7 +87,7 @@ impl Builder<'_> {
             return Err(Error::new(message).with_kind(ErrorKind::Unsupported));
         }
         let pairs: Vec<_> = from.iter().zip(to).map(|(from, to)| [*from.region(), *to.region()]).collect();
-        self.make_plan(Planner::CopyOfView.plugin(), &[], 0, |builder| {
+        self.make_plan(Planner::Runtime.plugin(), &[], 0, |builder| {
             operands(to).into_iter().for_each(|output| builder.add_output(output));
             builder.copy("hand on", &pairs)
         })?;
@@ -96,8 +96,8 @@ impl Builder<'_> {
 
     fn add_placed_test(&mut self, flag: &Tensor) -> Result<usize> {
         let mut test = 0;
-        self.make_plan(Planner::CopyOfView.plugin(), &[], 0, |builder| {
-            builder.add_test(flag.region()).map(|added| test = added)
+        self.make_plan(Planner::Runtime.plugin(), &[], 0, |builder| {
+            builder.add_test(flag.region(), None).map(|added| test = added)
         })?;
         Ok(test)
     }

@@ -1,8 +1,8 @@
 //! Builds a graph from what planners ask for, trusting none of it. This file has variables and their mappings.
 
 use super::{
-    Area, Geometry, Handle, Mapping, Node, ProgramGraph, ProgramOperand, Source, Variable, Work, check_planning_memory,
-    handles::Layouts, mapping::KnownMappings, sharing::SharedPlans, supersteps::OpenBlock,
+    Area, Geometry, Handle, Mapping, Node, Planner, ProgramGraph, ProgramOperand, Source, Variable, Weights, Work,
+    check_planning_memory, handles::Layouts, mapping::KnownMappings, sharing::SharedPlans, supersteps::OpenBlock,
 };
 use crate::{Context, DType, Engine, Error, Plugins, Result, Target, Values};
 use foldhash::HashMap;
@@ -18,17 +18,20 @@ pub(crate) struct Builder<'a> {
     /// The target as far as packed forms and notes depend on it, once one has been asked for.
     pub(super) kept_for: OnceCell<Arc<Target>>,
     /// The target as plugins are given it, once one has been.
-    target_json: String,
+    pub(super) target_json: String,
     /// One more than the largest row of each selection.
     selection_bounds: Vec<usize>,
     /// The step that is being planned.
     pub(super) step: usize,
     pub(super) open: OpenPlan,
-    known_mappings: KnownMappings,
+    pub(super) known_mappings: KnownMappings,
     pub(super) shared_plans: SharedPlans,
     pub(super) layouts: Layouts,
     /// The whole variable that each view has been copied to.
     pub(super) copies_of_views: HashMap<Tensor, Handle>,
+    /// The first step of each chip after the first.
+    pub chip_starts: Vec<usize>,
+    pub weights: Weights,
 }
 
 /// The plan being made. A step has its op's, and one for each view that the runtime copies for it. An op that is
@@ -77,6 +80,7 @@ impl<'a> Builder<'a> {
         let graph = ProgramGraph {
             threads: Arc::new(engine.threads(target.threads)),
             planned_tile_bytes: target.tile_bytes,
+            planned_tiles: 0..target.tiles,
             target,
             plugins: plugins.loaded().to_vec(),
             contexts: plugins.loaded().iter().map(|_| None).collect(),
@@ -104,6 +108,8 @@ impl<'a> Builder<'a> {
             shared_plans: SharedPlans::default(),
             layouts: Layouts::default(),
             copies_of_views: HashMap::default(),
+            chip_starts: Vec::new(),
+            weights: Weights::default(),
         }
     }
 
@@ -135,6 +141,26 @@ impl<'a> Builder<'a> {
         depth: usize,
         plan: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
+        self.open_plan(plugin, inputs, depth)?;
+        let planned = plan(self);
+        // A planner that was handed a dud after its first mistake may have failed for that reason alone.
+        self.open.error.take().map_or(planned, Err)?;
+        self.close_plan()
+    }
+
+    /// Opens a plan that the runtime builds itself, until [`close_own_plan`](Self::close_own_plan).
+    pub fn open_own_plan(&mut self) -> Result<()> {
+        self.open_plan(Planner::Runtime.plugin(), &[], 0)
+    }
+
+    /// Adds that plan to the current step.
+    pub fn close_own_plan(&mut self) -> Result<()> {
+        self.close_plan()?;
+        self.graph.steps[self.step].body.append(&mut self.open.body);
+        Ok(())
+    }
+
+    fn open_plan(&mut self, plugin: usize, inputs: &[ProgramOperand], depth: usize) -> Result<()> {
         /// What a planner may keep of its own for one step, which the runtime cannot count.
         const CHIP_PLANNER_BYTES: usize = 128 << 10;
         const HOST_PLANNER_BYTES: usize = 8 << 10;
@@ -150,11 +176,11 @@ impl<'a> Builder<'a> {
             fixed_patterns: inputs.iter().filter_map(|input| input.pattern).collect(),
             ..OpenPlan::default()
         };
-        let planned = plan(self);
-        // A planner that was handed a dud after its first mistake may have failed for that reason alone.
-        self.open.error.take().map_or(planned, Err)?;
-        ensure!(self.open.blocks.is_empty(), "the planner left a loop or a branch open");
+        Ok(())
+    }
 
+    fn close_plan(&mut self) -> Result<()> {
+        ensure!(self.open.blocks.is_empty(), "the planner left a loop or a branch open");
         for pattern in std::mem::take(&mut self.open.fixed_patterns) {
             let heading = self.current_step().heading.clone();
             self.graph.patterns[pattern].fixed_by.get_or_insert(heading);
@@ -165,7 +191,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    pub(super) fn place(&mut self, variable: usize) -> Result<()> {
+    pub fn place(&mut self, variable: usize) -> Result<()> {
         self.graph.place(variable, &mut self.geometry, &mut self.known_mappings)
     }
 
@@ -204,9 +230,7 @@ impl<'a> Builder<'a> {
             if self.target_json.is_empty() {
                 self.target_json = serde_json::to_string(&self.graph.planned_target()).map_err(Error::new)?;
             }
-            let target = &self.target_json;
-            let (loaded, mut context) = (&self.graph.plugins[plugin], Object::default());
-            loaded.attempt(|error| loaded.table.new_context()(target.as_str().into(), &mut context, error))?;
+            let context = self.graph.plugins[plugin].new_context(&self.graph.target, &self.target_json)?;
             self.graph.contexts[plugin] = Some(context);
         }
         Ok(self.graph.contexts[plugin].as_ref().expect("it was just made"))
@@ -230,7 +254,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub(super) fn set_literal(&mut self, variable: u32, bytes: &[u8]) -> Result<()> {
+    pub fn set_literal(&mut self, variable: u32, bytes: &[u8]) -> Result<()> {
         check_planning_memory(bytes.len())?;
         let variable = self.fresh_variable(variable)?;
         ensure!(
@@ -287,15 +311,16 @@ impl<'a> Builder<'a> {
         Ok(tensor)
     }
 
-    pub(super) fn check_tile(&self, tile: usize) -> Result<()> {
-        let tiles = self.graph.target.tiles;
-        ensure!(tile < tiles, "there is no tile {tile}: the target has {tiles}");
-        Ok(())
+    /// The number among all the target's tiles of one that a planner names.
+    pub(super) fn tile_of_target(&self, tile: usize) -> Result<usize> {
+        let tiles = &self.graph.planned_tiles;
+        ensure!(tile < tiles.len(), "there is no tile {tile}: the target has {}", tiles.len());
+        Ok(tiles.start + tile)
     }
 
     pub fn map(&mut self, region: &Region, tile: usize) -> Result<()> {
         self.check_region(region)?;
-        self.check_tile(tile)?;
+        let tile = self.tile_of_target(tile)?;
         if self.graph.target.is_host() || self.graph.variable(region).mapping.index().is_some() {
             return Ok(());
         }
@@ -317,10 +342,13 @@ impl<'a> Builder<'a> {
     }
 
     /// Places the region's variable for good, and visits the windows of the region that each lie on one tile.
-    pub fn pieces(&mut self, region: &Region, visit: impl FnMut(usize, &[Range<usize>])) -> Result<()> {
+    pub fn pieces(&mut self, region: &Region, mut visit: impl FnMut(usize, &[Range<usize>])) -> Result<()> {
         self.check_region(region)?;
         self.place(region.variable as usize)?;
-        self.graph.pieces(region, &mut self.geometry, visit);
+        // What lies on another chip is worked on by the like tile of this one.
+        let own = &self.graph.planned_tiles;
+        let as_planned = |tile: usize| if own.contains(&tile) { tile - own.start } else { tile % own.len() };
+        self.graph.pieces(region, &mut self.geometry, |tile, ranges| visit(as_planned(tile), ranges));
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Which tile holds each element of a variable.
 
 use super::{Area, AreaIndex, Geometry, ProgramGraph, Variable, check_planning_memory};
-use crate::{Result, Target};
+use crate::{DType, Result, Target};
 use std::{
     collections::{HashMap, HashSet},
     ops::{ControlFlow, Range},
@@ -16,6 +16,11 @@ const LEAST_TILE_BYTES: usize = 128;
 /// On the host: a piece that is worth a thread's claim, and the most pieces.
 const LEAST_HOST_BYTES: usize = 32 << 10;
 const MOST_HOST_PIECES: usize = 256;
+
+/// In an even spread over a chip: the fewest elements that a tile gets, and what its share is a multiple of.
+pub(crate) fn even_grains(dtype: DType) -> [usize; 2] {
+    [LEAST_TILE_BYTES / dtype.size(), Target::vector_width(dtype)]
+}
 
 /// Boxes of a variable, each with its tile.
 #[derive(Clone, Default)]
@@ -37,6 +42,10 @@ pub(super) struct KnownMappings {
 }
 
 impl KnownMappings {
+    pub fn forget_spreads(&mut self) {
+        self.even_spreads.clear();
+    }
+
     fn share(&mut self, index: AreaIndex<usize>) -> Arc<AreaIndex<usize>> {
         self.all.get(&index).cloned().unwrap_or_else(|| {
             let index = Arc::new(index);
@@ -87,13 +96,13 @@ impl Variable {
     }
 
     /// How many elements each tile gets in an even spread.
-    fn even_share(&self, target: &Target) -> usize {
+    fn even_share(&self, target: &Target, tiles: usize) -> usize {
         let size = self.dtype.size();
         if !target.is_host() {
-            let share = self.len().div_ceil(target.tiles).max(LEAST_TILE_BYTES / size);
-            return share.next_multiple_of(Target::vector_width(self.dtype));
+            let [least, grain] = even_grains(self.dtype);
+            return self.len().div_ceil(tiles).max(least).next_multiple_of(grain);
         }
-        let share = self.len().div_ceil(target.tiles.min(MOST_HOST_PIECES)).max(LEAST_HOST_BYTES / size);
+        let share = self.len().div_ceil(tiles.min(MOST_HOST_PIECES)).max(LEAST_HOST_BYTES / size);
         // Whole rows, or whole cache lines of a long one.
         share.next_multiple_of(self.shape.last().copied().filter(|row| (1..=share).contains(row)).unwrap_or(64 / size))
     }
@@ -111,10 +120,10 @@ impl ProgramGraph {
             self.variables[variable].mapping = spread.clone();
             return Ok(());
         }
-        let (len, share) = (found.len(), found.even_share(&self.target));
+        let (len, share) = (found.len(), found.even_share(&self.target, self.planned_tiles.len()));
         let all = Tensor::whole(variable as u32, found.dtype, &[len]);
         let mut boxes = Vec::new();
-        for (tile, start) in (0..len).step_by(share).enumerate() {
+        for (tile, start) in self.planned_tiles.clone().zip((0..len).step_by(share)) {
             let part = all.slice(0, start..len.min(start + share));
             boxes.extend(geometry.areas(self, part.region()).into_iter().map(|area| (area, tile)));
         }

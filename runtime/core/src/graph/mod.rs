@@ -5,6 +5,7 @@ mod bodies;
 mod boundary;
 mod builder;
 mod calls;
+mod chips;
 mod encoders;
 mod handles;
 mod index;
@@ -20,9 +21,10 @@ mod views;
 
 pub(crate) use area::{Area, Geometry};
 pub(crate) use builder::Builder;
+pub(crate) use chips::Weights;
 pub(crate) use handles::Handle;
 pub(crate) use index::AreaIndex;
-pub(crate) use mapping::Mapping;
+pub(crate) use mapping::{Mapping, even_grains};
 pub(crate) use partition::Partition;
 pub(crate) use sharing::{OpCall, Planner};
 pub(crate) use vertices::Value;
@@ -42,6 +44,8 @@ pub(crate) struct ProgramGraph {
     pub target: Target,
     /// The size of a tile as planners are told it, which is less than the target's if their first plans did not fit.
     pub planned_tile_bytes: usize,
+    /// The tiles that planners are told of, and number from zero.
+    pub planned_tiles: Range<usize>,
     /// Encoders hold its address.
     pub threads: Arc<Threads>,
     pub plugins: Vec<Arc<LoadedPlugin>>,
@@ -68,9 +72,11 @@ pub(crate) struct Variable {
     pub mapping: Mapping,
 }
 
-/// Where a variable's content comes from. Only computed ones are written as the program runs.
+/// Where a variable's content comes from. Only the first two kinds are written as the program runs.
 pub(crate) enum Source {
     Computed,
+    /// It is computed too, but keeps its content from one run to the next.
+    State,
     Input,
     Constant(Constant),
     Encoder,
@@ -227,8 +233,14 @@ pub(crate) enum Work {
     Copy(Vec<[Region; 2]>),
     /// The source, the row numbers and the destination.
     CopyRows(Box<[Region; 3]>),
-    /// Every tile learns one integer, which steers the program.
-    Read(Region),
+    /// Every tile learns one integer or, if a number is given, whether it equals that. This steers the program.
+    Read(Region, Option<i64>),
+    /// The host acts on some regions. `event` tells it what to do.
+    Host {
+        event: usize,
+        regions: Vec<Region>,
+        is_stream: bool,
+    },
 }
 
 #[derive(Default)]
@@ -265,14 +277,14 @@ impl Source {
         match self {
             Self::Constant(constant) => Some(constant.array().values()),
             Self::Literal(values) => Some(values),
-            Self::Computed | Self::Input | Self::Encoder => None,
+            Self::Computed | Self::State | Self::Input | Self::Encoder => None,
         }
     }
 }
 
 impl Variable {
     pub fn is_computed(&self) -> bool {
-        matches!(self.source, Source::Computed)
+        matches!(self.source, Source::Computed | Source::State)
     }
 
     pub fn len(&self) -> usize {
@@ -296,6 +308,8 @@ impl ProgramGraph {
     pub fn planned_target(&self) -> Target {
         let mut target = self.target.clone();
         target.tile_bytes = self.planned_tile_bytes;
+        target.tiles = self.planned_tiles.len();
+        target.ipus = 1;
         target
     }
 
@@ -363,7 +377,7 @@ impl Work {
         match self {
             Self::Copy(pairs) => pairs.iter().map(|[from, _]| from).collect(),
             Self::CopyRows(regions) => vec![&regions[0]],
-            Self::Compute(_) | Self::Read(_) => self.regions().iter().collect(),
+            Self::Compute(_) | Self::Read(..) | Self::Host { .. } => self.regions().iter().collect(),
         }
     }
 
@@ -373,7 +387,8 @@ impl Work {
             Self::Compute(set) => &set.regions,
             Self::Copy(pairs) => pairs.as_flattened(),
             Self::CopyRows(regions) => regions.as_slice(),
-            Self::Read(region) => std::slice::from_ref(region),
+            Self::Read(region, _) => std::slice::from_ref(region),
+            Self::Host { regions, .. } => regions,
         }
     }
 }

@@ -25,7 +25,7 @@ pub(crate) struct OpCall {
 pub(crate) enum Planner<'a> {
     Op(&'a OpCall),
     /// The runtime itself.
-    CopyOfView,
+    Runtime,
 }
 
 impl Planner<'_> {
@@ -33,7 +33,7 @@ impl Planner<'_> {
     pub(super) fn plugin(self) -> usize {
         match self {
             Self::Op(call) => call.op.plugin,
-            Self::CopyOfView => usize::MAX,
+            Self::Runtime => usize::MAX,
         }
     }
 }
@@ -58,6 +58,12 @@ pub(super) struct SharedPlans {
     plans: HashMap<Vec<KeyPart>, Variants>,
     /// Room for the key in hand.
     key: Vec<KeyPart>,
+}
+
+impl SharedPlans {
+    pub fn forget_plans(&mut self) {
+        self.plans.clear();
+    }
 }
 
 /// The plans for like inputs.

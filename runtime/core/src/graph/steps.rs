@@ -7,9 +7,10 @@ use tilerun_abi::Region;
 
 impl Builder<'_> {
     /// Starts a step, to which [`add_plan`](Self::add_plan) adds.
-    pub fn begin_step(&mut self, heading: Arc<Heading>) {
+    pub fn begin_step(&mut self, heading: Arc<Heading>) -> Result<()> {
         self.step = self.graph.steps.len();
         self.graph.steps.push(PlannedStep::new(heading));
+        self.enter_chip()
     }
 
     pub fn current_step(&mut self) -> &mut PlannedStep {

@@ -33,7 +33,7 @@ impl Builder<'_> {
         self.open.blocks.last_mut().map_or(&mut self.open.body, |block| &mut block.body)
     }
 
-    fn append(&mut self, name: &str, work: Work) {
+    pub fn append(&mut self, name: &str, work: Work) {
         let superstep = self.add_superstep(name, work);
         self.body().push(Node::Run(superstep));
     }
@@ -90,9 +90,9 @@ impl Builder<'_> {
         ensure!(self.open.blocks.len() < DEEPEST_NESTING, "loops and branches nest at most {DEEPEST_NESTING} deep");
         let head = match (kind, scalar) {
             (BlockKind::REPEAT, None) => Head::Repeat(count),
-            (BlockKind::REPEAT_BY, Some(scalar)) => Head::RepeatBy(self.add_test(scalar)?),
-            (BlockKind::WHILE, Some(scalar)) => Head::While(self.add_test(scalar)?),
-            (BlockKind::IF, Some(scalar)) => Head::If(self.add_test(scalar)?),
+            (BlockKind::REPEAT_BY, Some(scalar)) => Head::RepeatBy(self.add_test(scalar, None)?),
+            (BlockKind::WHILE, Some(scalar)) => Head::While(self.add_test(scalar, None)?),
+            (BlockKind::IF, Some(scalar)) => Head::If(self.add_test(scalar, None)?),
             (BlockKind::ELSE, None) => Head::Else,
             _ => bail!("unknown kind of control flow, {}", kind.0),
         };
@@ -100,12 +100,12 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// The superstep that reads the integer which steers a block.
-    pub(super) fn add_test(&mut self, region: &Region) -> Result<usize> {
+    /// The superstep that reads the integer which steers a block, or tests whether it `equals` a number.
+    pub fn add_test(&mut self, region: &Region, equals: Option<i64>) -> Result<usize> {
         let scalar = self.check_region(region)?;
         let name = &self.graph.variable(region).name;
         ensure!(scalar.len() == 1 && scalar.dtype().steers(), "a loop or a branch needs one integer of `{name}`");
-        Ok(self.add_superstep(&format!("test {name}"), Work::Read(*region)))
+        Ok(self.add_superstep(&format!("test {name}"), Work::Read(*region, equals)))
     }
 
     pub(super) fn end_block(&mut self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The builder's compute sets: it matches what a planner connects to the fields that a vertex declares.
 
 use super::{Builder, ComputeSet, Vertex, Work, check_planning_memory};
-use crate::{Error, FieldInfo, FieldType, Result, Scalar, plugins::Item};
+use crate::{Error, Evidence, FieldInfo, FieldType, Result, Scalar, SeenAs, plugins::Item};
 use tilerun_abi::{Argument, Region};
 use tilerun_model::{Context, bail, ensure, unknown_name};
 
@@ -28,7 +28,12 @@ impl Builder<'_> {
 
     /// Refuses a vertex or an op of a plugin that the planner's does not require.
     pub(super) fn check_may_use(&self, name: &str, item: Item) -> Result<()> {
-        let [user, owner] = [self.open.plugin, item.plugin].map(|plugin| &self.plugins.loaded()[plugin].manifest);
+        let loaded = self.plugins.loaded();
+        // The runtime's own plans may use any, and a C++ file can have any name.
+        let Some(user) = loaded.get(self.open.plugin).filter(|_| loaded[item.plugin].codelets.is_none()) else {
+            return Ok(());
+        };
+        let [user, owner] = [user, &loaded[item.plugin]].map(|plugin| &plugin.manifest);
         ensure!(
             user.name == owner.name || user.requires.contains(&owner.name),
             "plugin {} uses {name}, so it must list `{}` under `requires`",
@@ -42,8 +47,12 @@ impl Builder<'_> {
         let (ty, info) = self.plugins.vertex(name)?;
         self.check_may_use(name, ty)?;
         ensure!(set >= self.open.first_superstep, "{name} cannot join a compute set of an earlier step");
-        self.check_tile(tile).context(|| name)?;
+        let tile = self.tile_of_target(tile).context(|| name)?;
         self.context(ty.plugin)?;
+        if info.is_counted {
+            self.open.is_unique = true;
+            self.current_step().compared_with = Evidence::Counted;
+        }
         // With as many values as fields, each is set just once if each is found. Most come in the order of the fields.
         let find = |place: usize| {
             let (earlier, later) = values.split_at(place.min(values.len()));
@@ -72,7 +81,10 @@ impl Builder<'_> {
             (Value::Tensors(regions), FieldType::Tensor(ty)) => {
                 ensure!(ty.list || regions.len() == 1, "it takes one tensor, not {}", regions.len());
                 for region in regions {
-                    let dtype = self.check_region(region)?.dtype();
+                    let tensor = self.check_region(region)?;
+                    let dtype = tensor.dtype();
+                    let fits = ty.seen_as != SeenAs::Scalar || tensor.len() == 1;
+                    ensure!(fits, "it takes one element, not {}", tensor.len());
                     ensure!(
                         dtype == ty.dtype,
                         "it takes {}, but `{}` is {dtype}",

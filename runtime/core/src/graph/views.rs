@@ -16,15 +16,22 @@ impl Builder<'_> {
         }
         let mut copies = Vec::with_capacity(1);
         let operand = self.up_to_date(operand);
-        self.add_shared_plan(Planner::CopyOfView, &[operand], &mut copies, |builder, _| builder.output_copy_of(&view))?;
+        self.add_shared_plan(Planner::Runtime, &[operand], &mut copies, |builder, _| builder.output_copy_of(&view))?;
         self.copies_of_views.insert(view, copies[0]);
         Ok(copies[0])
+    }
+
+    /// [`whole_for_op`](Self::whole_for_op) for each.
+    pub fn whole_operands(&mut self, operands: &[ProgramOperand]) -> Result<Vec<ProgramOperand>> {
+        let handles = self.handles(operands).into_iter().map(|handle| self.whole_for_op(handle));
+        let handles = handles.collect::<Result<Vec<_>>>()?;
+        Ok(self.operands(&handles))
     }
 
     /// The operand as the program's caller reads it. The copy stays with the host, so it costs no cycles.
     pub fn whole_for_caller(&mut self, mut operand: ProgramOperand) -> Result<ProgramOperand> {
         if !self.needs_no_copy(&operand) {
-            self.add_plan(Planner::CopyOfView.plugin(), &[], |builder| {
+            self.add_plan(Planner::Runtime.plugin(), &[], |builder| {
                 operand.values = builder.copy_to_new_variable(&operand.values)?;
                 Ok(())
             })?;

@@ -1,13 +1,29 @@
 //! Where the `tilerun` command looks for plugins.
 
 use super::{LoadedPlugin, Plugins};
-use crate::{Plugin, Result};
+use crate::{CodeletOptions, Plugin, Result};
 use std::{
     env::consts::{DLL_EXTENSION, DLL_PREFIX},
     io,
     path::{Path, PathBuf},
 };
 use tilerun_model::{Context, ensure};
+
+/// A config's `[plugins]`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct PluginSearch {
+    /// Folders, libraries and C++ files.
+    pub paths: Vec<PathBuf>,
+    /// For those C++ files, and for any in `TILERUN_PLUGIN_PATH`.
+    pub codelet_options: CodeletOptions,
+}
+
+impl From<&[PathBuf]> for PluginSearch {
+    fn from(paths: &[PathBuf]) -> Self {
+        Self { paths: paths.into(), ..Self::default() }
+    }
+}
 
 impl Plugins {
     /// Finds plugins as the `tilerun` command does: in `paths` (folders or files), in the folders of
@@ -20,7 +36,7 @@ impl Plugins {
     pub unsafe fn discover(paths: &[PathBuf], built_in: &[Plugin]) -> Result<Self> {
         let executable = std::env::current_exe().ok();
         // SAFETY: the caller's promise.
-        unsafe { Self::discover_with(paths, executable.as_deref().and_then(Path::parent), built_in) }
+        unsafe { Self::discover_with(&paths.into(), executable.as_deref().and_then(Path::parent), built_in) }
     }
 
     /// Like [`discover`](Self::discover), with another folder or none in place of the executable's. It suits a library
@@ -28,11 +44,12 @@ impl Plugins {
     ///
     /// # Safety
     /// As for [`discover`](Self::discover).
-    pub unsafe fn discover_with(paths: &[PathBuf], folder: Option<&Path>, built_in: &[Plugin]) -> Result<Self> {
+    pub unsafe fn discover_with(search: &PluginSearch, folder: Option<&Path>, built_in: &[Plugin]) -> Result<Self> {
         let mut plugins = Self::new();
+        plugins.set_codelet_options(search.codelet_options.clone());
         let variable = std::env::var_os("TILERUN_PLUGIN_PATH").unwrap_or_default();
         let from_variable = std::env::split_paths(&variable).filter(|path| !path.as_os_str().is_empty());
-        for path in paths {
+        for path in &search.paths {
             ensure!(path.exists(), "the plugin path {} does not exist; has the plugin been built?", path.display());
             // SAFETY: the caller's promise.
             unsafe { plugins.load_path(path, "") }?;

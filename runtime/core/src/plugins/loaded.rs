@@ -1,12 +1,14 @@
 //! One plugin whose ABI and registrations have been checked.
 
-use crate::{DType, Error, ErrorKind, Manifest, PluginReport, Result};
+use crate::{DType, Error, ErrorKind, Manifest, PluginReport, Result, Target};
 use abi_stable::{StableAbi, abi_stability::abi_checking::check_layout_compatibility};
 use std::{
     collections::HashSet,
     path::{Path, PathBuf},
+    sync::Arc,
 };
-use tilerun_abi::{Entry, Logger, MAGIC, PluginTableRef, RStr, TextSink, VERSION};
+use tilerun_abi::{Entry, Logger, MAGIC, Object, PluginTableRef, RStr, TextSink, VERSION};
+use tilerun_cpp::Codelets;
 use tilerun_model::{Context, bail, ensure};
 
 pub(crate) struct LoadedPlugin {
@@ -16,6 +18,8 @@ pub(crate) struct LoadedPlugin {
     pub table: PluginTableRef,
     /// The address of its entry, which no other plugin ever has, since none is unloaded.
     pub identity: usize,
+    /// If it is a C++ file. That has no entry and no ops.
+    pub codelets: Option<Arc<Codelets>>,
 }
 
 /// Calls a function of the ABI that says whether it succeeded and, if not, why.
@@ -42,7 +46,35 @@ impl LoadedPlugin {
         attempt(table, |error| table.describe()(TextSink::new(&mut json), error))?;
         let manifest = serde_json::from_str(&json).context(|| "its manifest cannot be read")?;
         check_names(&manifest)?;
-        Ok(Self { manifest, path: path.map(Path::to_owned), table, identity: std::ptr::from_ref(entry).addr() })
+        let identity = std::ptr::from_ref(entry).addr();
+        Ok(Self { manifest, path: path.map(Path::to_owned), table, identity, codelets: None })
+    }
+
+    pub(super) fn of_codelets(codelets: Codelets, path: &Path) -> Self {
+        let manifest = codelets.manifest();
+        Self {
+            manifest,
+            path: Some(path.into()),
+            table: tilerun_cpp::table(),
+            identity: 0,
+            codelets: Some(codelets.into()),
+        }
+    }
+
+    /// Whether `later` is not needed. A C++ file's name says nothing of its vertices, so it hides only itself.
+    pub(super) fn hides(&self, later: &Self) -> bool {
+        let are_libraries = self.codelets.is_none() && later.codelets.is_none();
+        self.manifest.name == later.manifest.name && (are_libraries || self.path == later.path)
+    }
+
+    /// What it keeps for one program. `json` is the target's.
+    pub fn new_context(&self, target: &Target, json: &str) -> Result<Object> {
+        if let Some(codelets) = &self.codelets {
+            return Ok(codelets.new_context(target, should_stop));
+        }
+        let mut context = Object::default();
+        self.attempt(|error| self.table.new_context()(json.into(), &mut context, error))?;
+        Ok(context)
     }
 
     /// Calls one of its functions.
@@ -103,6 +135,10 @@ fn check_names(manifest: &Manifest) -> Result<()> {
         ensure!(seen.insert(name), "plugin {plugin} registers {what} `{name}` twice");
     }
     Ok(())
+}
+
+extern "C" fn should_stop() -> bool {
+    crate::checkpoint().is_err()
 }
 
 fn level(number: u32) -> log::Level {

@@ -5,10 +5,11 @@ mod library;
 mod loaded;
 mod op_rules;
 
+pub use discovery::PluginSearch;
 pub(crate) use loaded::LoadedPlugin;
 pub use op_rules::OpHandle;
 
-use crate::{Error, Importer, Manifest, OpInfo, Plugin, PluginReport, Result, VertexInfo};
+use crate::{CodeletOptions, Error, Importer, Manifest, OpInfo, Plugin, PluginReport, Result, VertexInfo};
 use foldhash::HashMap;
 use std::{path::Path, sync::Arc};
 use tilerun_model::{Context, ensure, unknown_name};
@@ -21,6 +22,7 @@ pub struct Plugins {
     vertices: Arc<HashMap<String, Item>>,
     ops: Arc<HashMap<String, Item>>,
     importer: Option<Arc<dyn Importer>>,
+    codelet_options: CodeletOptions,
 }
 
 /// A vertex type or an op: its plugin's place in the registry, and its own in that plugin's manifest.
@@ -42,18 +44,31 @@ impl Plugins {
         Ok(())
     }
 
-    /// Loads a plugin from a library file, and returns its name. The library stays loaded until the program exits.
+    /// Loads a plugin from a library or from a C++ file of Poplar vertices, and returns its name. Its code stays loaded
+    /// until the program exits.
     ///
     /// # Safety
     /// A plugin is native code with all of this program's rights. Load only one that you trust.
     pub unsafe fn load(&mut self, path: impl AsRef<Path>) -> Result<String> {
         let path = path.as_ref();
         // SAFETY: the caller's promise.
-        let entry = unsafe { library::open(path) };
-        let plugin = entry.and_then(|entry| LoadedPlugin::new(entry, Some(path))).context(|| path.display())?;
+        let plugin = unsafe {
+            if tilerun_cpp::is_codelet_file(path) {
+                tilerun_cpp::Codelets::open(path, &self.codelet_options)
+                    .map(|found| LoadedPlugin::of_codelets(found, path))
+            } else {
+                library::open(path).and_then(|entry| LoadedPlugin::new(entry, Some(path)))
+            }
+        };
+        let plugin = plugin.context(|| path.display())?;
         let name = plugin.manifest.name.clone();
         self.add(plugin);
         Ok(name)
+    }
+
+    /// Says how to compile the C++ files that are loaded from now on.
+    pub fn set_codelet_options(&mut self, options: CodeletOptions) {
+        self.codelet_options = options;
     }
 
     /// Lets steps name a `model`, whose file `importer` reads. `tilerun_onnx::importer()` gives the one for ONNX.
@@ -66,15 +81,16 @@ impl Plugins {
     }
 
     fn add(&mut self, plugin: LoadedPlugin) {
-        if let Some(winner) = self.find(&plugin.manifest.name) {
+        if let Some(winner) = self.loaded.iter().find(|earlier| earlier.hides(&plugin)) {
             log::debug!("{} hides {}", winner.origin(), plugin.origin());
             return;
         }
         log::debug!("using {}", plugin.origin());
         let item = |index| Item { plugin: self.loaded.len(), index };
         let Manifest { vertices, ops, .. } = &plugin.manifest;
-        Arc::make_mut(&mut self.vertices)
-            .extend(vertices.iter().enumerate().map(|(index, vertex)| (vertex.name.clone(), item(index))));
+        for (index, vertex) in vertices.iter().enumerate() {
+            Arc::make_mut(&mut self.vertices).entry(vertex.name.clone()).or_insert(item(index));
+        }
         Arc::make_mut(&mut self.ops).extend(ops.iter().enumerate().map(|(index, op)| (op.name.clone(), item(index))));
         self.loaded.push(Arc::new(plugin));
     }
@@ -111,7 +127,10 @@ impl Plugins {
     #[doc(hidden)]
     pub fn unknown<'a>(&self, what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Error {
         let misspelt = unknown_name(what, name, known);
-        let Some((plugin, _)) = name.split_once(['.', ':']).filter(|(plugin, _)| self.find(plugin).is_none()) else {
+        // A C++ vertex's name does not start with its plugin's.
+        let may_be_missing =
+            |plugin: &str| self.find(plugin).is_none() && (name.contains('.') || !self.counts_cycles());
+        let Some((plugin, _)) = name.split_once(['.', ':']).filter(|(plugin, _)| may_be_missing(plugin)) else {
             return misspelt;
         };
         let stop = if misspelt.to_string().ends_with('?') { "" } else { "." };
@@ -121,12 +140,30 @@ impl Plugins {
 
     pub(crate) fn vertex(&self, name: &str) -> Result<(Item, &VertexInfo)> {
         let known = || self.manifests().flat_map(|manifest| &manifest.vertices).map(|vertex| &vertex.name);
-        let item = *self.vertices.get(name).ok_or_else(|| self.unknown("vertex", name, known()))?;
+        let item = self.find_vertex(name).ok_or_else(|| self.unknown("vertex", name, known()))?;
         Ok((item, &self.loaded[item.plugin].manifest.vertices[item.index]))
     }
 
+    /// A name may be spaced as C++ allows.
+    fn find_vertex(&self, name: &str) -> Option<Item> {
+        self.vertices.get(name).or_else(|| self.vertices.get(&tilerun_cpp::vertex_name(name))).copied()
+    }
+
+    /// Whether a step whose `op` is this name runs a vertex.
+    pub(crate) fn is_vertex(&self, name: &str) -> bool {
+        !self.ops.contains_key(name) && self.find_vertex(name).is_some()
+    }
+
+    /// Whether any vertex has its cycles counted as it runs.
+    pub(crate) fn counts_cycles(&self) -> bool {
+        self.loaded.iter().any(|plugin| plugin.codelets.is_some())
+    }
+
     pub(crate) fn op(&self, name: &str) -> Result<(Item, &OpInfo)> {
-        let known = || self.manifests().flat_map(|manifest| &manifest.ops).map(|op| &op.name);
+        // A step's `op` may also be a vertex, whose name has no dot.
+        let vertices = self.manifests().flat_map(|manifest| &manifest.vertices).filter(|_| !name.contains('.'));
+        let ops = self.manifests().flat_map(|manifest| &manifest.ops);
+        let known = || ops.map(|op| &op.name).chain(vertices.map(|vertex| &vertex.name));
         let item = *self.ops.get(name).ok_or_else(|| self.unknown("op", name, known()))?;
         Ok((item, &self.loaded[item.plugin].manifest.ops[item.index]))
     }

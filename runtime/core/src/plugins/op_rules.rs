@@ -14,6 +14,10 @@ pub struct OpHandle {
 }
 
 impl Plugins {
+    pub(crate) fn op_handle(&self, op: super::Item) -> OpHandle {
+        OpHandle { plugin: self.loaded[op.plugin].clone(), index: op.index }
+    }
+
     /// Every op, those of the first plugin first.
     pub fn ops(&self) -> impl Iterator<Item = OpHandle> {
         self.loaded

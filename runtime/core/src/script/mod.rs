@@ -1,6 +1,7 @@
 //! Steps that are checked and resolved once, and then planned for any number of shapes.
 
 mod body;
+mod fitting;
 mod options;
 mod planning;
 mod resolving;

@@ -3,10 +3,9 @@
 //! On the host, planning pauses at a step whose results decide what comes next. The steps up to there are a **stage**.
 //! A chip's program must be whole, so there the bodies of branches and loops are planned in place.
 
-use super::{Action, ResolvedStep, Script, options::evaluate};
+use super::{Action, ResolvedStep, Script, fitting::fit, options::evaluate};
 use crate::{
-    Context, Error, ErrorKind, ModelStep, Outline, Program, Result, Step, checkpoint,
-    compile::{Compiled, compile},
+    Context, Error, ErrorKind, ModelStep, Outline, Program, Result, Step, Target, checkpoint,
     engine::DefaultFloatMode,
     graph::{Builder, Handle, OpCall, ProgramOperand, check_planning_memory},
     step::Control,
@@ -57,9 +56,10 @@ impl Script {
     ) -> Result<Program> {
         let started = Instant::now();
         let _mode = DefaultFloatMode::enter();
-        let build = |tile_bytes| {
-            let mut builder = Builder::new(self.0.target.clone(), &self.0.engine);
+        let build = |target: &Target, tile_bytes, chip_starts| {
+            let mut builder = Builder::new(target.clone(), &self.0.engine);
             builder.graph.planned_tile_bytes = tile_bytes;
+            builder.chip_starts = chip_starts;
             if !self.pauses() {
                 builder.reserve(self.0.steps.len(), self.0.names.len());
             }
@@ -72,7 +72,7 @@ impl Script {
             let kept = walk.keep(start, pause.as_ref(), inner, &mut builder)?;
             Ok((builder, Ending { kept, pause }))
         };
-        let compiled = fit(self.0.target.tile_bytes, build)?;
+        let compiled = fit(&self.0.target, build)?;
         Ok(Program { compiled: Arc::new(compiled), script: None, compile_time: started.elapsed() })
     }
 
@@ -95,24 +95,6 @@ impl Script {
             |step: &ResolvedStep| matches!(&step.action, Action::Control(control, _) if control.needs_values());
         self.0.target.is_host() && self.0.steps.iter().any(pauses)
     }
-}
-
-/// A planner knows nothing of what the other steps keep on the tiles. If the plans together overfill one, the planners
-/// are asked again for smaller tiles, so that they use less temporary memory.
-fn fit<'a>(tile_bytes: usize, build: impl Fn(usize) -> Result<(Builder<'a>, Ending)>) -> Result<Compiled> {
-    let finish = |(builder, ending): (Builder, Ending)| compile(builder.graph, builder.geometry, ending);
-    let misfit = match finish(build(tile_bytes)?) {
-        Err(error) if error.kind() == ErrorKind::DoesNotFit => error,
-        other => return other,
-    };
-    for quarters in [3, 2] {
-        match build((tile_bytes * quarters).div_ceil(4)).and_then(finish) {
-            // A planner may refuse a size that the user never asked for, and not every plugin gives errors a kind.
-            Err(error) if matches!(error.kind(), ErrorKind::DoesNotFit | ErrorKind::Invalid) => {}
-            other => return other,
-        }
-    }
-    Err(misfit)
 }
 
 /// What planning one step came to.
@@ -151,6 +133,10 @@ impl<'a> Walk<'a> {
             }
             inputs.clear();
             inputs.extend(step.inputs.iter().map(|&tensor| self.handle_of(tensor)));
+            // A model's own steps weigh its inputs.
+            if !matches!(step.action, Action::Model(_)) {
+                builder.weigh(&inputs);
+            }
             if let Outcome::Pause(imported) = self.plan_step(step, &inputs, &mut results, builder)? {
                 return Ok(Some(Pause { step: number, symbols: self.symbols.clone(), imported }));
             }
@@ -191,7 +177,7 @@ impl<'a> Walk<'a> {
         let planned = match &step.action {
             Action::Op(call) => self.plan_op(step, *call, inputs, results, builder),
             Action::Vertex(keys) => {
-                builder.begin_step(step.heading.clone());
+                builder.begin_step(step.heading.clone())?;
                 let outputs = keys.plan_vertex(self.script.0.engine.plugins(), builder, &builder.operands(inputs));
                 outputs.map(|outputs| *results = ended(builder, &outputs))
             }
@@ -219,7 +205,7 @@ impl<'a> Walk<'a> {
             Some(known) => known,
             unknown => unknown.insert(builder.op_call(open.op, open.options(&self.symbols)?)),
         };
-        builder.begin_step(step.heading.clone());
+        builder.begin_step(step.heading.clone())?;
         builder.apply_op(call, inputs, results)?;
         builder.end_step(results);
         if self.script.0.drops_idle_steps {
@@ -270,11 +256,11 @@ impl<'a> Walk<'a> {
         };
         let results = match control {
             Control::Branch(_) => {
-                builder.begin_step(step.heading.clone());
+                builder.begin_step(step.heading.clone())?;
                 builder.add_branch(inputs[0], |side, builder| plan_body(side, builder, &inputs[1..]))?
             }
             Control::Loop { carried, collected, .. } if collected.is_empty() => {
-                builder.begin_step(step.heading.clone());
+                builder.begin_step(step.heading.clone())?;
                 let (first, others) = inputs.split_at(*carried);
                 builder.add_loop(first, |builder, state| plan_body(0, builder, &[state, others].concat()))?
             }

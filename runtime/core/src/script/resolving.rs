@@ -99,7 +99,9 @@ fn action_of(step: &Step, engine: &Engine, calls: &mut HashMap<Call, usize>) -> 
     if step.as_model().is_some() {
         return Ok(Action::Model(step.clone().into()));
     }
-    let Some((op, options)) = step.as_op() else { return Ok(Action::Vertex(step.clone().into())) };
+    let Some((op, options)) = step.as_op().filter(|(op, _)| !engine.plugins().is_vertex(op)) else {
+        return Ok(Action::Vertex(step.clone().into()));
+    };
     let next = calls.len();
     Ok(Action::Op(*calls.entry(Call::new(engine.plugins().op(op)?.0, options)).or_insert(next)))
 }

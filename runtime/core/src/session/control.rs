@@ -12,24 +12,39 @@ use crate::{
 };
 use std::time::Instant;
 
-pub(super) struct Controller {
-    pub machine: Machine,
-    pub ledger: Ledger,
+/// Does what a [`Work::Host`] of this number asks, and returns the bytes that that streams.
+pub(crate) type HostWork<'a> = dyn FnMut(&mut Controller, usize) -> Result<u64> + 'a;
+
+/// What a walk over a program needs.
+struct Run<'a, 'b> {
+    compiled: &'a Compiled,
+    host: &'a mut HostWork<'b>,
+}
+
+pub(crate) struct Controller {
+    pub(super) machine: Machine,
+    pub(super) ledger: Ledger,
+    /// Whether supersteps are entered in the ledger.
+    pub is_recording: bool,
+    /// The cycles of all runs so far, those of streams included.
+    pub clock: u64,
     /// For each superstep. Most hold from one run to the next, until an integer input or a pattern changes.
     costs: Vec<Cost>,
-    /// Whether all of them are to be forgotten before the next run.
+    /// Whether all of them are to be forgotten before the next superstep.
     costs_are_stale: bool,
     workspace: Workspace,
     last_finish: Instant,
 }
 
 impl Controller {
-    pub fn new(machine: Machine) -> Self {
+    pub(super) fn new(machine: Machine) -> Self {
         let graph = &machine.compiled.graph;
         let (ledger, costs) = (Ledger::new(graph), graph.supersteps.iter().map(|_| Cost::default()).collect());
         Self {
             machine,
             ledger,
+            is_recording: true,
+            clock: 0,
             costs,
             costs_are_stale: false,
             workspace: Workspace::default(),
@@ -41,51 +56,62 @@ impl Controller {
         self.costs_are_stale = true;
     }
 
+    /// Runs every step, with a fresh ledger.
     pub fn run(&mut self, compiled: &Compiled) -> Result<()> {
-        if std::mem::take(&mut self.costs_are_stale) {
-            self.costs.iter_mut().for_each(|cost| cost.known = false);
-        }
         self.ledger.clear();
+        let steps = &compiled.graph.steps;
+        let outermost = (0..steps.len()).filter(|&step| !steps[step].is_nested);
+        self.run_steps(compiled, outermost, &mut |_, _| Ok(0))
+    }
+
+    /// Runs some steps, and adds them to the ledger.
+    pub fn run_steps(
+        &mut self,
+        compiled: &Compiled,
+        mut steps: impl Iterator<Item = usize>,
+        host: &mut HostWork,
+    ) -> Result<()> {
         if self.machine.numbers {
             self.machine.variables.poison(&compiled.graph);
         }
         self.last_finish = Instant::now();
-        let steps = &compiled.graph.steps;
-        (0..steps.len()).filter(|&step| !steps[step].is_nested).try_for_each(|step| self.run_step(compiled, step))?;
+        let mut run = Run { compiled, host };
+        steps.try_for_each(|step| self.run_step(&mut run, step))?;
         self.machine.variables.untouched.release(u64::MAX);
         Ok(())
     }
 
-    fn run_step(&mut self, compiled: &Compiled, step: usize) -> Result<()> {
-        let planned = &compiled.graph.steps[step];
-        self.walk(compiled, step, &planned.body).context(|| &planned.heading.label)
+    fn run_step(&mut self, run: &mut Run, step: usize) -> Result<()> {
+        let planned = &run.compiled.graph.steps[step];
+        self.walk(run, step, &planned.body).context(|| &planned.heading.label)
     }
 
-    fn walk(&mut self, compiled: &Compiled, step: usize, nodes: &[Node]) -> Result<()> {
+    fn walk(&mut self, run: &mut Run, step: usize, nodes: &[Node]) -> Result<()> {
         for node in nodes {
             match *node {
-                Node::Run(superstep) => _ = self.superstep(compiled, step, superstep)?,
-                Node::Repeat(count, ref body) => (0..count).try_for_each(|_| self.walk(compiled, step, body))?,
+                Node::Run(superstep) => _ = self.superstep(run, step, superstep)?,
+                Node::Repeat(count, ref body) => (0..count).try_for_each(|_| self.walk(run, step, body))?,
                 Node::RepeatBy(test, ref body) => {
-                    (0..self.superstep(compiled, step, test)?).try_for_each(|_| self.walk(compiled, step, body))?;
+                    (0..self.superstep(run, step, test)?).try_for_each(|_| self.walk(run, step, body))?;
                 }
                 Node::While(test, ref body) => {
-                    while self.superstep(compiled, step, test)? != 0 {
-                        self.walk(compiled, step, body)?;
+                    while self.superstep(run, step, test)? != 0 {
+                        self.walk(run, step, body)?;
                     }
                 }
                 Node::Branch(test, ref set, ref clear) => {
-                    let taken = if self.superstep(compiled, step, test)? != 0 { set } else { clear };
-                    self.walk(compiled, step, taken)?;
+                    let taken = if self.superstep(run, step, test)? != 0 { set } else { clear };
+                    self.walk(run, step, taken)?;
                 }
-                Node::Replay(ref stand_ins, ref body) => self.replay(compiled, step, stand_ins, body)?,
-                Node::Steps(ref steps) => steps.iter().try_for_each(|&inner| self.run_step(compiled, inner))?,
+                Node::Replay(ref stand_ins, ref body) => self.replay(run, step, stand_ins, body)?,
+                Node::Steps(ref steps) => steps.iter().try_for_each(|&inner| self.run_step(run, inner))?,
             }
         }
         Ok(())
     }
 
-    fn replay(&mut self, compiled: &Compiled, step: usize, stand_ins: &StandIns, body: &[Node]) -> Result<()> {
+    fn replay(&mut self, run: &mut Run, step: usize, stand_ins: &StandIns, body: &[Node]) -> Result<()> {
+        let compiled = run.compiled;
         let variables = stand_ins.variables(&compiled.graph);
         let encoders = stand_ins.encoders(&compiled.graph);
         // A cost that was worked out from one input's integers does not hold for another's.
@@ -99,7 +125,7 @@ impl Controller {
         }
         self.machine.variables.begin_replay(variables);
         self.machine.encoded.swap(encoders);
-        let outcome = self.walk(compiled, step, body);
+        let outcome = self.walk(run, step, body);
         self.machine.encoded.swap(encoders);
         self.machine.variables.end_replay(variables);
         if changes_costs {
@@ -120,23 +146,40 @@ impl Controller {
     }
 
     /// Returns the integer that the superstep reads, if it is of that kind.
-    fn superstep(&mut self, compiled: &Compiled, step: usize, superstep: usize) -> Result<i64> {
+    fn superstep(&mut self, run: &mut Run, step: usize, superstep: usize) -> Result<i64> {
+        let compiled = run.compiled;
+        let target = &compiled.graph.target;
         let work = &compiled.graph.supersteps[superstep].work;
-        if matches!(work, Work::Compute(set) if set.vertices.is_empty()) {
-            return Ok(0);
+        if self.costs_are_stale {
+            self.costs_are_stale = false;
+            self.costs.iter_mut().for_each(|cost| cost.known = false);
         }
-        let cost = &mut self.costs[superstep];
-        // Before it runs, since its vertices may change the integers that their estimators read.
-        if let Some(chip) = compiled.chip.as_ref().filter(|_| !cost.known) {
-            cost.update(compiled, superstep, &chip.movements[superstep], &mut self.machine, &mut self.workspace)?;
+        let uncosted = compiled.chip.as_ref().filter(|_| !self.costs[superstep].known);
+        match work {
+            Work::Compute(set) if set.vertices.is_empty() => return Ok(0),
+            // Before it runs, since its vertices may change the integers that their estimators read.
+            Work::Compute(set) if uncosted.is_some() => self.machine.estimate(set, &compiled.dispatches[superstep])?,
+            Work::Host { event, .. } => {
+                let bytes = (run.host)(self, *event)?;
+                self.costs[superstep].host = target.cycles_at(target.host_bytes_per_second, bytes);
+            }
+            _ => {}
         }
         self.machine.execute(superstep)?;
+        let cost = &mut self.costs[superstep];
+        if let Some(chip) = uncosted {
+            cost.update(compiled, superstep, &chip.movements[superstep], &self.machine, &mut self.workspace);
+        }
+        let cost = compiled.chip.is_some().then_some(&*cost);
+        self.clock = self.clock.saturating_add(cost.map_or(0, |cost| cost.cycles(target).total + cost.host));
         let started = std::mem::replace(&mut self.last_finish, Instant::now());
-        let (cost, seconds) = (compiled.chip.is_some().then_some(&*cost), (self.last_finish - started).as_secs_f64());
-        self.ledger.enter(&compiled.graph, step, superstep, cost, seconds);
-        let Work::Read(region) = work else { return Ok(0) };
+        if self.is_recording {
+            self.ledger.enter(&compiled.graph, step, superstep, cost, (self.last_finish - started).as_secs_f64());
+        }
+        let Work::Read(region, equals) = work else { return Ok(0) };
         // A loop may have no task to notice an interruption.
         crate::checkpoint()?;
-        Ok(self.machine.copier().read(region))
+        let value = self.machine.copier().read(region);
+        Ok(equals.map_or(value, |number| (value == number).into()))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{machine::Machine, scheduler::schedule};
 use crate::{
-    Result,
+    Cycles, Target,
     compile::{Compiled, Exchange, Movement, Port},
     graph::Work,
     plugins::Item,
@@ -17,6 +17,8 @@ pub(super) struct Cost {
     pub after: Exchange,
     /// The slowest tile's cycles.
     pub compute: u64,
+    /// Those of streams to and from the host.
+    pub host: u64,
     /// Each busy tile once.
     pub tiles: Vec<(usize, VertexCycles)>,
     /// Each vertex type once, with its cycles summed over its instances.
@@ -31,15 +33,27 @@ pub(super) struct Workspace {
 }
 
 impl Cost {
-    /// Works the cost out, from the integers that the machine holds now.
+    pub fn cycles(&self, target: &Target) -> Cycles {
+        let sync = |exchange: Exchange, is_needed: bool| match exchange.link_cycles {
+            0 => u64::from(is_needed) * target.sync_cycles,
+            _ => target.sync_cycles + target.link_sync_cycles,
+        };
+        let Self { before, after, compute, host, .. } = *self;
+        // A transfer to the host is no superstep of the chip's. Sending results home is a second one.
+        let syncs = sync(before, compute > 0 || before.bytes > 0) + sync(after, after.bytes > 0);
+        let links = before.link_cycles + after.link_cycles;
+        Cycles { links, host, ..Cycles::new(compute, before.cycles + after.cycles, syncs) }
+    }
+
+    /// Works the cost out, from the machine's estimates and the integers that it holds now.
     pub fn update(
         &mut self,
         compiled: &Compiled,
         superstep: usize,
         movement: &Movement,
-        machine: &mut Machine,
+        machine: &Machine,
         Workspace { ports, copies }: &mut Workspace,
-    ) -> Result<()> {
+    ) {
         let (graph, dispatch) = (&compiled.graph, &compiled.dispatches[superstep]);
         (self.before, self.after) = (movement.before, movement.after);
         self.tiles.clear();
@@ -47,7 +61,7 @@ impl Cost {
         copies.clone_from(&movement.copies);
         match (&graph.supersteps[superstep].work, &movement.rows) {
             (Work::Compute(set), _) => {
-                let mut estimates = machine.estimate(set, dispatch)?;
+                let mut estimates = machine.estimates();
                 for task in &dispatch.tasks {
                     let vertices = dispatch.vertices[task.clone()].iter().map(|launch| &set.vertices[launch.vertex]);
                     let costed = vertices.zip(&mut estimates).map(|(vertex, cycles)| {
@@ -78,7 +92,6 @@ impl Cost {
         });
         self.compute = self.tiles.iter().map(|(_, cycles)| cycles.total).max().unwrap_or(0);
         self.known = !dispatch.cost_varies;
-        Ok(())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The record of one run: where its cycles went or, on the host, its time.
 
 use super::cost::{Cost, add};
-use crate::{Cycles, Span, graph::ProgramGraph};
+use crate::{Span, graph::ProgramGraph};
 use std::collections::HashMap;
 use tilerun_abi::VertexCycles;
 
@@ -33,7 +33,7 @@ impl Ledger {
             timeline: Vec::with_capacity(graph.supersteps.len()),
             summing_entries: HashMap::new(),
             runners: vec![Runners::default(); graph.supersteps.len()],
-            tiles: vec![VertexCycles::default(); if graph.target.is_host() { 0 } else { graph.target.tiles }],
+            tiles: vec![VertexCycles::default(); if graph.target.is_host() { 0 } else { graph.target.all_tiles() }],
             vertices: graph
                 .plugins
                 .iter()
@@ -59,10 +59,7 @@ impl Ledger {
         if let Some(cost) = cost {
             cost.tiles.iter().for_each(|&(tile, cycles)| add(&mut self.tiles[tile], cycles));
             cost.vertices.iter().for_each(|&(ty, cycles)| add(&mut self.vertices[ty.plugin][ty.index], cycles));
-            // A transfer to the host is no superstep of the chip's. Sending results home is a second one.
-            let syncs = u64::from(cost.compute > 0 || cost.before.bytes > 0) + u64::from(cost.after.bytes > 0);
-            span.cycles =
-                Cycles::new(cost.compute, cost.before.cycles + cost.after.cycles, syncs * graph.target.sync_cycles);
+            span.cycles = cost.cycles(&graph.target);
             span.exchange_bytes = cost.before.bytes + cost.after.bytes;
         }
         self.add(span);

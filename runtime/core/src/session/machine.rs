@@ -94,9 +94,14 @@ impl Machine {
         match &graph.supersteps[superstep].work {
             Work::Compute(set) if dispatch.vertices.iter().any(|launch| self.runs(launch)) => {
                 threads.try_run(tasks.len(), |task| {
-                    let mut launches = dispatch.vertices[tasks[task].clone()].iter().filter(|launch| self.runs(launch));
                     ThreadMemory::lend(self.working_bytes, |memory| {
-                        launches.try_for_each(|launch| self.compute(set, dispatch, launch, memory))
+                        for place in tasks[task].clone().filter(|&place| self.runs(&dispatch.vertices[place])) {
+                            self.compute(set, dispatch, &dispatch.vertices[place], memory)?;
+                            if dispatch.vertices[place].is_counted {
+                                self.note_estimate(set, dispatch, place, memory)?;
+                            }
+                        }
+                        Ok(())
                     })
                 })
             }
@@ -114,22 +119,35 @@ impl Machine {
         }
     }
 
-    /// Runs a compute set's estimators. The result follows the order of its dispatch.
-    pub fn estimate(&mut self, set: &ComputeSet, dispatch: &Dispatch) -> Result<impl Iterator<Item = VertexCycles>> {
+    /// Runs a compute set's estimators, but for the vertices whose cycles are counted as they run.
+    pub fn estimate(&mut self, set: &ComputeSet, dispatch: &Dispatch) -> Result<()> {
+        if dispatch.vertices.iter().all(|launch| launch.is_counted) {
+            return Ok(());
+        }
         self.compiled.graph.threads.try_run(dispatch.tasks.len(), |task| {
+            let mut places = dispatch.tasks[task].clone().filter(|&place| !dispatch.vertices[place].is_counted);
             ThreadMemory::lend(self.working_bytes, |memory| {
-                for place in dispatch.tasks[task].clone() {
-                    let cycles = self.estimate_vertex(set, dispatch, &dispatch.vertices[place], memory)?;
-                    self.estimates[place][0].store(cycles.total, Relaxed);
-                    self.estimates[place][1].store(cycles.idle, Relaxed);
-                }
-                Ok(())
+                places.try_for_each(|place| self.note_estimate(set, dispatch, place, memory))
             })
-        })?;
-        Ok(self
-            .estimates
-            .iter()
-            .map(|[total, idle]| VertexCycles { total: total.load(Relaxed), idle: idle.load(Relaxed) }))
+        })
+    }
+
+    fn note_estimate(
+        &self,
+        set: &ComputeSet,
+        dispatch: &Dispatch,
+        place: usize,
+        memory: &mut ThreadMemory,
+    ) -> Result<()> {
+        let cycles = self.estimate_vertex(set, dispatch, &dispatch.vertices[place], memory)?;
+        self.estimates[place][0].store(cycles.total, Relaxed);
+        self.estimates[place][1].store(cycles.idle, Relaxed);
+        Ok(())
+    }
+
+    /// Those of the compute set that has just been estimated and run, in the order of its dispatch.
+    pub fn estimates(&self) -> impl Iterator<Item = VertexCycles> {
+        self.estimates.iter().map(|[total, idle]| VertexCycles { total: total.load(Relaxed), idle: idle.load(Relaxed) })
     }
 
     pub fn copier(&self) -> Copier<'_> {

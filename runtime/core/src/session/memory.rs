@@ -88,7 +88,7 @@ impl Variables {
             return;
         }
         for (number, variable) in graph.variables.iter().enumerate() {
-            if variable.is_computed() && !variable.dtype.steers() {
+            if matches!(variable.source, Source::Computed) && !variable.dtype.steers() {
                 self.bytes_mut(graph, number).unwrap_or_default().fill(0xff);
             }
         }

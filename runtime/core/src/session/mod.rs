@@ -6,6 +6,7 @@ mod control;
 mod copies;
 mod cost;
 mod encoded;
+mod hosting;
 mod inputs;
 mod joining;
 mod ledger;
@@ -17,6 +18,7 @@ mod scheduler;
 mod warnings;
 
 pub use binding::Binding;
+pub(crate) use control::{Controller, HostWork};
 pub use reporting::RunRecord;
 
 use crate::{
@@ -25,7 +27,6 @@ use crate::{
     engine::Pages,
     graph::{PatternOwner, ProgramOperand},
 };
-use control::Controller;
 use machine::Machine;
 use names::NameIndex;
 use std::{

@@ -16,7 +16,7 @@ pub(super) fn warnings(compiled: &Compiled) -> Vec<String> {
         if target.tiles > real.tiles {
             warnings.push(format!(
                 "A real {preset} has {} tiles, not {}. These are modelled as one chip, but the links \
-                 between real chips are far slower than its exchange.",
+                 between real chips are far slower than its exchange. `ipus` models those.",
                 real.tiles, target.tiles
             ));
         }

@@ -3,9 +3,12 @@
 mod control;
 mod model;
 mod op;
+mod setting;
 mod vertex;
+mod vertex_op;
 
 pub(crate) use control::Control;
+pub(crate) use setting::{add_values, values_of};
 pub(crate) use vertex::MOST_PER_TILE;
 
 use crate::{
@@ -23,7 +26,7 @@ use std::path::PathBuf;
 pub struct Step {
     /// What reports and errors call the step, such as a layer's name.
     name: Option<String>,
-    /// The op's name, as `tilerun ops` lists it.
+    /// The op's name, as `tilerun ops` lists it, or a vertex's.
     op: Option<String>,
     /// The tensors that the op reads.
     inputs: Vec<String>,
@@ -126,6 +129,7 @@ impl Step {
             (None, Some(_)) if for_ops => {
                 refuse("`inputs`, `outputs` and `options` go with `op`; a `vertex` has `fields`")
             }
+            (Some(name), None) if plugins.is_vertex(name) => self.check_vertex_op(plugins, exists),
             (Some(_), None) => self.check_op(plugins, exists),
             (None, Some(_)) => self.check_vertex(plugins, exists, &mut heading),
             _ => refuse("a step needs either `op` or `vertex`, or else a `model`"),

@@ -1,13 +1,16 @@
 //! A step that runs one type of vertex with no op: every tensor is cut into equal shares, one for each instance.
 
-use super::{Step, at};
+use super::{
+    Step, at,
+    setting::{Setting, Shared, Spread, add_instances, connected_type, no_shape, to_read},
+};
 use crate::{
-    Context, Error, FieldType, Plugins, Result, Scalar, TensorType, VertexInfo,
+    Context, Error, FieldType, Plugins, Result, TensorType, VertexInfo,
     config::{Mistake, check_keys},
-    graph::{Builder, Heading, ProgramOperand, Value},
+    graph::{Builder, Heading, ProgramOperand},
 };
 use serde_json::Value as Json;
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 use tilerun_model::{bail, ensure, unknown_name};
 use tilerun_sdk::Tensor;
 
@@ -34,11 +37,6 @@ struct FieldTensor {
     from: Option<String>,
 }
 
-enum Setting {
-    Scalar(Scalar),
-    Tensors(TensorType, Vec<FieldTensor>),
-}
-
 impl FieldTensor {
     fn source(&self) -> &String {
         self.from.as_ref().unwrap_or(&self.tensor)
@@ -59,51 +57,43 @@ impl FieldTensor {
     }
 }
 
-impl Setting {
-    fn parse(value: Option<&Json>, ty: FieldType) -> Result<Self> {
-        let scalar = match (ty, value) {
-            (FieldType::Prepared, _) => bail!("only an op can set it"),
-            (_, None) => bail!("it needs a value: {ty}"),
-            (FieldType::Tensor(ty), Some(value)) => {
-                let values = value.as_array().filter(|_| ty.list).map_or(std::slice::from_ref(value), Vec::as_slice);
-                return Ok(Self::Tensors(
-                    ty,
-                    values.iter().map(|value| FieldTensor::parse(value, ty)).collect::<Result<_>>()?,
-                ));
-            }
-            (_, Some(Json::Bool(flag))) => Scalar::Bool(*flag),
-            (_, Some(Json::Number(number))) => {
-                number.as_i128().map_or_else(|| Scalar::Float(number.as_f64().unwrap_or(f64::NAN)), Scalar::Integer)
-            }
-            (_, Some(other)) => bail!("expected {ty}, not {other}"),
-        };
-        scalar.to_bits(ty).map(|_| Self::Scalar(scalar))
-    }
-
-    fn bindings(&self) -> impl Iterator<Item = (TensorType, &FieldTensor)> {
-        let tensors = if let Self::Tensors(ty, bindings) = self { Some((*ty, bindings)) } else { None };
-        tensors.into_iter().flat_map(|(ty, bindings)| bindings.iter().map(move |binding| (ty, binding)))
-    }
+fn parse_setting(value: Option<&Json>, ty: FieldType) -> Result<Setting<FieldTensor>> {
+    let Some((ty, value)) = connected_type(ty).zip(value) else { return Setting::of_value(value, ty) };
+    let values = value.as_array().filter(|_| ty.list).map_or(std::slice::from_ref(value), Vec::as_slice);
+    Ok(Setting::Tensors(ty, values.iter().map(|value| FieldTensor::parse(value, ty)).collect::<Result<_>>()?))
 }
 
-/// A binding and the tensor that it stands for.
-struct Bound<'a> {
-    ty: TensorType,
-    binding: &'a FieldTensor,
-    tensor: Tensor,
-    /// Its field's place in the vertex.
-    field: usize,
+/// Cutting at whole units keeps the shares of tensors of different lengths in proportion.
+struct InProportion {
+    units: usize,
+    instances: usize,
+    per_tile: usize,
+}
+
+impl Spread for InProportion {
+    fn instances(&self) -> usize {
+        self.instances
+    }
+
+    fn tile(&self, instance: usize) -> usize {
+        instance / self.per_tile
+    }
+
+    fn part(&self, instance: usize, length: usize) -> Range<usize> {
+        let start = |instance| instance * self.units / self.instances * (length / self.units);
+        start(instance)..start(instance + 1)
+    }
 }
 
 impl Step {
     /// One for each of the vertex's fields.
-    fn settings(&self, info: &VertexInfo) -> Result<Vec<Setting>, Mistake> {
+    fn settings(&self, info: &VertexInfo) -> Result<Vec<Setting<FieldTensor>>, Mistake> {
         let names = || info.fields.iter().map(|field| &field.name);
         if let Some(unknown) = self.fields.keys().find(|&given| names().all(|name| name != given)) {
             return Err(at(&["fields", unknown])(unknown_name("field", unknown, names())));
         }
         let settings = info.fields.iter().map(|field| {
-            let setting = Setting::parse(self.fields.get(&field.name), field.ty);
+            let setting = parse_setting(self.fields.get(&field.name), field.ty);
             setting.context(|| format!("field `{}`", field.name)).map_err(at(&["fields", &field.name]))
         });
         settings.collect()
@@ -118,7 +108,7 @@ impl Step {
     ) -> Result<(), Mistake> {
         let info = plugins.vertex(self.op_name()).map_err(at(&["vertex"]))?.1;
         for (field, setting) in info.fields.iter().zip(self.settings(info)?) {
-            for (ty, binding) in setting.bindings() {
+            for (ty, binding) in setting.tensors() {
                 if ty.reads {
                     exists(binding.source()).map_err(at(&["fields", &field.name]))?;
                     heading.inputs.push(binding.source().clone());
@@ -136,75 +126,35 @@ impl Step {
         builder: &mut Builder,
         inputs: &[ProgramOperand],
     ) -> Result<Vec<ProgramOperand>> {
+        if self.op.is_some() {
+            return self.plan_vertex_op(plugins, builder, inputs);
+        }
         let (item, info) = plugins.vertex(self.op_name())?;
         let settings = self.settings(info).map_err(|(_, error)| error)?;
         let heading = builder.current_step().heading.clone();
         let tensors: &Tensors = &heading.inputs.iter().zip(inputs.iter().copied()).collect();
         let first_read = inputs.first().map(|input| input.values);
         builder.add_plan(item.plugin, &[], |builder| {
-            let mut bound = Vec::new();
-            for (field, setting) in settings.iter().enumerate() {
-                for (ty, binding) in setting.bindings() {
-                    let tensor = bind(builder, ty, binding, tensors, first_read);
-                    bound.push(Bound {
-                        ty,
-                        binding,
-                        field,
-                        tensor: tensor.context(|| format!("field `{}`", info.fields[field].name))?,
-                    });
-                }
+            let mut shared = Vec::new();
+            for (field, setting) in info.fields.iter().zip(settings) {
+                let bound = setting.try_map(|ty, binding| bind(builder, ty, &binding, tensors, first_read));
+                shared.push(bound.context(|| format!("field `{}`", field.name))?);
             }
-            self.spread_over_tiles(builder, info, &settings, &bound)
+            let spread = self.spread_in_proportion(builder, &shared)?;
+            add_instances(builder, info, &shared, &spread)
         })
     }
 
-    fn spread_over_tiles(
-        &self,
-        builder: &mut Builder,
-        info: &VertexInfo,
-        settings: &[Setting],
-        bound: &[Bound],
-    ) -> Result<()> {
+    fn spread_in_proportion(&self, builder: &Builder, settings: &[Setting<Shared>]) -> Result<InProportion> {
         let target = &builder.graph.target;
         let tiles = self.tiles.unwrap_or(if target.is_host() { HOST_TILES.min(target.tiles) } else { target.tiles });
         let per_tile = self.per_tile.unwrap_or(1);
         ensure!((1..=target.tiles).contains(&tiles), "tiles must be 1 to {}, not {tiles}", target.tiles);
         ensure!((1..=MOST_PER_TILE).contains(&per_tile), "per_tile must be 1 to {MOST_PER_TILE}, not {per_tile}");
-        // Cutting at whole units keeps the shares of tensors of different lengths in proportion.
-        let lengths =
-            bound.iter().filter(|bound| !bound.binding.whole).map(|bound| bound.tensor.shape()[bound.binding.axis]);
+        let tensors = settings.iter().flat_map(Setting::tensors);
+        let lengths = tensors.filter_map(|(_, shared)| Some(shared.tensor.shape()[shared.axis?]));
         let units = lengths.fold(0, greatest_common_divisor).max(1);
-        let instances = units.min(tiles * per_tile);
-
-        let set = builder.add_compute_set(&info.name);
-        for instance in 0..instances {
-            let (tile, mut regions) = (instance / per_tile, vec![Vec::new(); settings.len()]);
-            for (place, Bound { binding, tensor, field, .. }) in bound.iter().enumerate() {
-                let mut share = *tensor;
-                if !binding.whole {
-                    let start = |instance| instance * units / instances * (tensor.shape()[binding.axis] / units);
-                    share = tensor.slice(binding.axis, start(instance)..start(instance + 1));
-                    // A tensor that two fields take lies as the first prefers.
-                    if bound[..place].iter().all(|earlier| earlier.tensor.region().variable != tensor.region().variable)
-                    {
-                        builder.map(share.region(), tile)?;
-                    }
-                }
-                regions[*field].push(*share.region());
-            }
-            let values =
-                info.fields.iter().zip(settings).zip(&regions).map(|((field, setting), regions)| match setting {
-                    Setting::Scalar(scalar) => (field.name.as_str(), Value::Scalar(*scalar)),
-                    Setting::Tensors(..) => (field.name.as_str(), Value::Tensors(regions)),
-                });
-            builder.add_vertex(set, tile, &info.name, &values.collect::<Vec<_>>())?;
-        }
-        bound
-            .iter()
-            .filter(|bound| bound.ty.writes)
-            .for_each(|bound| builder.add_output(ProgramOperand { pattern: None, values: bound.tensor }));
-        builder.describe_plan(&format!("{instances} vertices on {} tiles", instances.div_ceil(per_tile)), 0.0);
-        builder.execute(set)
+        Ok(InProportion { units, instances: units.min(tiles * per_tile), per_tile })
     }
 }
 
@@ -215,27 +165,16 @@ fn bind(
     binding: &FieldTensor,
     tensors: &Tensors,
     first_read: Option<Tensor>,
-) -> Result<Tensor> {
+) -> Result<Shared> {
     let tensor = if ty.reads {
-        let (name, source) = (binding.source(), tensors[binding.source()]);
-        ensure!(source.pattern.is_none(), "`{name}` is sparse, which only an op can take");
-        ensure!(source.values.dtype() == ty.dtype, "it takes {}, but `{name}` is {}", ty.dtype, source.values.dtype());
-        if ty.writes {
-            let copy = builder.add_variable(binding.tensor.as_str(), ty.dtype, source.values.shape())?;
-            builder.copy(&format!("copy {name}"), &[[*source.values.region(), *copy.region()]])?;
-            copy
-        } else {
-            source.values
-        }
+        to_read(builder, ty, (binding.source(), tensors[binding.source()]), &binding.tensor)?
     } else {
-        let Some(shape) = binding.shape.as_deref().or(first_read.as_ref().map(Tensor::shape)) else {
-            bail!("the vertex reads no tensor, so this output needs a `shape`");
-        };
-        builder.add_variable(binding.tensor.as_str(), ty.dtype, shape)?
+        let shape = binding.shape.as_deref().or(first_read.as_ref().map(Tensor::shape));
+        builder.add_variable(binding.tensor.as_str(), ty.dtype, shape.ok_or_else(|| no_shape("a `shape`"))?)?
     };
     let (axis, shape) = (binding.axis, tensor.shape());
     ensure!(binding.whole || axis < shape.len(), "{shape:?} has no axis {axis} to share out");
-    Ok(tensor)
+    Ok(Shared { tensor, axis: (!binding.whole).then_some(axis) })
 }
 
 fn greatest_common_divisor(a: usize, b: usize) -> usize {

@@ -110,8 +110,8 @@ fn pruning_in_place_keeps_the_type_and_the_digits() {
         ("<i8", &i64::MAX.to_le_bytes(), &(i64::MAX - 1).to_le_bytes()),
         ("<u8", &(1u64 << 62).to_le_bytes(), &7u64.to_le_bytes()),
         (">i2", &(-300i16).to_be_bytes(), &2i16.to_be_bytes()),
-        ("<i1", &[0x80], &[3]),
-        ("<b1", &[1], &[0]),
+        ("|i1", &[0x80], &[3]),
+        ("|b1", &[1], &[0]),
     ] {
         let file = npy(descr, "False", "(1, 2)", &[dropped, kept].concat());
         let expected = [b"\n", &vec![0; kept.len()][..], kept].concat();

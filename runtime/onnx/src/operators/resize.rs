@@ -202,7 +202,8 @@ fn stretches(graph: &mut Graph, call: &Call, crops: bool) -> Result<Vec<(usize, 
     let mut scales = call.floats("scales")?;
     check_count(1, scales.len(), axes.len())?;
     if scales.is_empty() {
-        scales = numbers(graph, if call.opset() < 11 { 1 } else { 2 }, axes.len())?;
+        // `Upsample`, and `Resize` before opset 11, have no input for a region.
+        scales = numbers(graph, if call.inputs.len() == 2 { 1 } else { 2 }, axes.len())?;
     }
     let regions = if crops { numbers(graph, 1, 2 * axes.len())? } else { Vec::new() };
     if call.optional(3).is_some_and(|sizes| graph.needs_values(sizes)) {

@@ -56,7 +56,7 @@ extern "C" fn table<R: Registry>() -> PluginTableRef {
 
 /// Runs plugin code, and reports its error or panic the way that the ABI asks.
 #[inline]
-pub(crate) fn guard(mut error: TextSink, body: impl FnOnce() -> Result<()>) -> bool {
+pub fn guard(mut error: TextSink, body: impl FnOnce() -> Result<()>) -> bool {
     let Err(cause) = catch_panic(body) else { return true };
     error.write(&cause.to_string());
     LAST_ERROR_KIND.set(cause.kind());
@@ -67,7 +67,8 @@ thread_local! {
     static LAST_ERROR_KIND: Cell<ErrorKind> = const { Cell::new(ErrorKind::Invalid) };
 }
 
-extern "C" fn last_error_kind() -> u32 {
+/// The kind of the error that [`guard`] last reported on this thread.
+pub extern "C" fn last_error_kind() -> u32 {
     LAST_ERROR_KIND.get() as u32
 }
 

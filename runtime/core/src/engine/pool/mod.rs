@@ -6,7 +6,7 @@ mod team;
 #[cfg(test)]
 mod tests;
 
-use super::{DefaultFloatMode, checkpoint, fork};
+use super::{DefaultFloatMode, checkpoint, fork, interrupt::StopSignal};
 use crate::{Error, ErrorKind, Result};
 use std::{
     sync::{
@@ -47,18 +47,19 @@ impl Threads {
     pub fn try_run(&self, tasks: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
         ensure!(u32::try_from(tasks).is_ok(), "{tasks} tasks are too many");
         let (needed, failure) = (AtomicUsize::new(tasks), Mutex::new(None::<Error>));
-        self.run(tasks, &|number| {
+        let attempt = |signal: StopSignal, number: usize| {
             if number >= needed.load(Relaxed) {
                 return;
             }
-            if let Err(error) = catch_panic(|| checkpoint().and_then(|()| task(number))) {
+            if let Err(error) = signal.heed(|| catch_panic(|| checkpoint().and_then(|()| task(number)))) {
                 let still_needed = if error.kind() == ErrorKind::Interrupted { 0 } else { number };
                 let mut failure = failure.lock().unwrap_or_else(PoisonError::into_inner);
                 if still_needed < needed.fetch_min(still_needed, Relaxed) {
                     *failure = Some(error);
                 }
             }
-        });
+        };
+        StopSignal::of_this_thread(|signal| self.run(tasks, &|number| attempt(signal, number)));
         failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
     }
 }

@@ -26,6 +26,8 @@ const MOVE_INTERVAL: Duration = Duration::from_millis(5);
 /// Waits for something that another thread is about to do.
 pub(super) fn wait_until(condition: impl Fn() -> bool) {
     while !spin_until(&condition) {
+        // Only this thread can learn of an interruption, and the other may be in a task that ends on nothing else.
+        _ = crate::checkpoint();
         thread::yield_now();
     }
 }

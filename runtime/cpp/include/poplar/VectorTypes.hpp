@@ -1,0 +1,106 @@
+// The fields of a vertex. Whatever its layout on the chip, each is a pointer, a length and an extent here.
+#pragma once
+
+#include "../tilerun/runtime.hpp"
+#include "QuarterFloat.hpp"
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+namespace tilerun {
+
+// src/fields.rs fills it in.
+template <typename T> class Span {
+  // A type of its own, so that the compiler knows that no store of an element changes it.
+  enum class Length : unsigned {};
+
+  T *first;
+  Extent extent;
+  Length length;
+
+protected:
+  [[nodiscard]] T *elements() const { return static_cast<T *>(tilerun_bounded(first, extent)); }
+  [[nodiscard]] unsigned count() const { return static_cast<unsigned>(length); }
+};
+
+template <typename T> class Scalar : Span<T> {
+public:
+  using value_type = std::remove_const_t<T>;
+
+  operator T &() const { return *this->elements(); }
+  T &operator*() const { return *this->elements(); }
+  T *operator->() const { return this->elements(); }
+  [[nodiscard]] const quarter_metadata_type *getMetadata() const;
+};
+
+// A connected vector is also a pointer to that vector.
+template <typename V> class ConnectedVector : public V {
+public:
+  V &operator*() { return *this; }
+  const V &operator*() const { return *this; }
+  V *operator->() { return this; }
+  const V *operator->() const { return this; }
+};
+
+} // namespace tilerun
+
+namespace poplar {
+
+enum class VectorLayout { SPAN, SHORT_SPAN, ONE_PTR, SCALED_PTR32, SCALED_PTR64, SCALED_PTR128, COMPACT_PTR };
+enum class VectorListLayout { DELTAN, DELTANELEMENTS, COMPACT_DELTAN };
+
+namespace layout {
+using Vector = VectorLayout;
+using VectorList = VectorListLayout;
+} // namespace layout
+
+template <typename T, VectorLayout layout = VectorLayout::SPAN, unsigned alignment = 1, bool interleaved = false>
+class Vector : tilerun::Span<T> {
+public:
+  using value_type = T;
+  using size_type = unsigned;
+  using difference_type = std::ptrdiff_t;
+  using reference = T &;
+  using const_reference = const T &;
+  using pointer = T *;
+  using iterator = T *;
+  using const_iterator = const T *;
+
+  [[nodiscard]] unsigned size() const { return this->count(); }
+  [[nodiscard]] bool empty() const { return size() == 0; }
+
+  T &operator[](std::ptrdiff_t index) const { return this->elements()[index]; }
+  [[nodiscard]] T &front() const { return *begin(); }
+  [[nodiscard]] T &back() const { return *(end() - 1); }
+  [[nodiscard]] T *data() const { return this->elements(); }
+  [[nodiscard]] T *begin() const { return this->elements(); }
+  [[nodiscard]] T *end() const { return this->elements() + size(); }
+  [[nodiscard]] const T *cbegin() const { return begin(); }
+  [[nodiscard]] const T *cend() const { return end(); }
+  [[nodiscard]] const quarter_metadata_type *getMetadata() const;
+};
+
+template <typename T, VectorListLayout layout = VectorListLayout::DELTANELEMENTS, unsigned alignment = 1,
+          bool interleaved = false>
+class VectorList : public Vector<Vector<T, VectorLayout::SPAN, alignment, interleaved>> {};
+
+// Writing to an input compiles if it is a vector, as it does for the chip, and is an error when it runs.
+template <typename T> class Input : public tilerun::Scalar<const T> {};
+template <typename T> class Output : public tilerun::Scalar<T> {};
+template <typename T> class InOut : public tilerun::Scalar<T> {};
+
+#define TILERUN_CONNECT(Direction, Kind)                                                                               \
+  template <typename T, Kind##Layout layout, unsigned alignment, bool interleaved>                                     \
+  class Direction<Kind<T, layout, alignment, interleaved>>                                                             \
+      : public tilerun::ConnectedVector<Kind<T, layout, alignment, interleaved>> {}
+
+TILERUN_CONNECT(Input, Vector);
+TILERUN_CONNECT(Output, Vector);
+TILERUN_CONNECT(InOut, Vector);
+TILERUN_CONNECT(Input, VectorList);
+TILERUN_CONNECT(Output, VectorList);
+TILERUN_CONNECT(InOut, VectorList);
+
+#undef TILERUN_CONNECT
+
+} // namespace poplar

@@ -1,0 +1,14 @@
+//! Just enough of LLVM's textual IR to study a vertex's code and add to it.
+
+mod function;
+mod induction;
+mod instruction;
+mod loops;
+mod module;
+pub mod text;
+
+pub use function::{Additions, Function, Place};
+pub use induction::{Counter, Induction};
+pub use instruction::{Instruction, Type};
+pub use loops::{Loop, Loops};
+pub use module::Module;

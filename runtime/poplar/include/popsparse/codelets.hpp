@@ -1,0 +1,10 @@
+#pragma once
+
+#include "../poplar/Graph.hpp"
+
+namespace popsparse {
+
+// Every graph has tilerun's plugins from the start.
+inline void addCodelets(poplar::Graph &) {}
+
+} // namespace popsparse
