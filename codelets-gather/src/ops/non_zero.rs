@@ -39,7 +39,7 @@ impl Op for NonZero {
         let vertex = graph.vertex(set, 0, &name).tensor("x", &x).tensor("sizes", &sizes);
         vertex.tensor("indices", &indices).tensor("count", &count).add();
         graph.execute(set);
-        graph.describe_plan(&format!("the non-zeros of {:?}, on one tile", x.shape()), 0.0);
+        graph.describe_plan(&format!("the non-zeros of {:?}, on {}", x.shape(), graph.target().tiles_in_words(1)), 0.0);
         Ok(vec![indices.into(), count.into()])
     }
 }

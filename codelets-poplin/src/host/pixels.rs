@@ -143,8 +143,9 @@ impl Pixels {
         let [bands, shares] = self.parts(target, &form);
         let batch = self.out.shape()[0];
         let tiles = batch * bands * shares;
+        let count = target.tiles_in_words(tiles);
         graph.describe_plan(
-            &format!("{} on {tiles} tiles: batch {batch} × pixels {bands} × filters {shares}", self.method),
+            &format!("{} on {count}: batch {batch} × pixels {bands} × filters {shares}", self.method),
             2.0 * self.out.len() as f64 * self.weights.shape()[1] as f64,
         );
 

@@ -45,7 +45,7 @@ pub(crate) fn plan_quantised(graph: &mut Graph, problem: &Quantised, axes: Optio
         lay_out_cost: LAY_OUT_COST,
     };
     let (name, tiles) = (vertices::quantised_name(a.dtype(), result), tiling.tiles(graph, "8-bit integers")?);
-    let plan = format!("8-bit integers on {} tiles", tiles.len());
+    let plan = format!("8-bit integers on {}", graph.target().tiles_in_words(tiles.len()));
     graph.describe_plan(&plan, 2.0 * out.len() as f64 * (channels * taps) as f64);
     for (tile, [images, _, rows, columns]) in tiles {
         let (inputs, results) = match axes {

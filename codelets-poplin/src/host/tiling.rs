@@ -47,8 +47,9 @@ impl Tiling {
         let target = graph.target();
         let parts @ [batch, groups, rows, columns] = graph.memo(&format!("{self:?}"), |_| Ok(self.search(target)))?;
         let count: usize = parts.iter().product();
+        let tiles = target.tiles_in_words(count);
         graph.describe_plan(
-            &format!("{kernel} on {count} tiles: batch {batch} × groups {groups} × rows {rows} × columns {columns}"),
+            &format!("{kernel} on {tiles}: batch {batch} × groups {groups} × rows {rows} × columns {columns}"),
             2.0 * self.sizes.iter().product::<usize>() as f64 * self.depth as f64,
         );
         let range = |tile: usize, axis: usize| {

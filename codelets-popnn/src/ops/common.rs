@@ -38,6 +38,6 @@ pub(super) fn ordered_like(graph: &mut Graph, name: &str, model: &Tensor, shape:
 }
 
 pub(super) fn describe(graph: &mut Graph, work: &str, tiles: usize, flops: usize) {
-    let unit = if graph.target().is_host() { "pieces" } else { "tiles" };
-    graph.describe_plan(&format!("{work}, {unit}: {tiles}"), flops as f64);
+    let tiles = graph.target().tiles_in_words(tiles);
+    graph.describe_plan(&format!("{work}, on {tiles}"), flops as f64);
 }

@@ -122,10 +122,7 @@ pub(super) fn place(graph: &mut Graph, tensor: &Tensor, pieces: &[Piece]) {
 }
 
 pub(super) fn describe(graph: &mut Graph, work: &str, pieces: &[Piece], flops: usize) {
-    let plan = if graph.target().is_host() {
-        format!("{work}, pieces: {}", pieces.len())
-    } else {
-        format!("{work}, tiles: {}", pieces.iter().map(|piece| piece.tile).collect::<HashSet<_>>().len())
-    };
+    let tiles: HashSet<_> = pieces.iter().map(|piece| piece.tile).collect();
+    let plan = format!("{work}, on {}", graph.target().tiles_in_words(tiles.len()));
     graph.describe_plan(&plan, flops as f64);
 }

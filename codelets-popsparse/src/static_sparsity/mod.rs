@@ -42,7 +42,7 @@ pub(crate) fn plan_product(graph: &mut Graph, product: &Product) -> Result<()> {
     let part = |([rows, columns], values): ([Range<usize>; 2], usize)| {
         if transposed { Part::new(columns, rows) } else { Part::new(rows, columns) }.holding(values)
     };
-    let outlines = partition.outlines(result.shape()[0], pattern.block());
-    graph.describe_parts(&sparse, &outlines.into_iter().map(part).collect::<Vec<_>>(), "");
+    let parts: Vec<_> = partition.boxes(pattern.block()).map(part).collect();
+    graph.describe_parts(&sparse, &parts, "");
     Ok(())
 }

@@ -136,22 +136,13 @@ impl Partition {
         self.runs.iter().map(load)
     }
 
-    /// For each tile of a slice, in elements: the rows and columns that its run roughly covers, and its values. A run
-    /// is taken to reach from its first row to the next run's, though they may share that row.
-    pub fn outlines(&self, rows: usize, block: usize) -> Vec<([Range<usize>; 2], usize)> {
-        let mut outlines = Vec::new();
-        for band in &self.bands {
-            let (runs, mut top) = (&self.runs[band.tiles.clone()], 0);
-            for (number, run) in runs.iter().enumerate() {
-                let next_row =
-                    runs.get(number + 1).and_then(|next| self.partial_rows[next.partial_rows.clone()].first());
-                let bottom = next_row.map_or(rows, |&row| top.max(row as usize * block));
-                let columns = band.columns.start * block..band.columns.end * block;
-                outlines.push(([top..bottom, columns], run.entries.len() * block * block));
-                top = bottom;
-            }
-        }
-        outlines
+    /// For each tile of a slice, in elements: the smallest box of R that has all its values, and how many those are.
+    pub fn boxes(&self, block: usize) -> impl Iterator<Item = ([Range<usize>; 2], usize)> {
+        self.runs.iter().map(move |run| {
+            let rows = self.partial_rows[run.partial_rows.clone()].iter().copied();
+            let columns = self.local_columns[run.entries.clone()].iter().map(|&place| run.columns[usize::from(place)]);
+            ([extent(rows, block), extent(columns, block)], run.entries.len() * block * block)
+        })
     }
 
     /// The columns in a slice of a Z of length `batch`, padding included.
@@ -164,6 +155,12 @@ impl Partition {
         let width = self.width(batch);
         (0..batch.max(1)).step_by(width.max(1)).map(move |start| start..batch.min(start + width))
     }
+}
+
+/// The elements from the least to the greatest of some places of blocks.
+fn extent(places: impl Iterator<Item = u32> + Clone, block: usize) -> Range<usize> {
+    let ends = places.clone().min().zip(places.max());
+    ends.map_or(0..0, |(least, most)| least as usize * block..(most as usize + 1) * block)
 }
 
 /// The columns in each of `slices` slices of `batch`, in whole vectors of `grain`.

@@ -108,7 +108,8 @@ pub struct PeakReport {
 pub struct HeldReport {
     /// What it is.
     pub kind: HeldKind,
-    /// A tensor's name, or what a planner called its variable. `None` for a sum.
+    /// A tensor's name, or what a planner called its variable. Like ones are summed, with `*` for each number that
+    /// differs. `None` for the sum of the rest.
     pub name: Option<String>,
     /// The step that made it, as a place in [`Report::steps`].
     pub step: Option<usize>,
@@ -147,7 +148,7 @@ impl fmt::Display for HeldReport {
         let (one, others) = match self.kind {
             HeldKind::Input => ("the input", "other inputs"),
             HeldKind::Constant => ("the constant", "other constants"),
-            HeldKind::Sparse => ("a sparse matrix's", "other sparse data"),
+            HeldKind::Sparse => ("the sparse matrix", "other sparse matrices"),
             HeldKind::Variable => ("the variable", "other variables"),
             HeldKind::Result => ("the result", "other results"),
             HeldKind::Temporary => ("the temporary", "other temporaries"),

@@ -16,9 +16,12 @@ const AS_FOR_THE_CHIP: &[&str] = &[
     "-O2",
     "-fno-vectorize",
     "-fno-slp-vectorize",
-    "-mllvm", "-force-vector-interleave=1",
-    "-mllvm", "-unroll-runtime=false",
-    "-mllvm", "-unroll-allow-partial=false",
+    "-mllvm",
+    "-force-vector-interleave=1",
+    "-mllvm",
+    "-unroll-runtime=false",
+    "-mllvm",
+    "-unroll-allow-partial=false",
 ];
 const INLINE: &[&str] =
     &["-O2", "-fno-vectorize", "-fno-slp-vectorize", "-fno-unroll-loops", "-mllvm", "-inline-threshold=2000"];

@@ -111,6 +111,8 @@ impl Source {
         flags.extend([
             "-isystem".into(),
             headers.into(),
+            "-idirafter".into(),
+            headers.join("poplar").into(),
             "-include".into(),
             headers.join("tilerun/prelude.hpp").into(),
         ]);

@@ -142,7 +142,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
         match node.kind {
             Kind::Input(number) => self.inputs[number].clone(),
             Kind::Result(result) => self.result_name(node.inputs[0], result),
-            _ => self.unused(format!("{}#{}", node.layer, value.0)),
+            _ => self.unused(tilerun_model::names::numbered(&node.layer, value.0)),
         }
     }
 

@@ -8,6 +8,7 @@ mod fact;
 mod isa;
 pub mod limits;
 mod manifest;
+pub mod names;
 mod pattern;
 mod rewriting;
 mod size;

@@ -134,6 +134,12 @@ impl Target {
         self.preset == "host"
     }
 
+    /// `4 tiles` in a plan's description, or on the host `4 pieces`.
+    pub fn tiles_in_words(&self, count: usize) -> String {
+        let noun = if self.is_host() { "piece" } else { "tile" };
+        format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    }
+
     /// The tiles of all the chips.
     pub fn all_tiles(&self) -> usize {
         self.tiles * self.ipus

@@ -26,16 +26,29 @@ pub fn sentences(profile: &Profile) -> Vec<String> {
     let share = percent(seconds(&costliest) / steps::total_seconds(report));
     let unit = if report.cycles.is_some() { "cycles" } else { "time" };
     let mut sentences = vec![format!("The costliest {subject}, with {share} of the {unit}.")];
+    sentences.extend(costliest_op(profile, &costliest, unit));
     sentences.extend(report.cycles.and_then(|cycles| phase(profile, cycles)));
     let overflow = costliest.iter().find_map(|&step| report.steps[step].overflow.as_deref());
     sentences.extend(overflow.map(|overflow| words::clipped(overflow, 400)));
     sentences
 }
 
+/// The op whose steps take most together, unless those are the `costliest` steps again.
+fn costliest_op(profile: &Profile, costliest: &Group, unit: &str) -> Option<String> {
+    let report = &profile.report;
+    let seconds = |group: &Group| steps::group_seconds(group, report);
+    let group = groups::by_op(report).into_iter().max_by(|a, b| seconds(a).total_cmp(&seconds(b)))?;
+    let op = words::clipped(&report.steps[group[0]].op, 64);
+    let share = percent(seconds(&group) / steps::total_seconds(report));
+    let count = group.len();
+    (group != *costliest).then(|| format!("The costliest op is {op}, with {share} of the {unit} in {count} steps."))
+}
+
 /// Which phase takes most of the program's cycles, and why.
 fn phase(profile: &Profile, cycles: Cycles) -> Option<String> {
     let (phase, part) = PHASES.into_iter().max_by_key(|(_, part)| part(cycles))?;
     let cause = match phase {
+        "exchange" if cycles.links > cycles.exchange / 2 => "; most of it waits for the links between chips".into(),
         "exchange" => {
             let bytes = profile.timeline.iter().fold(0, |sum: u64, span| sum.saturating_add(span.exchange_bytes));
             format!("; the tiles receive {} in all", HumanBytes(bytes))

@@ -6,7 +6,7 @@ use tilerun::{Evidence, Report, StepReport};
 /// Each kind of evidence, from the best: in a table, and in a sentence.
 const WORDS: [(Evidence, &str, &str); 4] = [
     (Evidence::Hardware, "hardware", "hardware"),
-    (Evidence::Counted, "counted", "a dot product and three stencils on hardware, and were counted as they ran"),
+    (Evidence::Counted, "counted", "hardware for a dot product and three stencils (they are counted as they run)"),
     (Evidence::VendorModel, "vendor's model", "the vendor's model"),
     (Evidence::Nothing, "nothing", "nothing"),
 ];

@@ -2,11 +2,12 @@
 
 use super::{
     evidence,
-    groups::{self, Group},
+    groups::Group,
     words::{self, Cell},
 };
 use std::cmp::Reverse;
 use tilerun::{Cycles, Report, StepReport};
+use tilerun_model::names;
 
 pub struct StepTable {
     /// Of the rows' figures.
@@ -34,7 +35,7 @@ impl StepRow {
         let densities: Option<Vec<_>> = steps.iter().map(|step| step.density).collect();
         let mean_density = densities.map(|densities| densities.iter().sum::<f64>() / count as f64);
         // Without a name, the op is in the row already.
-        let op = first.name.is_some().then(|| words::op(&first.op, mean_density));
+        let op = first.name.as_ref().is_some_and(|name| *name != first.op).then(|| words::op(&first.op, mean_density));
         let is_shared = !first.plan.is_empty() && steps.iter().all(|step| step.plan == first.plan);
         let plan = is_shared.then(|| words::clipped(&first.plan, 300));
         let mut method = op.into_iter().chain(plan).collect::<Vec<_>>().join(": ");
@@ -87,7 +88,7 @@ impl StepTable {
 /// What like steps are called together.
 pub fn name(group: &Group, report: &Report) -> String {
     let steps = steps_of(group, report);
-    match groups::common_name(steps.iter().filter_map(|step| step.name.as_deref())) {
+    match names::common_name(steps.iter().filter_map(|step| step.name.as_deref())) {
         Some(name) => words::layer(&name),
         None if steps.len() == 1 => words::step(steps[0]),
         None => words::clipped(&steps[0].op, 64),
@@ -137,7 +138,7 @@ pub fn total_seconds(report: &Report) -> f64 {
 
 /// How many of a model's layers ran sparse. `None` if no step has a name, since then the ops are the user's own choice.
 pub fn sparse_share(report: &Report) -> Option<String> {
-    report.steps.iter().find(|step| step.name.is_some())?;
+    report.steps.iter().find(|step| step.name.is_some() && !step.outputs.is_empty())?;
     let sparse: Vec<_> = report.steps.iter().filter(|step| step.density.is_some()).collect();
     let all = words::counted(report.steps.len(), "step");
     let share = sparse.iter().map(|step| seconds(step, report)).sum::<f64>() / total_seconds(report);

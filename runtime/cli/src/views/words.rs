@@ -107,12 +107,14 @@ pub fn step(step: &StepReport) -> String {
     if let Some(name) = &step.name {
         return layer(name);
     }
+    if step.inputs.is_empty() && step.outputs.is_empty() {
+        return clipped(&step.op, 64);
+    }
     let list = |names: &[String]| {
         let names: Vec<_> = names.iter().map(|name| clipped_middle(name, 36)).collect();
         clipped(&names.join(", "), 112)
     };
-    let (outputs, inputs) = (list(&step.outputs), list(&step.inputs));
-    format!("{outputs} = {}({inputs})", clipped(&step.op, 64))
+    format!("{} = {}({})", list(&step.outputs), clipped(&step.op, 64), list(&step.inputs))
 }
 
 /// `0: y = popsparse.static_matmul(w, x)`.

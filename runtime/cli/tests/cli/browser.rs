@@ -48,6 +48,7 @@ fn the_page_draws_and_sorts_on_a_desk_and_on_a_phone_in_the_dark() {
             let found = probe(&layer, width, is_dark);
             let expected = json!({
                 "nameIsText": true, "overflows": false, "ticksOverlap": false, "namesStayInSight": true,
+                "focusIsInSight": true,
                 "isDark": is_dark, "steps": 2, "heatCells": heat_cells, "patterns": 1,
             });
             assert_eq!((&found["looks"], &found["sorted"]), (&expected, &json!([falling, rising])));
@@ -74,8 +75,8 @@ fn the_pages_figures_are_the_reports_and_its_parts_are_the_plans() {
         // "static: 1 slices of 2 columns, each in 2 bands on 16 tiles", or "dynamic: 8x2x1 tiles, …"
         let words = report["steps"][0]["plan"].as_str().unwrap().split(|c: char| !c.is_ascii_digit());
         let plan: Vec<u64> = words.filter_map(|word| word.parse().ok()).collect();
-        let (bands, parts) = if op == "static" { (plan[2], plan[3]) } else { (plan[1], plan[0] * plan[1]) };
-        assert_eq!(found["parts"], json!({"count": parts, "outlines": parts, "bands": bands, "area": 128 * 128}));
+        let parts = if op == "static" { plan[3] } else { plan[0] * plan[1] };
+        assert_eq!(found["parts"], json!({"drawn": parts, "outlines": parts, "downGoesDown": true}));
 
         let [tile, step] = [0, 1].map(|index| found["byKeyboard"][index].as_str().unwrap());
         assert!(tile.starts_with("tile 9: ") && step.starts_with("2: y = popops.relu(y): "), "{tile}; {step}");
@@ -86,12 +87,17 @@ fn the_pages_figures_are_the_reports_and_its_parts_are_the_plans() {
 #[ignore = "needs Chromium"]
 fn many_layers_are_grouped_by_their_names() {
     let layer = Layer::new(24);
-    let name = |step: usize| format!("--set steps.{step}.name=/net/block.{}/relu.{}", (step - 1) / 6, step % 6);
+    let name = |step: usize| format!("--set steps.{step}.name=/net/block.{}/relu.{}", (step - 1) / 6 * 5, step % 6);
     let names: Vec<_> = (1..=24).map(name).collect();
     layer.call(&format!("estimate {} --report report.json --profile page.html", names.join(" ")));
     let cycles = each(&layer.json("report.json")["steps"], "/cycles/total");
     let blocks = cycles[1..].chunks(6).enumerate().map(|(block, steps)| {
-        json!([format!("block.{block} 6 steps"), (steps.iter().sum::<u64>() as f64 / 1.85).round() as u64])
+        json!([format!("block.{} 6 steps", 5 * block), (steps.iter().sum::<u64>() as f64 / 1.85).round() as u64])
     });
-    assert_eq!(probe(&layer, 1200, false)["nanosecondsOfBlocks"], json!(blocks.collect::<Vec<_>>()));
+    let found = probe(&layer, 1200, false);
+    assert_eq!(found["nanosecondsOfBlocks"], json!(blocks.collect::<Vec<_>>()));
+    assert_eq!(found["stepsOfOps"], json!({"popops.relu": 24, "popsparse.static_matmul": 1}));
+    // Each block has six steps, and the names sort as their numbers do.
+    assert_eq!(found["filtered"], json!({"rows": 6, "count": "6 of 25 rows"}));
+    assert_eq!(found["sortedByName"], json!({"scrolled": 0, "blocks": [0, 5, 10, 15]}));
 }

@@ -51,9 +51,60 @@ function press(selector, keys) {
   return group.closest("figure, section")?.querySelector(".readout")?.textContent ?? undefined;
 }
 
+/**
+ * Whether each heading of the table of steps can be seen when it has the focus, and so can a map's readout.
+ * @returns {boolean}
+ */
+function focusIsInSight() {
+  const isOnTop = (/** @type {Element} */ element) => {
+    const { left, right, top, bottom } = element.getBoundingClientRect();
+    return [left + 2, right - 2].every((x) => element.contains(document.elementFromPoint(x, (top + bottom) / 2)));
+  };
+  const showsHeading = (/** @type {HTMLElement} */ button) => {
+    button.focus();
+    // A frame in a window without the focus gets no such events.
+    button.dispatchEvent(new window.FocusEvent("focusin", { bubbles: true }));
+    return isOnTop(button);
+  };
+  const showsHeadings = all("#steps th button").reverse().every(showsHeading);
+  press(".load", ["End"]);
+  return showsHeadings && all(".load ~ .readout").every(isOnTop);
+}
+
+/** @returns {boolean} */
+function downGoesDown() {
+  const [before, after] = [["Home"], ["Home", "ArrowDown"]].map((keys) => {
+    press(".load", keys);
+    return drawn(".load .current")[0];
+  });
+  return after?.top > before?.top && after.left < before.right;
+}
+
+/** @returns {object | undefined} */
+function filterSteps() {
+  const [filter] = /** @type {HTMLInputElement[]} */ (all("#steps input"));
+  if (!filter) return undefined;
+  const type = (/** @type {string} */ text) => {
+    filter.value = text;
+    filter.dispatchEvent(new window.Event("input"));
+  };
+  type("RELU  block.10");
+  const found = { rows: drawn("#steps tbody tr").length, count: all("#steps output")[0].textContent };
+  type("");
+  return found;
+}
+
+/** @returns {object} */
+function sortStepsByName() {
+  const [frame] = all("#steps .frame");
+  frame.scrollTo(0, frame.scrollHeight);
+  all("#steps th.name button")[0].click();
+  const blocks = all("#steps tbody td.name").flatMap((cell) => cell.innerText.match(/block\.(\d+)/)?.[1] ?? []);
+  return { scrolled: frame.scrollTop, blocks: [...new Set(blocks)].map(Number) };
+}
+
 const ticks = drawn(".axis div");
 all(".frame").forEach((frame) => frame.scrollTo(frame.scrollWidth, 0));
-const parts = all(".load rect").map((part) => ["x", "width", "height"].map((key) => Number(part.getAttribute(key))));
 const brightness = (/** @type {string} */ colour) => Number(colour.match(/\d+/)?.[0]);
 const { color, backgroundColor } = window.getComputedStyle(document.body);
 
@@ -67,6 +118,7 @@ const findings = {
     steps: drawn(".steps div").length,
     heatCells: drawn(".heat rect").length,
     patterns: drawn(".pattern").length,
+    focusIsInSight: focusIsInSight(),
   },
   figures: {
     headline: all(".headlines strong").map(shownNumber)[0],
@@ -75,10 +127,9 @@ const findings = {
     held: all("#memory tbody td:nth-child(2)").map((cell) => Number(cell.dataset.value)),
   },
   parts: {
-    count: parts.length,
+    drawn: drawn(".load rect").length,
     outlines: all(".cuts")[0]?.getAttribute("d")?.match(/M/g)?.length,
-    bands: new Set(parts.map(([left]) => left)).size,
-    area: parts.reduce((sum, [, width, height]) => sum + width * height, 0),
+    downGoesDown: downGoesDown(),
   },
   nanosecondsOfBlocks: all("#layers details details > summary").map((line) => [
     line.children[0].textContent,
@@ -86,5 +137,10 @@ const findings = {
   ]),
   byKeyboard: [press(".heat", ["ArrowRight", "ArrowDown"]), press(".steps", ["End"])],
   sorted: [sortVertices(), sortVertices()],
+  stepsOfOps: Object.fromEntries(
+    all("#ops tbody tr").map(({ children }) => [children[0].textContent?.split(",")[0], Number(children[1].textContent)]),
+  ),
+  filtered: filterSteps(),
+  sortedByName: sortStepsByName(),
 };
 window.parent.postMessage(JSON.stringify(findings), "*");

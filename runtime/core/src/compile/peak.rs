@@ -13,9 +13,10 @@ use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashSet},
 };
+use tilerun_model::names;
 
 /// A model has hundreds of weights on every tile, so only this many things are named.
-const MOST_NAMED: usize = 12;
+const MOST_NAMED: usize = 32;
 
 pub(super) struct Peak<'a> {
     pub graph: &'a ProgramGraph,
@@ -28,10 +29,12 @@ pub(super) struct Peak<'a> {
 impl Peak<'_> {
     /// `None` if the program has no steps.
     pub fn report(&self, geometry: &mut Geometry) -> Option<PeakReport> {
-        let (graph, last_step) = (self.graph, self.graph.steps.len().checked_sub(1)?);
+        let graph = self.graph;
+        let last_step = graph.steps.len().checked_sub(1)?;
         let running =
             self.liveness.order.get(self.place).map(|&(step, superstep)| (step, &graph.supersteps[superstep]));
-        let (mut held, mut vertex_state) = (self.variables(), vec![0; graph.target.all_tiles()]);
+        let mut held = self.variables();
+        let mut vertex_state = vec![0; graph.target.all_tiles()];
         if let Some((step, superstep)) = running {
             held.extend(self.buffers(step, &superstep.work, geometry));
             add_vertex_state(graph, &superstep.work, &mut vertex_state);
@@ -40,6 +43,10 @@ impl Peak<'_> {
             (HeldKind::Tables, copies_of_literals(graph)[self.tile]),
             (HeldKind::VertexState, vertex_state[self.tile]),
         ]);
+        let mut held = summed(&held, |name| name);
+        if held.len() > MOST_NAMED {
+            held = summed(&held, names::likeness);
+        }
         held.sort_by_key(|held| Reverse(held.bytes));
         for other in held.split_off(MOST_NAMED.min(held.len())) {
             *sums.entry(other.kind).or_default() += other.bytes;
@@ -93,7 +100,8 @@ impl Peak<'_> {
     }
 
     fn describe(&self, number: usize, bytes: u64) -> HeldReport {
-        let (graph, variable) = (self.graph, &self.graph.variables[number]);
+        let graph = self.graph;
+        let variable = &graph.variables[number];
         let first_use = self.liveness.spans[number].as_ref().and_then(|span| self.liveness.order.get(*span.start()));
         let maker = first_use.map(|&(step, _)| step).filter(|_| matches!(variable.source, Source::Computed));
         let result = maker.map(|step| &graph.steps[step]).and_then(|step| {
@@ -112,11 +120,29 @@ impl Peak<'_> {
             Source::Computed if result.is_some() => HeldKind::Result,
             Source::Computed => HeldKind::Temporary,
         };
-        HeldReport {
-            kind,
-            name: Some(result.cloned().unwrap_or_else(|| variable.name.to_string())),
-            step: maker,
-            bytes,
-        }
+        let name = result.map(String::as_str).or_else(|| self.encoded_matrix(number)).unwrap_or(&variable.name);
+        HeldReport { kind, name: Some(names::unnumbered(name).into()), step: maker, bytes }
     }
+
+    /// The name of the sparse matrix, if a variable holds part of its form.
+    fn encoded_matrix(&self, variable: usize) -> Option<&str> {
+        let encoder = self.graph.encoders.iter().find(|encoder| encoder.outputs.contains(&variable))?;
+        self.graph.patterns[encoder.pattern?].name.as_deref()
+    }
+}
+
+/// Joins the things of one kind whose names have the same `key`.
+fn summed<'a, Key: Ord>(held: &'a [HeldReport], key: impl Fn(&'a str) -> Key) -> Vec<HeldReport> {
+    let name = |thing: &'a HeldReport| thing.name.as_deref().unwrap_or_default();
+    let mut groups = BTreeMap::<_, Vec<&HeldReport>>::new();
+    for thing in held {
+        groups.entry((thing.kind, key(name(thing)))).or_default().push(thing);
+    }
+    let sum = |group: Vec<&'a HeldReport>| HeldReport {
+        kind: group[0].kind,
+        name: names::common_name(group.iter().copied().map(name)),
+        step: group[0].step.filter(|_| group.iter().all(|thing| thing.step == group[0].step)),
+        bytes: group.iter().map(|thing| thing.bytes).sum(),
+    };
+    groups.into_values().map(sum).collect()
 }

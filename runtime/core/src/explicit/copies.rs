@@ -106,10 +106,26 @@ impl Lowering<'_> {
         for target in targets {
             let variable = self.slot(target.variable)?;
             for source in from.pieces_at(target.lattice.turned()) {
-                pairs.push(self.pair(&source, variable)?);
+                let pair = self.pair(&source, variable)?;
+                pairs.push(self.in_whole_lines(pair).unwrap_or(pair));
             }
         }
         Ok(pairs)
+    }
+
+    /// A flat copy, with the inner axes of its target's variable. So each tile's share is a box, and not a run for each row.
+    fn in_whole_lines(&self, pair: [Region; 2]) -> Option<[Region; 2]> {
+        let graph = &self.builder.graph;
+        let [from, to] = pair.map(|region| graph.tensor(&region));
+        let shape = &graph.variable(to.region()).shape;
+        let reshaped = |outer: usize| {
+            let line: usize = shape[outer..].iter().product();
+            let is_whole =
+                to.strides() == [1] && [to.len(), to.region().offset].iter().all(|count| count.is_multiple_of(line));
+            let lines = is_whole.then(|| [&[to.len() / line], &shape[outer..]].concat())?;
+            Some([*from.try_reshape(&lines)?.region(), *to.try_reshape(&lines)?.region()])
+        };
+        (1..shape.len()).find_map(reshaped)
     }
 
     /// One superstep cannot both read an element and write it.

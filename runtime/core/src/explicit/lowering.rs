@@ -175,7 +175,7 @@ impl<'a> Lowering<'a> {
     pub fn begin_step(&mut self, op: &str, name: &str, inputs: usize) -> Result<usize> {
         let label = if name.is_empty() { op.into() } else { format!("`{name}` ({op})") };
         let inputs = (0..inputs).map(|place| format!("input {place}")).collect();
-        let name = (!name.is_empty()).then(|| name.into());
+        let name = Some(if name.is_empty() { op } else { name }.into());
         self.builder.begin_step(Heading { op: op.into(), name, label, inputs, outputs: Vec::new() }.into())?;
         self.builder.current_step().is_nested = true;
         Ok(self.builder.graph.steps.len() - 1)

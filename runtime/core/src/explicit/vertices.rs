@@ -159,9 +159,13 @@ impl Graph {
         })
     }
 
-    /// Gives a scalar field its value, or a vector its values from `first` on.
+    /// Gives a scalar field its value, or a vector its values from `first` on. An input gets a constant of its own.
     pub fn set_values(&mut self, vertex: Vertex, field: &str, first: usize, values: &[Scalar]) -> Result<()> {
         self.change_field(vertex, field, |ty, given| {
+            let is_one_input = matches!(ty, FieldType::Tensor(tensor) if !tensor.writes && !tensor.list);
+            if is_one_input && matches!(given, Given::Tensors(_)) {
+                *given = Given::Numbers(Vec::new());
+            }
             let Given::Numbers(numbers) = given else { bail!("it takes a tensor, and no values") };
             let end = first.saturating_add(values.len());
             let most = if let FieldType::Tensor(_) = ty { limits::DIMENSION } else { 1 };

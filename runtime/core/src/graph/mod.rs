@@ -94,6 +94,8 @@ pub(crate) struct ProgramOperand {
 
 pub(crate) struct PatternSlot {
     pub pattern: Arc<Pattern>,
+    /// That of its owner.
+    pub name: Option<Arc<str>>,
     /// The first step that planned for this pattern alone.
     pub fixed_by: Option<Arc<Heading>>,
     /// The input or constant that it came with, if a step did not make it.

@@ -35,8 +35,9 @@ impl Builder<'_> {
         owner: PatternOwner,
     ) -> Result<ProgramOperand> {
         if let Some(pattern) = outline.pattern() {
-            let pattern = Some(self.add_pattern(pattern.clone(), Some(owner)));
-            return Ok(ProgramOperand { pattern, values: Tensor::whole(NONE, outline.dtype(), &[]) });
+            let pattern = self.add_pattern(pattern.clone(), Some(owner));
+            self.graph.patterns[pattern].name = Some(name.clone());
+            return Ok(ProgramOperand { pattern: Some(pattern), values: Tensor::whole(NONE, outline.dtype(), &[]) });
         }
         let values = self.add_variable(name.clone(), outline.dtype(), outline.shape())?;
         self.graph.variables[values.region().variable as usize].source = source;
@@ -48,7 +49,7 @@ impl Builder<'_> {
             Some(PatternOwner::Constant(constant)) => constant.notes(),
             _ => Arc::default(),
         };
-        self.graph.patterns.push(PatternSlot { pattern, fixed_by: None, owner, notes });
+        self.graph.patterns.push(PatternSlot { pattern, name: None, fixed_by: None, owner, notes });
         self.graph.patterns.len() - 1
     }
 

@@ -56,8 +56,10 @@ impl Plugins {
         }
         for path in from_variable {
             // SAFETY: the caller's promise.
-            if let Err(error) = unsafe { plugins.load_path(&path, "") } {
-                log::warn!("TILERUN_PLUGIN_PATH: {error}");
+            match unsafe { plugins.load_path(&path, "") } {
+                Err(error) if path.is_file() => return Err(error.at("TILERUN_PLUGIN_PATH")),
+                Err(error) => log::warn!("TILERUN_PLUGIN_PATH: {error}"),
+                Ok(()) => {}
             }
         }
 

@@ -169,7 +169,8 @@ pub(super) fn add_instances(
         builder.add_output(ProgramOperand { pattern: None, values: shared.tensor });
     }
     let instances = spread.instances();
-    builder.describe_plan(&format!("{instances} vertices on {} tiles", spread.tile(instances - 1) + 1), 0.0);
+    let tiles = builder.graph.target.tiles_in_words(spread.tile(instances - 1) + 1);
+    builder.describe_plan(&format!("{instances} vertices on {tiles}"), 0.0);
     builder.execute(set)
 }
 

@@ -3,6 +3,8 @@
 
 #define CTXT_WORKERS 6
 #define TMEM_REGION0_BASE_ADDR 0x4c000
+// The bits of each stride that a load or a store can pack.
+#define NUM_STRIDE_BITS 10
 
 // The registers that tell a worker its number, and the size of its loops' counter.
 #define CSR_W_WSR__INDEX 1

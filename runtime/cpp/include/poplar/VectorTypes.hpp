@@ -103,4 +103,10 @@ TILERUN_CONNECT(InOut, VectorList);
 
 #undef TILERUN_CONNECT
 
+// The rows of a list of inputs are constant.
+template <typename T, VectorLayout row_layout, unsigned row_alignment, bool row_interleaved, VectorLayout layout,
+          unsigned alignment, bool interleaved>
+class Vector<Input<Vector<T, row_layout, row_alignment, row_interleaved>>, layout, alignment, interleaved>
+    : public Vector<tilerun::ConnectedVector<Vector<const T, row_layout, row_alignment, row_interleaved>>> {};
+
 } // namespace poplar

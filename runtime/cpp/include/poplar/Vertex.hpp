@@ -25,3 +25,7 @@ template <bool is_supervisor> using SupervisorVertexIf = std::conditional_t<is_s
 template <bool is_multi> using MultiVertexIf = std::conditional_t<is_multi, MultiVertex, Vertex>;
 
 } // namespace poplar
+
+// These align a vertex's class for the chip's short pointers, which are not used here.
+#define WORKER_ALIGN
+#define SUPERVISOR_ALIGN

@@ -6,6 +6,10 @@
 #include <initializer_list>
 #include <string>
 #include <vector>
+// Programs for Graphcore's SDK count on it to include this.
+#if __cplusplus >= 201703L
+#include <optional>
+#endif
 
 namespace poplar {
 

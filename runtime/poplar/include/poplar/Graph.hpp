@@ -9,6 +9,7 @@
 #include <cassert>
 #include <cstring>
 #include <fstream>
+#include <functional>
 #include <set>
 #include <unordered_map>
 
@@ -82,14 +83,20 @@ class Graph {
 public:
   using TileToTensorMapping = std::vector<std::vector<Interval>>;
 
-  // One tensor, or a list of them.
+  // A field, and the tensor, the list of tensors or the number that it gets.
   struct ConnectionDesc {
     std::string field;
-    std::vector<Tensor> tensors;
-    bool isList;
+    std::function<void(Graph &, const FieldRef &)> connect;
 
-    ConnectionDesc(std::string name, const Tensor &tensor) : field(std::move(name)), tensors{tensor}, isList(false) {}
-    ConnectionDesc(std::string name, ArrayRef<Tensor> list) : field(std::move(name)), tensors(list.cloneTo()), isList(true) {}
+    ConnectionDesc(std::string name, const Tensor &tensor) : field(std::move(name)), connect(to(tensor)) {}
+    ConnectionDesc(std::string name, ArrayRef<Tensor> list) : field(std::move(name)), connect(to(list.cloneTo())) {}
+    template <typename T, typename = tilerun::IfNumber<T>>
+    ConnectionDesc(std::string name, T value) : field(std::move(name)), connect(to(value)) {}
+
+  private:
+    template <typename T> static std::function<void(Graph &, const FieldRef &)> to(const T &given) {
+      return [given](Graph &graph, const FieldRef &own) { graph.connect(own, given); };
+    }
   };
 
   Graph(const Target &machine)
@@ -216,7 +223,7 @@ public:
   VertexRef addVertex(ComputeSet set, const std::string &type, ArrayRef<ConnectionDesc> connections = {}) {
     const VertexRef vertex(tilerun::checked(tr_add_vertex(get(), set.getId(), type.c_str())));
     for (const ConnectionDesc &connection : connections) {
-      connection.isList ? connect(vertex[connection.field], connection.tensors) : connect(vertex[connection.field], connection.tensors[0]);
+      connection.connect(*this, vertex[connection.field]);
     }
     return vertex;
   }
@@ -230,11 +237,9 @@ public:
       connect(field[entry], tensors[entry]);
     }
   }
-  // Connects an input to a constant, whose type has to be that of `value`.
+  // Gives an input a constant of its own.
   template <typename T, typename = tilerun::IfNumber<T>> void connect(const FieldRef &field, T value) {
-    const Tensor constant = addConstant(equivalent_device_type<T>().value, {}, value, field.name);
-    setTileMapping(constant, 0);
-    connect(field, constant);
+    setValues(field, &value, 1);
   }
 
   void setFieldSize(const FieldRef &field, std::size_t size) {

@@ -15,7 +15,7 @@ impl Part {
         Self(MatrixPart { rows, columns, values: None.into(), room: None.into() })
     }
 
-    /// Says how many values it holds, where the box gives only its rough outline.
+    /// Says how many values it holds, if some of those in its box are other parts'.
     #[must_use]
     pub fn holding(self, values: usize) -> Self {
         Self(MatrixPart { values: Some(values).into(), ..self.0 })

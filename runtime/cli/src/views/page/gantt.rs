@@ -12,7 +12,7 @@ use tilerun::Profile;
 
 /// Neighbours shorter than this share of the whole are drawn as one.
 const FINEST: f64 = 1.0 / 400.0;
-/// A bar narrower than this share of the whole has no room for its name.
+/// A bar narrower than this share of the whole has no room for its name on any screen.
 const NAMED: f64 = 0.04;
 
 pub fn section(profile: &Profile) -> Markup {

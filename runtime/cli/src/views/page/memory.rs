@@ -8,11 +8,12 @@ use tilerun::{HeldReport, PeakReport, Profile};
 pub fn section(profile: &Profile) -> Markup {
     let report = &profile.report;
     let (Some(peak), Some(tile)) = (&report.peak, report.memory.fullest_tile) else { return html! {} };
+    let contents: u64 = peak.contents.iter().map(|held| held.bytes).sum();
     let row = |held: &HeldReport| {
         vec![
             Cell::text(words::clipped(&quoted(held), 200)),
             Cell::bytes(held.bytes),
-            Cell::share(held.bytes as f64 / report.target.tile_bytes as f64),
+            Cell::share(held.bytes as f64 / contents as f64),
             Cell::text(held.step.map(|step| words::numbered_step(report, step)).unwrap_or_default()),
         ]
     };
@@ -29,7 +30,7 @@ pub fn section(profile: &Profile) -> Markup {
                 (words::numbered_step(report, peak.step)) "."
                 @if was_skipped(peak, profile) { " That superstep did not run this time, but it needs its room all the same." }
             }
-            (tables::table("The fullest tile", &["it holds", "bytes", "of the tile", "made by step"], &rows))
+            (tables::table("The fullest tile", &["it holds", "bytes", "share", "made by step"], &rows))
         }
     }
 }

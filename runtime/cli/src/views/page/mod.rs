@@ -35,6 +35,8 @@ pub fn render(profile: &Profile, other: Option<&Report>, title: &str) -> String 
                 @for note in [evidence::sentence(report), steps::sparse_share(report)].iter().flatten() { p.note { (note) } }
                 @if let Some(other) = other { (comparison::section(report, other)) }
                 (gantt::section(profile))
+                (tables::ops(report))
+                (tiles::chips(profile))
                 (tiles::section(profile))
                 (memory::section(profile))
                 (layers::section(report))
@@ -44,6 +46,7 @@ pub fn render(profile: &Profile, other: Option<&Report>, title: &str) -> String 
                 (pattern::section(profile))
                 footer.note { (words::cpu_time(report)) " Made by tilerun " (env!("CARGO_PKG_VERSION")) "." }
                 script type="module" { (PreEscaped(include_str!("sort.js"))) }
+                script type="module" { (PreEscaped(include_str!("filter.js"))) }
                 script type="module" { (PreEscaped(include_str!("explore.js"))) }
             }
         }
@@ -57,12 +60,21 @@ fn headlines(report: &Report) -> Markup {
     let figures = match (report.cycles, report.memory.max_tile_bytes.zip(report.memory.fullest_tile)) {
         (Some(cycles), Some((bytes, tile))) => {
             let full = words::percent(bytes as f64 / report.target.tile_bytes as f64);
-            vec![
+            let mut figures = vec![
                 (Cell::count(cycles.total), "cycles".into()),
                 (Cell::time(seconds), "modelled time".into()),
                 (Cell::rate(rate / 1e12), "useful TFLOP/s".into()),
                 (Cell::bytes(bytes), format!("on tile {tile}, the fullest ({full} of its memory)")),
-            ]
+            ];
+            if report.target.ipus > 1 {
+                let share = Cell::share(cycles.links as f64 / cycles.total as f64);
+                figures.push((share, "of the cycles wait for links between chips".into()));
+            }
+            if cycles.host > 0 {
+                let streaming = Cell::time(cycles.host as f64 / report.target.clock_hz as f64);
+                figures.push((streaming, "more for the host's streams".into()));
+            }
+            figures
         }
         _ if report.host.run_seconds.is_empty() => Vec::new(),
         _ => {

@@ -6,7 +6,7 @@ use crate::views::{
     words::{self, Cell, counted},
 };
 use maud::{Markup, html};
-use std::fmt::Write;
+use std::{cmp::Reverse, fmt::Write};
 use tilerun::{PartProfile, PartitionProfile, PatternRef, Profile};
 
 const MOST_PICTURES: usize = 6;
@@ -16,6 +16,7 @@ const SHADES: usize = 8;
 /// The outlines of more parts than this would hide the pattern, so only the picture of the load has them.
 const MOST_OUTLINES: usize = 256;
 const MOST_PARTS: usize = 2048;
+const UNPLACED_ACROSS: usize = 64;
 
 pub fn section(profile: &Profile) -> Markup {
     let report = &profile.report;
@@ -46,25 +47,34 @@ fn aspect(pattern: PatternRef) -> f64 {
     (columns.max(1) as f64 / rows.max(1) as f64).clamp(0.125, 8.0)
 }
 
-fn size_style(pattern: PatternRef) -> String {
-    format!("aspect-ratio:{:.3};width:{:.0}%", aspect(pattern), aspect(pattern).min(1.0) * 100.0)
+/// For a picture that is so many times as high as its matrix.
+fn size_style(pattern: PatternRef, height: f64) -> String {
+    format!("aspect-ratio:{:.3};width:{:.0}%", aspect(pattern) / height, aspect(pattern).min(1.0) * 100.0)
+}
+
+/// A tile that was dealt no values may have no place in the matrix either.
+fn has_area(part: &PartProfile) -> bool {
+    !part.rows.is_empty() && !part.columns.is_empty()
 }
 
 fn pattern(partition: &PartitionProfile) -> Markup {
-    let (pattern, parts) = (partition.pattern.view(), &partition.parts);
-    let ([rows, columns], aspect) = (pattern.shape(), aspect(pattern));
+    let pattern = partition.pattern.view();
+    let parts = &partition.parts;
+    let [rows, columns] = pattern.shape();
+    let aspect = aspect(pattern);
     let room = [SIDE as f64 / aspect.max(1.0), SIDE as f64 * aspect.min(1.0)];
     let [height, width] = [0, 1].map(|axis| pattern.grid()[axis].clamp(1, room[axis] as usize));
-    // Each part draws its top and its left edge.
     let outline = |part: &PartProfile| {
-        format!("M{} {}V{}H{}", part.columns.start, part.rows.end, part.rows.start, part.columns.end)
+        format!("M{} {}h{}v{}H{0}z", part.columns.start, part.rows.start, part.columns.len(), part.rows.len())
     };
-    let outlines: String = parts.iter().filter(|_| (2..=MOST_OUTLINES).contains(&parts.len())).map(outline).collect();
+    let outlined = parts.iter().filter(|part| has_area(part) && (2..=MOST_OUTLINES).contains(&parts.len()));
+    let outlines: String = outlined.map(outline).collect();
+    let empty = parts.iter().filter(|part| part.values == 0).count();
     let to_pixels = format!("scale({} {})", width as f64 / columns.max(1) as f64, height as f64 / rows.max(1) as f64);
     html! {
         figure {
             svg.pattern viewBox={ "0 0 " (width) " " (height) } preserveAspectRatio="none"
-                style=(size_style(pattern)) role="img" aria-label="Sparsity pattern" {
+                style=(size_style(pattern, 1.0)) role="img" aria-label="Sparsity pattern" {
                 @for (shade, path) in paths(&shades(pattern, height, width), width).iter().enumerate() {
                     path d=(path) opacity=((shade + 1) as f64 / SHADES as f64) {}
                 }
@@ -75,6 +85,7 @@ fn pattern(partition: &PartitionProfile) -> Markup {
                 (words::three_digits(pattern.density() * 100.0)) "%)"
                 @if pattern.block() > 1 { " in blocks of " (pattern.block()) }
                 @if parts.len() > 1 { ", cut into " (counted(parts.len(), "part")) } @else { ", not cut" }
+                @if parts.len() > 1 && empty > 0 { ", " (Cell::count(empty as u64).text) " of them empty" }
             }
         }
     }
@@ -82,34 +93,56 @@ fn pattern(partition: &PartitionProfile) -> Markup {
 
 /// Each part, shaded by the values that it holds.
 fn load(partition: &PartitionProfile) -> Markup {
-    let (pattern, parts) = (partition.pattern.view(), &partition.parts);
-    let [rows, columns] = pattern.shape();
+    let parts = &partition.parts;
     let values = || parts.iter().map(|part| part.values);
-    let (least, most) = (values().min().unwrap_or(0), values().max().unwrap_or(0));
-    let count = |values: usize| Cell::count(values as u64).text;
-    let details = |PartProfile { rows, columns, values, room, .. }: &PartProfile| {
-        let room = room.map(|room| format!(", room for {}", count(room))).unwrap_or_default();
-        format!("rows {rows:?}, columns {columns:?}: {}{room}", counted(*values, "value"))
-    };
+    let least = values().min().unwrap_or(0);
+    let most = values().max().unwrap_or(0);
     html! {
         @if parts.len() > 1 {
             figure {
                 @if parts.len() <= MOST_PARTS {
-                    svg.load viewBox={ "0 0 " (columns) " " (rows) } preserveAspectRatio="none" style=(size_style(pattern))
-                        tabindex="0" role="group" aria-label="The values in each part" {
-                        @for part in parts.iter() {
-                            rect.overfull[part.room.is_some_and(|room| part.values > room)]
-                                x=(part.columns.start) y=(part.rows.start) width=(part.columns.len()) height=(part.rows.len())
-                                fill=(shade(part.values as f64 / most.max(1) as f64)) { title { (details(part)) } }
-                        }
-                    }
+                    (boxes(partition, most))
                     (scale(&counted(most, "value")))
                 }
                 p.note {
-                    "A part holds " (count(least)) " to " (counted(most, "value")) ", and "
-                    (count(values().sum::<usize>() / parts.len())) " on average."
+                    "A part holds " (Cell::count(least as u64).text) " to " (counted(most, "value")) ", and "
+                    (Cell::count((values().sum::<usize>() / parts.len()) as u64).text) " on average."
                 }
                 (super::readout())
+            }
+        }
+    }
+}
+
+/// The parts where they lie in the matrix, and in rows below it those that lie nowhere.
+fn boxes(partition: &PartitionProfile, most_values: usize) -> Markup {
+    let pattern = partition.pattern.view();
+    let [rows, columns] = pattern.shape();
+    let (mut placed, unplaced): (Vec<_>, Vec<_>) = partition.parts.iter().partition(|part| has_area(part));
+    // Boxes may overlap, so the small ones are drawn last.
+    placed.sort_by_key(|part| Reverse(part.rows.len() * part.columns.len()));
+    let cell_width = columns as f64 / UNPLACED_ACROSS as f64;
+    let cell_height = rows as f64 * aspect(pattern) / UNPLACED_ACROSS as f64;
+    let rows_below = if unplaced.is_empty() { 0 } else { 1 + unplaced.len().div_ceil(UNPLACED_ACROSS) };
+    let height = rows as f64 + cell_height * rows_below as f64;
+    let details = |PartProfile { rows, columns, values, room, .. }: &PartProfile| {
+        let room = room.map(|room| format!(", room for {}", Cell::count(room as u64).text)).unwrap_or_default();
+        format!("rows {rows:?}, columns {columns:?}: {}{room}", counted(*values, "value"))
+    };
+    html! {
+        svg.load viewBox={ "0 0 " (columns) " " (height) } preserveAspectRatio="none" tabindex="0" role="group"
+            style=(size_style(pattern, height / rows.max(1) as f64)) aria-label="The values in each part" {
+            @for part in placed {
+                rect.overfull[part.room.is_some_and(|room| part.values > room)]
+                    x=(part.columns.start) y=(part.rows.start) width=(part.columns.len()) height=(part.rows.len())
+                    fill=(shade(part.values as f64 / most_values.max(1) as f64)) { title { (details(part)) } }
+            }
+            @for place in 0..unplaced.len() {
+                rect.empty x=(format!("{:.2}", cell_width * (place % UNPLACED_ACROSS) as f64))
+                    y=(format!("{:.2}", rows as f64 + cell_height * (1 + place / UNPLACED_ACROSS) as f64))
+                    width=(format!("{cell_width:.2}")) height=(format!("{cell_height:.2}")) {
+                    title { "an empty part: 0 values" }
+                }
             }
         }
     }

@@ -2,9 +2,9 @@
 
 use crate::views::{
     groups,
-    steps::{StepRow, StepTable},
+    steps::{self, StepRow, StepTable},
     timeline,
-    words::{Cell, clipped},
+    words::{self, Cell, clipped},
 };
 use maud::{Markup, html};
 use tilerun::{Profile, Report};
@@ -16,6 +16,32 @@ const MOST_GROUPS: usize = 100;
 pub const SCREENFUL: usize = 20;
 const MOST_VERTICES: usize = 500;
 const MOST_SUPERSTEPS: usize = 20;
+
+/// The sum of each op's steps, the costliest first, if some op has several.
+pub fn ops(report: &Report) -> Markup {
+    let mut groups = groups::by_op(report);
+    let total = steps::total_seconds(report);
+    if groups.len() == report.steps.len() || total == 0.0 {
+        return html! {};
+    }
+    let seconds = |group: &[usize]| steps::group_seconds(group, report);
+    groups.sort_by(|a, b| seconds(b).total_cmp(&seconds(a)));
+    let row = |group: &Vec<usize>| {
+        let members = || group.iter().map(|&step| &report.steps[step]);
+        let density = members().map(|step| step.density).sum::<Option<f64>>().map(|sum| sum / group.len() as f64);
+        let mut row = vec![
+            Cell::text(words::op(&report.steps[group[0]].op, density)),
+            Cell::count(group.len() as u64),
+            Cell::share(seconds(group) / total),
+            Cell::time(seconds(group)),
+        ];
+        let cycles = members().map(|step| Some(step.cycles?.total)).sum::<Option<u64>>();
+        row.extend(cycles.map(Cell::count));
+        row
+    };
+    let rows: Vec<_> = groups.iter().take(MOST_GROUPS).map(row).collect();
+    section("Ops", &["op", "steps", "share", "time", "cycles"], &rows, groups.len())
+}
 
 /// Every step and, above them if they are many, the sums of like ones.
 pub fn steps(report: &Report) -> Markup {
@@ -45,6 +71,12 @@ fn step_section(id: &str, title: &str, lead: &str, number: fn(&StepRow) -> Optio
         @if !table.rows.is_empty() {
             section id=(id) {
                 h2 { (title) }
+                @if table.rows.len() > SCREENFUL {
+                    p.filter {
+                        input type="search" placeholder="Filter by name, op or plan" aria-label={ "Filter: " (title) };
+                        output.note aria-live="polite" {}
+                    }
+                }
                 .frame.scrolls[table.rows.len() > SCREENFUL] tabindex="0" role="group" aria-label=(title) {
                     table {
                         (head(&[&[lead, "step and plan"], table.headings].concat(), 1, |column| column != 1))
@@ -67,12 +99,12 @@ pub fn vertices(report: &Report) -> Markup {
                 Cell::count(cycles),
                 Cell::share(cycles as f64 / all),
                 Cell::count(each),
-                Cell::share(balance),
+                Cell::share(1.0 - balance),
             ]);
         }
         row
     });
-    let headings = ["vertex", "instances", "cycles", "share", "cycles each", "worker balance"];
+    let headings = ["vertex", "instances", "cycles", "share", "cycles each", "workers idle"];
     section("Vertices", &headings, &rows.collect::<Vec<_>>(), report.vertices.len())
 }
 
@@ -104,7 +136,7 @@ pub fn costliest(shown: usize, all: usize) -> Markup {
 }
 
 /// The first column names the rows. Headings beyond the rows' length are left out.
-fn section(title: &str, headings: &[&str], rows: &[Vec<Cell>], all: usize) -> Markup {
+pub fn section(title: &str, headings: &[&str], rows: &[Vec<Cell>], all: usize) -> Markup {
     html! {
         @if !rows.is_empty() {
             section id=(title.to_lowercase()) { h2 { (title) (costliest(rows.len(), all)) } (table(title, headings, rows)) }
