@@ -2,7 +2,7 @@
 
 use crate::{
     Result,
-    graph::{AreaIndex, Geometry, ProgramGraph, Vertex, Work},
+    graph::{Area, AreaIndex, Geometry, ProgramGraph, Vertex, Work},
 };
 use std::ops::ControlFlow;
 use tilerun_abi::{NONE, Region};
@@ -10,16 +10,20 @@ use tilerun_model::{bail, ensure};
 
 struct Access<'a> {
     region: &'a Region,
+    reads: bool,
     writes: bool,
     /// The vertex and its field; `None` for a copy.
     by: Option<(&'a Vertex, &'a str)>,
 }
 
 impl Access<'_> {
-    /// A C++ vertex may read through one field what it writes through another, which Rust's references forbid.
-    fn may_alias(&self, other: &Self, graph: &ProgramGraph) -> bool {
-        let Some(((own, _), (theirs, _))) = self.by.zip(other.by) else { return false };
-        std::ptr::eq(own, theirs) && graph.plugins[own.ty.plugin].codelets.is_some()
+    /// C++ is allowed what Rust's references forbid, within one tile, whose vertices run in turn on one thread. A vertex
+    /// may read through one field what it writes through another. And several may each change their part of an `InOut`.
+    fn may_meet(&self, writer: &Self, graph: &ProgramGraph) -> bool {
+        let Some(((own, _), (theirs, _))) = self.by.zip(writer.by) else { return false };
+        let are_cpp = [own, theirs].iter().all(|vertex| graph.plugins[vertex.ty.plugin].codelets.is_some());
+        let is_allowed = if std::ptr::eq(own, theirs) { !self.writes } else { self.reads && writer.reads };
+        are_cpp && own.tile == theirs.tile && is_allowed
     }
 
     fn describe(&self, graph: &ProgramGraph) -> String {
@@ -34,22 +38,20 @@ impl Access<'_> {
 
 pub(super) fn check(graph: &ProgramGraph, work: &Work, geometry: &mut Geometry) -> Result<()> {
     let mut accesses = Vec::with_capacity(work.regions().len());
-    let mut note = |region, writes, by| accesses.push(Access { region, writes, by });
+    let of_copy = |(region, writes): (_, bool)| Access { region, reads: !writes, writes, by: None };
     match work {
         Work::Compute(set) => {
             for vertex in &set.vertices {
-                graph
-                    .connected(set, vertex)
-                    .for_each(|tensor| note(tensor.region, tensor.ty.writes, Some((vertex, &tensor.field.name))));
+                accesses.extend(graph.connected(set, vertex).map(|tensor| Access {
+                    region: tensor.region,
+                    reads: tensor.ty.reads,
+                    writes: tensor.ty.writes,
+                    by: Some((vertex, &tensor.field.name)),
+                }));
             }
         }
-        Work::Copy(pairs) => pairs
-            .iter()
-            .flat_map(|pair| pair.iter().zip([false, true]))
-            .for_each(|(region, writes)| note(region, writes, None)),
-        Work::CopyRows(regions) => {
-            regions.iter().zip([false, false, true]).for_each(|(region, writes)| note(region, writes, None))
-        }
+        Work::Copy(pairs) => accesses.extend(pairs.iter().flat_map(|pair| pair.iter().zip([false, true])).map(of_copy)),
+        Work::CopyRows(regions) => accesses.extend(regions.iter().zip([false, false, true]).map(of_copy)),
         Work::Read(..) | Work::Host { .. } => {}
     }
     accesses.sort_by_key(|access| access.region.variable);
@@ -89,28 +91,22 @@ fn check_variable(graph: &ProgramGraph, accesses: &[Access], geometry: &mut Geom
     }
 
     let index = AreaIndex::new(variable.shape.len(), written);
-    let writer = |area, except: Option<usize>| {
-        index.meeting(area, |entry, _| {
-            if Some(entry) == except { ControlFlow::Continue(()) } else { ControlFlow::Break(index.entries()[entry].1) }
+    // `own` is the area's entry, if it has one.
+    let rival = |access: &Access, area: &Area, own: Option<usize>| {
+        index.meeting(area, |entry, _| match index.entries()[entry].1 {
+            writer if Some(entry) == own || access.may_meet(writer, graph) => ControlFlow::Continue(()),
+            writer => ControlFlow::Break(writer.describe(graph)),
         })
     };
     for (own, (area, access)) in index.entries().iter().enumerate() {
-        if let Some(other) = writer(area, Some(own)) {
-            bail!("a race: {} and {} both write to part of `{name}`", access.describe(graph), other.describe(graph));
+        if let Some(rival) = rival(access, area, Some(own)) {
+            bail!("a race: {} and {rival} both write to part of `{name}`", access.describe(graph));
         }
     }
     for access in accesses.iter().filter(|access| !access.writes) {
         for area in geometry.areas(graph, access.region) {
-            let conflict = |entry: usize, _| match index.entries()[entry].1 {
-                writer if access.may_alias(writer, graph) => ControlFlow::Continue(()),
-                writer => ControlFlow::Break(writer),
-            };
-            if let Some(other) = index.meeting(&area, conflict) {
-                bail!(
-                    "a race: {} reads part of `{name}` that {} writes",
-                    access.describe(graph),
-                    other.describe(graph)
-                );
+            if let Some(rival) = rival(access, &area, None) {
+                bail!("a race: {} reads part of `{name}` that {rival} writes", access.describe(graph));
             }
         }
     }

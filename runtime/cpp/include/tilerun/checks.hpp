@@ -53,7 +53,7 @@ __attribute__((visibility("default"))) void tilerun_launch(bool (*compute)(void 
   running::frame = outer;
 }
 
-unsigned tilerun_worker() { return tilerun::running::frame->call->worker; }
+__attribute__((nothrow)) unsigned tilerun_worker() { return tilerun::running::frame->call->worker; }
 
 __attribute__((always_inline)) void tilerun_check(const char *address, uint64_t bytes, const char *base,
                                                   tilerun::Extent extent, tilerun::Access access) {
