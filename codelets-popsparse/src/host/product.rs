@@ -161,7 +161,8 @@ pub(super) fn choose_plan(
 /// Tells the profile of a plan that multiplies `width` columns in all.
 pub(super) fn describe(graph: &mut Graph, (sparse, transposed): (Sparse, bool), plan: &Plan, width: usize) {
     let flops = 2.0 * graph.pattern(&sparse).value_count() as f64 * width as f64;
-    graph.describe_plan(&plan.to_string(), flops);
+    let pieces = graph.target().tiles_in_words(plan.tiles.len());
+    graph.describe_plan(&format!("{plan}, on {pieces}"), flops);
     let mut cuts: Vec<usize> = [0].into_iter().chain(plan.tiles.iter().map(|tile| tile.rows.end)).collect();
     cuts.dedup();
     let (rows, columns) = if transposed { (&[][..], &cuts[..]) } else { (&cuts[..], &[][..]) };

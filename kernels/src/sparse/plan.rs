@@ -360,15 +360,14 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let tiles = self.tiles.len();
         match self.form.method {
             Method::Banded(Banding { group, strip, band }) => {
                 let rows = group.lines() * group.height();
-                write!(f, "banded: {rows}x{strip} sums in registers, bands of {band}, {tiles} tiles")
+                write!(f, "banded: {rows}x{strip} sums in registers, bands of {band}")
             }
-            Method::Direct => write!(f, "direct: {tiles} tiles"),
-            Method::Masked => write!(f, "masked: {tiles} tiles"),
-            Method::Sliced(_) => write!(f, "sliced: {tiles} tiles"),
+            Method::Direct => f.write_str("direct"),
+            Method::Masked => f.write_str("masked"),
+            Method::Sliced(_) => f.write_str("sliced"),
         }
     }
 }

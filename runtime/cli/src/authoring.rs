@@ -4,7 +4,7 @@ use crate::{
     files,
     plugins::find_plugins,
     reference::describe_plugin,
-    terminal::{plain, print},
+    terminal::{plain, print, print_aside},
 };
 use std::{
     io::ErrorKind,
@@ -106,6 +106,9 @@ pub fn check_plugin(library: &Path) -> Result<()> {
     if let Err(error) = find_plugins(&[library.into()])?.check_requirements(&name) {
         bail!("{}: {error}; add its folder to TILERUN_PLUGIN_PATH", library.display());
     }
-    let verdict = plain(&format!("{}: its ABI and registrations are in order", library.display()));
-    print(&format!("{}\n{verdict}", alone.manifests().map(describe_plugin).collect::<String>()))
+    let refusals = alone.refused_vertices()?;
+    print(&alone.manifests().map(describe_plugin).collect::<String>())?;
+    refusals.iter().try_for_each(|refusal| print_aside(&plain(&refusal.to_string())))?;
+    ensure!(refusals.is_empty(), "{}: {} of its vertices cannot run here", library.display(), refusals.len());
+    print(&plain(&format!("{}: its ABI and registrations are in order", library.display())))
 }

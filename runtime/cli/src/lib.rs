@@ -60,9 +60,9 @@ enum Command {
     Schema,
     /// Write a small plugin crate to start from
     NewPlugin(authoring::NewPlugin),
-    /// Load a plugin's library, and check its ABI and registrations
+    /// Check a plugin library's ABI and registrations, or compile every vertex of a C++ file
     CheckPlugin {
-        /// The file that `cargo build` made
+        /// The file that `cargo build` made, or the C++ file
         library: PathBuf,
     },
 }
@@ -96,7 +96,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(()) => 0,
         Err(error) => {
             // With standard error closed too, the exit code is all that is left.
-            let _ = writeln!(std::io::stderr(), "error: {}", terminal::plain(&error.to_string()));
+            let _ = writeln!(std::io::stderr(), "error: {}", terminal::explanation(&error));
             1
         }
     }

@@ -35,6 +35,15 @@ pub fn plain(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
+/// An error as plain text. Only a compiler's has several lines.
+pub fn explanation(error: &Error) -> String {
+    let message = error.to_string();
+    if error.kind() != tilerun::ErrorKind::Compiler {
+        return plain(&message);
+    }
+    message.lines().map(plain).collect::<Vec<_>>().join("\n")
+}
+
 /// Rows of cells in left-aligned columns.
 pub fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| plain(&cell)).into()).collect();

@@ -53,8 +53,7 @@ impl Clang {
         command.args(["-fPIC", "-fno-discard-value-names"]).args(flags).arg(input).arg("-o").arg(output);
         log::debug!("running {command:?}");
         let done = command.output().context(|| self.path.display())?;
-        ensure!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr).trim_end());
-        Ok(())
+        if done.status.success() { Ok(()) } else { Err(complaint(&String::from_utf8_lossy(&done.stderr))) }
     }
 
     /// The IR that it makes of `input`, by way of a file in `folder`.
@@ -66,4 +65,9 @@ impl Clang {
         let bytes = std::fs::read(&output).context(|| output.display())?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
+}
+
+/// The error for what the compiler printed.
+pub fn complaint(text: &str) -> Error {
+    Error::new(text.trim_end()).with_kind(ErrorKind::Compiler)
 }

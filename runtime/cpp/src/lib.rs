@@ -25,7 +25,7 @@ pub use plugin::table;
 use library::{Flavour, Library};
 use std::{path::Path, sync::Arc};
 use tilerun_abi::Object;
-use tilerun_model::{DType, Error, ErrorKind, Manifest, Result, Target};
+use tilerun_model::{DType, Error, ErrorKind, Isa, Manifest, Result, Target};
 use translation::{Dialect, Source, Tools, Translation};
 use vertex::VertexClass;
 
@@ -99,6 +99,18 @@ impl Codelets {
     /// What the functions of [`table`] need for one program. A long vertex asks `should_stop` now and then.
     pub fn new_context(self: &Arc<Self>, target: &Target, should_stop: extern "C" fn() -> bool) -> Object {
         Object::new(plugin::Context::new(self.clone(), target, should_stop))
+    }
+
+    /// Compiles every vertex as for a chip, and says why each that cannot run here cannot.
+    pub fn refusals(&self) -> Result<Vec<Error>> {
+        let mut refusals = Vec::new();
+        for (number, class) in self.first.vertices.iter().enumerate() {
+            match self.library(number, Flavour { is_counted: true, isa: Isa::best() }) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => refusals.push(error.at(&class.name)),
+                other => _ = other.map_err(|error| error.at(&class.name))?,
+            }
+        }
+        Ok(refusals)
     }
 
     fn portable(&self) -> Option<Translation> {

@@ -2,7 +2,7 @@
 
 use crate::{
     cache::{Cache, digest},
-    clang::Clang,
+    clang::{Clang, complaint},
     classes::{self, Class},
     ir::Module,
     passes::ENTRY_PREFIX,
@@ -86,7 +86,7 @@ impl Source {
         let name = digest((&self.path, &self.flags, folder, dialect, &tools.clang.identity, &headers)) + ".json";
         let kept = tools.cache.read(&name).and_then(|text| serde_json::from_str::<Record>(&text).ok());
         if let Some(record) = kept.filter(|record| record.is_current(&tools.cache)) {
-            return record.outcome.map_err(Error::new);
+            return record.outcome.map_err(|text| complaint(&text));
         }
 
         tools.cache.remove_unused();

@@ -38,6 +38,8 @@ pub enum ErrorKind {
     Interrupted,
     /// A plugin or tilerun itself has a bug.
     Panic,
+    /// A C++ file did not compile. The message has the compiler's own lines.
+    Compiler,
 }
 
 impl ErrorKind {
@@ -51,6 +53,7 @@ impl ErrorKind {
         Self::Unsupported,
         Self::Interrupted,
         Self::Panic,
+        Self::Compiler,
     ];
 
     /// A name that never changes, such as `does_not_fit`.
@@ -64,6 +67,7 @@ impl ErrorKind {
             Self::Unsupported => "unsupported",
             Self::Interrupted => "interrupted",
             Self::Panic => "panic",
+            Self::Compiler => "compiler",
         }
     }
 }

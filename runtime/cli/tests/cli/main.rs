@@ -2,6 +2,7 @@
 
 mod authoring;
 mod browser;
+mod codelets;
 #[cfg(unix)]
 mod files;
 mod layer;

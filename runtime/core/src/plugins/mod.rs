@@ -115,6 +115,12 @@ impl Plugins {
         Ok(())
     }
 
+    /// Compiles every vertex of the C++ files, and says why each that cannot run here cannot.
+    pub fn refused_vertices(&self) -> Result<Vec<Error>> {
+        let files = self.loaded.iter().filter_map(|plugin| plugin.codelets.as_ref());
+        Ok(files.map(|file| file.refusals()).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+
     fn find(&self, name: &str) -> Option<&LoadedPlugin> {
         self.loaded.iter().map(Arc::as_ref).find(|plugin| plugin.manifest.name == name)
     }

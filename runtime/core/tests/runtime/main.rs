@@ -6,6 +6,7 @@ mod constants;
 mod control_flow;
 mod engine;
 mod exchange;
+mod explicit;
 mod fixture;
 mod memory;
 mod races;

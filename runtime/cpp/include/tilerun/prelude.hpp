@@ -13,8 +13,8 @@ extern "C" void tilerun_assembly();
 
 // A statement without instructions only holds the optimiser back, and can be left out.
 __attribute__((always_inline)) inline void tilerun_statement(const char *text) {
-  const bool is_empty = text[0] == '"' && text[1] == '"' && text[text[2] == ' ' ? 3 : 2] != '"';
-  if (!is_empty) {
+  const char after_quotes = text[__builtin_strspn(text, "\"\\ ")];
+  if (after_quotes != ':' && after_quotes != '\0') {
     tilerun_assembly();
   }
 }

@@ -1,0 +1,105 @@
+// Vertices for the tests of C++ codelets.
+#include <cassert>
+#include <ipu_vector_math>
+#include <poplar/Vertex.hpp>
+#include <print.h>
+
+using namespace poplar;
+
+#ifndef GAIN
+#define GAIN 1
+#endif
+
+// A vertex from `x` to `y`, whose `compute` has this body.
+#define MAP(Name, T, ...)                                                                                              \
+  class Name : public Vertex {                                                                                         \
+  public:                                                                                                              \
+    Input<Vector<T, VectorLayout::SPAN, 8>> x;                                                                         \
+    Output<Vector<T, VectorLayout::ONE_PTR, 8>> y;                                                                     \
+    bool compute() {                                                                                                   \
+      __VA_ARGS__;                                                                                                     \
+      return true;                                                                                                     \
+    }                                                                                                                  \
+  }
+#define EACH for (unsigned i = 0; i < x.size(); ++i)
+
+int depth(int n, const int *above) { return n == 0 ? 0 : depth(n + 1, &n) ^ *above; }
+
+MAP(Gain, int, EACH y[i] = GAIN * x[i]);
+MAP(Divide, int, EACH y[i] = 1000 / x[i]);
+MAP(Squares, float, EACH y[i] = x[i] * x[i]);
+MAP(PairedSquares, float, for (unsigned i = 0; i < x.size() / 2; ++i) {
+  const float2 pair = reinterpret_cast<const float2 *>(&x[0])[i];
+  reinterpret_cast<float2 *>(&y[0])[i] = pair * pair;
+});
+MAP(Barrier, int, EACH {
+  y[i] = x[i];
+  asm volatile("" ::: "memory");
+});
+MAP(Print, int, EACH y[i] = printf("<%d>", x[i]));
+
+MAP(ReadsPast, int, EACH y[i] = x[i + 1]);
+MAP(Indexes, int, EACH y[x[i]] = 1);
+MAP(WritesInput, int, x[0] = 1);
+MAP(LocalArray, int, int few[3] = {}; EACH few[x[i]] = i; EACH y[i] = few[x[i] % 3]);
+MAP(Asserts, int, EACH assert(x[i] < 3));
+MAP(Fails, int, if (x[0] > 0) return false);
+MAP(Recurses, int, y[0] = depth(x[0], &x[0]));
+MAP(Assembly, int, __asm__ volatile("add %0, %1, 1" : "=r"(y[0]) : "r"(x[0]) : "$m0"));
+MAP(Endless, int, printf("started\n"); while (x[0] > 0){});
+
+namespace demo {
+
+template <typename T> struct Scaled : Vertex {
+  T scale;
+};
+
+template <typename T, bool negates> class Accumulate : public Scaled<T> {
+public:
+  Accumulate();
+
+  Vector<Input<Vector<T>>> rows;
+  InOut<Vector<T>> sums;
+  const Vector<unsigned short> repeats;
+
+  void compute() {
+    for (unsigned row = 0; row < rows.size(); ++row) {
+      for (const T term : rows[row]) {
+        sums[row] += (negates ? -term : term) * this->scale * static_cast<T>(repeats[row]);
+      }
+    }
+  }
+};
+
+template class Accumulate<half, true>;
+template class Accumulate<int, false>;
+
+} // namespace demo
+
+class Workers : public MultiVertex {
+public:
+  Input<Vector<int>> x;
+  Output<Vector<int>> y;
+
+  bool compute(unsigned worker) {
+    for (unsigned i = worker; i < x.size(); i += numWorkers()) {
+      y[i] = 10 * x[i] + static_cast<int>(worker);
+    }
+    return true;
+  }
+};
+
+class Dot : public Vertex {
+public:
+  Input<Vector<float>> x;
+  Output<float> y;
+
+  bool compute() {
+    float sum = 0;
+    for (unsigned i = 0; i < x.size() / 2; ++i) {
+      sum += x[i] * x[x.size() / 2 + i];
+    }
+    *y = sum;
+    return true;
+  }
+};
