@@ -3,7 +3,6 @@
 
 mod cuts;
 mod dequantise;
-mod finish;
 mod host;
 mod ipu;
 mod ops;

@@ -1,8 +1,9 @@
 //! Element-wise ops, casts, changes of shape and reductions for tilerun.
 //!
-//! Other plugins' ops use `popops::Zero`, `Cast`, `Transpose`, `Reduce` and `ReduceRows` by name, and cost them with
+//! Other plugins' ops use `popops::Zero`, `Cast`, `Transpose`, `ReduceAdd` and `ReduceRows` by name, and cost them with
 //! [`tilerun_sdk::cycles`].
 
+mod bias;
 mod blocks;
 mod elementwise;
 mod functions;

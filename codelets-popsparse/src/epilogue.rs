@@ -1,7 +1,7 @@
 //! The bias and the activation that may follow a product.
 
 use tilerun_kernels::epilogue::Activation;
-use tilerun_sdk::{Fact, Graph, Operand, Result, Tensor, bail, ensure};
+use tilerun_sdk::{Fact, Operand, Result, Tensor, ensure};
 
 /// What is done to a result's sums. The host's kernels do it as they store them.
 #[derive(Clone, Copy, Default)]
@@ -32,26 +32,5 @@ impl Finish {
     /// The same for the transposed result.
     pub fn transposed(self) -> Self {
         Self { bias: self.bias.map(Tensor::transpose), ..self }
-    }
-
-    /// Adds supersteps that finish `sums` on the tiles where they lie, and returns the result.
-    pub fn plan_supersteps(self, graph: &mut Graph, mut sums: Tensor) -> Result<Tensor> {
-        let (dtype, c_name) = (sums.dtype(), sums.dtype().c_name());
-        if let Some(bias) = self.bias {
-            sums = graph.element_wise(
-                "bias",
-                &format!("popops::Binary<add,{c_name}>"),
-                &[("a", sums), ("b", bias)],
-                dtype,
-            );
-        }
-        let function = match self.activation {
-            Activation::None => return Ok(sums),
-            Activation::Relu => "relu",
-            Activation::Gelu => "gelu",
-            Activation::Relu6 => "relu6",
-            other => bail!("an IPU has no vertex for the activation {other:?}"),
-        };
-        Ok(graph.element_wise(function, &format!("popops::Unary<{function},{c_name}>"), &[("x", sums)], dtype))
     }
 }

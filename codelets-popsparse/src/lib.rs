@@ -2,7 +2,6 @@
 
 tilerun_sdk::plugin!("popsparse", requires: ["popops"]);
 
-mod cache;
 mod conv;
 pub mod dynamic_sparsity;
 mod embedding;
@@ -18,4 +17,5 @@ mod sliding;
 pub mod static_sparsity;
 mod workers;
 
-pub use cache::PlanningCache;
+/// Remembers plans, so that static and dynamic partitioners search only once for each problem.
+pub type PlanningCache = tilerun_sdk::Memo;

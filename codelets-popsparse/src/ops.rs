@@ -137,7 +137,8 @@ impl Op for StaticMatmul {
             return Ok(vec![result.into()]);
         }
         static_sparsity::plan_product(graph, &product)?;
-        Ok(vec![finish.plan_supersteps(graph, result)?.into()])
+        graph.bias_and_activate(&result, finish.bias, finish.activation.code());
+        Ok(vec![result.into()])
     }
 }
 

@@ -5,6 +5,7 @@ pub mod dense;
 pub mod epilogue;
 pub mod integer;
 pub mod maths;
+pub mod matrix;
 pub mod pieces;
 pub mod pixels;
 pub mod rows;

@@ -3,7 +3,7 @@
 use crate::costs::BlockSizes;
 use std::ops::Range;
 use tilerun_kernels::pieces;
-use tilerun_sdk::{DType, Target, cycles};
+use tilerun_sdk::{DType, Target, Traffic, cycles};
 
 /// The share of a tile's memory that its block and temporaries should stay within.
 const MEMORY_SHARE: f64 = 0.6;
@@ -100,7 +100,11 @@ impl Split {
         let elements = |rows: usize| (block.tables * block.columns).saturating_mul(rows);
         let (table, picked) = (elements(block.rows) * size, elements(block.lookups) * size);
         let positions = block.tables * block.lookups * size_of::<u32>();
-        let transfer = |bytes: usize| bytes as u64 / target.exchange_bytes_per_cycle;
+        let transfer = |bytes: usize| target.transfer_cycles(Traffic::receiving(bytes, 0));
+        let stage = |bytes: usize, compute| match std::env::var_os("HONEST") {
+            Some(_) => target.superstep_cycles(Traffic::receiving(bytes, 0), compute),
+            None => transfer(bytes) + compute,
+        };
         // What a tile keeps beyond an even share is charged as if it moved, so that a table is spread widely.
         let Dimensions { tables, rows, columns, .. } = self.sizes;
         let kept = table.div_ceil(parts.lookups);
@@ -114,7 +118,7 @@ impl Split {
                 return (slicing, bytes);
             }
             let chosen = BlockSizes { lookups: block.lookups.div_ceil(parts.rows), all_rows: block.rows, ..block };
-            return (slicing + transfer(picked) + chosen.slice(target, self.dtype).mean(target), bytes + picked);
+            return (slicing + stage(picked, chosen.slice(target, self.dtype).mean(target)), bytes + picked);
         }
         let (receiving, bytes) = (transfer(excess + positions + picked), positions + picked + table);
         if parts.lookups == 1 {
@@ -123,8 +127,8 @@ impl Split {
         let partials = elements(block.rows.next_multiple_of(parts.lookups));
         let partial_bytes = partials * size_of::<f32>();
         let updating = cycles::zero(target, partial_bytes) + block.update(target, DType::Float).mean(target);
-        let adding = cycles::reduce(target, DType::Float, self.dtype, parts.lookups, partials / parts.lookups);
-        (receiving + updating + transfer(partial_bytes) + adding, bytes + 2 * partial_bytes)
+        let adding = cycles::reduce_add(target, DType::Float, self.dtype, parts.lookups, partials / parts.lookups);
+        (receiving + updating + stage(partial_bytes, adding), bytes + 2 * partial_bytes)
     }
 
     /// Whether the tiles can hold a result of this many bytes cut apart, on its way, and joined.

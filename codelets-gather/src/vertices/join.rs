@@ -3,15 +3,13 @@
 use super::blocks::copy_row;
 use tilerun_sdk::{
     Bool, Cycles, Element, Fields, Input, Output, Result, Strided, Target, Vertex, VertexKind, Worker, ensure, f16,
+    fits,
 };
 
 tilerun_sdk::register!(vertices:
     JoinRows<f32>, JoinRows<f16>, JoinRows<i32>, JoinRows<i16>, JoinRows<u32>, JoinRows<u16>, JoinRows<i8>, JoinRows<u8>,
     JoinRows<i64>, JoinRows<f64>, JoinRows<Bool>,
 );
-
-/// A worker's instructions to start the copy of one run of elements.
-const TO_START_A_RUN: usize = 12;
 
 /// Copies rows that arrive as runs of columns, each from another tile.
 #[derive(Fields)]
@@ -42,7 +40,7 @@ impl<T: Element> Vertex for JoinRows<T> {
     fn cycles(&self, target: &Target) -> Cycles {
         let [rows, columns] = self.to.shape().try_into().unwrap_or_default();
         let runs: usize = rows * columns.div_ceil(self.run.max(1) as usize);
-        let starting = Cycles::instructions(target, (TO_START_A_RUN * runs.div_ceil(target.workers)) as u64);
+        let starting = Cycles::instructions(target, fits::JOIN_INSTRUCTIONS * runs.div_ceil(target.workers) as u64);
         starting + Cycles::new(target.copy_cycles((self.to.len() * size_of::<T>()) as u64))
     }
 }

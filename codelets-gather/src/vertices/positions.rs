@@ -87,6 +87,6 @@ impl Vertex for BlockNumbers {
 
     fn cycles(&self, target: &Target) -> Cycles {
         let divisions = self.positions.len().div_ceil(target.workers) as u64;
-        Cycles::instructions(target, 20 + Target::DIVISION_INSTRUCTIONS * divisions)
+        Cycles::instructions(target, 20 + tilerun_sdk::fits::DIVISION_INSTRUCTIONS * divisions)
     }
 }

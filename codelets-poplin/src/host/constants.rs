@@ -5,7 +5,7 @@
 use super::views;
 use crate::problem::repeats_along;
 use std::ops::Range;
-use tilerun_kernels::dense::{Matrix, packing::LeftBlocks};
+use tilerun_kernels::{dense::packing::LeftBlocks, matrix::Matrix};
 use tilerun_sdk::{DType, Encoding, Float, Graph, Isa, Tensor, View, f16};
 
 /// The rows of a block that a thread packs at a time.

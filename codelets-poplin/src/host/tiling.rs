@@ -22,7 +22,6 @@ const UNPAIRED_COST: f64 = 2.0;
 pub(super) type Sizes = [usize; 4];
 
 /// A result to cut, and what its kernel allows.
-#[derive(Debug)]
 pub(super) struct Tiling {
     pub sizes: Sizes,
     /// The products that make one element.
@@ -45,7 +44,9 @@ impl Tiling {
     /// Returns each tile's number and its part of the result, and describes the plan.
     pub fn tiles(&self, graph: &mut Graph, kernel: impl Display) -> Result<Vec<(usize, [Range<usize>; 4])>> {
         let target = graph.target();
-        let parts @ [batch, groups, rows, columns] = graph.memo(&format!("{self:?}"), |_| Ok(self.search(target)))?;
+        let Self { sizes, depth, grains, largest, lay_out_cost } = *self;
+        let key = (sizes, depth, grains, largest, lay_out_cost.to_bits());
+        let parts @ [batch, groups, rows, columns] = graph.memo(&key, |_| Ok(self.search(target)))?;
         let count: usize = parts.iter().product();
         let tiles = target.tiles_in_words(count);
         graph.describe_plan(

@@ -1,8 +1,9 @@
 //! The runtime's views as the kernels' matrices. Each function panics unless its view is a matrix of that kind.
 
 use tilerun_kernels::{
-    dense::{Left, Matrix, MatrixMut},
+    dense::Left,
     epilogue::Bias,
+    matrix::{Matrix, MatrixMut},
     pixels::Image,
 };
 use tilerun_sdk::{Float, Graph, Tensor, View, ViewMut};
@@ -54,5 +55,5 @@ pub(super) fn matrix_mut<T: Float>(mut view: ViewMut<T>) -> MatrixMut<T> {
     let (shape, strides) = layout(view.view());
     assert!(shape[1] <= 1 || strides[1] == 1, "the elements of a result's row must follow one another");
     // SAFETY: these are the view's own elements, which are distinct and which it had to itself.
-    unsafe { MatrixMut::from_raw_parts(view.as_mut_ptr(), shape, strides[0]) }
+    unsafe { MatrixMut::from_raw_parts(view.as_mut_ptr(), shape, [strides[0], 1]) }
 }

@@ -11,13 +11,14 @@ mod transform;
 mod unfold;
 mod vertices;
 mod walk;
+mod whereabouts;
 
 use crate::{cuts::cut, problem::Conv};
 use method::{Method, Unit};
-use operands::Whereabouts;
 use partition::{Part, Share};
 use plan::{Plan, SHARE_OUT, round_depths};
 use tilerun_sdk::{ComputeSet, Graph, Precision, Result, Target, Tensor};
+use whereabouts::Whereabouts;
 
 /// `are_matrices` says that the convolution stands for a matrix product.
 pub(crate) fn plan(graph: &mut Graph, conv: &Conv, are_matrices: bool, precision: &Precision) -> Result<()> {
@@ -100,9 +101,9 @@ fn convolve(graph: &mut Graph, set: ComputeSet, plan: &Plan, conv: &Conv, part: 
 /// Adds runs of the rows of `from` to make each row of `to`. The tiles that computed a block share that work.
 fn reduce(graph: &mut Graph, plan: &Plan, parts: &[Part], from: Tensor, to: Tensor) {
     let (depth, sums, tiles) = (from.shape()[0], to.shape()[0], plan.sharers(SHARE_OUT));
-    let family = if depth == 1 { "Cast" } else { "Reduce" };
+    let (family, work) = if depth == 1 { ("Cast", "cast") } else { ("ReduceAdd", "reduce") };
     let name = format!("popops::{family}<{},{}>", from.dtype().c_name(), to.dtype().c_name());
-    let set = graph.compute_set(&family.to_lowercase());
+    let set = graph.compute_set(work);
     let teams: Vec<_> = (0..sums).map(|sum| cut(0..tiles, 1, sums, sum)).collect();
     for part in parts {
         let rank = part.rank(plan, SHARE_OUT);

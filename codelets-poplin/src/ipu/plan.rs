@@ -2,14 +2,14 @@
 
 use super::{
     method::{Dims, Method, Unit, dim::*},
-    operands::{Preparation, Whereabouts},
     transform::{Shape, Transform},
     unfold,
     walk::Walk,
+    whereabouts::{Preparation, Whereabouts},
 };
 use std::fmt;
 use tilerun_kernels::dense::Axis;
-use tilerun_sdk::{DType, cycles};
+use tilerun_sdk::{DType, Traffic, cycles};
 
 /// The dimensions along which tiles read the same input, read the same weights, and add to the same outputs.
 pub(super) const SHARE_INPUT: [usize; 3] = [KERNEL_ROW, KERNEL_COLUMN, OUT];
@@ -202,46 +202,61 @@ impl Plan<'_> {
     }
 
     pub fn cycles(&self) -> u64 {
-        let (block, target, partials) = (self.block(), self.unit.target, self.unit.partials);
-        let (single, paired) = (target.exchange_bytes_per_cycle, target.paired_bytes_per_cycle);
-        let compute = |cycles: u64| target.sync_cycles + target.launch_cycles + cycles;
-        // Each of the tiles that hold the bytes sends its share, but for this one, which copies its own.
-        let exchange = |bytes: usize, rate: u64, holders: usize| {
-            let own = if holders > 1 { (bytes / holders) as u64 } else { 0 };
-            let messages = if bytes > 0 { holders as u64 } else { 0 };
-            (bytes as u64 - own).div_ceil(rate) + messages * target.message_cycles + target.copy_cycles(own)
-        };
-        let latency = |cycles: u64| if cycles == 0 { 0 } else { cycles + target.exchange_latency_cycles };
-
-        let [input, weights] = self.received(&block);
-        let input_rate = if self.split[OUT].is_multiple_of(2) { paired } else { single };
-        let mut step = latency(
-            exchange(input, input_rate, self.sharers(SHARE_INPUT))
-                + exchange(weights, single, self.sharers(SHARE_WEIGHTS)),
-        ) + compute(self.unit.cycles(&block).total());
-
-        let (tiles, outputs) = (self.sharers(SHARE_OUT), outputs(&block));
-        if tiles > 1 {
-            let mut depth = tiles;
-            for left in round_depths(tiles) {
-                let (rows, share) = (depth.div_ceil(left), outputs.div_ceil(tiles / left));
-                let out = if left == 1 { self.step_dtype() } else { partials };
-                step += latency(exchange(rows * share * partials.size(), single, rows))
-                    + compute(cycles::reduce(target, partials, out, rows, share));
-                depth = left;
-            }
-        } else if self.step_dtype() != partials {
-            step += compute(cycles::cast(target, outputs));
-        }
+        let target = self.unit.target;
+        let partials = self.unit.partials;
+        let block = self.block();
         let additions = if self.accumulates() { self.steps as u64 - 1 } else { 0 };
-        let moving = |elements: usize| latency(exchange(elements * self.unit.input.size(), single, 1));
-        let preparing = match [Preparation::Copy, Preparation::Unfold].map(|kind| self.prepared(&block, kind)) {
-            [copied, 0] => moving(copied),
-            [copied, unfolded] => moving(copied) + moving(unfolded) + compute(unfold::cycles(target, unfolded)),
-        };
-        preparing
-            + step * self.steps as u64
-            + additions * compute(cycles::reduce(target, partials, partials, 2, outputs.div_ceil(tiles)))
+        let share = outputs(&block).div_ceil(self.sharers(SHARE_OUT));
+        let addition =
+            target.superstep_cycles(Traffic::default(), cycles::reduce_add(target, partials, partials, 2, share));
+        let step = self.convolving_cycles(&block) + self.reducing_cycles(&block);
+        self.preparing_cycles(&block) + step * self.steps as u64 + additions * addition
+    }
+
+    fn preparing_cycles(&self, block: &Dims) -> u64 {
+        let target = self.unit.target;
+        let moving = |elements: usize| Traffic::receiving(elements * self.unit.input.size(), elements.min(1));
+        let copying = target.exchange_cycles(moving(self.prepared(block, Preparation::Copy)));
+        match self.prepared(block, Preparation::Unfold) {
+            0 => copying,
+            unfolded => copying + target.superstep_cycles(moving(unfolded), unfold::cycles(target, unfolded)),
+        }
+    }
+
+    fn convolving_cycles(&self, block: &Dims) -> u64 {
+        let [input_bytes, weight_bytes] = self.received(block);
+        let (input, copying_input) = self.gathering(input_bytes, self.sharers(SHARE_INPUT));
+        let (weights, copying_weights) = self.gathering(weight_bytes, self.sharers(SHARE_WEIGHTS));
+        let traffic = input.paired_if(self.split[OUT].is_multiple_of(2)) + weights;
+        self.unit.target.superstep_cycles(traffic, copying_input + copying_weights + self.unit.cycles(block).total())
+    }
+
+    fn reducing_cycles(&self, block: &Dims) -> u64 {
+        let target = self.unit.target;
+        let partials = self.unit.partials;
+        let tiles = self.sharers(SHARE_OUT);
+        if tiles == 1 {
+            let casting = target.superstep_cycles(Traffic::default(), cycles::cast(target, outputs(block)));
+            return if self.step_dtype() == partials { 0 } else { casting };
+        }
+        let mut total = 0;
+        let mut depth = tiles;
+        for left in round_depths(tiles) {
+            let rows = depth.div_ceil(left);
+            let share = outputs(block).div_ceil(tiles / left);
+            let out = if left == 1 { self.step_dtype() } else { partials };
+            let (traffic, copying) = self.gathering(rows * share * partials.size(), rows);
+            total += target.superstep_cycles(traffic, copying + cycles::reduce_add(target, partials, out, rows, share));
+            depth = left;
+        }
+        total
+    }
+
+    /// Each of the tiles that hold some bytes sends its share, but for this one, which takes so many cycles to copy its own.
+    fn gathering(&self, bytes: usize, holders: usize) -> (Traffic, u64) {
+        let own = if holders > 1 { bytes / holders } else { 0 };
+        let messages = if bytes > 0 { holders } else { 0 };
+        (Traffic::receiving(bytes - own, messages), self.unit.target.copy_cycles(own as u64))
     }
 }
 

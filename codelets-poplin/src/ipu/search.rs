@@ -2,9 +2,9 @@
 
 use super::{
     method::{BUNDLE, Dims, Method, Unit, dim::*},
-    operands::Whereabouts,
     plan::Plan,
     transform::{Shape, Transform},
+    whereabouts::Whereabouts,
 };
 use crate::{cuts::part_counts, problem::Conv};
 use tilerun_sdk::{DType, Error, ErrorKind, Graph, Result, Target};
@@ -23,7 +23,7 @@ pub(super) fn best_plan<'a>(
     let (shape, input) = (Shape::of(conv), conv.input.dtype());
     let unit = Unit { method: Method::HorizontalMac, input, partials, target: graph.target() };
     let whole = Plan { transform: Transform::None, shape, unit, whereabouts, split: [1; COUNT], serial: OUT, steps: 1 };
-    let key = format!("plan of {:?}", (shape, input, partials, whereabouts, available));
+    let key = (shape, input, partials, whereabouts, available.to_bits());
     let (transform, method, split, serial, steps) = graph.memo(&key, |_| {
         let found = search(whole, available)?;
         Ok((found.transform, found.unit.method, found.split, found.serial, found.steps))

@@ -7,7 +7,7 @@ use tilerun_kernels::dense::Axis;
 use tilerun_sdk::{Graph, Tensor};
 
 /// The sizes of a convolution, which are all that a plan depends on.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Shape {
     pub sizes: Dims,
     pub axes: [Axis; 2],

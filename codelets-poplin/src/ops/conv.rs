@@ -1,7 +1,7 @@
 //! `poplin.conv2d` and `poplin.conv1d`.
 
 use super::operands;
-use crate::{finish, host, ipu, problem::Conv};
+use crate::{host, ipu, problem::Conv};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tilerun_kernels::{
@@ -18,12 +18,12 @@ struct Conv2d {
     #[serde(flatten)]
     common: CommonOptions,
     #[serde(flatten)]
-    window: Window,
+    window: WindowOptions,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
-pub(super) struct Window {
+pub(super) struct WindowOptions {
     /// The inputs between two outputs, as `[height, width]`.
     #[schemars(inner(range(min = 1)))]
     stride: [u32; 2],
@@ -64,7 +64,7 @@ pub(super) struct CommonOptions {
     pub activation: Activation,
 }
 
-impl Default for Window {
+impl Default for WindowOptions {
     fn default() -> Self {
         Self { stride: [1; 2], padding: vec![0; 2], dilation: [1; 2] }
     }
@@ -114,7 +114,7 @@ impl Op for Conv2d {
     }
 }
 
-impl Window {
+impl WindowOptions {
     /// With sizes of zero.
     fn axes(&self, kernel: [usize; 2], flip: bool) -> Result<[Axis; 2]> {
         let paddings = Axis::paddings(&self.padding)?;
@@ -277,11 +277,11 @@ impl CommonOptions {
             Some(conv) if target.is_host() => host::plan_conv(graph, &conv, [bias, fused], activation)?,
             Some(conv) => {
                 ipu::plan(graph, &conv.simplified(), false, &self.precision)?;
-                finish::plan(graph, &out, bias_of_each_output, activation);
+                graph.bias_and_activate(&out, bias_of_each_output, activation.code());
             }
         }
         if apart.is_some() {
-            finish::plan(graph, &out, apart, self.activation);
+            graph.bias_and_activate(&out, apart, self.activation.code());
         }
         Ok(out)
     }

@@ -2,7 +2,7 @@
 
 use super::operands;
 use crate::{
-    finish, host, ipu,
+    host, ipu,
     problem::{Conv, Products, repeats_along},
     rules::epilogues,
 };
@@ -68,7 +68,7 @@ impl Op for Matmul {
             let products = Products { bias: None, ..products }.with_batch_rank(graph, 1);
             let conv = as_convolution(graph, products);
             ipu::plan(graph, &conv, true, &self.precision)?;
-            finish::plan(graph, &out, bias, self.activation);
+            graph.bias_and_activate(&out, bias, self.activation.code());
         }
         Ok(vec![out.into()])
     }

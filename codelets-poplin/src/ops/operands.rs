@@ -1,6 +1,5 @@
 //! What every op here does with its inputs.
 
-use crate::finish;
 use tilerun_kernels::epilogue::Activation;
 use tilerun_sdk::{Fact, Graph, Operand, Precision, Result, Tensor, ensure};
 
@@ -27,6 +26,6 @@ pub(super) fn plan_empty_sums(graph: &mut Graph, out: &Tensor, bias: Option<Tens
         graph.vertex(set, piece.tile, &name).list("out", [out.window(&piece.ranges)]).add();
     }
     graph.execute(set);
-    finish::plan(graph, out, bias, activation);
+    graph.bias_and_activate(out, bias, activation.code());
     graph.describe_plan("an operand is empty", 0.0);
 }

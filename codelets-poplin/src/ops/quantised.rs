@@ -1,7 +1,7 @@
 //! `poplin.quantised_matmul` and `poplin.quantised_conv2d`.
 
 use super::{
-    conv::{CommonOptions, Window},
+    conv::{CommonOptions, WindowOptions},
     long_sums::{self, MOST_TERMS},
     matmul::{Matmul, product_shape},
     widened::Widened,
@@ -31,7 +31,7 @@ struct QuantisedConv2d {
     #[serde(flatten)]
     options: Options,
     #[serde(flatten)]
-    window: Window,
+    window: WindowOptions,
     /// How many independent convolutions share the channels.
     #[serde(default = "one")]
     #[schemars(range(min = 1))]

@@ -13,7 +13,9 @@ use tilerun_kernels::{
     pieces,
     rows::attention::{QUERY_BLOCK, STATISTICS},
 };
-use tilerun_sdk::{Context, DType, Fact, Graph, Op, Operand, Result, Rule, Target, Tensor, bail, broadcast, ensure};
+use tilerun_sdk::{
+    Context, DType, Fact, Graph, Op, Operand, Result, Rule, Target, Tensor, Traffic, bail, broadcast, ensure,
+};
 
 tilerun_sdk::register!(ops: Attention);
 
@@ -169,18 +171,15 @@ impl Heads {
         let keys = self.sizes.keys.min(self.sizes.keys.div_ceil(KEY_GRAIN * key_parts) * KEY_GRAIN);
         let mask_bytes: usize = self.operands[3..].iter().map(|mask| queries * keys * mask.dtype().size()).sum();
         let received = heads * ((queries * depth + keys * (depth + width)) * dtype.size() + mask_bytes);
-        let exchange = |bytes: usize| target.exchange_latency_cycles + bytes as u64 / target.exchange_bytes_per_cycle;
+        let superstep = |bytes, compute| target.superstep_cycles(Traffic::receiving(bytes, 0), compute);
         let attention = heads as u64 * costs::attention(target, dtype, HeadSizes { queries, keys, depth, width });
         if key_parts == 1 {
-            return (exchange(received) + attention, received);
+            return (superstep(received, attention), received);
         }
         let (row_bytes, merged) = ((STATISTICS + width) * size_of::<f32>(), heads * queries.div_ceil(key_parts));
         let gathered = merged * key_parts * row_bytes;
-        let merge = target.sync_cycles
-            + target.launch_cycles
-            + exchange(gathered)
-            + costs::merge(target, merged, key_parts, width);
-        (exchange(received) + attention + merge, received.max(gathered) + heads * queries * row_bytes)
+        let merge = superstep(gathered, costs::merge(target, merged, key_parts, width));
+        (superstep(received, attention) + merge, received.max(gathered) + heads * queries * row_bytes)
     }
 
     fn attend(&self, graph: &mut Graph, split: &Split, scale: f32, zero_nan_weights: bool, out: &Tensor) {

@@ -1,6 +1,6 @@
 //! Hands the kernels the matrices that a view's last two axes form.
 
-use tilerun_kernels::rows::{Rows, RowsMut};
+use tilerun_kernels::matrix::{Matrix, MatrixMut};
 use tilerun_sdk::{Element, View, ViewMut};
 
 /// How many matrices a tensor of this shape has, and their rows and columns. An estimator may be given any shape.
@@ -9,17 +9,17 @@ pub(super) fn sizes(shape: &[usize]) -> (usize, [usize; 2]) {
 }
 
 /// The matrix with this number, counted in row-major order. Panics if there is none.
-pub(super) fn matrix<T: Element>(view: View<'_, T>, number: usize) -> Rows<'_, T> {
+pub(super) fn matrix<T: Element>(view: View<'_, T>, number: usize) -> Matrix<'_, T> {
     let (offset, shape, strides) = locate(view, number);
     // SAFETY: the matrix is part of the view, and lives as long.
-    unsafe { Rows::from_raw_parts(view.as_ptr().wrapping_add(offset), shape, strides) }
+    unsafe { Matrix::from_raw_parts(view.as_ptr().wrapping_add(offset), shape, strides) }
 }
 
 /// As [`matrix`], to write.
-pub(super) fn matrix_mut<'a, T: Element>(view: &'a mut ViewMut<T>, number: usize) -> RowsMut<'a, T> {
+pub(super) fn matrix_mut<'a, T: Element>(view: &'a mut ViewMut<T>, number: usize) -> MatrixMut<'a, T> {
     let (offset, shape, strides) = locate(view.view(), number);
     // SAFETY: the matrix is part of the view, which is borrowed exclusively.
-    unsafe { RowsMut::from_raw_parts(view.as_mut_ptr().wrapping_add(offset), shape, strides) }
+    unsafe { MatrixMut::from_raw_parts(view.as_mut_ptr().wrapping_add(offset), shape, strides) }
 }
 
 /// A matrix's offset, shape and strides.

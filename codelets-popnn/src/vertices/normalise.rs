@@ -2,9 +2,9 @@
 
 use super::matrices::{matrix, matrix_mut, sizes};
 use crate::costs;
-use tilerun_kernels::rows::{
-    self, Rows, RowsMut,
-    normalise::{Formula, normalise, scratch_len},
+use tilerun_kernels::{
+    matrix::{self, Matrix, MatrixMut},
+    rows::normalise::{Formula, normalise, scratch_len},
 };
 use tilerun_sdk::{
     Cycles, Fields, Float, Input, Isa, List, Output, Result, Strided, Target, Vertex, VertexKind, View, ViewMut,
@@ -76,7 +76,9 @@ impl<T: Float> Vertex for Norm<T> {
         for (floats, neutral) in [(&mut *scale, 1.0), (&mut *bias, -0.0)] {
             let shape = [1, columns];
             match given.next() {
-                Some(given) => rows::copy(isa, Rows::new(given, shape, columns), RowsMut::new(floats, shape, columns)),
+                Some(given) => {
+                    matrix::copy(isa, Matrix::new(given, shape, columns), MatrixMut::new(floats, shape, columns))
+                }
                 None => floats.fill(neutral),
             }
         }

@@ -3,7 +3,8 @@
 use super::matrices::{matrix, matrix_mut, sizes};
 use crate::costs;
 use tilerun_kernels::{
-    dense::{Axis, MatrixMut},
+    dense::Axis,
+    matrix::MatrixMut,
     pixels::{self, Image},
     rows::pool::{Pooler, Slide, Summary},
     sliding_vertex,

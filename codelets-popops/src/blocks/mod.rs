@@ -13,8 +13,8 @@ use crate::functions::{Add, Max, Min};
 use fold::Combine;
 use std::marker::PhantomData;
 use tilerun_sdk::{
-    Bool, Cycles, DType, Element, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, VertexKind,
-    Worker, cycles, ensure, f16,
+    Bool, Cycles, DType, Element, Fields, Float, Input, List, Output, Result, Strided, Target, Traffic, Vertex,
+    VertexKind, Worker, cycles, ensure, f16,
 };
 
 tilerun_sdk::register!(vertices:
@@ -26,6 +26,7 @@ tilerun_sdk::register!(vertices:
     Cast<f32, f32>, Cast<f32, f16>, Cast<f16, f32>, Cast<f16, f16>,
     Reduce<f32, f32>, Reduce<f32, f16>, Reduce<f16, f32>, Reduce<f16, f16>,
     Reduce<f32, f32, Max>, Reduce<f16, f16, Max>, Reduce<f32, f32, Min>, Reduce<f16, f16, Min>,
+    ReduceAdd<f32, f32>, ReduceAdd<f32, f16>, ReduceAdd<f16, f32>, ReduceAdd<f16, f16>,
     ReduceMean<f32, f32>, ReduceMean<f32, f16>, ReduceMean<f16, f16>,
     ReduceRows<f32, f32>, ReduceRows<f32, f16>, ReduceRows<f16, f32>, ReduceRows<f16, f16>,
 );
@@ -159,10 +160,7 @@ impl<P: Float, O: Float, C: Combine> Vertex for Reduce<P, O, C> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (partials, out) = (self.partials.shape(), self.out.shape());
-        ensure!(partials.get(1..) == Some(out), "cannot reduce the first axis of {partials:?} to {out:?}");
-        fold::fold::<C, P, O>(worker.isa(), self.partials.view(), None, self.out.view_mut(), worker.scratch());
-        Ok(())
+        reduce::<C, P, O>(worker, &self.partials, &mut self.out)
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
@@ -174,15 +172,58 @@ impl<P: Float, O: Float, C: Combine> Vertex for Reduce<P, O, C> {
     }
 }
 
+fn reduce<C: Combine, P: Float, O: Float>(
+    worker: &mut Worker,
+    partials: &Strided<Input<P>>,
+    out: &mut Strided<Output<O>>,
+) -> Result<()> {
+    let fits = partials.shape().get(1..) == Some(out.shape());
+    ensure!(fits, "cannot reduce the first axis of {:?} to {:?}", partials.shape(), out.shape());
+    fold::fold::<C, P, O>(worker.isa(), partials.view(), None, out.view_mut(), worker.scratch());
+    Ok(())
+}
+
 fn reduce_cycles<P: Float>(target: &Target, partials: &Strided<Input<P>>, out: DType, outputs: usize) -> Cycles {
     let depth = partials.shape().first().copied().unwrap_or(0);
-    let cost = |depth, outputs| cycles::reduce(target, P::DTYPE, out, depth, outputs);
-    if partials.strides().first() != Some(&1) {
-        return Cycles::new(cost(depth, outputs));
+    let by_columns = |depth| cycles::reduce(target, P::DTYPE, out, depth, outputs);
+    let in_runs = |depth| cycles::reduce_runs(target, P::DTYPE, depth, outputs);
+    let are_runs = partials.strides().first() == Some(&1);
+    let (cost, busy): (&dyn Fn(usize) -> u64, _) =
+        if are_runs { (&in_runs, outputs) } else { (&by_columns, outputs.div_ceil(Target::vector_width(P::DTYPE))) };
+    // Workers that would be idle can share the depth, but their totals then need a second compute set.
+    let team = (target.workers / busy.max(1)).max(1);
+    let shared = cost(depth.div_ceil(team)) + target.superstep_cycles(Traffic::default(), by_columns(team));
+    Cycles::new(cost(depth).min(shared))
+}
+
+/// Like `Reduce`, for the partial sums of a product, which arrive a row from each tile.
+#[derive(Fields)]
+struct ReduceAdd<P: Float, O: Float> {
+    /// `[depth, shape..]`
+    partials: Strided<Input<P>>,
+    /// `[shape..]`
+    out: Strided<Output<O>>,
+}
+
+impl<P: Float, O: Float> Vertex for ReduceAdd<P, O> {
+    const KIND: VertexKind = VertexKind::Supervisor;
+
+    fn name() -> String {
+        format!("popops::ReduceAdd<{},{}>", P::DTYPE.c_name(), O::DTYPE.c_name())
     }
-    // Partials that follow one another can also be dealt to the lanes of idle workers, whose totals are then added.
-    let lanes = Target::vector_width(P::DTYPE) * (target.workers / outputs.max(1)).max(1);
-    Cycles::new(cost(depth, outputs).min(cost(depth.div_ceil(lanes), outputs * lanes) + cost(lanes, outputs)))
+
+    fn compute(&mut self, worker: &mut Worker) -> Result<()> {
+        reduce::<Add, P, O>(worker, &self.partials, &mut self.out)
+    }
+
+    fn cycles(&self, target: &Target) -> Cycles {
+        let depth = self.partials.shape().first().copied().unwrap_or(0);
+        Cycles::new(cycles::reduce_add(target, P::DTYPE, O::DTYPE, depth, self.out.len()))
+    }
+
+    fn scratch_bytes(&self, _: &Target) -> usize {
+        self.out.len() * size_of::<f32>()
+    }
 }
 
 /// Sums partials over their first axis in `float`, divides, and rounds once.

@@ -118,5 +118,5 @@ fn rows_are_summed_by_their_counts_and_shapes_are_checked() {
 #[test]
 fn workers_share_one_long_sum() {
     let vertex = Harness::new::<Reduce<f32, f32>>().tensor("partials", &[0f32; 1200]).shaped("out", &[], &[0f32]);
-    assert_eq!(vertex.cycles().unwrap(), 6 * (32 + 3 * 100 + 7) + 6 * (32 + 3 * 12 + 7));
+    assert_eq!(vertex.cycles().unwrap(), 6 * (17 + 12 + 100) + 90 + 100 + 6 * (16 + 6 + 10));
 }

@@ -4,7 +4,7 @@
 mod patches;
 mod vertex;
 
-use crate::{epilogue::Finish, host, ops::StaticMatmul, problem::check_sparse, rules};
+use crate::{host, ops::StaticMatmul, problem::check_sparse, rules};
 use patches::Unfolding;
 use tilerun_kernels::{dense::Axis, epilogue::Activation};
 use tilerun_sdk::{Fact, Graph, Layer, Op, Operand, Precision, Result, Rule, bail, ensure};
@@ -115,9 +115,9 @@ impl Op for Conv2d {
         let product = StaticMatmul { precision: self.precision, transpose_sparse: false, activation, any_order: false };
         let filters_first = product.plan(graph, &operands)?[0].dense()?.reshape(&[filters, batch, shape[2], shape[3]]);
         unfolding.add_vertices(graph);
-        let mut result = filters_first.permute(&[1, 0, 2, 3]);
+        let result = filters_first.permute(&[1, 0, 2, 3]);
         if residual.is_some() {
-            result = Finish { bias: residual, activation: self.activation }.plan_supersteps(graph, result)?;
+            graph.bias_and_activate(&result, residual, self.activation.code());
         }
         Ok(vec![result.into()])
     }

@@ -1,7 +1,8 @@
 //! The vertex that writes out patches, on any target.
 
 use tilerun_kernels::{
-    dense::{Axis, MatrixMut, Patches, unfold},
+    dense::{Axis, Patches, unfold},
+    matrix::MatrixMut,
     sliding_vertex,
 };
 use tilerun_sdk::{
@@ -70,7 +71,7 @@ impl<T: Float> Vertex for Unfold<T> {
                 continue;
             }
             // SAFETY: these are the view's own elements, as just checked, and it has them to itself.
-            let out = unsafe { MatrixMut::from_raw_parts(out.as_mut_ptr(), [rows, positions], stride) };
+            let out = unsafe { MatrixMut::from_raw_parts(out.as_mut_ptr(), [rows, positions], [stride, 1]) };
             unfold::unfold(worker.isa(), Patches { image, axes, first: self.first }, self.top, out, worker.scratch());
         }
         Ok(())

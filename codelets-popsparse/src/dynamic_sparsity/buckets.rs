@@ -51,7 +51,7 @@ const IF_OVERFULL: &str = "The rest spills to other tiles' buckets, which then h
 impl Buckets {
     /// Those of the best plan for a product or a layer.
     pub(super) fn planned(graph: &mut Graph, sparse: &Sparse, params: &Params) -> Result<Self> {
-        let plan = graph.memo(&format!("plan {params:?}"), |graph| planner::search(params, graph.target()))?;
+        let plan = graph.memo(&("product", params.key()), |graph| planner::search(params, graph.target()))?;
         let target = graph.target();
         Self::shared(graph, sparse, "product", plan, |plan| {
             planner::fills_tiles(plan).then(|| cost::passes(plan, target))
@@ -63,16 +63,16 @@ impl Buckets {
     pub fn shared(
         graph: &mut Graph,
         sparse: &Sparse,
-        kind: &str,
+        kind: &'static str,
         best: Plan,
         assess: impl Fn(&mut Plan) -> Option<Cost>,
     ) -> Result<Self> {
         let (pattern, params) = (graph.pattern(sparse), best.params);
         check_capacity(pattern.grid(), pattern.block_count(), params.max_density)?;
-        let buckets = graph.memo(&format!("{kind} {} for {params:?}", sparse.key()), |graph| {
+        let buckets = graph.memo(&(kind, sparse.key(), params.key()), |graph| {
             // The operand and these decide what the buckets of a cut hold.
-            let contents = (params.usage, params.max_density, params.meta_info_oversize);
-            let key = format!("{kind} {} in {contents:?}", sparse.key());
+            let key =
+                (kind, sparse.key(), params.usage, [params.max_density, params.meta_info_oversize].map(f64::to_bits));
             let known: Arc<Mutex<Vec<Self>>> = graph.memo(&key, |_| Ok(Arc::default()))?;
             let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
             let cuts = known.iter().map(|buckets| buckets.plan.parts);
@@ -141,7 +141,7 @@ impl Buckets {
         let plan = &self.plan;
         match self.values {
             Values::Encoded(values) => Ok(values),
-            Values::Computed { rows, sources } => graph.memo(&format!("values by {sources:?}"), |graph| {
+            Values::Computed { rows, sources } => graph.memo(&("bucket values", sources), |graph| {
                 let values = new_values(graph, plan, "bucket values");
                 graph.copy_rows("fill buckets", &rows, &sources, &self.as_rows(values));
                 let transposed = plan.params.usage == Usage::DenseSparse;

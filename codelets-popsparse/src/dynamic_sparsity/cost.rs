@@ -11,7 +11,7 @@ use super::{
         search::Search,
     },
 };
-use tilerun_sdk::{Target, cycles};
+use tilerun_sdk::{Target, Traffic, cycles};
 
 /// The cycles of a plan, and the bytes of its fullest tile.
 #[derive(Debug, Clone, Copy, Default)]
@@ -51,15 +51,14 @@ pub(super) fn passes(plan: &mut Plan, target: &Target) -> Cost {
 }
 
 /// A sync, an exchange in which a tile receives `bytes` from `senders` tiles, and the launch of a compute set.
-pub(crate) fn superstep(target: &Target, bytes: usize, senders: usize) -> u64 {
-    let exchange = target.exchange_latency_cycles + senders as u64 * target.message_cycles;
-    let exchange = if senders == 0 { 0 } else { exchange + (bytes as u64).div_ceil(target.exchange_bytes_per_cycle) };
-    target.sync_cycles + exchange + target.launch_cycles
+fn superstep(target: &Target, bytes: usize, senders: usize) -> u64 {
+    target.superstep_cycles(Traffic::receiving(if senders == 0 { 0 } else { bytes }, senders), 0)
 }
 
 /// A step of a ring: the tiles learn which buffer is current, then each passes `bytes` on.
 pub(crate) fn ring_step(target: &Target, bytes: usize) -> u64 {
-    superstep(target, size_of::<u32>(), 1) - target.launch_cycles + superstep(target, bytes, 1)
+    let learning = target.sync_cycles + target.exchange_cycles(Traffic::receiving(size_of::<u32>(), 1));
+    learning + superstep(target, bytes, 1)
 }
 
 /// The buckets of a partition that hold anything, and the load of each. Its rows lie along `axis`.
@@ -106,14 +105,13 @@ fn product(plan: &Plan, target: &Target, axis: usize) -> Cost {
     let words = if own_meta { plan.bucket.grad_input_meta_info_words } else { plan.bucket.meta_info_words };
     let bucket = 2 * words + plan.bucket_values() * size;
 
-    let paired = axis == X && sharers.is_multiple_of(2);
-    let rate = if paired { target.paired_bytes_per_cycle } else { target.exchange_bytes_per_cycle };
-    let broadcast = superstep(target, 0, sharers - 1) + if sharers == 1 { 0 } else { dense as u64 / rate };
+    let shared = Traffic::receiving(if sharers == 1 { 0 } else { dense }, sharers - 1);
+    let broadcast = target.superstep_cycles(shared.paired_if(axis == X && sharers.is_multiple_of(2)), 0);
     let distribution = broadcast + superstep(target, (buckets - 1) * bucket, 2 * (buckets - 1));
     let reduction = match depth {
         1 => superstep(target, 0, 0) + cycles::cast(target, outputs),
         _ => {
-            let sum = cycles::reduce(target, params.sums(), params.dtype, depth, outputs.div_ceil(depth));
+            let sum = cycles::reduce_add(target, params.sums(), params.dtype, depth, outputs.div_ceil(depth));
             superstep(target, partials - partials / depth, depth - 1) + sum
         }
     };

@@ -1,10 +1,11 @@
 //! All that a dynamic plan depends on, besides the target.
 
 use crate::problem::{Headroom, check_options};
+use std::hash::Hash;
 use tilerun_sdk::{DType, Pattern, Result, ensure};
 
 /// What a sparse matrix is for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Usage {
     /// `popsparse.dynamic_matmul` with the sparse operand first.
@@ -56,6 +57,21 @@ impl Params {
             meta_info_oversize: Headroom::DEFAULT_OVERSIZE,
             available_memory: tilerun_sdk::Precision::default().available_memory().expect("the default is valid"),
         }
+    }
+
+    /// All of it, in a form that can be hashed.
+    pub(crate) fn key(&self) -> impl Clone + Eq + Hash + Send + use<> {
+        let Self { usage, shape, batch, max_density, block, dtype, partials, meta_info_oversize, available_memory } =
+            *self;
+        (
+            usage,
+            shape,
+            batch,
+            block,
+            dtype,
+            partials,
+            [max_density, meta_info_oversize, available_memory].map(f64::to_bits),
+        )
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -39,8 +39,7 @@ impl Partitioner {
         target.check()?;
         ensure!(!target.is_host(), "buckets exist only on an IPU, not on the host");
         let search = || planner::search(&params, target);
-        // The options are floats, which cannot be hashed; their text is exact.
-        let plan = cache.map_or_else(search, |cache| cache.plan((format!("{params:?}"), target.clone()), search))?;
+        let plan = cache.map_or_else(search, |cache| cache.get_or_make(&(params.key(), target.clone()), search))?;
         Ok(Self { plan })
     }
 

@@ -110,7 +110,7 @@ impl Pass<'_> {
 
         let (set, shares) = (graph.compute_set("reduction"), Shares::new(plan, self.axis));
         let types = format!("<{},{}>", self.partials.0.dtype(), result.dtype());
-        let (cast, reduce) = (format!("popops::Cast{types}"), format!("popops::Reduce{types}"));
+        let (cast, reduce) = (format!("popops::Cast{types}"), format!("popops::ReduceAdd{types}"));
         for place in plan.places() {
             let (tile, outputs) = (plan.tile(place), part(plan, result, self.axis, place));
             let [rows, columns] = shares.of(place, outputs.shape());

@@ -10,14 +10,14 @@ use tilerun_sdk::{PatternRef, Result};
 
 /// Consecutive entries of one row, all in one partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Run {
+pub(super) struct RowEntries {
     pub row: u32,
     /// The first entry's number in the pattern.
     pub start: u32,
     pub len: u32,
 }
 
-impl Run {
+impl RowEntries {
     fn take(&mut self, count: usize) -> Self {
         let taken = Self { len: self.len.min(count as u32), ..*self };
         (self.start, self.len) = (self.start + taken.len, self.len - taken.len);
@@ -29,7 +29,7 @@ impl Run {
 pub(super) struct Group {
     /// The partition's x and y.
     pub partition: [usize; 2],
-    pub runs: Vec<Run>,
+    pub runs: Vec<RowEntries>,
     pub entries: usize,
 }
 
@@ -38,7 +38,7 @@ impl Group {
         Self { partition, runs: Vec::new(), entries: 0 }
     }
 
-    fn push(&mut self, run: Run) {
+    fn push(&mut self, run: RowEntries) {
         self.entries += run.len as usize;
         self.runs.push(run);
     }
@@ -95,7 +95,7 @@ fn partitions(plan: &Plan, pattern: PatternRef) -> Vec<Group> {
         while let Some(&first) = columns.first() {
             let y = first as usize / width;
             let len = columns.partition_point(|&column| (column as usize) < (y + 1) * width);
-            groups[row / height * ys + y].push(Run { row: row as u32, start, len: len as u32 });
+            groups[row / height * ys + y].push(RowEntries { row: row as u32, start, len: len as u32 });
             (columns, start) = (&columns[len..], start + len as u32);
         }
     }
@@ -163,7 +163,7 @@ impl Buckets<'_> {
         room.min(most.saturating_sub(own))
     }
 
-    fn put(&mut self, bucket: usize, partition: [usize; 2], run: Run) {
+    fn put(&mut self, bucket: usize, partition: [usize; 2], run: RowEntries) {
         let groups = &mut self.groups[bucket];
         if run.len > 0 {
             let found = groups.iter().position(|group| group.partition == partition).unwrap_or_else(|| {

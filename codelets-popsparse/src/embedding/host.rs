@@ -75,7 +75,7 @@ impl Table {
         let (table, max_density) = (&lookup.table, lookup.headroom.max_density);
         let pattern = graph.pattern(table);
         check_capacity(pattern.grid(), pattern.block_count(), max_density)?;
-        let [offsets, columns, values] = graph.memo(&format!("table {table:?} {max_density}"), |graph| {
+        let [offsets, columns, values] = graph.memo(&("table", *table, max_density.to_bits()), |graph| {
             let capacity = block_capacity(pattern.grid(), max_density);
             let offsets = graph.variable("row offsets", DType::Uint, &[pattern.offsets().len()]);
             let columns = graph.variable("columns", DType::Uint, &[capacity]);

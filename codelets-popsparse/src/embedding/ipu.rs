@@ -129,7 +129,7 @@ fn local_indices(graph: &mut Graph, plan: &Plan, lookup: &Lookup) -> Tiled {
 /// Slicing and updating share a plan, so that they can share a table's buckets.
 fn buckets(graph: &mut Graph, lookup: &Lookup) -> Result<Buckets> {
     let params = Params::of(graph, &lookup.table, Usage::SparseDense, lookup.indices.len(), &lookup.headroom);
-    let plan = graph.memo(&format!("embedding {params:?}"), |graph| search(&params, graph.target()))?;
+    let plan = graph.memo(&("embedding", params.key()), |graph| search(&params, graph.target()))?;
     // The indices are shared out over any number of tiles, so any cut of the table serves.
     let target = graph.target();
     Buckets::shared(graph, &lookup.table, "embedding", plan, |plan| Some(cost(plan, target)))

@@ -3,7 +3,7 @@
 use tilerun_kernels::{
     epilogue::{Activation, Bias, Epilogue},
     sliding_vertex,
-    sparse::{Factor, Multiply, MultiplyNarrow, Packed, Positions, Sample, Window},
+    sparse::{Destination, Factor, Multiply, MultiplyNarrow, Packed, Positions, Sample},
 };
 use tilerun_sdk::{
     Cycles, DType, Fields, Float, Input, List, Output, Prepared, Result, Strided, Target, Vertex, View, Worker, bail,
@@ -194,7 +194,7 @@ fn window<'a, T: Float>(
     transposed: bool,
     bias: &'a List<Strided<Input<T>>>,
     activation: u32,
-) -> Result<Window<'a, T>> {
+) -> Result<Destination<'a, T>> {
     let mut y = y.view_mut();
     let (&[rows, columns], &[stride, step]) = (y.shape(), y.strides()) else { bail!("y must be a matrix") };
     ensure!((step == 1 || columns == 1) && y.view().selection().is_none(), "the rows of y must be contiguous");
@@ -206,7 +206,7 @@ fn window<'a, T: Float>(
         unsafe { Bias::from_raw_parts(addend.as_ptr(), shape, strides) }
     });
     // SAFETY: these are exactly the view's elements, which are this vertex's alone.
-    let window = unsafe { Window::new(y.as_mut_ptr(), [rows, columns], stride, transposed) };
+    let window = unsafe { Destination::new(y.as_mut_ptr(), [rows, columns], stride, transposed) };
     Ok(window.with_epilogue(Epilogue::adding(addends, Activation::from_code(activation)?)?))
 }
 

@@ -2,10 +2,7 @@
 
 use super::census::{Census, tiles_of_bands};
 use std::ops::Range;
-use tilerun_sdk::PatternRef;
-
-/// An element-wise tile that uses this share of its band takes all of it, and so shares its neighbour's multicast.
-const NEARLY_ALL: f64 = 0.95;
+use tilerun_sdk::{PatternRef, fits};
 
 /// Who multiplies what. Every slice of Z has its own tiles and deals R to them in the same way.
 ///
@@ -17,7 +14,7 @@ pub(super) struct Partition {
     grain: usize,
     pub bands: Vec<BandTiles>,
     /// One for each tile of a slice.
-    pub runs: Vec<Run>,
+    pub runs: Vec<TileRun>,
     /// For each entry in device order, its number in the pattern.
     pub sources: Vec<u32>,
     /// For each entry in device order, its column's place among those of its run.
@@ -37,7 +34,7 @@ pub(super) struct BandTiles {
 
 /// One tile's part of R.
 #[derive(Debug)]
-pub(super) struct Run {
+pub(super) struct TileRun {
     pub entries: Range<usize>,
     pub partial_rows: Range<usize>,
     /// The columns whose rows of S the tile receives, ascending.
@@ -116,7 +113,7 @@ impl Partition {
         let used = self.sources[entries.clone()].iter().map(|&source| pattern.columns()[source as usize]);
         let mut columns: Vec<u32> =
             used.clone().filter(|&column| places[column as usize].replace(0).is_none()).collect();
-        if pattern.block() == 1 && columns.len() as f64 >= NEARLY_ALL * band.len() as f64 {
+        if pattern.block() == 1 && columns.len() as f64 >= fits::NEARLY_ALL_OF_A_BAND * band.len() as f64 {
             columns = band.to_vec();
         }
         columns.sort_unstable();
@@ -124,11 +121,11 @@ impl Partition {
         columns.iter().enumerate().for_each(|(place, &column)| places[column as usize] = Some(place as u16));
         self.local_columns.extend(used.map(|column| places[column as usize].unwrap_or(0)));
         columns.iter().for_each(|&column| places[column as usize] = None);
-        self.runs.push(Run { entries, partial_rows: first_row..self.partial_rows.len(), columns });
+        self.runs.push(TileRun { entries, partial_rows: first_row..self.partial_rows.len(), columns });
     }
 
     pub fn loads(&self) -> impl Iterator<Item = RunSize> {
-        let load = |run: &Run| RunSize {
+        let load = |run: &TileRun| RunSize {
             entries: run.entries.len(),
             rows: run.partial_rows.len(),
             columns: run.columns.len(),

@@ -98,9 +98,8 @@ impl Partitioner {
         matmul.check(pattern.view(), target)?;
         let search = || matmul.partition(pattern.view(), target, &[]);
         let partition = match cache {
-            Some(cache) => {
-                cache.plan((pattern.clone(), matmul.problem(target), matmul.dense_first, target.clone()), search)
-            }
+            Some(cache) => cache
+                .get_or_make(&(pattern.clone(), matmul.problem(target), matmul.dense_first, target.clone()), search),
             None => search(),
         }?;
         Ok(Self { pattern, matmul, partition })

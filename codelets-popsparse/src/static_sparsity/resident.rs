@@ -29,8 +29,9 @@ pub(super) struct Resident {
 impl Resident {
     /// The operand as an earlier step has it, if that suits this product well enough, and otherwise in a new partition.
     pub fn for_product(graph: &mut Graph, sparse: Sparse, matmul: MatMul) -> Result<Arc<Self>> {
-        graph.memo(&format!("static {} for {matmul:?}", sparse.key()), |graph| {
-            let key = format!("static {}, transposed: {}", sparse.key(), matmul.dense_first);
+        let MatMul { dtype, batch, dense_first, partials, available_memory } = matmul;
+        graph.memo(&(sparse.key(), dtype, batch, dense_first, partials, available_memory.to_bits()), |graph| {
+            let key = (sparse.key(), dense_first);
             let known: Arc<Mutex<Vec<Arc<Self>>>> = graph.memo(&key, |_| Ok(Arc::default()))?;
             let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
             let partitions: Vec<_> = known.iter().map(|resident| resident.partition.clone()).collect();

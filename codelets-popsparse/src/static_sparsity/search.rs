@@ -7,7 +7,7 @@ use super::{
 };
 use crate::problem::{is_worth_sharing, misfit};
 use std::sync::Arc;
-use tilerun_sdk::{DType, PatternRef, Result, Target, cycles};
+use tilerun_sdk::{DType, PatternRef, Result, Target, Traffic, cycles};
 
 const MAX_SLICES: usize = 32;
 const MAX_BANDS: usize = 128;
@@ -177,8 +177,8 @@ impl Search<'_> {
         let [outputs, inputs] = self.pattern.shape().map(|lines| (lines * width).div_ceil(tiles));
 
         // Charging every column that the tile spans favours plans whose tiles share one multicast.
-        let exchange = (spanned * block * width * input.size()) as u64 / target.paired_bytes_per_cycle
-            + (value_bytes + partial_bytes) as u64 / target.exchange_bytes_per_cycle;
+        let dense = Traffic::receiving(spanned * block * width * input.size(), 0).paired_if(true);
+        let exchange = target.transfer_cycles(dense + Traffic::receiving(value_bytes + partial_bytes, 0));
         let multiply = if block == 1 {
             let rows = load.rows.div_ceil(workers);
             element_wise_cycles(target, input, rows, rows * load.entries / load.rows.max(1), width)

@@ -4,7 +4,7 @@ use std::ops::Range;
 use tilerun_model::{Result, Size, ensure};
 
 /// How a kernel slides along one axis of an image.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Axis {
     /// The inputs, without the padding.
     pub size: usize,

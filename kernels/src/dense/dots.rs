@@ -1,6 +1,6 @@
 //! The kernel for very few columns, as in a matrix times a vector: dot products along the left operand's rows.
 
-use super::product::{Left, Product, Right, finish};
+use super::product::{DenseProduct, Left, Right, finish};
 use tilerun_model::Float;
 use tilerun_simd::Simd;
 
@@ -15,8 +15,8 @@ pub(super) fn scratch_len([rows, depth, columns]: [usize; 3]) -> usize {
 }
 
 #[inline(always)]
-pub(super) fn multiply<S: Simd, T: Float>(simd: S, product: Product<T>, scratch: &mut [f32]) {
-    let Product { left, right, epilogue, mut out } = product;
+pub(super) fn multiply<S: Simd, T: Float>(simd: S, product: DenseProduct<T>, scratch: &mut [f32]) {
+    let DenseProduct { left, right, epilogue, mut out } = product;
     let ([rows, columns], depth) = (out.shape(), right.depth());
     assert!(columns <= COLUMNS, "dot products take at most {COLUMNS} columns");
     let (inputs, sums) = scratch[..scratch_len([rows, depth, columns])].split_at_mut(depth * columns);

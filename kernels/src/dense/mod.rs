@@ -1,15 +1,16 @@
 //! Dense products and convolutions.
 //!
-//! A [`Product`] is `left · right`, finished by an [epilogue](crate::epilogue). A convolution is the product of its
+//! A [`DenseProduct`] is `left · right`, finished by an [epilogue](crate::epilogue). A convolution is the product of its
 //! weights and the [`Patches`] of an image, unless it has so few filters that [`planes`] is quicker.
 //!
 //! ```
-//! use tilerun_kernels::dense::{Left, Matrix, MatrixMut, Strategy, Product, Right};
+//! use tilerun_kernels::dense::{DenseProduct, Left, Right, Strategy};
+//! use tilerun_kernels::matrix::{Matrix, MatrixMut};
 //! use tilerun_model::{DType, Target};
 //!
 //! let (target, mut out) = (Target::preset("host")?, [0f32; 4]);
 //! let matrix = Matrix::row_major(&[1.0, 2.0, 3.0, 4.0], [2, 2]);
-//! let product = Product {
+//! let product = DenseProduct {
 //!     left: Left::Plain(matrix),
 //!     right: Right::Plain(matrix.transposed()),
 //!     epilogue: Default::default(),
@@ -28,7 +29,6 @@ mod axis;
 pub mod coded;
 mod cost;
 mod dots;
-mod matrix;
 pub mod packing;
 mod panels;
 mod patches;
@@ -44,10 +44,9 @@ pub mod unfold;
 
 pub use axis::Axis;
 pub use cost::seconds;
-pub use matrix::{Matrix, MatrixMut};
 pub use patches::Patches;
 pub(crate) use product::finish;
-pub use product::{Left, Product, Right};
+pub use product::{DenseProduct, Left, Right};
 pub(crate) use register_block::panel_width;
 pub use sliding::Sliding;
 pub use strategy::Strategy;

@@ -2,7 +2,8 @@
 //!
 //! A packed operand is a row-major matrix that starts as zeros. Its rows are filled one by one, so threads can share them.
 
-use super::{matrix::Matrix, panels::block_depth};
+use super::panels::block_depth;
+use crate::matrix::Matrix;
 use tilerun_model::{Float, Isa, Target};
 use tilerun_simd::{Kernel, Simd, dispatch};
 

@@ -2,10 +2,10 @@
 //! packed so beforehand, and the left operand passes over them a sliver at a time, straight from where it lies.
 
 use super::{
-    matrix::{Matrix, MatrixMut},
-    product::{Left, Product, Right, finish},
+    product::{DenseProduct, Left, Right, finish},
     register_block::{self, ROWS, Upcoming, panel_width},
 };
+use crate::matrix::{Matrix, MatrixMut};
 use std::ops::Range;
 use tilerun_model::{DType, Float, Target};
 use tilerun_simd::{MAX_LANES, Simd, prefetch};
@@ -35,8 +35,8 @@ pub(super) fn scratch_lens(
 }
 
 #[inline(always)]
-pub(super) fn multiply<S: Simd, T: Float>(simd: S, target: &Target, product: Product<T>, mut scratch: &mut [f32]) {
-    let Product { left, right, epilogue, mut out } = product;
+pub(super) fn multiply<S: Simd, T: Float>(simd: S, target: &Target, product: DenseProduct<T>, mut scratch: &mut [f32]) {
+    let DenseProduct { left, right, epilogue, mut out } = product;
     let ([rows, columns], depth, width) = (out.shape(), right.depth(), panel_width(S::LANES, S::REGISTERS));
     let [panel_room, sliver_room, waiting] = scratch_lens(target, width, T::DTYPE, [rows, depth, columns])
         .map(|len| scratch.split_off_mut(..len).expect("the scratch memory is too short"));

@@ -91,7 +91,7 @@ fn lay_out<S: Simd, T: Float>(
         let ([mut y, mut x], mut panel, mut in_panel) = (first, 0, 0);
         for column in (0..columns).step_by(S::LANES) {
             let to = &mut panels[panel + row * width + in_panel..];
-            let (mut run, mut background, mut lane) = (Run::default(), Some(padding), 0);
+            let (mut run, mut background, mut lane) = (LaneInputs::default(), Some(padding), 0);
             // The positions are parts of one or more output rows. Where the output is as wide as the image, they still
             // read one run.
             while lane < S::LANES.min(columns - column) {
@@ -103,7 +103,7 @@ fn lay_out<S: Simd, T: Float>(
                     if run.lanes != 0 && run.start != start {
                         copies.copy(simd, std::mem::take(&mut run), background.take(), image, to);
                     }
-                    run = Run { start, lanes: run.lanes | ((1 << (right - left)) - 1) << (lane + left - x) };
+                    run = LaneInputs { start, lanes: run.lanes | ((1 << (right - left)) - 1) << (lane + left - x) };
                 }
                 lane += len;
                 (y, x) = if x + len == out_size[1] { (y + 1, 0) } else { (y, x + len) };
@@ -125,7 +125,7 @@ fn lay_out<S: Simd, T: Float>(
 
 /// Inputs that are a stride apart in a channel.
 #[derive(Clone, Copy, Default)]
-struct Run {
+struct LaneInputs {
     /// Where lane 0 would find its input. It wraps if that is before the channel.
     start: usize,
     /// A bit for each lane that has one.
@@ -144,7 +144,7 @@ struct Copies {
 impl Copies {
     /// Sets the run's lanes. The others get the bits of `background`, or without one stay as they are.
     #[inline(always)]
-    fn copy<S: Simd, T: Float>(&self, simd: S, run: Run, background: Option<u32>, image: &[T], to: &mut [f32]) {
+    fn copy<S: Simd, T: Float>(&self, simd: S, run: LaneInputs, background: Option<u32>, image: &[T], to: &mut [f32]) {
         const LANE_BITS: [u32; MAX_LANES] =
             [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768];
         let Self { count, from, steps: [from_step, to_step], stride } = *self;
@@ -161,7 +161,7 @@ impl Copies {
                     (true, _) => {
                         load_every_other(simd, std::slice::from_raw_parts(image.as_ptr().add(start), 2 * S::LANES))
                     }
-                    _ => simd.load(&gather(image, Run { start, ..run }, stride)),
+                    _ => simd.load(&gather(image, LaneInputs { start, ..run }, stride)),
                 };
                 let others = match background {
                     Some(bits) => simd.splat_bits(bits),
@@ -176,7 +176,7 @@ impl Copies {
 
 /// The inputs of a run, one by one.
 #[inline(always)]
-fn gather<T: Float>(image: &[T], Run { start, mut lanes }: Run, stride: usize) -> [T; MAX_LANES] {
+fn gather<T: Float>(image: &[T], LaneInputs { start, mut lanes }: LaneInputs, stride: usize) -> [T; MAX_LANES] {
     let mut gathered = [T::default(); MAX_LANES];
     while lanes != 0 {
         let lane = lanes.trailing_zeros() as usize % MAX_LANES;

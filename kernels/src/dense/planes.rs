@@ -4,8 +4,8 @@
 //! With strides, a channel becomes one plane for each remainder of the row and of the column, so that neighbouring
 //! outputs still read neighbouring inputs.
 
-use super::{axis::Axis, matrix::MatrixMut, patches::load_every_other};
-use crate::epilogue::Activation;
+use super::{axis::Axis, patches::load_every_other};
+use crate::{epilogue::Activation, matrix::MatrixMut};
 use tilerun_model::{Float, Isa, Target};
 use tilerun_simd::{Kernel, MAX_LANES, Simd, convert, dispatch};
 

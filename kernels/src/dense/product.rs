@@ -1,16 +1,16 @@
 //! What the kernels multiply.
 
-use super::{
+use super::patches::Patches;
+use crate::{
+    epilogue::Epilogue,
     matrix::{Matrix, MatrixMut},
-    patches::Patches,
 };
-use crate::epilogue::Epilogue;
 use std::ops::Range;
 use tilerun_model::Float;
 use tilerun_simd::Simd;
 
 /// `out = left · right`, finished by the epilogue. No dimension is empty.
-pub struct Product<'a, T> {
+pub struct DenseProduct<'a, T> {
     /// Rows × depth.
     pub left: Left<'a, T>,
     /// Depth × columns.
@@ -21,7 +21,7 @@ pub struct Product<'a, T> {
     pub out: MatrixMut<'a, T>,
 }
 
-/// The left operand of a [`Product`].
+/// The left operand of a [`DenseProduct`].
 #[derive(Clone, Copy)]
 pub enum Left<'a, T> {
     /// A matrix where it lies.
@@ -35,7 +35,7 @@ pub enum Left<'a, T> {
     },
 }
 
-/// The right operand of a [`Product`].
+/// The right operand of a [`DenseProduct`].
 #[derive(Clone, Copy)]
 pub enum Right<'a, T> {
     /// A matrix where it lies.

@@ -1,6 +1,6 @@
 //! The innermost kernel of the packed product: a block of sums that stays in registers.
 
-use super::matrix::{Matrix, MatrixMut};
+use crate::matrix::{Matrix, MatrixMut};
 use tilerun_model::{Float, Target};
 use tilerun_simd::{Registers, Simd, prefetch};
 

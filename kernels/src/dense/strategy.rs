@@ -1,11 +1,11 @@
 //! The three kernels for a product: which suits it, and how a planner may cut it.
 
-use super::{dots, panels, product::Product, register_block, streams};
+use super::{dots, panels, product::DenseProduct, register_block, streams};
 use std::fmt;
 use tilerun_model::{DType, Float, Target};
 use tilerun_simd::{Kernel, Registers, Simd, dispatch};
 
-/// A kernel for a [`Product`].
+/// A kernel for a [`DenseProduct`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Strategy {
     /// The general kernel, which takes any operands.
@@ -70,7 +70,7 @@ impl Strategy {
     ///
     /// # Panics
     /// If the shapes disagree, the scratch memory is too short, or this strategy does not take such operands.
-    pub fn multiply<T: Float>(self, target: &Target, product: Product<T>, scratch: &mut [f32]) {
+    pub fn multiply<T: Float>(self, target: &Target, product: DenseProduct<T>, scratch: &mut [f32]) {
         dispatch(target.simd, Multiply { strategy: self, target, product, scratch });
     }
 }
@@ -88,7 +88,7 @@ impl fmt::Display for Strategy {
 pub(super) struct Multiply<'a, 'b, T> {
     pub strategy: Strategy,
     pub target: &'a Target,
-    pub product: Product<'b, T>,
+    pub product: DenseProduct<'b, T>,
     pub scratch: &'a mut [f32],
 }
 

@@ -1,10 +1,8 @@
 //! The kernel for a product with very few rows, as in a vector times a matrix, where reading the right operand is all
 //! the work. Its rows stream past once, from where they lie, and are added to sums that stay in the L1 cache.
 
-use super::{
-    matrix::Matrix,
-    product::{Product, Right, finish},
-};
+use super::product::{DenseProduct, Right, finish};
+use crate::matrix::Matrix;
 use tilerun_model::{Float, Target};
 use tilerun_simd::Simd;
 
@@ -22,8 +20,8 @@ pub(super) fn scratch_len([rows, _, columns]: [usize; 3]) -> usize {
 }
 
 #[inline(always)]
-pub(super) fn multiply<S: Simd, T: Float>(simd: S, product: Product<T>, scratch: &mut [f32]) {
-    let Product { left, right, epilogue, mut out } = product;
+pub(super) fn multiply<S: Simd, T: Float>(simd: S, product: DenseProduct<T>, scratch: &mut [f32]) {
+    let DenseProduct { left, right, epilogue, mut out } = product;
     let Right::Plain(right) = right else { panic!("only a plain right operand can be streamed") };
     let ([rows, columns], depth) = (out.shape(), right.shape()[0]);
     let sums = &mut scratch[..scratch_len([rows, depth, columns])];

@@ -8,6 +8,7 @@ use super::{
     *,
 };
 use crate::epilogue::{Activation, Bias, Epilogue};
+use crate::matrix::{Matrix, MatrixMut};
 use tilerun_model::{Isa, Target};
 use tilerun_simd::Variant;
 
@@ -36,7 +37,7 @@ fn plain_product(left: Matrix<f32>, right: Matrix<f32>) -> Vec<f32> {
 fn multiply(variant: Variant, strategy: Strategy, left: Left<f32>, right: Right<f32>, columns: usize) -> Vec<f32> {
     let (mut sums, bias) = (vec![f32::NAN; ROWS * columns], numbers(ROWS));
     let epilogue = Epilogue::new(Some(Bias::new(&bias, [ROWS, columns], [1, 0])), Activation::Relu);
-    let product = Product { left, right, epilogue, out: MatrixMut::row_major(&mut sums, [ROWS, columns]) };
+    let product = DenseProduct { left, right, epilogue, out: MatrixMut::row_major(&mut sums, [ROWS, columns]) };
     variant.run(Multiply { strategy, target: &target(), product, scratch: &mut vec![f32::NAN; 1 << 13] });
     sums
 }

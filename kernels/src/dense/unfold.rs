@@ -1,6 +1,7 @@
 //! Writes out a convolution's [`Patches`], for a product whose kernel cannot read them from the image.
 
-use super::{matrix::MatrixMut, patches::Patches, register_block::panel_width};
+use super::{patches::Patches, register_block::panel_width};
+use crate::matrix::MatrixMut;
 use tilerun_model::{Float, Isa};
 use tilerun_simd::{Kernel, MAX_LANES, Simd, convert, dispatch};
 

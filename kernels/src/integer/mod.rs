@@ -16,5 +16,5 @@ mod weights;
 pub use coding::{Coding, add, dequantise, extremes, quantise};
 pub use finish::{Results, Scaling};
 pub use inputs::{InputShape, Inputs};
-pub use product::Product;
+pub use product::IntegerProduct;
 pub use weights::{Layout, Storage, Weights};

@@ -15,7 +15,7 @@ use tilerun_simd::{
 };
 
 /// Some features of some columns, which are tokens or positions. Neither are empty.
-pub struct Product<'a> {
+pub struct IntegerProduct<'a> {
     /// Those of all features.
     pub weights: &'a Weights,
     /// The first of the tile's features, a multiple of [`Layout::CHUNK`].
@@ -41,7 +41,7 @@ fn scratch_lens(layout: &Layout, shape: InputShape, columns: usize) -> [usize; 3
     [panels, (Layout::CHUNK + 4) * pitch, shape.staging_len(layout, columns)]
 }
 
-impl Product<'_> {
+impl IntegerProduct<'_> {
     /// The words of scratch memory for a tile of so many columns.
     pub fn scratch_len(weights: &Weights, shape: InputShape, columns: usize) -> usize {
         weights.layout.map_or(0, |layout| scratch_lens(&layout, shape, columns).iter().sum())

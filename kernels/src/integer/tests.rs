@@ -91,9 +91,16 @@ impl Case {
         let mut out = vec![T::default(); self.features * columns];
         // SAFETY: these are the vector's elements.
         let results = unsafe { Results::new(out.as_mut_ptr(), stored, stored[1], self.is_image) };
-        let product =
-            Product { weights: &weights, first_feature: 0, inputs, shape, coding: self.coding, scaling, results };
-        product.compute(&mut vec![f32::NAN; Product::scratch_len(&weights, shape, columns)]);
+        let product = IntegerProduct {
+            weights: &weights,
+            first_feature: 0,
+            inputs,
+            shape,
+            coding: self.coding,
+            scaling,
+            results,
+        };
+        product.compute(&mut vec![f32::NAN; IntegerProduct::scratch_len(&weights, shape, columns)]);
         let place = |at: usize| if self.is_image { at } else { at % columns * self.features + at / columns };
         (0..out.len()).map(|at| out[place(at)]).collect()
     }

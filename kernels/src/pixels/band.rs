@@ -1,7 +1,7 @@
 //! The part of an image that a tile reads, as floats with the channels last and with its padding in place.
 
 use super::block::{Grid, Runs};
-use crate::dense::{Axis, Matrix};
+use crate::{dense::Axis, matrix::Matrix};
 use std::marker::PhantomData;
 use tilerun_model::{DType, Float};
 use tilerun_simd::{MAX_LANES, Simd};

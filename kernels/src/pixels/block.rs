@@ -1,6 +1,6 @@
 //! The innermost kernel: some pixels by some vectors of filters, whose sums stay in registers.
 
-use crate::{dense::MatrixMut, epilogue::Finish};
+use crate::{epilogue::Finish, matrix::MatrixMut};
 use std::slice;
 use tilerun_model::Float;
 use tilerun_simd::{Simd, prefetch, prefetch_to_l2};

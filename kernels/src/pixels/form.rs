@@ -1,7 +1,7 @@
 //! How the weights are packed: in panels of a few vectors of filters, each with a row for every tap of every channel.
 
 use super::{block, winograd};
-use crate::dense::Matrix;
+use crate::matrix::Matrix;
 use std::{fmt, ops::Range};
 use tilerun_model::{DType, Float, Isa};
 use tilerun_simd::{Kernel, Registers, Simd, dispatch};

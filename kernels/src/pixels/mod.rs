@@ -20,8 +20,9 @@ pub use band::Image;
 pub use form::{Form, Method};
 
 use crate::{
-    dense::{Axis, Matrix, MatrixMut, finish},
+    dense::{Axis, finish},
     epilogue::{Epilogue, Finish},
+    matrix::{Matrix, MatrixMut},
 };
 use band::{Band, Frame};
 use block::Results;

@@ -1,10 +1,7 @@
 //! The greatest of each window of an image whose channels come last.
 
 use super::band::{Band, Frame, Image};
-use crate::{
-    dense::{Axis, MatrixMut},
-    maths,
-};
+use crate::{dense::Axis, maths, matrix::MatrixMut};
 use std::slice;
 use tilerun_model::{Float, Isa};
 use tilerun_simd::{Kernel, Simd, dispatch};

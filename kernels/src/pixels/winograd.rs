@@ -12,8 +12,8 @@ use super::{
     block::{self, Block, Grid, Results, Runs, Upcoming},
 };
 use crate::{
-    dense::{Matrix, MatrixMut},
     epilogue::Finish,
+    matrix::{Matrix, MatrixMut},
 };
 use tilerun_simd::{MAX_LANES, Simd};
 

@@ -3,11 +3,11 @@
 //! Each query has a lane of its own, so scores and results are held transposed. The softmax then combines no lanes, and
 //! both products are one loop: single numbers of the keys or the values, times vectors of queries.
 
-use super::{
-    matrix::{Rows, RowsMut, copy},
-    one_query::{self, OneQuery},
+use super::one_query::{self, OneQuery};
+use crate::{
+    maths,
+    matrix::{Matrix, MatrixMut, copy},
 };
-use crate::maths;
 use std::ops::Range;
 use tilerun_model::{Float, Isa};
 use tilerun_simd::{self as simd, Kernel, MAX_LANES, Registers, Simd};
@@ -25,11 +25,11 @@ pub const STATISTICS: usize = 2;
 #[derive(Clone, Copy)]
 pub struct Head<'a, T> {
     /// `[queries, depth]`
-    pub queries: Rows<'a, T>,
+    pub queries: Matrix<'a, T>,
     /// `[keys, depth]`
-    pub keys: Rows<'a, T>,
+    pub keys: Matrix<'a, T>,
     /// `[keys, width]`
-    pub values: Rows<'a, T>,
+    pub values: Matrix<'a, T>,
     /// What is added to the scores.
     pub mask: Option<Mask<'a, T>>,
     /// Where this is zero the product of the query and the key counts as zero, even if it is not finite.
@@ -42,16 +42,16 @@ pub struct Head<'a, T> {
 #[derive(Clone, Copy)]
 pub enum Mask<'a, T> {
     /// In the type of the other operands.
-    Alike(Rows<'a, T>),
+    Alike(Matrix<'a, T>),
     /// In float, whose lowest value no half can stand for.
-    Float(Rows<'a, f32>),
+    Float(Matrix<'a, f32>),
 }
 
 impl<T: Float> Mask<'_, T> {
     /// Copies one query's numbers.
     pub(super) fn copy_row(self, isa: Isa, query: usize, to: &mut [f32]) {
         let keys = to.len();
-        let to = RowsMut::new(to, [1, keys], keys);
+        let to = MatrixMut::new(to, [1, keys], keys);
         match self {
             Self::Alike(mask) => copy(isa, mask.window(query..query + 1, 0..keys), to),
             Self::Float(mask) => copy(isa, mask.window(query..query + 1, 0..keys), to),
@@ -60,7 +60,7 @@ impl<T: Float> Mask<'_, T> {
 
     /// Copies a block, with a row of `lanes` for each key.
     fn pack(self, isa: Isa, queries: Range<usize>, keys: Range<usize>, to: &mut [f32], lanes: usize) {
-        let to = RowsMut::new(to, [keys.len(), queries.len()], lanes);
+        let to = MatrixMut::new(to, [keys.len(), queries.len()], lanes);
         match self {
             Self::Alike(mask) => copy(isa, mask.window(queries, keys).transposed(), to),
             Self::Float(mask) => copy(isa, mask.window(queries, keys).transposed(), to),
@@ -89,7 +89,7 @@ fn scratch_parts(keys: usize, depth: usize, width: usize) -> [usize; 6] {
 impl<T: Float> Head<'_, T> {
     /// Sets `out`, `[queries, width]`. With `zero_nan_weights`, a softmax that is NaN counts as zeros. With no keys each
     /// query gets zeros.
-    pub fn attend(self, isa: Isa, zero_nan_weights: bool, mut out: RowsMut<T>, scratch: &mut [f32]) {
+    pub fn attend(self, isa: Isa, zero_nan_weights: bool, mut out: MatrixMut<T>, scratch: &mut [f32]) {
         let [keys, width] = self.values.shape();
         let in_blocks = self.attend_to_last_few(isa, &mut out, scratch);
         if in_blocks == 0 {
@@ -105,19 +105,19 @@ impl<T: Float> Head<'_, T> {
             if keys > 0 {
                 simd::dispatch(isa, Divide { rows: weighted, by: sums });
             }
-            let results = Rows::new(weighted, [width, count], lanes).transposed();
+            let results = Matrix::new(weighted, [width, count], lanes).transposed();
             copy(isa, results, out.window(first..first + count, 0..width));
         });
     }
 
     /// Computes one at a time the last queries, if they would leave most lanes of a vector empty. Returns how many
     /// others there are.
-    fn attend_to_last_few(self, isa: Isa, out: &mut RowsMut<T>, scratch: &mut [f32]) -> usize {
+    fn attend_to_last_few(self, isa: Isa, out: &mut MatrixMut<T>, scratch: &mut [f32]) -> usize {
         let lanes = Registers::of(isa).lanes;
         let queries = self.queries.shape()[0];
         let first = queries - queries % lanes;
-        let have_rows =
-            [self.queries, self.keys, self.values, out.rows()].iter().all(|rows| rows.has_contiguous_rows());
+        let have_rows = out.has_contiguous_rows()
+            && [self.queries, self.keys, self.values].iter().all(|rows| rows.has_contiguous_rows());
         let is_worthwhile = have_rows && queries - first <= lanes / 4;
         let attend = |query| simd::dispatch(isa, OneQuery { isa, head: self, query, out: out.row(query), scratch });
         if is_worthwhile && (first..queries).all(attend) { first } else { queries }
@@ -125,10 +125,10 @@ impl<T: Float> Head<'_, T> {
 
     /// For a head that has only some of the keys. Sets each row of `out` to the greatest score, the sum of the weights
     /// exp(score - greatest), and the `width` sums of weighted values. [`merge`] combines such rows.
-    pub fn attend_partly(self, isa: Isa, mut out: RowsMut<f32>, scratch: &mut [f32]) {
+    pub fn attend_partly(self, isa: Isa, mut out: MatrixMut<f32>, scratch: &mut [f32]) {
         let columns = STATISTICS + self.values.shape()[1];
         self.for_each_block(isa, scratch, &mut |first, count, state, lanes| {
-            let results = Rows::new(state, [columns, count], lanes).transposed();
+            let results = Matrix::new(state, [columns, count], lanes).transposed();
             copy(isa, results, out.window(first..first + count, 0..columns));
         });
     }
@@ -142,8 +142,8 @@ impl<T: Float> Head<'_, T> {
         if padded_width > width {
             packed_values.fill(0.0);
         }
-        copy(isa, self.keys, RowsMut::new(packed_keys, [keys, depth], depth));
-        copy(isa, self.values, RowsMut::new(packed_values, [keys, width], padded_width));
+        copy(isa, self.keys, MatrixMut::new(packed_keys, [keys, depth], depth));
+        copy(isa, self.values, MatrixMut::new(packed_values, [keys, width], padded_width));
 
         let (registers, mut first) = (Registers::of(isa), 0);
         let wide = registers.lanes * wide_vectors(registers.count);
@@ -156,7 +156,7 @@ impl<T: Float> Head<'_, T> {
                 scores[..KEY_BLOCK * lanes].fill(0.0);
             }
             let transposed = self.queries.window(block.clone(), 0..depth).transposed();
-            copy(isa, transposed, RowsMut::new(packed_queries, [depth, count], lanes));
+            copy(isa, transposed, MatrixMut::new(packed_queries, [depth, count], lanes));
 
             let state = &mut state[..(STATISTICS + padded_width) * lanes];
             // Not -∞, which would make NaN of a first block that is wholly masked.
@@ -216,7 +216,7 @@ type Finish<'a> = dyn FnMut(usize, usize, &mut [f32], usize) + 'a;
 
 /// Combines one query's [partial](Head::attend_partly) results, which are the rows of `parts`, and gives each column's.
 pub fn merge<'a>(
-    parts: Rows<'a, f32>,
+    parts: Matrix<'a, f32>,
     zero_nan_weights: bool,
     factors: &'a mut [f32],
 ) -> impl Iterator<Item = f32> + 'a {
@@ -271,7 +271,7 @@ impl Kernel for Update<'_> {
 
         let out = &mut scores[..key_count.next_multiple_of(ROW_GRAIN) * lanes];
         let mask_factors = has_mask.then_some(&kept);
-        Product { a: keys, a_strides: [depth, 1], b: queries, scale, gate: keep, kept: mask_factors, out }
+        ScaledProduct { a: keys, a_strides: [depth, 1], b: queries, scale, gate: keep, kept: mask_factors, out }
             .run(simd, lanes);
 
         let scores = &mut scores[..key_count * lanes];
@@ -295,13 +295,13 @@ impl Kernel for Update<'_> {
         }
 
         let a_strides = [1, weighted.len() / lanes];
-        Product { a: values, a_strides, b: scores, scale: 1.0, gate: None, kept: Some(&kept), out: weighted }
+        ScaledProduct { a: values, a_strides, b: scores, scale: 1.0, gate: None, kept: Some(&kept), out: weighted }
             .run(simd, lanes);
     }
 }
 
 /// Sets `out` to scale·a·b, plus what it held times a `kept` factor for each column.
-struct Product<'a> {
+struct ScaledProduct<'a> {
     a: &'a [f32],
     a_strides: [usize; 2],
     b: &'a [f32],
@@ -312,7 +312,7 @@ struct Product<'a> {
     out: &'a mut [f32],
 }
 
-impl Product<'_> {
+impl ScaledProduct<'_> {
     /// `b` and `out` have `lanes` columns: one vector, or a wide register block's.
     #[inline(always)]
     fn run<S: Simd>(self, simd: S, lanes: usize) {

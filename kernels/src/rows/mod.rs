@@ -4,9 +4,6 @@
 //! so rows can be dealt to threads in any way.
 
 pub mod attention;
-mod matrix;
 pub mod normalise;
 mod one_query;
 pub mod pool;
-
-pub use matrix::{Rows, RowsMut, copy};

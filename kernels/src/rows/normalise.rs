@@ -3,8 +3,10 @@
 //! One algorithm serves two layouts. A contiguous row is cut into vectors, whose lanes are combined at the end. Where
 //! the columns are contiguous instead, each lane takes a row of its own and nothing is combined.
 
-use super::matrix::{Rows, RowsMut, copy};
-use crate::maths;
+use crate::{
+    maths,
+    matrix::{Matrix, MatrixMut, copy},
+};
 use tilerun_model::{Float, Isa};
 use tilerun_simd::{self as simd, Kernel, MAX_LANES, Simd};
 
@@ -41,40 +43,40 @@ pub fn scratch_len(columns: usize, columns_are_contiguous: bool) -> usize {
 pub fn normalise<T: Float>(
     isa: Isa,
     formula: Formula,
-    x: Rows<T>,
-    mut out: RowsMut<T>,
+    x: Matrix<T>,
+    mut out: MatrixMut<T>,
     columns_are_contiguous: bool,
     scratch: &mut [f32],
 ) {
     let [rows, columns] = x.shape();
-    assert_eq!(x.shape(), out.rows().shape());
+    assert_eq!(x.shape(), out.shape());
     if columns == 0 {
         return;
     }
-    if columns_are_contiguous || (x.has_contiguous_rows() && out.rows().has_contiguous_rows()) {
+    if columns_are_contiguous || (x.has_contiguous_rows() && out.has_contiguous_rows()) {
         return simd::dispatch(isa, Normalise { formula, x, out, columns_are_contiguous, scratch });
     }
     let (rest, gathered) = scratch.split_at_mut(scratch.len() - 2 * columns);
     let (gathered, results) = gathered.split_at_mut(columns);
     let shape = [1, columns];
     for row in 0..rows {
-        copy(isa, x.window(row..row + 1, 0..columns), RowsMut::new(gathered, shape, columns));
+        copy(isa, x.window(row..row + 1, 0..columns), MatrixMut::new(gathered, shape, columns));
         normalise(
             isa,
             formula,
-            Rows::new(gathered, shape, columns),
-            RowsMut::new(results, shape, columns),
+            Matrix::new(gathered, shape, columns),
+            MatrixMut::new(results, shape, columns),
             false,
             rest,
         );
-        copy(isa, Rows::new(results, shape, columns), out.window(row..row + 1, 0..columns));
+        copy(isa, Matrix::new(results, shape, columns), out.window(row..row + 1, 0..columns));
     }
 }
 
 struct Normalise<'a, 'b, T> {
     formula: Formula<'a>,
-    x: Rows<'a, T>,
-    out: RowsMut<'b, T>,
+    x: Matrix<'a, T>,
+    out: MatrixMut<'b, T>,
     columns_are_contiguous: bool,
     scratch: &'a mut [f32],
 }
@@ -177,8 +179,8 @@ impl<S: Simd, T: Float> Vectors<S> for OneRow<'_, T> {
 
 /// Up to a vector's worth of rows, transposed.
 struct RowInEachLane<'a, 'b, T> {
-    x: Rows<'a, T>,
-    out: RowsMut<'b, T>,
+    x: Matrix<'a, T>,
+    out: MatrixMut<'b, T>,
 }
 
 impl<S: Simd, T: Float> Vectors<S> for RowInEachLane<'_, '_, T> {

@@ -1,7 +1,9 @@
 //! Pooling of one plane. A window's rows are combined first and then its columns, each with whole vectors.
 
-use super::matrix::{Rows, RowsMut};
-use crate::maths;
+use crate::{
+    maths,
+    matrix::{Matrix, MatrixMut},
+};
 use tilerun_model::{Float, Isa};
 use tilerun_simd::{self as simd, Kernel, MAX_LANES, Simd};
 
@@ -91,8 +93,8 @@ impl<'a> Pooler<'a> {
     }
 
     /// Pools one plane. Panics if its shape is another, or if rows are not contiguous.
-    pub fn plane<T: Float>(&mut self, isa: Isa, x: Rows<T>, out: RowsMut<T>) {
-        assert!(x.shape() == self.inputs && out.rows().shape()[1] == self.counts.len());
+    pub fn plane<T: Float>(&mut self, isa: Isa, x: Matrix<T>, out: MatrixMut<T>) {
+        assert!(x.shape() == self.inputs && out.shape()[1] == self.counts.len());
         simd::dispatch(isa, Plane { pool: self, x, out });
     }
 }
@@ -110,8 +112,8 @@ impl Summary {
 
 struct Plane<'a, 'b, 'c, T> {
     pool: &'a mut Pooler<'b>,
-    x: Rows<'a, T>,
-    out: RowsMut<'c, T>,
+    x: Matrix<'a, T>,
+    out: MatrixMut<'c, T>,
 }
 
 impl<T: Float> Kernel for Plane<'_, '_, '_, T> {
@@ -121,7 +123,7 @@ impl<T: Float> Kernel for Plane<'_, '_, '_, T> {
     fn run<S: Simd>(self, simd: S) {
         let Self { pool, x, mut out } = self;
         let (summary, [down, across], [height, width]) = (pool.summary, pool.slides, pool.inputs);
-        let ([rows, columns], neutral) = (out.rows().shape(), simd.splat(summary.neutral()));
+        let ([rows, columns], neutral) = (out.shape(), simd.splat(summary.neutral()));
         // The inputs that some window reaches, and their place in the line.
         let span = across.span(columns);
         let skipped = width.min((-across.before).max(0) as usize);

@@ -5,7 +5,7 @@
 
 use super::{
     lines::prefetch_span,
-    operands::{Factor, Sink, Window},
+    operands::{Destination, Factor, Sink},
     source::Rows,
 };
 use tilerun_model::Float;
@@ -57,7 +57,7 @@ pub unsafe fn multiply<S: Simd, T: Float>(
     (index, values): (&Index, &[f32]),
     x: Factor<T>,
     prefetch: bool,
-    (y, top): (&mut Window<T>, usize),
+    (y, top): (&mut Destination<T>, usize),
     scratch: &mut [f32],
 ) {
     let (rows, n, pitch) = (index.starts.len() - 1, x.shape()[1], VECTORS * S::LANES);

@@ -3,7 +3,7 @@
 //!
 //! Several rows that lie far apart are read side by side, since memory supplies several streams faster than one.
 
-use super::{operands::Window, source::Rows};
+use super::{operands::Destination, source::Rows};
 use tilerun_model::Float;
 use tilerun_simd::{MAX_LANES, Simd, prefetch};
 
@@ -58,7 +58,7 @@ pub fn multiply<S: Simd, T: Float>(
     simd: S,
     (index, values): (&Index, &[f32]),
     x: &[f32],
-    (y, top): (&mut Window<T>, usize),
+    (y, top): (&mut Destination<T>, usize),
     scratch: &mut [f32],
 ) {
     let each = index.rows.div_ceil(STREAMS);

@@ -32,7 +32,7 @@ mod survey;
 mod tests;
 
 pub use double::{Doubles, DoublesMut, MultiplyDoubles};
-pub use operands::{Factor, Window};
+pub use operands::{Destination, Factor};
 pub use packed::{Form, Multiply, MultiplyNarrow, Packed};
 pub use plan::{Plan, Problem, Tile, seconds, tiles_worth_making};
 pub use sampled::{Positions, Sample};

@@ -207,7 +207,7 @@ impl Sink {
 }
 
 /// One tile's window on the `Y` of `Y = W·X`, which may be stored transposed, and what is done to sums on their way there.
-pub struct Window<'a, T> {
+pub struct Destination<'a, T> {
     first: *mut T,
     shape: [usize; 2],
     stride: usize,
@@ -217,7 +217,7 @@ pub struct Window<'a, T> {
     elements: PhantomData<&'a mut T>,
 }
 
-impl<'a, T: Float> Window<'a, T> {
+impl<'a, T: Float> Destination<'a, T> {
     /// A window of `stored[0]` runs of `stored[1]` elements, `stride` apart. The runs are rows of `Y` or, if
     /// `transposed`, columns.
     ///

@@ -5,7 +5,7 @@ use super::{
     direct, double,
     lines::CACHE_LINE,
     masked,
-    operands::{Factor, Window},
+    operands::{Destination, Factor},
     sliced::{self, Slicing},
     source::{PADDING, Rows, Source, Values, word_of},
 };
@@ -209,7 +209,7 @@ pub struct Multiply<'a, T> {
     /// The plan's [`prefetch`](super::Plan::prefetch).
     pub prefetch: bool,
     /// The tile's part of the result.
-    pub y: Window<'a, T>,
+    pub y: Destination<'a, T>,
     /// At least [`Packed::scratch_len`] floats, best aligned to a cache line.
     pub scratch: &'a mut [f32],
 }
@@ -252,7 +252,7 @@ pub struct MultiplyNarrow<'a, T> {
     /// The length of its rows, padding included.
     pub pitch: usize,
     /// The tile's part of the result.
-    pub y: Window<'a, T>,
+    pub y: Destination<'a, T>,
     /// At least [`Packed::scratch_len`] floats, best aligned to a cache line.
     pub scratch: &'a mut [f32],
 }

@@ -150,7 +150,7 @@ impl<T: Float> Case<T> {
                 (rows.start * n + columns.start, [rows.len(), columns.len()], n)
             };
             // SAFETY: the window lies inside `result`, which is not used while the window is.
-            let y = unsafe { Window::new(result[first..].as_mut_ptr(), shape, stride, self.batch_major) };
+            let y = unsafe { Destination::new(result[first..].as_mut_ptr(), shape, stride, self.batch_major) };
             let y = y.streamed(number % 2 == 0).with_epilogue(self.epilogue(tile));
             let (scratch, prefetch) = (&mut vec![f32::NAN; w.scratch_len(chunks.clone())], plan.prefetch);
             match plan.narrow_pitch {

@@ -55,7 +55,7 @@ pub struct Common {
 }
 
 #[derive(clap::Args)]
-pub struct Run {
+pub struct RunCommand {
     #[command(flatten)]
     common: Common,
     /// Compute on this many threads [default: one for each core]
@@ -74,7 +74,7 @@ pub fn setting(text: &str) -> Result<(String, String)> {
     Ok((key.trim().into(), value.into()))
 }
 
-impl Run {
+impl RunCommand {
     pub fn run(&self) -> Result<()> {
         let mut config = self.common.source.open([])?;
         config.target.threads = self.threads.unwrap_or(config.target.threads);

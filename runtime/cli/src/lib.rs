@@ -32,7 +32,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Plan and run a config or a model, write its outputs and print a summary
-    Run(job::Run),
+    Run(job::RunCommand),
     /// Give a run's cycles and memory without doing any floating-point work
     Estimate(job::Common),
     /// Estimate each combination of some keys' values, or time it on the host

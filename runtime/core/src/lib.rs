@@ -38,6 +38,7 @@ mod engine;
 pub mod explicit;
 mod graph;
 mod importer;
+mod keys;
 mod plugins;
 mod program;
 mod report;

@@ -26,7 +26,7 @@ pub struct Span {
 }
 
 /// Elements of a tensor, and where they are in a copy.
-struct Run {
+struct CopiedLine {
     home: *mut u8,
     stride_bytes: usize,
     copy: *mut u8,
@@ -93,7 +93,7 @@ impl<'a> Part<'a> {
     }
 }
 
-impl Run {
+impl CopiedLine {
     /// # Safety
     /// Both ends must be valid, and the one that is written must be this thread's alone.
     unsafe fn transfer(&self, homeward: bool) {
@@ -115,7 +115,7 @@ pub struct Connections<'a> {
     memory: &'a Bump,
     reads_ahead: bool,
     /// What has to be copied back.
-    written: Vec<Run>,
+    written: Vec<CopiedLine>,
 }
 
 impl<'a> Connections<'a> {
@@ -194,8 +194,13 @@ impl<'a> Connections<'a> {
             let mut copy = first;
             row.for_each_of_rank(usize::from(row.rows.is_none() || row.shape.len() > 1), &mut |line| {
                 let stride_bytes = line.strides.first().unwrap_or(&1) * line.element_bytes;
-                let run =
-                    Run { home: line.first, stride_bytes, copy, count: line.len(), element_bytes: line.element_bytes };
+                let run = CopiedLine {
+                    home: line.first,
+                    stride_bytes,
+                    copy,
+                    count: line.len(),
+                    element_bytes: line.element_bytes,
+                };
                 copy = copy.wrapping_add(run.count * run.element_bytes);
                 // SAFETY: the caller's promise, and the copy has room for all the lines.
                 unsafe { run.transfer(false) };

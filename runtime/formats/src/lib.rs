@@ -14,7 +14,6 @@ mod format;
 mod inline;
 mod inspect;
 mod layout;
-mod memory;
 mod message;
 mod mtx;
 mod npy;
@@ -39,7 +38,6 @@ pub use convert::convert;
 pub use format::{readable_endings, writable_endings};
 pub use inspect::inspect;
 pub use layout::{to_blocks, to_dense};
-pub use memory::{Reservation, check_memory};
 pub use original::Original;
 pub use output::{check_writable, write, write_keeping_others};
 pub use random::{Random, random};
@@ -47,6 +45,7 @@ pub use shards::shards_of;
 pub use source::TensorSource;
 pub use sparsify::to_sparse;
 pub use staging::{Staging, abandon_outputs, is_same_file};
+use tilerun_memory as memory;
 pub use watched::{FileVersion, WatchedFile};
 
 const _: () =

@@ -1,6 +1,6 @@
 //! Finds the non-zeros of a dense tensor, given as bytes at any alignment.
 
-use tilerun_formats::check_memory;
+use tilerun_memory::check_memory;
 use tilerun_model::{Array, DType, Element as Number, Pattern, Result, ensure, f16, limits};
 
 /// As a matrix, a tensor's rows are its first dimension.

@@ -367,7 +367,7 @@ impl OpGraph for Graph<'_> {
 
     fn filled(&mut self, dtype: DType, shape: &[usize], number: f64) -> Result<Value> {
         let count = limits::element_count(shape)?;
-        tilerun_formats::check_memory((count * dtype.size()) as u64, "a constant")?;
+        tilerun_memory::check_memory((count * dtype.size()) as u64, "a constant")?;
         Ok(self.weight(&Weight::of_numbers(dtype, shape, std::iter::repeat_n(number, count))?))
     }
 

@@ -7,7 +7,7 @@ use crate::{
 };
 use std::collections::HashSet;
 use tilerun::{Body, Constant, Script, Step};
-use tilerun_formats::check_memory;
+use tilerun_memory::check_memory;
 use tilerun_model::{Array, Context, Result, Size, limits};
 use tilerun_sdk::Value;
 

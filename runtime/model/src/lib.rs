@@ -5,6 +5,8 @@ mod array;
 mod dtype;
 mod error;
 mod fact;
+#[doc(hidden)]
+pub mod fits;
 mod isa;
 pub mod limits;
 mod manifest;
@@ -13,6 +15,7 @@ mod pattern;
 mod rewriting;
 mod size;
 mod spelling;
+mod superstep;
 mod target;
 
 pub use array::{Array, Outline, Values};
@@ -28,4 +31,5 @@ pub use pattern::{Pattern, PatternRef};
 pub use rewriting::{Pass, Request, RuleInfo, Spread, ViewKind};
 pub use size::{Size, Symbol};
 pub use spelling::unknown_name;
+pub use superstep::Traffic;
 pub use target::Target;

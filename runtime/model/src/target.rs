@@ -102,9 +102,6 @@ fn yes() -> bool {
 }
 
 impl Target {
-    /// The instructions of a worker that divide one 32-bit integer by another, which it does a bit at a time.
-    pub const DIVISION_INSTRUCTIONS: u64 = 3 * 32;
-
     /// The names that [`Target::preset`] takes.
     pub fn preset_names() -> impl Iterator<Item = &'static str> {
         PRESETS.iter().map(|(name, _)| *name)
@@ -163,12 +160,6 @@ impl Target {
             (DType::Half, _) => self.amp_units_mixed,
             _ => self.amp_units_float,
         }
-    }
-
-    /// Tile cycles for a tile's workers to copy `bytes` within its memory.
-    pub fn copy_cycles(&self, bytes: u64) -> u64 {
-        let workers = self.workers as u64;
-        if bytes == 0 { 0 } else { workers * (20 + bytes.div_ceil(8 * workers)) }
     }
 
     /// Each field that must lie in a range: its name, its value and that range.

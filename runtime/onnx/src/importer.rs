@@ -4,7 +4,7 @@ use crate::{
     Options,
     decided::Decided,
     file::ModelFile,
-    planner::Planner,
+    planner::ModelPlanner,
     text::{in_file, quoted},
 };
 use serde_json::{Map, Value};
@@ -34,7 +34,7 @@ fn import(step: &ModelStep) -> Result<Vec<ProgramBuilder>> {
     let (most, wanted) = (file.graph.output.len(), step.outputs);
     ensure!((1..=most).contains(&wanted), "`outputs` must name at least one and at most {most}, not {wanted}");
     file.graph.output.truncate(wanted);
-    let planner = Planner::new(&file, step.engine, step.target.clone(), &Options::from_json(step.options)?)?;
+    let planner = ModelPlanner::new(&file, step.engine, step.target.clone(), &Options::from_json(step.options)?)?;
 
     let ports = &planner.network.inputs;
     let listed = || ports.iter().map(|port| format!("{}: {port}", quoted(&port.name))).collect::<Vec<_>>().join("; ");

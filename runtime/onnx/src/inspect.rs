@@ -3,7 +3,7 @@
 use crate::{
     Element, Options, Port,
     file::{ModelFile, Stored},
-    planner::Planner,
+    planner::ModelPlanner,
     pruning, rehearsal,
     support::{NeededNode, Survey},
     text::{in_file, printable},
@@ -104,7 +104,7 @@ fn describe(file: &ModelFile, plugins: &Plugins) -> Result<Inspection> {
     let weights = pruning::summarise(file, &graphs)?;
     if plugins.manifests().next().is_some() {
         let engine = Engine::shared(plugins.clone());
-        let planner = Planner::of_supported_part(file, &engine, Target::preset("host")?, &Options::default())?;
+        let planner = ModelPlanner::of_supported_part(file, &engine, Target::preset("host")?, &Options::default())?;
         unsupported = rehearsal::unsupported(&planner, false)?;
     }
     file.storage.provenance()?;

@@ -5,7 +5,7 @@ use crate::{
     decided::Decided,
     file::ModelFile,
     limits,
-    planner::Planner,
+    planner::ModelPlanner,
     rehearsal,
     text::{in_file, quoted},
 };
@@ -18,7 +18,7 @@ use tilerun_model::{Array, Outline, Result, Target, bail, ensure, unknown_name};
 /// It plans a program for each new set of shapes, and keeps those of the last [`limits::PLANS`]. They all share one copy
 /// of the weights.
 pub struct Model {
-    planner: Planner,
+    planner: ModelPlanner,
     metadata: Metadata,
     sessions: SessionCache<Shapes>,
     /// By name. The numbers of the optional inputs follow those of the required ones.
@@ -84,7 +84,7 @@ impl Model {
         target: Target,
         options: &Options,
     ) -> Result<Self> {
-        let read = |file: ModelFile| Ok((Planner::new(&file, engine, target, options)?, file.metadata));
+        let read = |file: ModelFile| Ok((ModelPlanner::new(&file, engine, target, options)?, file.metadata));
         let (planner, metadata) = in_file(file.and_then(read), &place)?;
         let is_prepared = in_file(planner.prepare_declared(), &place)?;
         in_file(rehearsal::check(&planner, is_prepared), &place)?;

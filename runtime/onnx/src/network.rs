@@ -13,8 +13,8 @@ use std::{
     sync::{Arc, OnceLock},
 };
 use tilerun::checkpoint;
-use tilerun_formats::check_memory;
 use tilerun_graph::{Graph, OpGraph, Value, Weight};
+use tilerun_memory::check_memory;
 use tilerun_model::{Context, Fact, Result, bail, ensure};
 
 pub struct Network {

@@ -24,7 +24,7 @@ use tilerun_model::{Array, DType, ErrorKind, Fact, Outline, Result, Size, Target
 const FAMILIES: usize = 8;
 
 /// A loaded model, and all that its plans share.
-pub struct Planner {
+pub struct ModelPlanner {
     pub network: Network,
     pub context: Context,
     pub options: Options,
@@ -57,7 +57,7 @@ enum Extent {
     Open(usize),
 }
 
-impl Planner {
+impl ModelPlanner {
     pub fn new(file: &ModelFile, engine: &Engine, target: Target, options: &Options) -> Result<Self> {
         let planner = Self::of_supported_part(file, engine, target, options)?;
         if !planner.network.unsupported.is_empty() {

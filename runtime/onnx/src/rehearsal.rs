@@ -7,7 +7,7 @@ use crate::{
     Dim, Port,
     network::{Block, Layer, Scope},
     operators::{Attribute, Expansion, boundary},
-    planner::Planner,
+    planner::ModelPlanner,
     support::Refusals,
     text::printable,
 };
@@ -21,7 +21,7 @@ const TRIED_SIZES: [usize; 2] = [1, 32];
 
 /// Refuses a model in one error that names all that is unsupported. If it `is_prepared`, its steps have been made, so
 /// only a side of a branch can still fail.
-pub fn check(planner: &Planner, is_prepared: bool) -> Result<()> {
+pub fn check(planner: &ModelPlanner, is_prepared: bool) -> Result<()> {
     if is_prepared && !planner.network.main.layers.iter().any(is_branch) {
         return Ok(());
     }
@@ -34,7 +34,7 @@ pub fn check(planner: &Planner, is_prepared: bool) -> Result<()> {
 }
 
 /// Each unsupported thing, and where it is.
-pub fn unsupported(planner: &Planner, is_prepared: bool) -> Result<Vec<String>> {
+pub fn unsupported(planner: &ModelPlanner, is_prepared: bool) -> Result<Vec<String>> {
     let listed = &planner.network.unsupported;
     let expands_bodies = !is_prepared && listed.is_empty();
     let rehearse = |shapes| Rehearsal::failures(planner, shapes, expands_bodies);
@@ -102,7 +102,7 @@ struct Rehearsal<'a> {
 }
 
 impl<'a> Rehearsal<'a> {
-    fn failures(planner: &'a Planner, shapes: Shapes, expands_bodies: bool) -> Result<Vec<Suspect<'a>>> {
+    fn failures(planner: &'a ModelPlanner, shapes: Shapes, expands_bodies: bool) -> Result<Vec<Suspect<'a>>> {
         let _mode = DefaultFloatMode::enter();
         let network = &planner.network;
         let mut graph = Graph::new(&planner.context, &Sizes::default());

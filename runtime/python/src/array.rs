@@ -9,7 +9,8 @@ use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use std::path::{Path, PathBuf};
 use tilerun::{Array, DType, Error, Pattern, Result, Values};
-use tilerun_formats::{TensorSource, check_memory};
+use tilerun_formats::TensorSource;
+use tilerun_memory::check_memory;
 use tilerun_model::bail;
 
 /// A sparse matrix's block side, row offsets and columns.

@@ -6,7 +6,7 @@ use crate::work::on_this_thread;
 use numpy::{Element, IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 use tilerun::{Error, Result, checkpoint};
-use tilerun_formats::check_memory;
+use tilerun_memory::check_memory;
 use tilerun_model::{ensure, limits};
 
 /// Entries or rows between two checkpoints.

@@ -37,7 +37,7 @@ impl PyModel {
 
     #[staticmethod]
     fn from_bytes(py: Python<'_>, engine: &PyEngine, file: &[u8], target: &PyTarget, options: &str) -> PyResult<Self> {
-        tilerun_formats::check_memory(file.len() as u64, "the model").or_raise()?;
+        tilerun_memory::check_memory(file.len() as u64, "the model").or_raise()?;
         let (engine, target, file) = (engine.0.clone(), target.0.clone(), file.to_vec());
         Self::load(py, options, move |options| Model::from_bytes(&engine, file, target, options))
     }

@@ -24,8 +24,25 @@ pub fn cast(target: &Target, elements: usize) -> u64 {
     shared_loop(target, 26, elements.div_ceil(2), 1)
 }
 
-/// `popops::Reduce`, adding `depth` partials for each of `outputs` elements.
+/// `popops::Reduce`, combining `depth` rows of partials into `outputs` elements. Workers share the columns, and each
+/// instruction loads and combines one vector.
 pub fn reduce(target: &Target, partials: DType, out: DType, depth: usize, outputs: usize) -> u64 {
+    let store = match (partials.size(), out.size()) {
+        (4.., _) => 10,
+        (_, 4..) => 12,
+        _ => 13,
+    };
+    shared_loop(target, 16, outputs.div_ceil(Target::vector_width(partials)), depth as u64 + store)
+}
+
+/// `popops::Reduce`, where the `depth` partials of each output follow one another.
+pub fn reduce_runs(target: &Target, partials: DType, depth: usize, outputs: usize) -> u64 {
+    shared_loop(target, 17, outputs, 12 + depth.div_ceil(Target::vector_width(partials)) as u64)
+}
+
+/// `popops::ReduceAdd`, adding `depth` partials for each of `outputs` elements. Each row of a product's partials has a
+/// pointer of its own, whose load is a third instruction for each two vectors.
+pub fn reduce_add(target: &Target, partials: DType, out: DType, depth: usize, outputs: usize) -> u64 {
     let store = 6 + u64::from(partials.size() == 2) + u64::from(out.size() == 4);
     shared_loop(target, 32, outputs.div_ceil(accumulator_width(partials)), 3 * depth as u64 + store)
 }
@@ -73,8 +90,10 @@ mod tests {
         let target = &Target::preset("mk2").unwrap();
         assert_eq!(zero(target, 100), 6 * (12 + 2));
         assert_eq!(cast(target, 25), 6 * (26 + 3));
-        assert_eq!(reduce(target, Float, Half, 5, 49), 6 * (32 + 3 * (15 + 6)));
-        assert_eq!(reduce(target, Half, Float, 5, 49), 6 * (32 + 2 * (15 + 8)));
+        assert_eq!(reduce(target, Half, Float, 5, 49), 6 * (16 + 3 * (5 + 12)));
+        assert_eq!(reduce_runs(target, Float, 9, 7), 6 * (17 + 2 * (12 + 5)));
+        assert_eq!(reduce_add(target, Float, Half, 5, 49), 6 * (32 + 3 * (15 + 6)));
+        assert_eq!(reduce_add(target, Half, Float, 5, 49), 6 * (32 + 2 * (15 + 8)));
         assert_eq!(reduce_rows(target, Half, 5 * 49, 49), 6 * (16 + 2 * (5 + 13)));
         let placing = [49, 96, 600].map(|outputs| place_results(target, outputs) / target.result_instructions);
         assert_eq!(placing, [6 * 49, 6 * 64, 6 * 100]);

@@ -58,6 +58,7 @@
 extern crate self as tilerun_sdk;
 
 pub mod cycles;
+mod memo;
 mod plan;
 mod register;
 mod rewrite;
@@ -66,6 +67,7 @@ pub mod testing;
 mod vertex;
 
 pub use log;
+pub use memo::Memo;
 pub use plan::{
     ComputeSet, Encoded, Encoding, Graph, Op, Operand, Part, Piece, Precision, Selection, Sparse, Tensor, VertexBuilder,
 };
@@ -73,6 +75,9 @@ pub use register::Plugin;
 pub use rewrite::{Found, Layer, OpGraph, Rule, Value};
 pub use serde_json::json;
 pub use tilerun_macros::Fields;
+pub use tilerun_model::Traffic;
+#[doc(hidden)]
+pub use tilerun_model::fits;
 pub use tilerun_model::{
     Bool, Context, DType, Element, Error, ErrorKind, Evidence, Fact, Float, ForElement, Isa, Pass, Pattern, PatternRef,
     Result, Scalar, Size, Spread, Target, VertexKind, ViewKind, bail, broadcast, ensure, f16,

@@ -21,12 +21,12 @@ struct Shared {
     weights: Constant,
     shape: [usize; 2],
     target: Target,
-    sessions: SessionCache<Product>,
+    sessions: SessionCache<ProgramKey>,
 }
 
 /// All that a program depends on, besides the matrix.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Product {
+struct ProgramKey {
     dense_first: bool,
     transposed: bool,
     /// The dense operand's columns or, if it comes first, its rows.
@@ -46,7 +46,7 @@ impl SparseMatrix {
         let (shape, sessions) = (pattern.view().shape(), SessionCache::new(PLANS));
         let shared = Shared { engine: engine.clone(), weights: Constant::new(array), shape, target, sessions };
         // A product with no columns packs nothing, but refuses whatever any other would.
-        shared.compile(Product { dense_first: false, transposed: false, batch: 0 })?;
+        shared.compile(ProgramKey { dense_first: false, transposed: false, batch: 0 })?;
         Ok(Self { shared: Arc::new(shared), transposed: false })
     }
 
@@ -79,12 +79,12 @@ impl SparseMatrix {
     /// Sets `y`, m×`width`, to this m×k matrix times `x`, k×`width`. Both are row-major, and are quickest if they are
     /// aligned to 64 bytes.
     pub fn multiply<T: Element>(&self, x: &[T], width: usize, y: &mut [T]) -> Result<()> {
-        self.shared.run(Product { dense_first: false, transposed: self.transposed, batch: width }, x, y)
+        self.shared.run(ProgramKey { dense_first: false, transposed: self.transposed, batch: width }, x, y)
     }
 
     /// Sets `y`, `rows`×k, to `x`, `rows`×m, times this m×k matrix. Both are row-major.
     pub fn multiply_left<T: Element>(&self, x: &[T], rows: usize, y: &mut [T]) -> Result<()> {
-        self.shared.run(Product { dense_first: true, transposed: self.transposed, batch: rows }, x, y)
+        self.shared.run(ProgramKey { dense_first: true, transposed: self.transposed, batch: rows }, x, y)
     }
 }
 
@@ -102,12 +102,12 @@ impl Shared {
     }
 
     /// The shapes of a product's dense operand and of its result.
-    fn dense_shapes(&self, Product { dense_first, transposed, batch }: Product) -> [[usize; 2]; 2] {
+    fn dense_shapes(&self, ProgramKey { dense_first, transposed, batch }: ProgramKey) -> [[usize; 2]; 2] {
         let [rows, columns] = self.shape(transposed);
         if dense_first { [[batch, rows], [batch, columns]] } else { [[columns, batch], [rows, batch]] }
     }
 
-    fn compile(&self, product: Product) -> Result<Program> {
+    fn compile(&self, product: ProgramKey) -> Result<Program> {
         let x = Outline::dense(self.weights.array().outline().dtype(), &self.dense_shapes(product)[0])?;
         let inputs = if product.dense_first { ["x", "a"] } else { ["a", "x"] };
         let step = Step::new("popsparse.static_matmul", inputs, ["y"]).option("transpose_sparse", product.transposed);
@@ -115,7 +115,7 @@ impl Shared {
         self.engine.compile(&builder.step(step).output("y"))
     }
 
-    fn run<T: Element>(&self, product: Product, x: &[T], y: &mut [T]) -> Result<()> {
+    fn run<T: Element>(&self, product: ProgramKey, x: &[T], y: &mut [T]) -> Result<()> {
         let dtype = self.weights.array().outline().dtype();
         if T::DTYPE != dtype {
             return Err(Error::new(format_args!("the matrix is {dtype}, so x and y cannot be {}", T::DTYPE)));

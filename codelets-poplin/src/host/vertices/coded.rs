@@ -3,7 +3,7 @@
 use super::scalars::{name, scalar_cycles, strategy_from_code};
 use crate::host::views;
 use tilerun_kernels::{
-    dense::coded::{Format, Product, Weights, Zeros},
+    dense::coded::{CodedProduct, Format, Weights, Zeros},
     epilogue::{Activation, Epilogue},
 };
 use tilerun_sdk::{
@@ -69,7 +69,7 @@ impl<T: Float> Vertex for HostCodedMatmul<T> {
             (None, Some(zeros)) if zeros.len() == self.scales.len() => Zeros::Bytes(zeros),
             _ => bail!("it needs one tensor of zeros, with one number or one for each scale"),
         };
-        let product = Product {
+        let product = CodedProduct {
             left: &self.a,
             weights: Weights { format, codes: &self.codes, scales: &self.scales, zeros },
             epilogue: Epilogue::adding(self.bias.iter().map(views::bias), Activation::from_code(self.activation)?)?,
@@ -85,6 +85,6 @@ impl<T: Float> Vertex for HostCodedMatmul<T> {
 
     fn scratch_bytes(&self, target: &Target) -> usize {
         let (Ok(strategy), Ok((format, shape))) = (strategy_from_code(self.strategy), self.format()) else { return 0 };
-        Product::<T>::scratch_len(target, strategy, format, shape).saturating_mul(size_of::<f32>())
+        CodedProduct::<T>::scratch_len(target, strategy, format, shape).saturating_mul(size_of::<f32>())
     }
 }

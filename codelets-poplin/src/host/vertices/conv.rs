@@ -3,7 +3,7 @@
 use super::scalars::{name, scalar_cycles, strategy_from_code};
 use crate::host::views;
 use tilerun_kernels::{
-    dense::{Axis, Patches, Product, Right, planes},
+    dense::{Axis, DenseProduct, Patches, Right, planes},
     epilogue::{Activation, Epilogue},
     sliding_vertex,
 };
@@ -91,7 +91,7 @@ impl<T: Float> Vertex for HostConvPatches<T> {
             for group in 0..out.shape()[0] {
                 let image = contiguous(self.input.view().at(index).at(group))?;
                 let bias = self.bias.iter().map(|bias| views::bias(bias.at(index).at(group)));
-                let product = Product {
+                let product = DenseProduct {
                     left: views::left(self.weights.view().at(group), self.block_depth),
                     right: Right::Patches(Patches { image, axes, first: self.first }),
                     epilogue: Epilogue::adding(bias, activation)?,

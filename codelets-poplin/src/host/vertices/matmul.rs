@@ -3,7 +3,7 @@
 use super::scalars::{name, scalar_cycles, strategy_from_code};
 use crate::host::views;
 use tilerun_kernels::{
-    dense::{Product, Right},
+    dense::{DenseProduct, Right},
     epilogue::{Activation, Epilogue},
 };
 use tilerun_sdk::{Cycles, Fields, Float, Input, List, Output, Result, Strided, Target, Vertex, Worker, bail, f16};
@@ -54,7 +54,7 @@ impl<T: Float> Vertex for HostMatmul<T> {
             let mut out = out.at(outer);
             for inner in 0..out.shape()[0] {
                 let bias = self.bias.iter().map(|bias| views::bias(bias.at(outer).at(inner)));
-                let product = Product {
+                let product = DenseProduct {
                     left: views::left(self.a.view().at(outer).at(inner), self.block_depth),
                     right: Right::Plain(views::matrix(self.b.view().at(outer).at(inner))),
                     epilogue: Epilogue::adding(bias, activation)?,

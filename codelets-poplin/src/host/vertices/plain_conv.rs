@@ -2,7 +2,10 @@
 
 use super::scalars::{name, scalar_cycles};
 use crate::host::views;
-use tilerun_kernels::dense::{Axis, Left, Matrix, Patches, Product, Right, Sliding, Strategy};
+use tilerun_kernels::{
+    dense::{Axis, DenseProduct, Left, Patches, Right, Sliding, Strategy},
+    matrix::Matrix,
+};
 use tilerun_sdk::{
     Cycles, Error, Fields, Float, Input, Output, Result, Strided, Target, Vertex, Worker, bail, ensure, f16,
 };
@@ -66,7 +69,7 @@ impl<T: Float> Vertex for HostConv<T> {
             for group in 0..out.shape()[0] {
                 let image = self.input.view().at(index).at(group).as_slice().ok_or_else(scattered)?;
                 let weights = self.weights.view().at(group).as_slice().ok_or_else(scattered)?;
-                let product = Product {
+                let product = DenseProduct {
                     left: Left::Plain(Matrix::row_major(weights, [filters, depth])),
                     right: Right::Patches(Patches { image, axes: &axes, first: self.first }),
                     epilogue: Default::default(),

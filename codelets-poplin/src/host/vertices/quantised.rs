@@ -4,7 +4,7 @@ use super::scalars::scalar_cycles;
 use bytemuck::cast_slice;
 use tilerun_kernels::{
     epilogue::Activation,
-    integer::{Coding, InputShape, Inputs, Product, Results, Scaling, Weights},
+    integer::{Coding, InputShape, Inputs, IntegerProduct, Results, Scaling, Weights},
     sliding_vertex,
 };
 use tilerun_sdk::{
@@ -100,7 +100,7 @@ impl<A: Element, Y: Element> Vertex for HostQuantised<A, Y> {
             let inputs =
                 if A::DTYPE == DType::Float { Inputs::Floats(cast_slice(a)) } else { Inputs::Bytes(cast_slice(a)) };
             let (weights, first_feature) = (&*self.weights, self.first_feature);
-            Product { weights, first_feature, inputs, shape, coding: input_coding, scaling, results }
+            IntegerProduct { weights, first_feature, inputs, shape, coding: input_coding, scaling, results }
                 .compute(worker.scratch());
         };
         let mut out = self.out.view_mut();
@@ -120,6 +120,6 @@ impl<A: Element, Y: Element> Vertex for HostQuantised<A, Y> {
 
     fn scratch_bytes(&self, _: &Target) -> usize {
         self.columns()
-            .map_or(0, |(shape, columns)| Product::scratch_len(&self.weights, shape, columns) * size_of::<f32>())
+            .map_or(0, |(shape, columns)| IntegerProduct::scratch_len(&self.weights, shape, columns) * size_of::<f32>())
     }
 }

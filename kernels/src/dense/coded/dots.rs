@@ -3,11 +3,8 @@
 //! A *chunk* is a vector of words. A code is masked out of its word but not shifted down, so the input that it meets
 //! has been divided by the same power of two. A word's zero point and scale are applied to its sum.
 
-use super::{Format, Product, Widen, Zeros, split};
-use crate::{
-    dense::{MatrixMut, product::finish},
-    epilogue::Epilogue,
-};
+use super::{CodedProduct, Format, Widen, Zeros, split};
+use crate::{dense::product::finish, epilogue::Epilogue, matrix::MatrixMut};
 use tilerun_model::{Float, Target};
 use tilerun_simd::{Kernel, MAX_LANES, Registers, Simd, dispatch, prefetch, prefetch_to_l2};
 
@@ -31,8 +28,8 @@ pub(super) fn scratch_lens(target: &Target, format: Format, [rows, features]: [u
     [inputs, chunks * lanes, numbers, numbers, chunks, rows * features]
 }
 
-pub(super) fn multiply<T: Float>(target: &Target, product: Product<T>, words: &[f32], scratch: &mut [f32]) {
-    let Product { left, weights, epilogue, out } = product;
+pub(super) fn multiply<T: Float>(target: &Target, product: CodedProduct<T>, words: &[f32], scratch: &mut [f32]) {
+    let CodedProduct { left, weights, epilogue, out } = product;
     let format = weights.format;
     let shape @ [rows, features] = out.shape();
     let lanes = Registers::of(target.simd).lanes;

@@ -5,8 +5,8 @@
 mod dots;
 mod panels;
 
-use super::{MatrixMut, Strategy};
-use crate::epilogue::Epilogue;
+use super::Strategy;
+use crate::{epilogue::Epilogue, matrix::MatrixMut};
 use std::ops::Range;
 use tilerun_model::{Float, Target};
 use tilerun_simd::{Kernel, Simd, convert};
@@ -115,7 +115,7 @@ impl<T: Float> Weights<'_, T> {
 }
 
 /// `out = left · weightsᵀ`, finished by the epilogue. No dimension is empty.
-pub struct Product<'a, T> {
+pub struct CodedProduct<'a, T> {
     /// Rows × depth.
     pub left: &'a [T],
     /// Those of just the features of `out`.
@@ -126,7 +126,7 @@ pub struct Product<'a, T> {
     pub out: MatrixMut<'a, T>,
 }
 
-impl<T: Float> Product<'_, T> {
+impl<T: Float> CodedProduct<'_, T> {
     /// The floats of scratch memory that [`compute`](Self::compute) needs for a result of `[rows, features]`.
     pub fn scratch_len(target: &Target, strategy: Strategy, format: Format, shape: [usize; 2]) -> usize {
         match strategy {

@@ -1,7 +1,10 @@
 //! The kernel for many rows, which makes panels of floats that stay in the L2 cache, and hands them to the dense one.
 
-use super::{Format, Product, Widen, Zeros, split};
-use crate::dense::{self, Left, Matrix, Right, Strategy, panel_width, register_block::panel_width_for};
+use super::{CodedProduct, Format, Widen, Zeros, split};
+use crate::{
+    dense::{self, Left, Right, Strategy, panel_width, register_block::panel_width_for},
+    matrix::Matrix,
+};
 use tilerun_model::{DType, Float, Target};
 use tilerun_simd::{Kernel, MAX_LANES, Registers, Simd, dispatch};
 
@@ -23,8 +26,8 @@ pub(super) fn scratch_lens(target: &Target, dtype: DType, format: Format, [rows,
     [panels, numbers, numbers, numbers, numbers, dense]
 }
 
-pub(super) fn multiply<T: Float>(target: &Target, product: Product<T>, words: &[f32], scratch: &mut [f32]) {
-    let Product { left, weights, epilogue, out } = product;
+pub(super) fn multiply<T: Float>(target: &Target, product: CodedProduct<T>, words: &[f32], scratch: &mut [f32]) {
+    let CodedProduct { left, weights, epilogue, out } = product;
     let format = weights.format;
     let shape @ [rows, features] = out.shape();
     let lanes = Registers::of(target.simd).lanes;
@@ -51,7 +54,7 @@ pub(super) fn multiply<T: Float>(target: &Target, product: Product<T>, words: &[
     let panels = Matrix::row_major(panels, [count, panel_len]).window(0..count, 0..format.depth * width);
     let left = Left::Plain(Matrix::row_major(left, [rows, format.depth]));
     let right = Right::Packed { panels, depth: format.depth };
-    Strategy::Panels.multiply(target, dense::Product { left, right, epilogue, out }, scratch);
+    Strategy::Panels.multiply(target, dense::DenseProduct { left, right, epilogue, out }, scratch);
 }
 
 /// Fills one vector of each row of a panel. Words are transposed, and not floats, since they are far fewer.

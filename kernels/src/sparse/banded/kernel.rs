@@ -6,7 +6,7 @@ use super::{
 };
 use crate::sparse::{
     lines::prefetch_span,
-    operands::{Factor, Sink, Window},
+    operands::{Destination, Factor, Sink},
 };
 use tilerun_model::Float;
 use tilerun_simd::{
@@ -30,7 +30,7 @@ pub unsafe fn multiply<'a, S: Simd, T: Float>(
     banding: Banding,
     chunks: impl ExactSizeIterator<Item = (&'a Index, &'a [f32])> + Clone,
     (x, left): (Factor<T>, usize),
-    y: &mut Window<T>,
+    y: &mut Destination<T>,
     scratch: &mut [f32],
 ) {
     let ([rows, all_width], depth, pitch) = (y.shape(), x.shape()[0], banding.strip);

@@ -4,7 +4,7 @@ use super::{
     gather,
     pack::{COLUMN_SCALE, Columns, Index, MAX_CHUNK, NEIGHBOURS, Slicing},
 };
-use crate::sparse::{operands::Window, source::PADDING};
+use crate::sparse::{operands::Destination, source::PADDING};
 use tilerun_model::{DType, Float};
 use tilerun_simd::{MAX_LANES, Simd, prefetch};
 
@@ -26,7 +26,7 @@ pub unsafe fn multiply<S: Simd, T: Float>(
     slicing: Slicing,
     (index, values): (&Index, &[f32]),
     (x, pitch): (&[f32], usize),
-    (y, top): (&mut Window<T>, usize),
+    (y, top): (&mut Destination<T>, usize),
     scratch: &mut [f32],
 ) {
     assert!(slicing.lanes == S::LANES && values.len() >= index.words && y.shape()[1] <= pitch);
@@ -296,7 +296,7 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
 
 /// Puts the sums back in the order of the rows, and finishes them.
 #[inline(always)]
-fn store<S: Simd, T: Float>(simd: S, index: &Index, sums: &[f32], pitch: usize, y: &mut Window<T>, top: usize) {
+fn store<S: Simd, T: Float>(simd: S, index: &Index, sums: &[f32], pitch: usize, y: &mut Destination<T>, top: usize) {
     let (width, epilogue, places) = (y.shape()[1], y.epilogue(), &index.places[..]);
     let place_of = |row: usize| places.get(row).map_or(row, |&place| usize::from(place));
     let has_quick_gather = pitch == 1 && gather::is_quick(simd);

@@ -2,6 +2,7 @@
 
 use crate::tilerun;
 use serde_json::{Value, json};
+use tilerun_model::fits;
 use tilerun_tests::{checkout, exits, plugin};
 
 /// Each line of a description, with single spaces between its cells.
@@ -73,4 +74,24 @@ fn the_schema_has_the_ranges_and_the_keys_that_exclude_each_other() {
 fn the_op_reference_is_current() {
     let page = exits(0, tilerun().args(["ops", "--markdown"])).stdout;
     expect_test::expect_file![checkout().join("docs/ops.md")].assert_eq(&page);
+}
+
+#[test]
+fn the_manual_lists_every_fit() {
+    let target = serde_json::to_value(tilerun::Target::preset("mk2").unwrap()).unwrap();
+    let mut tables = "| constant | value | fitted to | what it is |\n| --- | ---: | --- | --- |\n".to_owned();
+    for fits::Constant { name, value, group, meaning } in fits::CONSTANTS {
+        let value = value.or(target[name].as_f64()).unwrap();
+        tables += &format!("| `{name}` | {value} | {group} | {meaning} |\n");
+    }
+    tables += "\n| made for | choice |\n| --- | --- |\n";
+    for fits::Choice { group, file, meaning } in fits::CHOICES {
+        assert!(checkout().join(file).exists(), "{file}");
+        tables += &format!("| [{group}](../{file}) | {meaning} |\n");
+    }
+    let path = checkout().join("docs/cycle-model.md");
+    let page = std::fs::read_to_string(&path).unwrap();
+    let (before, rest) = page.split_once("<!-- fits -->\n").unwrap();
+    let (_, after) = rest.split_once("<!-- end of fits -->").unwrap();
+    expect_test::expect_file![path].assert_eq(&format!("{before}<!-- fits -->\n{tables}<!-- end of fits -->{after}"));
 }

@@ -1,6 +1,5 @@
 //! Cuts a superstep into tasks for this machine's threads.
 
-use super::ALIGNMENT;
 use crate::{
     Result,
     graph::{ComputeSet, ProgramGraph, Work, check_planning_memory},
@@ -9,6 +8,8 @@ use std::ops::Range;
 use tilerun_abi::{NONE, Region};
 use tilerun_sdk::Tensor;
 
+/// Every variable starts on a cache line, and so does each copy that a thread stages.
+pub(crate) const ALIGNMENT: usize = 64;
 /// A copy is cut into tasks of about this size, which outweighs a thread's claim.
 const COPY_TASK_BYTES: usize = 64 << 10;
 

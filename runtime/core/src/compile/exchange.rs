@@ -7,6 +7,7 @@ use crate::{
 };
 use std::{collections::HashMap, ops::ControlFlow};
 use tilerun_abi::Region;
+use tilerun_model::Traffic;
 
 /// What a superstep moves, as far as that is known before it runs.
 #[derive(Default)]
@@ -36,12 +37,7 @@ pub(crate) struct Exchange {
 /// One tile's part in an exchange, in bytes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Port {
-    sent: u64,
-    received: u64,
-    /// The part of `received` that its neighbour takes too.
-    paired: u64,
-    /// How many separate pieces arrive.
-    messages: u64,
+    traffic: Traffic,
     /// Moved within the tile instead.
     local: u64,
     buffered: u64,
@@ -50,20 +46,13 @@ pub(crate) struct Port {
 impl Exchange {
     /// An exchange lasts as long as its busiest tile sends or receives, after what has to cross between chips.
     fn of(ports: &[Port], links: &Links, target: &Target) -> Self {
-        let cycles = |port: &Port| {
-            let receiving = (port.received - port.paired).div_ceil(target.exchange_bytes_per_cycle)
-                + port.paired.div_ceil(target.paired_bytes_per_cycle)
-                + port.messages * target.message_cycles;
-            receiving.max(port.sent.div_ceil(target.exchange_bytes_per_cycle))
-        };
-        match ports.iter().map(|port| port.received).sum() {
-            0 => Self::default(),
-            bytes => {
-                let on_chip = target.exchange_latency_cycles + ports.iter().map(cycles).max().unwrap_or(0);
-                let link_cycles = links.cycles(target);
-                Self { cycles: on_chip + link_cycles, link_cycles, bytes }
-            }
+        let bytes = ports.iter().map(|port| port.traffic.received).sum();
+        if bytes == 0 {
+            return Self::default();
         }
+        let on_chip = ports.iter().map(|port| target.exchange_cycles(port.traffic)).max().unwrap_or(0);
+        let link_cycles = links.cycles(target);
+        Self { cycles: on_chip + link_cycles, link_cycles, bytes }
     }
 }
 
@@ -107,8 +96,8 @@ impl Movement {
             for area in geometry.areas(graph, region) {
                 index.meeting::<()>(&area, |entry, elements| {
                     let port = &mut ports[index.entries()[entry].1];
-                    port.received += elements * variable.dtype.size() as u64;
-                    port.messages += 1;
+                    port.traffic.received += elements * variable.dtype.size() as u64;
+                    port.traffic.messages += 1;
                     ControlFlow::Continue(())
                 });
             }
@@ -204,11 +193,11 @@ fn route(graph: &ProgramGraph, users: Users, direction: Direction, geometry: &mu
             port.local += local;
             port.buffered += total;
             if direction == Direction::Store {
-                port.sent += total - local;
+                port.traffic.sent += total - local;
             } else {
-                port.received += total - local;
-                port.paired += if tiles.binary_search(&(tile ^ 1)).is_ok() { total - local } else { 0 };
-                port.messages += (shares.len() - pieces) as u64;
+                port.traffic.received += total - local;
+                port.traffic.paired += if tiles.binary_search(&(tile ^ 1)).is_ok() { total - local } else { 0 };
+                port.traffic.messages += (shares.len() - pieces) as u64;
             }
         }
         for on_one_chip in tiles.chunk_by(|a, b| a / target.tiles == b / target.tiles).filter(|_| target.ipus > 1) {
@@ -222,8 +211,8 @@ fn route(graph: &ProgramGraph, users: Users, direction: Direction, geometry: &mu
         }
         for &(home, entry, bytes) in shares.iter().filter(|&&(home, ..)| tiles != [home]) {
             if direction == Direction::Store {
-                ports[home].received += bytes;
-                ports[home].messages += 1;
+                ports[home].traffic.received += bytes;
+                ports[home].traffic.messages += 1;
             } else {
                 asked.entry(region.variable).or_insert_with(|| vec![0; index.entries().len()])[entry] += bytes;
             }
@@ -233,7 +222,7 @@ fn route(graph: &ProgramGraph, users: Users, direction: Direction, geometry: &mu
     for (variable, asked) in asked {
         let variable = &graph.variables[variable as usize];
         for ((area, home), bytes) in variable.mapping.boxes().iter().zip(asked) {
-            ports[*home].sent += bytes.min(area.volume() * variable.dtype.size() as u64);
+            ports[*home].traffic.sent += bytes.min(area.volume() * variable.dtype.size() as u64);
         }
     }
     for ((variable, entry, chip), bytes) in asked_abroad {
@@ -287,9 +276,9 @@ impl RowHomes {
                 ports[to].local += self.row_bytes;
             } else {
                 links.carry(target, [from, to], self.row_bytes);
-                ports[from].sent += self.row_bytes;
-                ports[to].received += self.row_bytes;
-                ports[to].messages += u64::from(last != Some((from, to)));
+                ports[from].traffic.sent += self.row_bytes;
+                ports[to].traffic.received += self.row_bytes;
+                ports[to].traffic.messages += u64::from(last != Some((from, to)));
             }
             last = Some((from, to));
         }

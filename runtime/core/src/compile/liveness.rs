@@ -3,7 +3,7 @@
 use crate::graph::{Node, ProgramGraph, Source, StandIn};
 use std::ops::RangeInclusive;
 
-pub(super) struct Liveness {
+pub(crate) struct Liveness {
     /// The program's supersteps as they are written, each with its step; a loop's body is there once.
     pub order: Vec<(usize, usize)>,
     /// For each variable, the places in `order` at which it is live. `None` if nothing uses it.

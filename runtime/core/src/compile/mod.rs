@@ -1,16 +1,15 @@
 //! Checks a graph and works out, once, all that running it needs.
 
-mod arena;
 mod dispatch;
 mod exchange;
 mod links;
 mod liveness;
+mod overheads;
 mod peak;
 mod races;
 mod tile_memory;
 
-pub(crate) use arena::{ALIGNMENT, Arena};
-pub(crate) use dispatch::{Dispatch, Launch};
+pub(crate) use dispatch::{ALIGNMENT, Dispatch, Launch};
 pub(crate) use exchange::{Exchange, Movement, Port};
 pub(crate) use tile_memory::TileMemory;
 
@@ -26,7 +25,7 @@ pub(crate) struct Compiled {
     pub graph: ProgramGraph,
     /// For each superstep.
     pub dispatches: Vec<Dispatch>,
-    liveness: Liveness,
+    pub liveness: Liveness,
     /// `None` on the host.
     pub chip: Option<Chip>,
     pub ending: Ending,

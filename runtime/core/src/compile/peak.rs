@@ -3,7 +3,7 @@
 use super::{
     exchange::buffer_bytes,
     liveness::Liveness,
-    tile_memory::{add_vertex_state, copies_of_literals},
+    overheads::{add_vertex_state, copies_of_literals},
 };
 use crate::{
     HeldKind, HeldReport, PeakReport,

@@ -1,15 +1,16 @@
 //! How many bytes each tile needs at its fullest: live variables, vertex state and what the exchange lands.
 
-use super::{Movement, liveness::Liveness, peak::Peak};
-use crate::{
-    Error, ErrorKind, FieldType, PeakReport, Result,
-    graph::{Geometry, ProgramGraph, Work},
+use super::{
+    exchange::Movement,
+    liveness::Liveness,
+    overheads::{add_vertex_state, copies_of_literals},
+    peak::Peak,
 };
-use std::collections::HashSet;
+use crate::{
+    Error, ErrorKind, PeakReport, Result,
+    graph::{Geometry, ProgramGraph},
+};
 
-/// A vertex's state on the chip: a pointer and a length for each tensor, and a word for each scalar.
-const TENSOR_STATE_BYTES: u64 = 8;
-const SCALAR_STATE_BYTES: u64 = 4;
 /// How many of the things on an overfull tile the error names.
 const NAMED_IN_ERROR: usize = 5;
 
@@ -76,37 +77,7 @@ impl TileMemory {
     }
 }
 
-/// By tile: the bytes of unmapped literals that its vertices read, which are loaded with its code.
-pub(super) fn copies_of_literals(graph: &ProgramGraph) -> Vec<u64> {
-    let (mut tiles, mut held) = (vec![0; graph.target.all_tiles()], HashSet::new());
-    for superstep in &graph.supersteps {
-        let Work::Compute(set) = &superstep.work else { continue };
-        for vertex in &set.vertices {
-            for region in graph.connected(set, vertex).map(|tensor| tensor.region) {
-                let variable = graph.variable(region);
-                if variable.mapping.index().is_none() && held.insert((vertex.tile, region)) {
-                    let elements = graph.tensor(region).len().min(variable.len());
-                    tiles[vertex.tile] += (elements * variable.dtype.size()) as u64;
-                }
-            }
-        }
-    }
-    tiles
-}
-
 /// The first tile with the most bytes.
 fn fullest(tiles: &[u64]) -> (usize, u64) {
     tiles.iter().copied().enumerate().rev().max_by_key(|&(_, bytes)| bytes).unwrap_or_default()
-}
-
-pub(super) fn add_vertex_state(graph: &ProgramGraph, work: &Work, tiles: &mut [u64]) {
-    let Work::Compute(set) = work else { return };
-    for vertex in &set.vertices {
-        let fields = graph.vertex_info(vertex.ty).fields.iter().zip(&set.arguments[vertex.arguments.clone()]);
-        let bytes = fields.map(|(field, argument)| match field.ty {
-            FieldType::Tensor(_) => TENSOR_STATE_BYTES * argument.count,
-            _ => SCALAR_STATE_BYTES,
-        });
-        tiles[vertex.tile] += bytes.sum::<u64>();
-    }
 }

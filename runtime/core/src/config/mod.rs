@@ -1,18 +1,18 @@
 //! Programs as TOML files.
 
-mod keys;
+mod file;
 mod schema;
 mod setting;
 mod write_back;
 
-pub(crate) use keys::{Key, Mistake, Origin, check_keys};
-
 use crate::{
     Array, Constant, Context, DType, Engine, Error, Outline, PluginSearch, Plugins, Program, ProgramBuilder, Result,
-    Step, Target, checkpoint, engine::DefaultFloatMode,
+    Step, Target, checkpoint,
+    engine::DefaultFloatMode,
+    keys::{Mistake, Origin, check_keys},
 };
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use serde::{Deserialize, de::DeserializeOwned};
+use file::{File, PluginPaths, deserialize, to_json};
 use serde_json::Value;
 use std::{
     collections::BTreeMap,
@@ -51,35 +51,6 @@ pub struct Job {
     pub program: Program,
     /// For [`Program::session`] or [`Program::estimate`].
     pub inputs: Vec<(String, Array)>,
-}
-
-/// A tilerun program. Paths are relative to this file.
-#[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-#[schemars(title = "tilerun config")]
-struct File {
-    /// The machine to plan for: a preset, with any of its fields overridden.
-    #[schemars(schema_with = "schema::target")]
-    target: serde_json::Map<String, Value>,
-    /// Where to look for plugins first.
-    plugins: PluginPaths,
-    /// The program's inputs, by name.
-    tensors: BTreeMap<String, TensorSource>,
-    /// What to compute, in order.
-    steps: Vec<Step>,
-    /// For each tensor to save, its file. The extension picks the format.
-    outputs: BTreeMap<String, PathBuf>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-struct PluginPaths {
-    /// Folders, libraries, or C++ files of Poplar vertices.
-    paths: Vec<PathBuf>,
-    /// Folders in which the C++ files' headers are looked for.
-    include: Vec<PathBuf>,
-    /// Macros for the C++ files, each `NAME` or `NAME=VALUE`.
-    defines: Vec<String>,
 }
 
 impl Config {
@@ -301,64 +272,8 @@ impl Config {
     }
 }
 
-impl File {
-    fn target(&self) -> Result<Target, Mistake> {
-        let at = |key: &str| vec!["target".into(), Key::from(key)];
-        let name = self.target.get("preset").and_then(Value::as_str).unwrap_or("host");
-        let mut target = Target::preset(name).map_err(|error| (at("preset"), error))?;
-        // One field at a time, so that a value out of range is traced to its line.
-        for (key, value) in &self.target {
-            let mut fields = serde_json::to_value(target).map_err(|error| (at(key), Error::new(error)))?;
-            // People write clock_hz = 1.85e9.
-            let whole =
-                value.as_f64().filter(|number| value.is_f64() && number.fract() == 0.0 && (0.0..1e18).contains(number));
-            fields[key] = whole.map_or_else(|| value.clone(), |number| (number as u64).into());
-            target = deserialize(fields, &["target".into()])?;
-            target.check().map_err(|error| (at(key), error))?;
-        }
-        Ok(target)
-    }
-}
-
 /// Reads UTF-8, or UTF-16 with a byte order mark.
 fn read_text(path: &Path) -> io::Result<String> {
     let file = std::fs::File::open(path)?;
     io::read_to_string(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file))
-}
-
-/// JSON has no infinities or dates, and no key takes one.
-fn to_json(value: toml::Value, path: &mut Vec<Key>) -> Result<Value, Mistake> {
-    let mut descend = |key, value| {
-        path.push(key);
-        let converted = to_json(value, path)?;
-        path.pop();
-        Ok(converted)
-    };
-    match value {
-        toml::Value::Table(table) => {
-            table.into_iter().map(|(name, value)| Ok((name.clone(), descend(Key::Name(name), value)?))).collect()
-        }
-        toml::Value::Array(array) => {
-            array.into_iter().enumerate().map(|(index, value)| descend(Key::Index(index), value)).collect()
-        }
-        toml::Value::String(text) => Ok(text.into()),
-        toml::Value::Integer(number) => Ok(number.into()),
-        toml::Value::Boolean(flag) => Ok(flag.into()),
-        toml::Value::Float(number) if number.is_finite() => Ok(number.into()),
-        other => Err((path.clone(), Error::new(format_args!("{} cannot be {other}", keys::dotted(path))))),
-    }
-}
-
-fn deserialize<T: DeserializeOwned>(value: Value, prefix: &[Key]) -> Result<T, Mistake> {
-    use serde_path_to_error::Segment;
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let inner = error.path().iter().filter_map(|segment| match segment {
-            Segment::Seq { index } => Some(Key::Index(*index)),
-            Segment::Map { key } => Some(key.as_str().into()),
-            _ => None,
-        });
-        let keys: Vec<_> = prefix.iter().cloned().chain(inner).collect();
-        let message = Error::new(format_args!("{}: {}", keys::dotted(&keys), error.inner()));
-        (keys, message)
-    })
 }

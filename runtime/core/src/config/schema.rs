@@ -1,8 +1,8 @@
 //! The JSON Schema of a config: its keys, which come from the types, and the rules that the runtime checks in code.
 
-use super::File;
+use super::file::File;
 use crate::{DType, Target, step::MOST_PER_TILE};
-use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
+use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 use tilerun_model::limits;
 
@@ -10,17 +10,6 @@ use tilerun_model::limits;
 pub(super) fn keys() -> Value {
     let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
     settings.into_generator().into_root_schema_for::<File>().to_value()
-}
-
-/// A target's fields, all optional.
-pub(super) fn target(generator: &mut SchemaGenerator) -> Schema {
-    let mut schema = Target::json_schema(generator);
-    schema.remove("required");
-    schema.insert("additionalProperties".into(), false.into());
-    if let Some(Value::Object(preset)) = schema.pointer_mut("/properties/preset") {
-        preset.insert("enum".into(), Target::preset_names().collect());
-    }
-    schema
 }
 
 /// Adds ranges, and which keys go together, so that an editor refuses what the runtime would.

@@ -1,7 +1,9 @@
 //! Overrides of a config's keys, as `--set KEY=VALUE` gives them.
 
-use super::{Key, keys::dotted};
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    keys::{Key, dotted},
+};
 use tilerun_model::bail;
 use toml::{Table, Value};
 

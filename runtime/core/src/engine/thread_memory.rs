@@ -49,7 +49,7 @@ impl ThreadMemory {
     #[cold]
     fn new(bytes: usize) -> Result<Box<Self>> {
         const WHAT: &str = "a thread's working memory";
-        tilerun_formats::check_memory(bytes as u64, WHAT)?;
+        tilerun_memory::check_memory(bytes as u64, WHAT)?;
         // Room to spare costs nothing until it is touched, and a growing batch size then seldom maps it again.
         let capacity = if bytes < KEPT_BYTES { bytes.next_power_of_two() } else { bytes };
         let pages = Pages::busy(capacity, WHAT)?;

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     Array, Context, DType, Error, Fact, Outline, Pattern, Result, Values,
-    config::check_keys,
     graph::{Mapping, ProgramOperand, Source},
+    keys::check_keys,
     plugins::Item,
 };
 use serde_json::Value as Json;

@@ -27,7 +27,7 @@ pub(super) struct Piece {
 
 /// Elements that follow one another both in their array and by their positions.
 #[derive(Clone, Copy)]
-pub(super) struct Run {
+pub(super) struct Stretch {
     pub offset: usize,
     pub position: usize,
     pub len: usize,
@@ -75,18 +75,22 @@ impl Lattice {
         self.axes.iter().map(|axis| axis.position_stride).eq(row_major_strides(&sizes))
     }
 
-    pub fn for_each_run(&self, mut visit: impl FnMut(Run)) {
-        fn walk(axes: &[Axis], first: Run, visit: &mut impl FnMut(Run)) {
+    pub fn for_each_run(&self, mut visit: impl FnMut(Stretch)) {
+        fn walk(axes: &[Axis], first: Stretch, visit: &mut impl FnMut(Stretch)) {
             match axes {
                 [] => visit(first),
-                [Axis { size, stride: 1, position_stride: 1 }] => visit(Run { len: *size, ..first }),
+                [Axis { size, stride: 1, position_stride: 1 }] => visit(Stretch { len: *size, ..first }),
                 [axis, inner @ ..] => (0..axis.size).for_each(|index| {
                     let offset = first.offset + index * axis.stride;
-                    walk(inner, Run { offset, position: first.position + index * axis.position_stride, len: 1 }, visit);
+                    walk(
+                        inner,
+                        Stretch { offset, position: first.position + index * axis.position_stride, len: 1 },
+                        visit,
+                    );
                 }),
             }
         }
-        walk(&self.axes, Run { offset: self.offset, position: self.position, len: 1 }, &mut visit);
+        walk(&self.axes, Stretch { offset: self.offset, position: self.position, len: 1 }, &mut visit);
     }
 }
 

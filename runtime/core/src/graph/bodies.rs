@@ -1,6 +1,6 @@
 //! Branches and loops whose bodies are steps, planned in place.
 
-use super::{Builder, Node, ProgramOperand, sharing::Planner};
+use super::{Builder, Node, ProgramOperand, sharing::PlanMaker};
 use crate::{Error, ErrorKind, Result};
 use tilerun_model::ensure;
 use tilerun_sdk::Tensor;
@@ -87,7 +87,7 @@ impl Builder<'_> {
             return Err(Error::new(message).with_kind(ErrorKind::Unsupported));
         }
         let pairs: Vec<_> = from.iter().zip(to).map(|(from, to)| [*from.region(), *to.region()]).collect();
-        self.make_plan(Planner::Runtime.plugin(), &[], 0, |builder| {
+        self.make_plan(PlanMaker::Runtime.plugin(), &[], 0, |builder| {
             operands(to).into_iter().for_each(|output| builder.add_output(output));
             builder.copy("hand on", &pairs)
         })?;
@@ -96,7 +96,7 @@ impl Builder<'_> {
 
     fn add_placed_test(&mut self, flag: &Tensor) -> Result<usize> {
         let mut test = 0;
-        self.make_plan(Planner::Runtime.plugin(), &[], 0, |builder| {
+        self.make_plan(PlanMaker::Runtime.plugin(), &[], 0, |builder| {
             builder.add_test(flag.region(), None).map(|added| test = added)
         })?;
         Ok(test)

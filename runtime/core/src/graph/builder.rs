@@ -1,7 +1,7 @@
 //! Builds a graph from what planners ask for, trusting none of it. This file has variables and their mappings.
 
 use super::{
-    Area, Geometry, Handle, Mapping, Node, Planner, ProgramGraph, ProgramOperand, Source, Variable, Weights, Work,
+    Area, Geometry, Handle, Mapping, Node, PlanMaker, ProgramGraph, ProgramOperand, Source, Variable, Weights, Work,
     check_planning_memory, handles::Layouts, mapping::KnownMappings, sharing::SharedPlans, supersteps::OpenBlock,
 };
 use crate::{Context, DType, Engine, Error, Plugins, Result, Target, Values};
@@ -150,7 +150,7 @@ impl<'a> Builder<'a> {
 
     /// Opens a plan that the runtime builds itself, until [`close_own_plan`](Self::close_own_plan).
     pub fn open_own_plan(&mut self) -> Result<()> {
-        self.open_plan(Planner::Runtime.plugin(), &[], 0)
+        self.open_plan(PlanMaker::Runtime.plugin(), &[], 0)
     }
 
     /// Adds that plan to the current step.

@@ -1,7 +1,7 @@
 //! Lets a planner apply another op, whose plan becomes part of its own.
 
 use super::{Builder, ProgramOperand};
-use crate::{Context, Result, config::check_keys};
+use crate::{Context, Result, keys::check_keys};
 use tilerun_model::ensure;
 
 /// Planners call one another recursively, so their depth is bounded.

@@ -26,7 +26,7 @@ pub(crate) use handles::Handle;
 pub(crate) use index::AreaIndex;
 pub(crate) use mapping::{Mapping, even_grains};
 pub(crate) use partition::Partition;
-pub(crate) use sharing::{OpCall, Planner};
+pub(crate) use sharing::{OpCall, PlanMaker};
 pub(crate) use vertices::Value;
 
 use crate::{
@@ -270,7 +270,7 @@ pub(crate) struct Connected<'a> {
 
 /// Called as planning takes about this many bytes, so that running out of memory is an error and not an abort.
 pub(crate) fn check_planning_memory(bytes: usize) -> crate::Result<()> {
-    tilerun_formats::check_memory(bytes as u64, "planning")
+    tilerun_memory::check_memory(bytes as u64, "planning")
 }
 
 impl Source {

@@ -1,7 +1,7 @@
 //! Records a plan, and runs it again on a like step's variables and constants.
 
 use super::{
-    Builder, Encoder, EncoderInput, Handle, Mapping, Node, Partition, Planner, Source, StandIn, StandIns, Variable,
+    Builder, Encoder, EncoderInput, Handle, Mapping, Node, Partition, PlanMaker, Source, StandIn, StandIns, Variable,
 };
 use foldhash::HashSet;
 use std::sync::Arc;
@@ -50,7 +50,7 @@ impl Builder<'_> {
     /// The plan that was just made.
     pub(super) fn record(
         &mut self,
-        planner: Planner,
+        planner: PlanMaker,
         inputs: &[Handle],
         outputs: &[Handle],
         takes_other_constants: bool,
@@ -67,7 +67,7 @@ impl Builder<'_> {
         let first_on_variable = |input: &Handle| input.variable().filter(|&variable| seen.insert(variable));
         let inputs = inputs.iter().map(first_on_variable).map(|variable| variable.map(with_mapping)).collect();
         let step = self.current_step();
-        let account = matches!(planner, Planner::Op(..)).then(|| Account {
+        let account = matches!(planner, PlanMaker::Op(..)).then(|| Account {
             plan: step.plan.clone(),
             flops: step.flops,
             partition: step.partition.clone(),

@@ -22,13 +22,13 @@ pub(crate) struct OpCall {
 
 /// Who makes a plan.
 #[derive(Clone, Copy)]
-pub(crate) enum Planner<'a> {
+pub(crate) enum PlanMaker<'a> {
     Op(&'a OpCall),
     /// The runtime itself.
     Runtime,
 }
 
-impl Planner<'_> {
+impl PlanMaker<'_> {
     /// The plugin whose vertices the plan may use.
     pub(super) fn plugin(self) -> usize {
         match self {
@@ -41,7 +41,7 @@ impl Planner<'_> {
 /// A plan's key is a list of these: its planner, and then all that this can see of each input.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum KeyPart {
-    Planner(Option<usize>),
+    PlanMaker(Option<usize>),
     /// With the first input that is on the same variable, which tells the inputs that overlap.
     View {
         layout: u32,
@@ -85,7 +85,7 @@ impl Builder<'_> {
     /// As [`add_plan`](Self::add_plan), but `plan` is not called if an earlier plan serves. It appends to `results`.
     pub(super) fn add_shared_plan(
         &mut self,
-        planner: Planner,
+        planner: PlanMaker,
         inputs: &[Handle],
         results: &mut Vec<Handle>,
         plan: impl FnOnce(&mut Self, &[ProgramOperand]) -> Result<()>,
@@ -126,8 +126,8 @@ impl Builder<'_> {
     }
 
     /// What the likeness of an input's pattern is noted under, if it is a constant and the only sparse input.
-    fn reader(&self, planner: Planner, inputs: &[Handle], input: usize) -> Option<Reader> {
-        let Planner::Op(OpCall { op, options, .. }) = planner else { return None };
+    fn reader(&self, planner: PlanMaker, inputs: &[Handle], input: usize) -> Option<Reader> {
+        let PlanMaker::Op(OpCall { op, options, .. }) = planner else { return None };
         let is_alone = || inputs.iter().filter_map(|input| input.pattern()).nth(1).is_none();
         let plugin = self.graph.plugins[op.plugin].identity;
         (self.layout(inputs[input]).is_constant && is_alone()).then(|| Reader {
@@ -139,12 +139,12 @@ impl Builder<'_> {
         })
     }
 
-    fn write_key(&self, planner: Planner, inputs: &[Handle], key: &mut Vec<KeyPart>) {
+    fn write_key(&self, planner: PlanMaker, inputs: &[Handle], key: &mut Vec<KeyPart>) {
         /// Up to so many inputs, a search is quicker than a table.
         const FEW: usize = 8;
 
         key.clear();
-        key.push(KeyPart::Planner(if let Planner::Op(call) = planner { Some(call.number) } else { None }));
+        key.push(KeyPart::PlanMaker(if let PlanMaker::Op(call) = planner { Some(call.number) } else { None }));
         let mut firsts = HashMap::default();
         for (number, input) in inputs.iter().enumerate() {
             let first_alike = match inputs.len() {

@@ -1,6 +1,6 @@
 //! The builder's steps, and those of them that apply an op.
 
-use super::{Builder, Handle, Heading, OpCall, PlannedStep, Planner, ProgramOperand};
+use super::{Builder, Handle, Heading, OpCall, PlanMaker, PlannedStep, ProgramOperand};
 use crate::{Error, OpInfo, Result};
 use std::{borrow::Cow, sync::Arc};
 use tilerun_abi::Region;
@@ -59,7 +59,7 @@ impl Builder<'_> {
         }
         let plan = |builder: &mut Self, operands: &[ProgramOperand]| builder.plan_op(*op, operands, options);
         let outcome = if info.shares_plans {
-            self.add_shared_plan(Planner::Op(call), &inputs, results, plan)
+            self.add_shared_plan(PlanMaker::Op(call), &inputs, results, plan)
         } else {
             let operands = self.operands(&inputs);
             let outputs = self.add_plan(op.plugin, &operands, |builder| plan(builder, &operands));

@@ -1,6 +1,6 @@
 //! Copies a view to a whole row-major variable, for an op that takes no views or for the program's caller.
 
-use super::{Builder, Handle, ProgramOperand, sharing::Planner};
+use super::{Builder, Handle, ProgramOperand, sharing::PlanMaker};
 use crate::{OpInfo, Result};
 use tilerun_sdk::Tensor;
 
@@ -16,7 +16,7 @@ impl Builder<'_> {
         }
         let mut copies = Vec::with_capacity(1);
         let operand = self.up_to_date(operand);
-        self.add_shared_plan(Planner::Runtime, &[operand], &mut copies, |builder, _| builder.output_copy_of(&view))?;
+        self.add_shared_plan(PlanMaker::Runtime, &[operand], &mut copies, |builder, _| builder.output_copy_of(&view))?;
         self.copies_of_views.insert(view, copies[0]);
         Ok(copies[0])
     }
@@ -31,7 +31,7 @@ impl Builder<'_> {
     /// The operand as the program's caller reads it. The copy stays with the host, so it costs no cycles.
     pub fn whole_for_caller(&mut self, mut operand: ProgramOperand) -> Result<ProgramOperand> {
         if !self.needs_no_copy(&operand) {
-            self.add_plan(Planner::Runtime.plugin(), &[], |builder| {
+            self.add_plan(PlanMaker::Runtime.plugin(), &[], |builder| {
                 operand.values = builder.copy_to_new_variable(&operand.values)?;
                 Ok(())
             })?;

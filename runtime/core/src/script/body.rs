@@ -2,7 +2,7 @@
 
 use crate::{
     Constant, Step,
-    config::{Key, Origin},
+    keys::{Key, Origin},
 };
 use std::sync::Arc;
 

@@ -45,7 +45,7 @@ impl StageLog {
 }
 
 /// A script as it runs.
-struct Run<'a> {
+struct RunningScript<'a> {
     script: &'a Script,
     /// Those that a later step reads, but for the constants.
     tensors: Vec<Option<Array>>,
@@ -61,7 +61,7 @@ impl Script {
         outputs: Vec<Array>,
         log: &mut StageLog,
     ) -> Result<Vec<Array>> {
-        let mut run = Run::new(self, inputs, log)?;
+        let mut run = RunningScript::new(self, inputs, log)?;
         run.hold(ending.kept.iter().copied(), outputs);
         let Some(pause) = &ending.pause else { return Ok(run.outputs()) };
         let symbols = run.run_paused_step(pause)?;
@@ -69,11 +69,11 @@ impl Script {
     }
 
     fn run(&self, inputs: Vec<Array>, symbols: &[i64], log: &mut StageLog) -> Result<Vec<Array>> {
-        Run::new(self, inputs, log)?.run_from(0, symbols.to_vec())
+        RunningScript::new(self, inputs, log)?.run_from(0, symbols.to_vec())
     }
 }
 
-impl<'a> Run<'a> {
+impl<'a> RunningScript<'a> {
     fn new(script: &'a Script, inputs: Vec<Array>, log: &'a mut StageLog) -> Result<Self> {
         ensure!(inputs.len() == script.0.inputs, "its steps have {} inputs, not {}", script.0.inputs, inputs.len());
         let mut run = Self { script, tensors: vec![None; script.0.names.len()], log };
@@ -216,7 +216,7 @@ impl Stack {
         ensure!(first == given, "it collects shape {:?} and then {:?}", first.shape(), given.shape());
         let bytes = array.values().bytes();
         if self.bytes.capacity() - self.bytes.len() < bytes.len() {
-            tilerun_formats::check_memory(2 * (self.bytes.len() + bytes.len()) as u64, "a loop's results")?;
+            tilerun_memory::check_memory(2 * (self.bytes.len() + bytes.len()) as u64, "a loop's results")?;
         }
         self.bytes.extend(bytes);
         self.count += 1;

@@ -3,7 +3,7 @@
 use super::{Binding, Session};
 use crate::{Array, Result, Values, graph::ProgramOperand, script::StageLog};
 use std::{sync::Arc, time::Instant};
-use tilerun_formats::check_memory;
+use tilerun_memory::check_memory;
 use tilerun_model::ensure;
 
 /// What a run's later stages gave.

@@ -16,7 +16,7 @@ use std::time::Instant;
 pub(crate) type HostWork<'a> = dyn FnMut(&mut Controller, usize) -> Result<u64> + 'a;
 
 /// What a walk over a program needs.
-struct Run<'a, 'b> {
+struct ProgramWalk<'a, 'b> {
     compiled: &'a Compiled,
     host: &'a mut HostWork<'b>,
 }
@@ -75,18 +75,18 @@ impl Controller {
             self.machine.variables.poison(&compiled.graph);
         }
         self.last_finish = Instant::now();
-        let mut run = Run { compiled, host };
+        let mut run = ProgramWalk { compiled, host };
         steps.try_for_each(|step| self.run_step(&mut run, step))?;
         self.machine.variables.untouched.release(u64::MAX);
         Ok(())
     }
 
-    fn run_step(&mut self, run: &mut Run, step: usize) -> Result<()> {
+    fn run_step(&mut self, run: &mut ProgramWalk, step: usize) -> Result<()> {
         let planned = &run.compiled.graph.steps[step];
         self.walk(run, step, &planned.body).context(|| &planned.heading.label)
     }
 
-    fn walk(&mut self, run: &mut Run, step: usize, nodes: &[Node]) -> Result<()> {
+    fn walk(&mut self, run: &mut ProgramWalk, step: usize, nodes: &[Node]) -> Result<()> {
         for node in nodes {
             match *node {
                 Node::Run(superstep) => _ = self.superstep(run, step, superstep)?,
@@ -110,7 +110,7 @@ impl Controller {
         Ok(())
     }
 
-    fn replay(&mut self, run: &mut Run, step: usize, stand_ins: &StandIns, body: &[Node]) -> Result<()> {
+    fn replay(&mut self, run: &mut ProgramWalk, step: usize, stand_ins: &StandIns, body: &[Node]) -> Result<()> {
         let compiled = run.compiled;
         let variables = stand_ins.variables(&compiled.graph);
         let encoders = stand_ins.encoders(&compiled.graph);
@@ -146,7 +146,7 @@ impl Controller {
     }
 
     /// Returns the integer that the superstep reads, if it is of that kind.
-    fn superstep(&mut self, run: &mut Run, step: usize, superstep: usize) -> Result<i64> {
+    fn superstep(&mut self, run: &mut ProgramWalk, step: usize, superstep: usize) -> Result<i64> {
         let compiled = run.compiled;
         let target = &compiled.graph.target;
         let work = &compiled.graph.supersteps[superstep].work;

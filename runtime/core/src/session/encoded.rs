@@ -13,7 +13,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 use tilerun_abi::{EncodeCall, Object, PatternParts, RSlice};
-use tilerun_formats::check_memory;
+use tilerun_memory::check_memory;
 use tilerun_sdk::__private::pattern_parts;
 
 const NO_PATTERN: PatternParts =

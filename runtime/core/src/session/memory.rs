@@ -1,14 +1,15 @@
 //! A session's memory: where each of its variables is.
 
+use super::arena::Arena;
 use crate::{
     Element, Result,
-    compile::{Arena, Compiled},
+    compile::Compiled,
     engine::Pages,
     graph::{ProgramGraph, Source, StandIn, Variable},
 };
 use once_cell::race::OnceBool;
 use tilerun_abi::{NONE, Region};
-use tilerun_formats::Reservation;
+use tilerun_memory::Reservation;
 use tilerun_sdk::{View, ViewMut};
 
 /// Where each variable and selection is.

@@ -1,5 +1,6 @@
 //! A program with its own memory, ready to run.
 
+mod arena;
 mod arrays;
 mod binding;
 mod control;
@@ -151,7 +152,7 @@ impl Session {
             return Ok(array.clone());
         }
         let bytes = self.output_bytes(operand)?;
-        tilerun_formats::check_memory(bytes.len() as u64, name)?;
+        tilerun_memory::check_memory(bytes.len() as u64, name)?;
         self.array_of(operand, Values::from_bytes(operand.values.dtype(), bytes))
     }
 

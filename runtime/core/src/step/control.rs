@@ -1,7 +1,7 @@
 //! Steps that have bodies, and steps that give open sizes their values.
 
 use super::{Step, at};
-use crate::{Body, Constant, Error, Fact, Result, Size, config::Mistake};
+use crate::{Body, Constant, Error, Fact, Result, Size, keys::Mistake};
 use std::{fmt, panic::RefUnwindSafe, sync::Arc};
 
 type Derive = dyn Fn(&[i64]) -> Result<Vec<Constant>> + Send + Sync + RefUnwindSafe;

@@ -13,8 +13,8 @@ pub(crate) use vertex::MOST_PER_TILE;
 
 use crate::{
     Error, Plugins, Result,
-    config::{Key, Mistake},
     graph::Heading,
+    keys::{Key, Mistake},
 };
 use control::SharedControl;
 use serde_json::{Map, Value};

@@ -1,7 +1,7 @@
 //! A step that names a model's file. The plugins' importer, not the runtime, knows what is in it.
 
 use super::{Step, at};
-use crate::{Plugins, Result, config::Mistake};
+use crate::{Plugins, Result, keys::Mistake};
 use serde_json::{Map, Value};
 use std::path::{Path, PathBuf};
 

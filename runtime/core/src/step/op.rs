@@ -3,7 +3,7 @@
 use super::{Step, at};
 use crate::{
     Error, Plugins, Result,
-    config::{Mistake, check_keys},
+    keys::{Mistake, check_keys},
 };
 use serde_json::{Map, Value};
 

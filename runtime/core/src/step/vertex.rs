@@ -6,8 +6,8 @@ use super::{
 };
 use crate::{
     Context, Error, FieldType, Plugins, Result, TensorType, VertexInfo,
-    config::{Mistake, check_keys},
     graph::{Builder, Heading, ProgramOperand},
+    keys::{Mistake, check_keys},
 };
 use serde_json::Value as Json;
 use std::{collections::HashMap, ops::Range};

@@ -6,8 +6,8 @@ use super::{
 };
 use crate::{
     Context, Error, Plugins, Result, SeenAs, TensorType, VertexInfo,
-    config::{Mistake, check_keys},
     graph::{Builder, ProgramOperand},
+    keys::{Mistake, check_keys},
 };
 use serde_json::{Map, Value as Json};
 use std::ops::Range;

@@ -8,7 +8,7 @@
 use super::library::{self, DOUBLE_OPERATION};
 use crate::ir::{Instruction, Type};
 use foldhash::HashSet;
-use tilerun_model::Target;
+use tilerun_model::fits;
 
 /// Entering a function, saving and restoring registers, and leaving it. Each argument takes one more.
 const CALL: u64 = 8;
@@ -152,6 +152,6 @@ fn division(divisor: Option<i128>) -> u64 {
     match divisor {
         Some(constant) if constant.unsigned_abs().is_power_of_two() => DIVISION_BY_SHIFT,
         Some(_) => DIVISION_BY_CONSTANT,
-        None => Target::DIVISION_INSTRUCTIONS,
+        None => fits::DIVISION_INSTRUCTIONS,
     }
 }

@@ -57,7 +57,7 @@ struct Trial {
 
 /// The node that does a layer's work in one of its forms, and which of its inputs the weight is.
 #[derive(Clone, Copy)]
-struct Product {
+struct LayerNode {
     node: Value,
     weight: usize,
 }
@@ -124,7 +124,7 @@ impl Graph<'_> {
     }
 
     /// The node under the views of `result` that reads `weight`, or a view of it.
-    fn product(&self, result: Value, weight: Value) -> Option<Product> {
+    fn product(&self, result: Value, weight: Value) -> Option<LayerNode> {
         let viewed = |mut value: Value| {
             while self.view_kind(value).is_some() {
                 value = self.node(value).inputs[0];
@@ -132,10 +132,10 @@ impl Graph<'_> {
             value
         };
         let node = viewed(result);
-        Some(Product { node, weight: self.node(node).inputs.iter().rposition(|&input| viewed(input) == weight)? })
+        Some(LayerNode { node, weight: self.node(node).inputs.iter().rposition(|&input| viewed(input) == weight)? })
     }
 
-    fn cheapest_block(&self, weight: &Weight, dense: Product, sparse: Product) -> Result<Option<usize>> {
+    fn cheapest_block(&self, weight: &Weight, dense: LayerNode, sparse: LayerNode) -> Result<Option<usize>> {
         let forms = sparse_forms(weight)?;
         let (mut least_cost, mut best_block) = match self.context.sparsity {
             Sparsity::Always if forms.len() == 1 => return Ok(Some(1)),
@@ -153,7 +153,7 @@ impl Graph<'_> {
     }
 
     /// Seconds or cycles. `None` if the op cannot say, or the layer does not fit.
-    fn cost(&self, product: Product, matrix: Option<&Array>) -> Result<Option<f64>> {
+    fn cost(&self, product: LayerNode, matrix: Option<&Array>) -> Result<Option<f64>> {
         let context = self.context;
         let node = self.node(product.node);
         let Some(call) = node.call() else { return Ok(None) };

@@ -7,8 +7,8 @@ use super::{
 };
 use crate::Element;
 use std::collections::HashMap;
-use tilerun_formats::check_memory;
 use tilerun_graph::Weight;
+use tilerun_memory::check_memory;
 use tilerun_model::{Array, Result};
 
 /// The operators that know such a tensor from one of bytes.

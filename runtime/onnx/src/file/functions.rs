@@ -4,7 +4,7 @@ use super::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto};
 use crate::{limits, text::quoted};
 use prost::Message;
 use std::collections::HashMap;
-use tilerun_formats::check_memory;
+use tilerun_memory::check_memory;
 use tilerun_model::{Result, ensure};
 
 /// A decoded node takes about this many times its encoded length.

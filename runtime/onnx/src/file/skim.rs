@@ -8,7 +8,7 @@ use super::{
 };
 use crate::limits;
 use std::ops::Range;
-use tilerun_formats::check_memory;
+use tilerun_memory::check_memory;
 use tilerun_model::{Result, bail, ensure};
 
 pub const NOT_A_MODEL: &str = "it is cut short, or is no ONNX model";

@@ -5,7 +5,8 @@ use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 use tilerun::checkpoint;
-use tilerun_formats::{WatchedFile, check_memory};
+use tilerun_formats::WatchedFile;
+use tilerun_memory::check_memory;
 use tilerun_model::Result;
 use twox_hash::XxHash3_64;
 

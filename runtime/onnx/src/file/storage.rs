@@ -12,7 +12,8 @@ use std::{
     ops::Range,
     sync::{Mutex, MutexGuard, PoisonError},
 };
-use tilerun_formats::{FileVersion, WatchedFile, check_memory, resolve_beside};
+use tilerun_formats::{FileVersion, WatchedFile, resolve_beside};
+use tilerun_memory::check_memory;
 use tilerun_model::{Context, Result, bail, ensure};
 
 /// The model's own bytes.

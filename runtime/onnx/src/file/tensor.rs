@@ -9,8 +9,8 @@ use crate::{
     Element,
     limits::{self, size},
 };
-use tilerun_formats::check_memory;
 use tilerun_graph::Weight;
+use tilerun_memory::check_memory;
 use tilerun_model::{Array, Error, Pattern, Result, Values, bail, ensure, limits::element_count};
 
 /// A dense or a sparse tensor in the file.

@@ -2,8 +2,8 @@
 
 use super::source::TensorBytes;
 use crate::Element;
-use tilerun_formats::check_memory;
 use tilerun_graph::{Compressor, Weight, count_nonzeros};
+use tilerun_memory::check_memory;
 use tilerun_model::{Array, DType, Element as Number, Result, f16};
 
 /// With at most one non-zero in so many, the sparse form is at most half the size, and nearly always the one chosen.

@@ -208,5 +208,5 @@ pub fn check_table(entries: usize) -> Result<()> {
 
     let most = limits::TABLE_ENTRIES;
     ensure!(entries <= most, "it needs a table of {entries} entries, and the limit is {most}");
-    tilerun_formats::check_memory((entries * BYTES_OF_ENTRY) as u64, "its table")
+    tilerun_memory::check_memory((entries * BYTES_OF_ENTRY) as u64, "its table")
 }

@@ -8,7 +8,7 @@ use crate::{
         proto::{EntryProto, SparseTensorProto},
     },
     limits,
-    planner::Planner,
+    planner::ModelPlanner,
 };
 use std::{fs, os::unix::fs::symlink, path::Path};
 use tilerun::{ErrorKind, Result};
@@ -123,7 +123,7 @@ fn a_load_is_refused_if_a_file_changes_before_it_ends() {
         let folder = tempfile::tempdir().unwrap();
         with_external_weight(folder.path(), "w.data", "3").unwrap();
         let file = ModelFile::open(&folder.path().join("model/model.onnx")).unwrap();
-        let load = || Planner::new(&file, &engine(), host(), &Options::default()).map(drop);
+        let load = || ModelPlanner::new(&file, &engine(), host(), &Options::default()).map(drop);
         load().unwrap();
         let path = folder.path().join(name);
         fs::write(&path, fs::read(&path).unwrap()).unwrap();
@@ -138,7 +138,7 @@ fn a_file_that_shrinks_during_a_load_is_an_error() {
     fs::write(&path, linear().bytes()).unwrap();
     let file = ModelFile::open(&path).unwrap();
     fs::write(&path, []).unwrap();
-    let error = Planner::new(&file, &engine(), host(), &Options::default()).map(drop).unwrap_err();
+    let error = ModelPlanner::new(&file, &engine(), host(), &Options::default()).map(drop).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Io);
 }
 

@@ -4,7 +4,7 @@ use super::literal::Literal;
 use crate::{
     Element, Model, Options,
     file::{ModelFile, proto::*},
-    planner::Planner,
+    planner::ModelPlanner,
 };
 use prost::Message;
 use tilerun::{Array, Engine, Outline, Result, Target};
@@ -239,7 +239,7 @@ impl Sketch {
 
     pub fn bench(&self, target: Target, options: &Options) -> Bench {
         let file = ModelFile::from_bytes(self.bytes()).unwrap();
-        let planner = Planner::new(&file, &engine(), target, options).unwrap();
+        let planner = ModelPlanner::new(&file, &engine(), target, options).unwrap();
         Bench { planner, feeds: self.feeds.clone() }
     }
 
@@ -252,7 +252,7 @@ impl Sketch {
 
 /// A model, and what it takes to try a pass on it.
 pub struct Bench {
-    pub planner: Planner,
+    pub planner: ModelPlanner,
     feeds: Vec<(String, Array)>,
 }
 
@@ -263,7 +263,7 @@ impl Bench {
 
     /// Its op graph for the shapes of the feeds, with no pass applied.
     pub fn written(&self) -> Graph<'_> {
-        let Planner { network, context, options, .. } = &self.planner;
+        let ModelPlanner { network, context, options, .. } = &self.planner;
         let inputs: Vec<_> = network.inputs.iter().zip(self.outlines().iter().map(Fact::from)).collect();
         let mut graph = Graph::new(context, &Sizes::default());
         network.expand(&mut graph, &inputs, &Default::default(), &network.expansion(options)).unwrap();

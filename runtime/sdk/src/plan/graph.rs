@@ -2,7 +2,7 @@
 
 use super::{Operand, Selection, Tensor, VertexBuilder, dtype_code};
 use crate::{DType, Element, Result, Target, ensure, shim::ProgramContext};
-use std::{ffi::c_void, ops::Range};
+use std::{ffi::c_void, hash::Hash, ops::Range};
 use tilerun_abi::{BlockKind, GraphTableRef, PlanCall, Region};
 
 /// Builds one step of a program.
@@ -205,6 +205,25 @@ impl<'a> Graph<'a> {
         out
     }
 
+    /// Finishes a product in one superstep, on the tiles that hold it. `bias` has its shape, and `activation` is the
+    /// field of `popops::BiasActivate`. Only the stock plugins may rely on it.
+    #[doc(hidden)]
+    pub fn bias_and_activate(&mut self, sums: &Tensor, bias: Option<Tensor>, activation: u32) {
+        if sums.is_empty() || bias.is_none() && activation == 0 {
+            return;
+        }
+        let set = self.compute_set("bias and activation");
+        let name = format!("popops::BiasActivate<{}>", sums.dtype().c_name());
+        for piece in self.pieces(sums) {
+            (self.vertex(set, piece.tile, &name))
+                .tensor("values", &sums.window(&piece.ranges))
+                .list("bias", bias.map(|bias| bias.window(&piece.ranges)))
+                .scalar("activation", activation)
+                .add();
+        }
+        self.execute(set);
+    }
+
     /// Runs a compute set at this point. One with no vertices costs nothing.
     pub fn execute(&mut self, set: ComputeSet) {
         call!(self, execute(set.0));
@@ -271,19 +290,12 @@ impl<'a> Graph<'a> {
     }
 
     /// What an earlier step of this plugin, in this program, got for `key`; or else what `make` returns. It lets steps
-    /// share a plan or variables.
+    /// share a plan or variables. A key is text, or anything else that can be hashed and cloned.
     pub fn memo<T: Clone + Send + 'static>(
         &mut self,
-        key: &str,
+        key: &(impl ?Sized + Eq + Hash + ToOwned<Owned: Eq + Hash + Send + 'static>),
         make: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let context = self.context;
-        let memo = || context.memo.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        if let Some(found) = memo().get(key).and_then(|found| found.downcast_ref::<T>()) {
-            return Ok(found.clone());
-        }
-        let made = make(self)?;
-        memo().insert(key.into(), Box::new(made.clone()));
-        Ok(made)
+        self.context.memo.get_or_make(key, || make(self))
     }
 }

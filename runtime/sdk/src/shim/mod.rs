@@ -8,13 +8,13 @@ pub use panics::catch_panic;
 
 use crate::{Error, ErrorKind, Graph, Operand, Result, Target, Worker, register::Registry, vertex::Frame};
 use abi_stable::prefix_type::{PrefixRef, WithMetadata};
-use std::{any::Any, cell::Cell, collections::HashMap, marker::PhantomData, sync::Mutex};
+use std::{cell::Cell, marker::PhantomData};
 use tilerun_abi::{Entry, Object, PlanCall, PluginTable, PluginTableRef, RStr, TextSink, VertexCall, VertexCycles};
 
 /// What a plugin keeps for one program.
 pub(crate) struct ProgramContext {
     pub target: Target,
-    pub memo: Mutex<HashMap<String, Box<dyn Any + Send>>>,
+    pub memo: crate::Memo,
 }
 
 impl ProgramContext {
@@ -83,7 +83,7 @@ extern "C" fn describe<R: Registry>(mut manifest: TextSink, error: TextSink) -> 
 extern "C" fn new_context(target: RStr, context: &mut Object, error: TextSink) -> bool {
     guard(error, || {
         let target = serde_json::from_str(target.as_str()).map_err(Error::new)?;
-        *context = Object::new(ProgramContext { target, memo: Mutex::default() });
+        *context = Object::new(ProgramContext { target, memo: crate::Memo::new() });
         Ok(())
     })
 }

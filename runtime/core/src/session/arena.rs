@@ -1,14 +1,13 @@
 //! Where each variable lies in a session's memory. Temporaries that are never live together share it.
 
-use super::Compiled;
-use crate::graph::{EncoderInput, Node, Work};
+use crate::{
+    compile::{ALIGNMENT, Compiled},
+    graph::{EncoderInput, Node, Work},
+};
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
 };
-
-/// Every variable starts on a cache line.
-pub(crate) const ALIGNMENT: usize = 64;
 
 pub(crate) struct Arena {
     /// For each variable. `None` for one that sessions share, and for one that this kind of session has no use for.

@@ -1,33 +1,12 @@
-//! A bias and an activation as a superstep of their own, for the plans whose kernels do not apply them.
+//! A product's bias and activation, for the plans whose kernels do not apply them.
 
 use tilerun_kernels::epilogue::{Activation, Bias, Epilogue};
 use tilerun_sdk::{
-    Cycles, DType, Fields, Float, Graph, InOut, Input, List, Result, Target, Tensor, Vertex, VertexKind, Worker,
-    ensure, f16,
+    Cycles, DType, Fields, Float, InOut, Input, List, Result, Target, Vertex, VertexKind, Worker, ensure, f16,
     simd::{Kernel, Simd, dispatch},
 };
 
 tilerun_sdk::register!(vertices: BiasActivate<f32>, BiasActivate<f16>);
-
-/// Finishes each part of `out` on the tile that holds it. `bias` has the same shape.
-pub(crate) fn plan(graph: &mut Graph, out: &Tensor, bias: Option<Tensor>, activation: Activation) {
-    if out.is_empty() || bias.is_none() && activation == Activation::None {
-        return;
-    }
-    let (set, name) = (graph.compute_set("bias and activation"), vertex_name(out.dtype()));
-    for piece in graph.pieces(out) {
-        (graph.vertex(set, piece.tile, &name))
-            .tensor("values", &out.window(&piece.ranges))
-            .list("bias", bias.map(|bias| bias.window(&piece.ranges)))
-            .scalar("activation", activation.code())
-            .add();
-    }
-    graph.execute(set);
-}
-
-fn vertex_name(dtype: DType) -> String {
-    format!("poplin::BiasActivate<{}>", dtype.c_name())
-}
 
 /// Adds a bias and then applies an activation, in place.
 #[derive(Fields)]
@@ -44,7 +23,7 @@ impl<T: Float> Vertex for BiasActivate<T> {
     const KIND: VertexKind = VertexKind::Supervisor;
 
     fn name() -> String {
-        vertex_name(T::DTYPE)
+        format!("popops::BiasActivate<{}>", T::DTYPE.c_name())
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {

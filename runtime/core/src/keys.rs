@@ -36,11 +36,11 @@ pub(crate) struct Origin {
     file: String,
     lines: HashMap<Vec<Key>, usize>,
     /// The keys that were set from outside the file.
-    pub(super) overridden: Vec<Vec<Key>>,
+    pub(crate) overridden: Vec<Vec<Key>>,
 }
 
 impl Origin {
-    pub(super) fn new(file: &Path, text: &str, root: DeTable) -> Self {
+    pub(crate) fn new(file: &Path, text: &str, root: DeTable) -> Self {
         let line_starts: Vec<_> = text.match_indices('\n').map(|(end, _)| end + 1).collect();
         let line = |offset| 1 + line_starts.partition_point(|&start| start <= offset);
         let (mut lines, root) = (HashMap::new(), DeValue::Table(root));
@@ -77,7 +77,7 @@ impl Origin {
     }
 }
 
-pub(super) fn dotted(keys: &[Key]) -> String {
+pub(crate) fn dotted(keys: &[Key]) -> String {
     keys.iter().map(Key::to_string).collect::<Vec<_>>().join(".")
 }
 

@@ -61,7 +61,6 @@ pub fn check_memory(bytes: u64, what: &str) -> Result<()> {
 }
 
 /// Memory that has been mapped but not yet touched. The system does not count it, so [`check_memory`] does.
-#[doc(hidden)]
 #[derive(Default)]
 pub struct Reservation(u64);
 
@@ -119,17 +118,19 @@ fn size(bytes: u64) -> String {
 const TENSOR: &str = "the tensor";
 
 /// Checks that `count` items of `size` bytes fit, and returns their bytes.
-pub(crate) fn check_items(count: usize, size: usize) -> Result<u64> {
+pub fn check_items(count: usize, size: usize) -> Result<u64> {
     let bytes = (count as u64).saturating_mul(size as u64);
     check_memory(bytes, TENSOR).map(|()| bytes)
 }
 
-pub(crate) fn zeroed<T: Zeroable>(count: usize) -> Result<Vec<T>> {
+/// So many zeros.
+pub fn zeroed<T: Zeroable>(count: usize) -> Result<Vec<T>> {
     let bytes = check_items(count, size_of::<T>())?;
     bytemuck::allocation::try_zeroed_vec(count).map_err(|()| exhausted(bytes, TENSOR))
 }
 
-pub(crate) fn with_capacity<T>(count: usize) -> Result<Vec<T>> {
+/// An empty list with room for so many items.
+pub fn with_capacity<T>(count: usize) -> Result<Vec<T>> {
     let mut items = Vec::new();
     reserve(&mut items, count, count).map(|()| items)
 }
@@ -137,7 +138,7 @@ pub(crate) fn with_capacity<T>(count: usize) -> Result<Vec<T>> {
 /// Makes room for `more` items that have arrived. Capacity doubles, but not past the `claimed` final length, so a
 /// claim alone allocates nothing and a true one wastes nothing.
 #[inline]
-pub(crate) fn reserve<T>(items: &mut Vec<T>, more: usize, claimed: usize) -> Result<()> {
+pub fn reserve<T>(items: &mut Vec<T>, more: usize, claimed: usize) -> Result<()> {
     #[cold]
     fn grow<T>(items: &mut Vec<T>, more: usize, claimed: usize) -> Result<()> {
         let needed = items.len().saturating_add(more);
@@ -151,12 +152,12 @@ pub(crate) fn reserve<T>(items: &mut Vec<T>, more: usize, claimed: usize) -> Res
 
 /// Appends to a vector whose final length is unknown.
 #[inline]
-pub(crate) fn push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
+pub fn push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
     reserve(items, 1, 0).map(|()| items.push(item))
 }
 
 /// Truncates a vector and gives the rest of its memory back.
-pub(crate) fn shorten<T>(items: &mut Vec<T>, length: usize) {
+pub fn shorten<T>(items: &mut Vec<T>, length: usize) {
     items.truncate(length);
     items.shrink_to_fit();
 }
