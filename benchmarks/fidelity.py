@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import functools
+import shlex
+import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +17,7 @@ from published import Figure, Overrides, figures
 import tilerun
 
 ROOT = Path(__file__).parent.parent
+SDK = ROOT / "target/poplar-sdk"
 #: The target's fields that were fitted, and the groups that they were fitted to.
 CONSTANTS = [
     "exchange_latency_cycles",
@@ -35,10 +39,12 @@ def speed_ratios(cases: Sequence[Figure], overrides: Overrides, folder: Path) ->
     """The modelled speed of each case over the published one."""
 
     def modelled(case: Figure) -> float:
+        if case.is_poplar:
+            return float(with_sdk(f"{poplar_program()} {case.program}"))
         return case.modelled_from(model_file(case, folder)) if case.is_model else case.modelled(overrides)
 
-    # A model is exported on first use, which two threads must not do at once.
-    with ThreadPoolExecutor(1 if any(case.is_model for case in cases) else None) as pool:
+    # A model is exported on first use, and a program is built, which two threads must not do at once.
+    with ThreadPoolExecutor(1 if any(case.is_model or case.is_poplar for case in cases) else None) as pool:
         modelled_cycles = pool.map(modelled, cases)
         return np.array([case.cycles / cycles for case, cycles in zip(cases, modelled_cycles, strict=True)])
 
@@ -50,6 +56,21 @@ def model_file(case: Figure, folder: Path) -> Path:
     name = case.program.split()[0]
     folder.mkdir(parents=True, exist_ok=True)
     return made(folder / f"{name}.onnx", lambda path: export(name, path))
+
+
+def with_sdk(command: str) -> str:
+    """What a command prints, in the folder of the Poplar programs."""
+    script = f"source {shlex.quote(str(SDK))}/enable.sh && TILERUN_TARGET=mk2 {command}"
+    return subprocess.check_output(["bash", "-c", script], cwd=ROOT / "benchmarks/poplar", text=True)
+
+
+@functools.cache
+def poplar_program() -> str:
+    """Builds the SDK and figures.cpp, and returns the command that runs that."""
+    subprocess.run([ROOT / "scripts/poplar-sdk", SDK], check=True, stdout=subprocess.DEVNULL)
+    program = shlex.quote(str(SDK / "bin/figures"))
+    with_sdk(f"g++ -O1 figures.cpp -lpoplar -o {program}")
+    return program
 
 
 def print_row(group: str, ratios: Ratios) -> None:

@@ -40,6 +40,11 @@ class Figure:
         """Whether the program is a whole model's name."""
         return self.source == "poprt"
 
+    @property
+    def is_poplar(self) -> bool:
+        """Whether the program is one of poplar/figures.cpp."""
+        return self.group in ("codelets", "chips")
+
     def modelled(self, overrides: Overrides) -> float:
         """The cycles that tilerun counts for the program."""
         if widths := WIDTHS.search(self.program):

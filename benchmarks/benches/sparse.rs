@@ -20,7 +20,8 @@ const GRAPH: Matrix = Matrix { shape: [20_000, 20_000], per_row: 6, ..LAYER };
 
 impl Matrix {
     fn sparse(self, seed: u64) -> Array {
-        let (mut rng, [rows, width]) = (fastrand::Rng::with_seed(seed), self.shape.map(|size| size / self.block));
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let [rows, width] = self.shape.map(|size| size / self.block);
         let mut columns = Vec::new();
         for _ in 0..rows {
             let mut row = std::collections::BTreeSet::new();
@@ -77,7 +78,8 @@ fn start(plugins: &Plugins, target: &Target, op: &str, inputs: &[(&'static str, 
 
 fn products(criterion: &mut Criterion, plugins: &Plugins, target: &Target) {
     let mut time = |group: &str, name: &str, op: &str, names: &[&'static str], matrix: Matrix, n: usize| {
-        let (mut group, mut session) = (criterion.benchmark_group(group), None);
+        let mut group = criterion.benchmark_group(group);
+        let mut session = None;
         group.throughput(Throughput::Elements(2 * (matrix.value_count() * n) as u64));
         group.bench_function(name, |bencher| {
             let session = session.get_or_insert_with(|| start(plugins, target, op, &matrix.inputs(names, n)));
@@ -106,7 +108,8 @@ fn products(criterion: &mut Criterion, plugins: &Plugins, target: &Target) {
 
 /// What is paid once for each program or pattern. Compare with `block/1`, which is one run of the same product.
 fn preparation(criterion: &mut Criterion, plugins: &Plugins, target: &Target) {
-    let (mut group, inputs) = (criterion.benchmark_group("prepare"), SQUARE.inputs(&["w", "b"], 256));
+    let mut group = criterion.benchmark_group("prepare");
+    let inputs = SQUARE.inputs(&["w", "b"], 256);
     group.bench_function("compile and start", |bencher| {
         bencher.iter(|| start(plugins, target, "static_matmul", &inputs))
     });
@@ -161,7 +164,8 @@ fn peak(criterion: &mut Criterion, isa: Isa, threads: usize) {
 fn main() {
     let brief = Criterion::default().warm_up_time(Duration::from_millis(200)).measurement_time(Duration::from_secs(1));
     let mut criterion = brief.sample_size(10).configure_from_args();
-    let (plugins, target) = (plugins(), Target::preset("host").unwrap());
+    let plugins = plugins();
+    let target = Target::preset("host").unwrap();
     peak(&mut criterion, target.simd, target.threads);
     products(&mut criterion, &plugins, &target);
     preparation(&mut criterion, &plugins, &target);

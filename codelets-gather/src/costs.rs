@@ -29,7 +29,8 @@ pub(crate) struct Loop {
 impl Loop {
     /// The tile cycles of a worker whose hits are so many standard deviations above their mean.
     fn with_luck(self, target: &Target, deviations: f64) -> u64 {
-        let (mean, [start, hit, miss]) = (self.lookups as f64 * self.share, self.instructions);
+        let mean = self.lookups as f64 * self.share;
+        let [start, hit, miss] = self.instructions;
         let hits = self.lookups.min((mean + deviations * (mean * (1.0 - self.share)).sqrt()).ceil() as usize);
         (target.workers * (start + hits * hit + (self.lookups - hits) * miss)) as u64
     }

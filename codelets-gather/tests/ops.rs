@@ -7,9 +7,11 @@ const TARGETS: [(&str, usize); 3] = [("host", 65536), ("mk2", 5), ("bow", 1472)]
 
 /// `gathered` and, from it, `gradient`.
 fn run((preset, tiles): (&str, usize), data: &Array, indices: &Array, size: usize) -> Result<[Array; 2]> {
-    let (mut plugins, mut target) = (Plugins::new(), Target::preset(preset)?);
+    let mut plugins = Plugins::new();
+    let mut target = Target::preset(preset)?;
     plugins.register(tilerun_gather::PLUGIN)?;
-    (target.tiles, target.tile_bytes) = (tiles, 1 << 24);
+    target.tiles = tiles;
+    target.tile_bytes = 1 << 24;
     let program = Program::builder(target)
         .input("data", data.outline())
         .input("indices", indices.outline())
@@ -36,7 +38,8 @@ fn check<T: Float>() {
     let random =
         (0..30).map(|_| ((0..rng.usize(..4)).map(|_| rng.usize(1..7)).collect(), rng.usize(1..99), rng.usize(1..400)));
     for (leading, size, count) in random.chain(fixed).collect::<Vec<_>>() {
-        let (rows, shape) = (leading.iter().product::<usize>(), |last| [&leading[..], &[last]].concat());
+        let rows = leading.iter().product::<usize>();
+        let shape = |last| [&leading[..], &[last]].concat();
         let data: Vec<_> = (0..rows * size).map(|_| T::from_f32(rng.i8(-4..4).into())).collect();
         let indices: Vec<_> = (0..rows * count).map(|_| rng.i32(0..size as i32)).collect();
 
@@ -47,7 +50,8 @@ fn check<T: Float>() {
         let gradient: Vec<_> = sums.into_iter().map(T::from_f32).collect();
 
         let array = |last, values: Vec<T>| Array::dense(&shape(last), values).unwrap();
-        let (data, indices) = (array(size, data), Array::dense(&shape(count), indices).unwrap());
+        let data = array(size, data);
+        let indices = Array::dense(&shape(count), indices).unwrap();
         let expected = Ok([array(count, gathered), array(size, gradient)]);
         for target in TARGETS {
             assert!(run(target, &data, &indices, size) == expected, "{leading:?}, {size}, {count} on {target:?}");
@@ -79,9 +83,11 @@ fn mistakes_are_refused_with_their_numbers() {
 }
 
 fn compile((preset, tiles): (&str, usize), inputs: &[(&str, Outline)], step: Step) -> Result<Program> {
-    let (mut plugins, mut target) = (Plugins::new(), Target::preset(preset)?);
+    let mut plugins = Plugins::new();
+    let mut target = Target::preset(preset)?;
     plugins.register(tilerun_gather::PLUGIN)?;
-    (target.tiles, target.threads) = (tiles, 3);
+    target.tiles = tiles;
+    target.threads = 3;
     let builder =
         inputs.iter().fold(Program::builder(target), |builder, (name, outline)| builder.input(*name, outline));
     builder.step(step).output("y").compile(&plugins)
@@ -122,7 +128,8 @@ fn rows_are_gathered_and_added_back() {
         (3, &[9001], &[2]),
     ];
     for (rows, row, lookups) in cases {
-        let (columns, count) = (row.iter().product::<usize>(), lookups.iter().product::<usize>());
+        let columns = row.iter().product::<usize>();
+        let count = lookups.iter().product::<usize>();
         let table: Vec<_> = (0..rows * columns).map(|_| f32::from(rng.i8(-4..4))).collect();
         let indices: Vec<_> = (0..count).map(|_| rng.i32(-(rows as i32)..rows as i32)).collect();
         let starts = indices.iter().map(|index| index.rem_euclid(rows as i32) as usize * columns);
@@ -134,7 +141,8 @@ fn rows_are_gathered_and_added_back() {
         let halves = |leading: &[usize], values: Vec<f32>| {
             Array::dense(&[leading, row].concat(), values.into_iter().map(f16::from_f32).collect::<Vec<_>>()).unwrap()
         };
-        let (indices, picked) = (Array::dense(lookups, indices).unwrap(), halves(lookups, picked));
+        let indices = Array::dense(lookups, indices).unwrap();
+        let picked = halves(lookups, picked);
         assert!(apply("gather.rows", &[&halves(&[rows], table), &indices], wrapping).unwrap() == picked);
         let gradient = apply("gather.rows_grad", &[&picked, &indices], |step| wrapping(step).option("size", rows));
         assert!(gradient.unwrap() == halves(&[rows], sums), "{rows} rows of {row:?}");
@@ -168,7 +176,8 @@ fn ints_are_gathered_and_scattered() {
 
 #[test]
 fn a_row_out_of_range_is_named() {
-    let (table, index) = (Array::dense(&[3], vec![0f32; 3]).unwrap(), |index| Array::dense(&[], vec![index]).unwrap());
+    let table = Array::dense(&[3], vec![0f32; 3]).unwrap();
+    let index = |index| Array::dense(&[], vec![index]).unwrap();
     for (index, wraps) in [(index(-1), false), (index(3), true), (index(-4), true)] {
         let error = apply("gather.rows", &[&table, &index], |step| step.option("wrap_negative", wraps)).unwrap_err();
         let value = index.values().as_slice::<i32>().unwrap()[0];

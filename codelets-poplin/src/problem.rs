@@ -29,7 +29,8 @@ impl Conv {
     /// `out = weights · input` as a 1×1 convolution whose positions are the columns. Each tensor has one batch axis,
     /// which makes the images if the weights repeat along it, and otherwise the groups.
     pub fn of_products(weights: Tensor, input: Tensor, out: Tensor) -> Self {
-        let (count, positions) = (out.shape()[0], out.shape()[2]);
+        let count = out.shape()[0];
+        let positions = out.shape()[2];
         let [batch, groups] = if repeats_along(&weights, 0) { [count, 1] } else { [1, count] };
         let image = |matrices: Tensor| matrices.reshape(&[batch, groups, matrices.shape()[1], 1, positions]);
         Self {
@@ -174,7 +175,8 @@ impl Products {
 
     /// Adds a superstep that lays out each operand whose batch axes cannot be joined into one.
     fn copied_where_needed(mut self, graph: &mut Graph) -> Self {
-        let (count, mut copies) = (self.batch().iter().product(), Vec::new());
+        let count = self.batch().iter().product();
+        let mut copies = Vec::new();
         for operand in [Some(&mut self.a), Some(&mut self.b), self.bias.as_mut()].into_iter().flatten() {
             if rebatched(*operand, &[count]).is_none() {
                 let copy = graph.variable("batch", operand.dtype(), operand.shape());

@@ -21,7 +21,8 @@ fn exp(dtype: DType) -> usize {
 /// Loops over each of `rows` rows, given as their instructions for a vector. `each_row` more are spent on a row's
 /// statistics. Workers take whole rows, or else share each row and add up one another's statistics.
 fn row_loops(target: &Target, dtype: DType, [rows, columns]: [usize; 2], loops: &[usize], each_row: usize) -> u64 {
-    let (vectors, workers) = (columns.div_ceil(Target::vector_width(dtype)), target.workers);
+    let vectors = columns.div_ceil(Target::vector_width(dtype));
+    let workers = target.workers;
     let row = |vectors: usize| each_row + loops.iter().map(|each| TO_START_A_LOOP + each * vectors).sum::<usize>();
     let whole_rows = rows.div_ceil(workers) * row(vectors);
     let shared_rows = rows * (row(vectors.div_ceil(workers)) + loops.len() * workers);
@@ -45,16 +46,19 @@ pub(crate) fn pool(target: &Target, dtype: DType, is_mean: bool, taps: usize, ou
     let [batch, channels, rows, columns] = out;
     let vectors = channels.div_ceil(Target::vector_width(dtype));
     let positions = (batch * rows * columns).div_ceil(target.workers);
-    let (runs, scaling) = (positions.div_ceil(columns.max(1)), usize::from(is_mean));
+    let runs = positions.div_ceil(columns.max(1));
+    let scaling = usize::from(is_mean);
     let each_tap = runs * (25 + vectors * (4 + scaling)) + 3 * vectors * positions;
     13 + (target.workers * (45 + scaling + vectors * positions + 15 * runs + taps * each_tap)) as u64
 }
 
 /// A product on the AMP: `held`×`depth` weights are loaded a block at a time, and `streamed` rows pass each block.
 fn product(target: &Target, dtype: DType, held: usize, depth: usize, streamed: usize) -> u64 {
-    let (units, width) = (target.amp_units(dtype, DType::Float), Target::vector_width(dtype));
+    let units = target.amp_units(dtype, DType::Float);
+    let width = Target::vector_width(dtype);
     // A unit holds four 64-bit words of weights, and a row takes 4 cycles to pass them in half or 8 in float.
-    let (blocks, row_cycles) = (held.div_ceil(units) * depth.div_ceil(4 * width), 16 / width);
+    let blocks = held.div_ceil(units) * depth.div_ceil(4 * width);
+    let row_cycles = 16 / width;
     let loading = 4 * units + target.workers * TO_START_A_LOOP;
     (blocks * (loading + streamed.next_multiple_of(target.workers) * row_cycles)) as u64
 }

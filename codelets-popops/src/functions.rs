@@ -91,7 +91,8 @@ impl<F: VectorFunction<N>, T: Float, const N: usize> Kernel for Apply<'_, F, T, 
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let (mut operands, whole) = ([simd.zero(); N], self.out.len() / S::LANES * S::LANES);
+        let mut operands = [simd.zero(); N];
+        let whole = self.out.len() / S::LANES * S::LANES;
         let (vectors, rest) = self.out.split_at_mut(whole);
         for (index, out) in vectors.chunks_exact_mut(S::LANES).enumerate() {
             for (operand, input) in operands.iter_mut().zip(self.inputs) {

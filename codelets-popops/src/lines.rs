@@ -23,7 +23,8 @@ fn line_cycles(target: &Target, shape: &[usize], each: usize) -> Cycles {
     const TO_ENTER: usize = 20;
     const TO_START_A_LINE: usize = 12;
     let (length, others) = shape.split_first().unwrap_or((&0, &[]));
-    let (lines, workers) = (others.iter().product::<usize>(), target.workers);
+    let lines = others.iter().product::<usize>();
+    let workers = target.workers;
     let instructions = |worker| TO_ENTER + (lines + worker) / workers * (TO_START_A_LINE + each * length);
     Cycles::busiest((0..workers).map(|worker| (workers * instructions(worker)) as u64))
 }
@@ -34,7 +35,8 @@ fn for_each_line<A: Element, B: Element>(
     mut out: ViewMut<B>,
     mut visit: impl FnMut(View<A>, ViewMut<B>) -> Result<()>,
 ) -> Result<()> {
-    let (rank, out_rank) = (x.shape().len(), out.shape().len());
+    let rank = x.shape().len();
+    let out_rank = out.shape().len();
     let fits = rank > 0 && (out.shape() == x.shape() || out.shape() == &x.shape()[1..]);
     ensure!(fits, "the lines of {:?} cannot make {:?}", x.shape(), out.shape());
     ensure!(x.selection().is_none() && out.view().selection().is_none(), "lines cannot be taken from selected rows");
@@ -44,7 +46,8 @@ fn for_each_line<A: Element, B: Element>(
     let mut index = [0; Tensor::MAX_RANK];
     for _ in 0..others.iter().product() {
         let offset = |strides: &[usize]| strides.iter().zip(index).map(|(stride, index)| stride * index).sum::<usize>();
-        let (from, to) = (offset(&x.strides()[1..]), offset(&out.strides()[line_axes..]));
+        let from = offset(&x.strides()[1..]);
+        let to = offset(&out.strides()[line_axes..]);
         // SAFETY: the index is inside both views, so these are their own elements, and `out` is borrowed exclusively.
         let (line, result) = unsafe {
             let line = View::from_raw_parts(x.as_ptr().wrapping_add(from), &x.shape()[..1], &x.strides()[..1], None);

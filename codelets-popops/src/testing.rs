@@ -37,11 +37,13 @@ impl<T: Element> Scattered<T> {
         if rng.bool() {
             rng.shuffle(&mut order);
         }
-        let (mut strides, mut len) = (vec![0; shape.len()], 1);
+        let mut strides = vec![0; shape.len()];
+        let mut len = 1;
         for axis in order {
             if !repeats || rng.u8(..6) > 0 {
                 len += usize::from(rng.u8(..6) == 0);
-                (strides[axis], len) = (len, len * shape[axis].max(1));
+                strides[axis] = len;
+                len = len * shape[axis].max(1);
             }
         }
         let selection = shape.first().filter(|_| rng.u8(..3) == 0).map(|&rows| (0..rows as u32).rev().collect());

@@ -78,7 +78,8 @@ impl<T: Copy> Format<T> for Csr<T> {
 
     fn from_pattern(pattern: PatternRef, values: &[T]) -> Result<Self> {
         check_values(pattern.block_count(), pattern.block(), values.len())?;
-        let (offsets, columns) = (pattern.offsets().to_vec(), pattern.columns().to_vec());
+        let offsets = pattern.offsets().to_vec();
+        let columns = pattern.columns().to_vec();
         Ok(Self { shape: pattern.shape(), block: pattern.block(), offsets, columns, values: values.to_vec() })
     }
 }
@@ -91,10 +92,12 @@ impl<T: Copy> Format<T> for Csc<T> {
     }
 
     fn from_pattern(pattern: PatternRef, values: &[T]) -> Result<Self> {
-        let (shape, block) = (pattern.shape(), pattern.block());
+        let shape = pattern.shape();
+        let block = pattern.block();
         check_values(pattern.block_count(), block, values.len())?;
         let (transposed, sources) = pattern.transposed();
-        let (offsets, rows) = (transposed.view().offsets().to_vec(), transposed.view().columns().to_vec());
+        let offsets = transposed.view().offsets().to_vec();
+        let rows = transposed.view().columns().to_vec();
         Ok(Self { shape, block, offsets, rows, values: pick_blocks(values, block, &sources) })
     }
 }
@@ -102,7 +105,8 @@ impl<T: Copy> Format<T> for Csc<T> {
 impl<T: Copy> Format<T> for Coo<T> {
     fn to_pattern(&self) -> Result<(Pattern, Vec<T>)> {
         Pattern::check_block(self.shape, self.block)?;
-        let (rows, columns) = (self.rows.len(), self.columns.len());
+        let rows = self.rows.len();
+        let columns = self.columns.len();
         ensure!(rows == columns, "there are {rows} row indices but {columns} column indices");
         sorted(self.shape, self.block, &self.rows, &self.columns, &self.values)
     }

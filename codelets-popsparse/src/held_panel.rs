@@ -36,7 +36,8 @@ mod tests {
 
     #[test]
     fn a_panel_is_held_only_for_the_same_view_under_a_live_tag() {
-        let (elements, rows) = ([0f32; 64], [[1, 0], [0, 1]]);
+        let elements = [0f32; 64];
+        let rows = [[1, 0], [0, 1]];
         let view = |offset: usize, shape, strides, rows| {
             // SAFETY: every layout below stays within `elements`.
             unsafe { View::from_raw_parts(elements[offset..].as_ptr(), shape, strides, rows) }
@@ -50,7 +51,8 @@ mod tests {
             (view(1, &[2, 3], &[8, 2], Some(&rows[0])), 8),
             (view(1, &[2, 3], &[8, 2], Some(&rows[1])), 8),
         ];
-        let (mut scratch, mut tag) = ([0.0; LABEL_LEN], 0);
+        let mut scratch = [0.0; LABEL_LEN];
+        let mut tag = 0;
         for (view, stride) in views {
             assert!(!claim((&mut scratch, &mut tag), view, stride).1);
             assert!(claim((&mut scratch, &mut tag), view, stride).1);

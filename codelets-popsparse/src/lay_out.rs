@@ -66,7 +66,8 @@ impl<T: Float, const SUBJECT: usize> Vertex for LayOut<T, SUBJECT> {
     }
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
-        let (from, to) = (self.from.shape(), self.to.shape());
+        let from = self.from.shape();
+        let to = self.to.shape();
         ensure!(from == to, "cannot copy the shape {from:?} to {to:?}");
         self.from.view().copy_to(&mut self.to);
         Ok(())

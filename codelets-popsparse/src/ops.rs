@@ -189,7 +189,8 @@ impl Op for GradWeights {
         let LayerOptions { dynamic, shared_buckets } = self.options;
         let sparse = inputs[0].sparse()?;
         check_sparse(graph, &sparse)?;
-        let (x, dy) = (matrix(graph, &sparse, &inputs[1])?, matrix(graph, &sparse, &inputs[2])?);
+        let x = matrix(graph, &sparse, &inputs[1])?;
+        let dy = matrix(graph, &sparse, &inputs[2])?;
         let [outputs, features] = graph.pattern(&sparse).shape();
         let batch = x.shape()[0];
         ensure!(
@@ -315,9 +316,11 @@ fn product(
     precision: &Precision,
 ) -> Result<(Product, Tensor)> {
     let orient = |tensor: Tensor| if batch_major { tensor.transpose() } else { tensor };
-    let (rows, batch) = (graph.pattern(&sparse).shape()[usize::from(transposed)], orient(dense).shape()[1]);
+    let rows = graph.pattern(&sparse).shape()[usize::from(transposed)];
+    let batch = orient(dense).shape()[1];
     let result = graph.variable("product", sparse.dtype(), &if batch_major { [batch, rows] } else { [rows, batch] });
-    let (partials, available_memory) = (precision.partials(sparse.dtype())?, precision.available_memory()?);
+    let partials = precision.partials(sparse.dtype())?;
+    let available_memory = precision.available_memory()?;
     Ok((
         Product {
             sparse,

@@ -29,7 +29,8 @@ int main(int argc, char **argv) try {
     const Interval rows(SIDE * tile / tiles, SIDE * (tile + 1) / tiles);
     graph.setTileMapping(image.slice(rows), tile);
     graph.setTileMapping(smoothed.slice(rows), tile);
-    const VertexRef vertex = graph.addVertex(smooth, "Smooth", {{"in", image.slice(rows)}, {"out", smoothed.slice(rows)}});
+    const VertexRef vertex =
+        graph.addVertex(smooth, "Smooth", {{"in", image.slice(rows)}, {"out", smoothed.slice(rows)}});
     graph.setInitialValue(vertex["rate"], 0.5F);
     graph.setTileMapping(vertex, tile);
   }

@@ -245,7 +245,8 @@ impl<'a, T: Float> Epilogue<'a, T> {
     /// Finishes `sums`, the elements of a row from `place` on, where they lie.
     #[inline(always)]
     pub fn finish_row<S: Simd, U: Float>(&self, simd: S, place: [usize; 2], sums: &mut [U]) {
-        let (len, sums) = (sums.len(), sums.as_mut_ptr());
+        let len = sums.len();
+        let sums = sums.as_mut_ptr();
         // SAFETY: it is a slice of that length.
         unsafe { self.store_block(simd, place, [1, len], (sums, 0), (sums, 0)) }
     }
@@ -276,7 +277,9 @@ impl<'a, T: Float> Epilogue<'a, T> {
         for row in 0..height {
             // SAFETY: the caller's promise, and the assertion for the addends.
             unsafe {
-                let (sums, to, place) = (sums.add(row * sums_stride), to.add(row * to_stride), [top + row, left]);
+                let sums = sums.add(row * sums_stride);
+                let to = to.add(row * to_stride);
+                let place = [top + row, left];
                 let constant =
                     simd.splat(of_rows.filter(|_| width > 0).map_or(-0.0, |bias| (*bias.at(place)).to_f32()));
                 for column in (0..whole).step_by(S::LANES) {
@@ -313,7 +316,8 @@ mod tests {
         #[inline(always)]
         fn run<S: Simd>(self, simd: S) -> Vec<f32> {
             let Self(epilogue, place, sums) = self;
-            let (mut stored, mut in_place) = (vec![f32::NAN; sums.len()], sums.to_vec());
+            let mut stored = vec![f32::NAN; sums.len()];
+            let mut in_place = sums.to_vec();
             epilogue.store_row(simd, place, sums, &mut stored);
             epilogue.finish_row(simd, place, &mut in_place);
             assert_eq!(stored, in_place);

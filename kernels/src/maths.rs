@@ -53,7 +53,9 @@ pub fn exp_of_negative<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
 /// The natural logarithm; NaN for a negative number.
 #[inline(always)]
 pub fn log<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    let (zero, one, infinity) = (simd.zero(), simd.splat(1.0), simd.splat(f32::INFINITY));
+    let zero = simd.zero();
+    let one = simd.splat(1.0);
+    let infinity = simd.splat(f32::INFINITY);
     let subnormal = simd.lt(x, simd.splat(f32::MIN_POSITIVE));
     let normal = simd.select(subnormal, simd.mul(x, simd.splat((1 << MANTISSA_BITS) as f32)), x);
     let bias = simd.select(subnormal, simd.splat(EXPONENT_BIAS + MANTISSA_BITS as f32), simd.splat(EXPONENT_BIAS));
@@ -85,7 +87,8 @@ pub fn tanh<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
 /// 1/(1 + exp(-x))
 #[inline(always)]
 pub fn sigmoid<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    let (small, one) = (exp(simd, simd.neg(simd.abs(x))), simd.splat(1.0));
+    let small = exp(simd, simd.neg(simd.abs(x)));
+    let one = simd.splat(1.0);
     simd.div(simd.select(simd.lt(x, simd.zero()), small, one), simd.add(one, small))
 }
 
@@ -188,7 +191,8 @@ pub fn lane_by_lane<S: Simd, const N: usize>(
     operands: [S::Vector; N],
     function: fn([f32; N]) -> f32,
 ) -> S::Vector {
-    let (mut lanes, mut results) = ([[0.0; MAX_LANES]; N], [0.0; MAX_LANES]);
+    let mut lanes = [[0.0; MAX_LANES]; N];
+    let mut results = [0.0; MAX_LANES];
     for (lanes, operand) in lanes.iter_mut().zip(operands) {
         simd.store(lanes, operand);
     }
@@ -222,7 +226,8 @@ fn normal_tail<S: Simd>(simd: S, a: S::Vector) -> (S::Vector, S::Vector) {
     let t = simd.div(simd.splat(3.0), simd.add(simd.splat(3.0), a));
 
     // Rounding a² would cost seven bits, so square a's first 12 bits exactly and add what that leaves out.
-    let (head, minus_half) = (simd.and(a, simd.splat_bits(!0xfff)), simd.splat(-0.5));
+    let head = simd.and(a, simd.splat_bits(!0xfff));
+    let minus_half = simd.splat(-0.5);
     let (exponent, rest) = split_off_powers_of_two(simd, simd.mul(simd.mul(head, head), minus_half));
     let rest = simd.fma(simd.mul(simd.sub(a, head), simd.add(a, head)), minus_half, rest);
 

@@ -56,7 +56,8 @@ fn choose_parts(shape: &[usize], count: usize) -> (Vec<usize>, usize) {
     // Cutting further in makes shorter runs of elements, so it has to gain more than an eighth.
     let is_worse = |volume: usize, other: usize| volume > other + other / 8;
     let ideal = shape.iter().product::<usize>().div_ceil(count);
-    let (mut best, mut most) = ((Vec::new(), usize::MAX), size.min(count));
+    let mut best = (Vec::new(), usize::MAX);
+    let mut most = size.min(count);
     while most > 0 && is_worse(best.1, ideal) {
         let length = size.div_ceil(most);
         let parts = size.div_ceil(length);

@@ -32,7 +32,8 @@ pub fn inverse_order(order: &[usize]) -> Vec<usize> {
 
 /// The shape with the fewest axes in which tensors of `shape` with all these `strides` can be viewed.
 pub fn joined_shape(shape: &[usize], strides: &[&[usize]]) -> Vec<usize> {
-    let (mut joined, mut outer) = (Vec::new(), None);
+    let mut joined = Vec::new();
+    let mut outer = None;
     for axis in (0..shape.len()).filter(|&axis| shape[axis] != 1) {
         let continues = |outer: usize| strides.iter().all(|strides| strides[outer] == shape[axis] * strides[axis]);
         match joined.last_mut() {

@@ -75,7 +75,8 @@ fn a_repeated_run_allocates_nothing() {
             Config::parse(EVERY_KIND_OF_OP, "job.toml", &settings.map(|(key, value)| (key.into(), value))).unwrap();
         config.target.threads = 2;
         let job = config.compile(&plugins).unwrap();
-        let (mut session, mut y) = (job.program.session(job.inputs).unwrap(), poisoned(128 * 128));
+        let mut session = job.program.session(job.inputs).unwrap();
+        let mut y = poisoned(128 * 128);
         session.run().unwrap();
         assert!(ALLOCATIONS.load(Relaxed) > 0, "the counter must see the planners");
         // A thread allocates as it starts, which may be after the first run has finished without it.

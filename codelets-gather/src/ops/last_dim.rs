@@ -32,13 +32,15 @@ impl Op for LastDim {
     const SHARES_PLANS: bool = true;
 
     fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
-        let [data, indices] = [&inputs[0], &inputs[1]];
+        let data = &inputs[0];
+        let indices = &inputs[1];
         check_operands("data", data, indices)?;
         Ok(vec![data.with_shape(&indices.shape)])
     }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let [data, mut indices] = [inputs[0].dense()?, inputs[1].dense()?];
+        let data = inputs[0].dense()?;
+        let mut indices = inputs[1].dense()?;
         let (dtype, shape) = graph.result_of(&self, inputs)?;
         let result = graph.variable("gathered", dtype, &shape);
         let [rows, size] = row_shape(&data);
@@ -71,7 +73,8 @@ impl Op for LastDimGrad {
     const SHARES_PLANS: bool = true;
 
     fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
-        let [grad, indices] = [&inputs[0], &inputs[1]];
+        let grad = &inputs[0];
+        let indices = &inputs[1];
         check_operands("grad", grad, indices)?;
         check_same_shape("grad", grad, indices)?;
         check_gradient(grad, self.size)?;
@@ -79,7 +82,8 @@ impl Op for LastDimGrad {
     }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let [grad, mut indices] = [inputs[0].dense()?, inputs[1].dense()?];
+        let grad = inputs[0].dense()?;
+        let mut indices = inputs[1].dense()?;
         let (dtype, shape) = graph.result_of(&self, inputs)?;
         let result = graph.variable("gradient", dtype, &shape);
         let [rows, count] = row_shape(&grad);
@@ -140,7 +144,9 @@ impl Op for ScatterLastDim {
     const SHARES_PLANS: bool = true;
 
     fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
-        let [data, indices, updates] = [&inputs[0], &inputs[1], &inputs[2]];
+        let data = &inputs[0];
+        let indices = &inputs[1];
+        let updates = &inputs[2];
         check_operands("data", data, indices)?;
         check_same_shape("updates", updates, indices)?;
         ensure!(updates.dtype == data.dtype, "data is {} but updates is {}", data.dtype, updates.dtype);
@@ -150,7 +156,9 @@ impl Op for ScatterLastDim {
     }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let [data, indices, updates] = [inputs[0].dense()?, inputs[1].dense()?, inputs[2].dense()?];
+        let data = inputs[0].dense()?;
+        let indices = inputs[1].dense()?;
+        let updates = inputs[2].dense()?;
         let (dtype, shape) = graph.result_of(&self, inputs)?;
         let result = graph.variable("scattered", dtype, &shape);
         let positions = positions(graph, indices, row_shape(&data)[1], self.wrap_negative);
@@ -198,13 +206,15 @@ fn as_lookups(tables: Tensor, positions: Tensor, picked: Tensor) -> Lookups {
 /// indices may be equal.
 fn plan_rows(graph: &mut Graph, pass: Pass, tensors: [Tensor; 3]) {
     let matrices = tensors.map(as_rows);
-    let ([values, indices, result], workers) = (matrices, graph.target().workers);
+    let [values, indices, result] = matrices;
+    let workers = graph.target().workers;
     let (family, field) = match pass {
         Pass::Gather => ("FastGatherVertex", "data"),
         _ => ("FastGatherGradVertex", "grad"),
     };
     let vertex = format!("gather::{family}<{},{}>", values.dtype().c_name(), indices.dtype().c_name());
-    let (rows, count) = (indices.shape()[0], indices.shape()[1]);
+    let rows = indices.shape()[0];
+    let count = indices.shape()[1];
     let pieces = placed_rows(graph, &values).unwrap_or_else(|| {
         let target = graph.target();
         let tiles = pieces::count(target, indices.len().max(result.len()));

@@ -46,7 +46,8 @@ fn each_of(stack: Tensor, window: impl Fn(Tensor) -> Tensor) -> Tensor {
 /// Has `fill` make a result of `[tables, rows, columns]`. Later steps want its rows whole, so if the split cuts them
 /// apart, and the tiles have room for a second copy, a last compute set joins them.
 fn in_whole_rows(graph: &mut Graph, split: &Split, result: Tensor, fill: impl FnOnce(&mut Graph, Tensor)) {
-    let (target, dtype) = (graph.target(), result.dtype());
+    let target = graph.target();
+    let dtype = result.dtype();
     if target.is_host() || split.parts.columns == 1 || !Split::has_room_to_join(target, result.len() * dtype.size()) {
         return fill(graph, result);
     }
@@ -55,7 +56,8 @@ fn in_whole_rows(graph: &mut Graph, split: &Split, result: Tensor, fill: impl Fn
 
     let shape = [result.shape()[0] * result.shape()[1], result.shape()[2]];
     let boxes = pieces::cut(&shape, pieces::count(target, result.len()), |axis| [1, split.columns_each()][axis]);
-    let (set, vertex) = (graph.compute_set("join rows"), format!("gather::JoinRows<{}>", dtype.c_name()));
+    let set = graph.compute_set("join rows");
+    let vertex = format!("gather::JoinRows<{}>", dtype.c_name());
     for (tile, ranges) in boxes.iter().enumerate() {
         let [from, to] = [cut_apart, result].map(|tensor| tensor.reshape(&shape).window(ranges));
         graph.map(&to, tile);
@@ -76,11 +78,13 @@ impl Lookups {
     }
 
     fn slice(&self, graph: &mut Graph, split: Split) {
-        let (blocks, dtype) = (split.parts.rows, self.tables.dtype());
+        let blocks = split.parts.rows;
+        let dtype = self.tables.dtype();
         let candidates = (blocks > 1).then(|| stack(graph, "candidates", dtype, blocks, &self.picked));
         let is_placed = graph.is_mapped(&self.tables);
 
-        let (set, vertex) = (graph.compute_set("slice"), format!("gather::MultiSlice<{}>", dtype.c_name()));
+        let set = graph.compute_set("slice");
+        let vertex = format!("gather::MultiSlice<{}>", dtype.c_name());
         for part in split.all_parts() {
             let block = part.block(self.tables);
             let result = part.picked(candidates.map_or(self.picked, |stack| stack.at(0, part.row_part)));
@@ -98,10 +102,12 @@ impl Lookups {
 
         let Some(candidates) = candidates else { return };
         let block_numbers = self.block_numbers(graph, split.rows_each());
-        let (set, vertex) = (graph.compute_set("choose"), format!("gather::Choose<{}>", dtype.c_name()));
+        let set = graph.compute_set("choose");
+        let vertex = format!("gather::Choose<{}>", dtype.c_name());
         for part in split.all_parts() {
             let own = |picked| share(part.picked(picked), part.row_part, blocks);
-            let (result, numbers) = (own(self.picked), share(part.positions(block_numbers), part.row_part, blocks));
+            let result = own(self.picked);
+            let numbers = share(part.positions(block_numbers), part.row_part, blocks);
             if !result.is_empty() {
                 graph.map(&result, part.tile);
                 (graph.vertex(set, part.tile, &vertex).tensor("candidates", &each_of(candidates, own)))
@@ -138,11 +144,13 @@ impl Lookups {
     }
 
     fn add_rows(&self, graph: &mut Graph, split: Split) {
-        let (depth, dtype) = (split.parts.lookups, self.tables.dtype().c_name());
+        let depth = split.parts.lookups;
+        let dtype = self.tables.dtype().c_name();
         let partials = (depth > 1).then(|| stack(graph, "partials", DType::Float, depth, &self.tables));
 
         let sums = partials.unwrap_or(self.tables).dtype().c_name();
-        let (set, vertex) = (graph.compute_set("add rows"), format!("gather::MultiUpdateAdd<{dtype},{sums}>"));
+        let set = graph.compute_set("add rows");
+        let vertex = format!("gather::MultiUpdateAdd<{dtype},{sums}>");
         for part in split.all_parts() {
             let block = part.block(partials.map_or(self.tables, |stack| stack.at(0, part.lookup_part)));
             graph.map(&block, part.tile);
@@ -155,10 +163,12 @@ impl Lookups {
         graph.execute(set);
 
         let Some(partials) = partials else { return };
-        let (set, vertex) = (graph.compute_set("sum"), format!("gather::SumPartials<{dtype}>"));
+        let set = graph.compute_set("sum");
+        let vertex = format!("gather::SumPartials<{dtype}>");
         for part in split.all_parts() {
             let own = |tables| share(part.block(tables), part.lookup_part, depth);
-            let (block, partials) = (own(self.tables), each_of(partials, own));
+            let block = own(self.tables);
+            let partials = each_of(partials, own);
             if !block.is_empty() {
                 graph.map(&block, part.tile);
                 graph.vertex(set, part.tile, &vertex).tensor("partials", &partials).tensor("block", &block).add();
@@ -172,10 +182,13 @@ impl Lookups {
         if result.is_empty() {
             return;
         }
-        let (split, is_placed) = (self.split(graph, Pass::Scatter), graph.is_mapped(&self.tables));
-        let (set, vertex) = (graph.compute_set("scatter"), format!("gather::Scatter<{}>", result.dtype().c_name()));
+        let split = self.split(graph, Pass::Scatter);
+        let is_placed = graph.is_mapped(&self.tables);
+        let set = graph.compute_set("scatter");
+        let vertex = format!("gather::Scatter<{}>", result.dtype().c_name());
         for part in split.all_parts() {
-            let (block, result) = (part.block(self.tables), part.block(result));
+            let block = part.block(self.tables);
+            let result = part.block(result);
             if !is_placed {
                 graph.map(&block, part.tile);
             }
@@ -193,8 +206,8 @@ impl Lookups {
 
     /// Chooses the split, and describes it.
     fn split(&self, graph: &mut Graph, pass: Pass) -> Split {
-        let ([tables, rows, columns], lookups) =
-            ([0, 1, 2].map(|axis| self.tables.shape()[axis]), self.picked.shape()[1]);
+        let [tables, rows, columns] = [0, 1, 2].map(|axis| self.tables.shape()[axis]);
+        let lookups = self.picked.shape()[1];
         let sizes = Dimensions { tables, rows, columns, lookups };
         let split = Split::choose(graph.target(), pass, self.tables.dtype(), sizes, graph.is_mapped(&self.tables));
         let parts = split.parts;

@@ -34,10 +34,12 @@ pub(super) fn check_gradient(grad: &Fact, size: usize) -> Result<()> {
 /// A row-major `uint` tensor of the same shape, in which each index has been checked against a dimension of `size`.
 pub(super) fn positions(graph: &mut Graph, indices: Tensor, size: usize, wrap_negative: bool) -> Tensor {
     let positions = graph.variable("positions", DType::Uint, indices.shape());
-    let (set, vertex) = (graph.compute_set("positions"), format!("gather::Positions<{}>", indices.dtype().c_name()));
+    let set = graph.compute_set("positions");
+    let vertex = format!("gather::Positions<{}>", indices.dtype().c_name());
     let boxes = pieces::cut(indices.shape(), pieces::count(graph.target(), indices.len()), |_| 1);
     for (tile, ranges) in boxes.iter().enumerate() {
-        let (indices, positions) = (indices.window(ranges), positions.window(ranges));
+        let indices = indices.window(ranges);
+        let positions = positions.window(ranges);
         graph.map(&indices, tile);
         graph.map(&positions, tile);
         let vertex = graph.vertex(set, tile, &vertex).tensor("indices", &indices).tensor("positions", &positions);

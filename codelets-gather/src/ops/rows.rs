@@ -29,14 +29,16 @@ impl Op for Rows {
     const RULES: &[Rule] = positions::RULES;
 
     fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
-        let [table, indices] = [&inputs[0], &inputs[1]];
+        let table = &inputs[0];
+        let indices = &inputs[1];
         check_indices(indices)?;
         let Some((_, row)) = table.shape.split_first() else { bail!("the table has no rows: its shape is []") };
         Ok(vec![table.with_shape(checked_shape(&indices.shape, row)?)])
     }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let [table, indices] = [inputs[0].dense()?, inputs[1].dense()?];
+        let table = inputs[0].dense()?;
+        let indices = inputs[1].dense()?;
         let (dtype, shape) = graph.result_of(&self, inputs)?;
         let result = graph.variable("rows", dtype, &shape);
         let rows = table.shape()[0];
@@ -67,7 +69,8 @@ impl Op for RowsGrad {
     const SHARES_PLANS: bool = true;
 
     fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
-        let [grad, indices] = [&inputs[0], &inputs[1]];
+        let grad = &inputs[0];
+        let indices = &inputs[1];
         check_indices(indices)?;
         check_gradient(grad, self.size)?;
         let parts = grad.shape.split_at_checked(indices.rank());
@@ -78,13 +81,15 @@ impl Op for RowsGrad {
     }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let [grad, indices] = [inputs[0].dense()?, inputs[1].dense()?];
+        let grad = inputs[0].dense()?;
+        let indices = inputs[1].dense()?;
         let (dtype, shape) = graph.result_of(&self, inputs)?;
         let result = graph.variable("gradient", dtype, &shape);
         let lookups = indices.len();
         let columns = shape[1..].iter().product();
         let positions = positions(graph, indices, self.size, self.wrap_negative).reshape(&[1, lookups]);
-        let (tables, picked) = (result.reshape(&[1, self.size, columns]), grad.reshape(&[1, lookups, columns]));
+        let tables = result.reshape(&[1, self.size, columns]);
+        let picked = grad.reshape(&[1, lookups, columns]);
         Lookups { tables, positions, picked }.gradient(graph);
         Ok(vec![result.into()])
     }

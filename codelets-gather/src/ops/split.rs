@@ -96,9 +96,12 @@ impl Split {
 
     /// The cycles and the bytes of the busiest tile. As in PopLibs' planner, starting a compute set is taken to be free.
     fn cost(&self, target: &Target, pass: Pass, is_placed: bool) -> (u64, usize) {
-        let (block, parts, size) = (self.largest_block(), self.parts, self.dtype.size());
+        let block = self.largest_block();
+        let parts = self.parts;
+        let size = self.dtype.size();
         let elements = |rows: usize| (block.tables * block.columns).saturating_mul(rows);
-        let (table, picked) = (elements(block.rows) * size, elements(block.lookups) * size);
+        let table = elements(block.rows) * size;
+        let picked = elements(block.lookups) * size;
         let positions = block.tables * block.lookups * size_of::<u32>();
         let transfer = |bytes: usize| target.transfer_cycles(Traffic::receiving(bytes, 0));
         let stage = |bytes: usize, compute| match std::env::var_os("HONEST") {
@@ -120,7 +123,8 @@ impl Split {
             let chosen = BlockSizes { lookups: block.lookups.div_ceil(parts.rows), all_rows: block.rows, ..block };
             return (slicing + stage(picked, chosen.slice(target, self.dtype).mean(target)), bytes + picked);
         }
-        let (receiving, bytes) = (transfer(excess + positions + picked), positions + picked + table);
+        let receiving = transfer(excess + positions + picked);
+        let bytes = positions + picked + table;
         if parts.lookups == 1 {
             return (receiving + block.update(target, self.dtype).mean(target), bytes);
         }
@@ -137,7 +141,8 @@ impl Split {
     }
 
     fn largest_block(&self) -> BlockSizes {
-        let (sizes, parts) = (self.sizes, self.parts);
+        let sizes = self.sizes;
+        let parts = self.parts;
         BlockSizes {
             tables: sizes.tables.div_ceil(parts.tables),
             rows: self.rows_each(),
@@ -167,11 +172,16 @@ impl Split {
     }
 
     pub fn all_parts(self) -> impl Iterator<Item = Part> {
-        let (sizes, parts, rows_each) = (self.sizes, self.parts, self.rows_each());
+        let sizes = self.sizes;
+        let parts = self.parts;
+        let rows_each = self.rows_each();
         (0..self.tiles()).map(move |tile| {
-            let (lookup_part, rest) = (tile % parts.lookups, tile / parts.lookups);
-            let (row_part, rest) = (rest % parts.rows, rest / parts.rows);
-            let (column_part, table_part) = (rest % parts.columns, rest / parts.columns);
+            let lookup_part = tile % parts.lookups;
+            let rest = tile / parts.lookups;
+            let row_part = rest % parts.rows;
+            let rest = rest / parts.rows;
+            let column_part = rest % parts.columns;
+            let table_part = rest / parts.columns;
             Part {
                 tile,
                 tables: pieces::part(sizes.tables, 1, table_part, parts.tables),

@@ -71,9 +71,11 @@ impl<T: Element> Vertex for MultiSlice<T> {
     }
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
-        let (sizes, mut results) = (self.sizes()?, self.result.view_mut());
+        let sizes = self.sizes()?;
+        let mut results = self.result.view_mut();
         for table in 0..sizes.tables {
-            let (block, mut result) = (self.block.view().at(table), results.at(table));
+            let block = self.block.view().at(table);
+            let mut result = results.at(table);
             for (lookup, row) in block_rows(self.positions.view().at(table), self.first_row, sizes.rows) {
                 match row {
                     Some(row) => copy_row(block.at(row), result.at(lookup)),
@@ -117,7 +119,8 @@ impl<T: Element> Vertex for Choose<T> {
     }
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
-        let (sizes, mut result) = (self.sizes()?, self.result.view_mut());
+        let sizes = self.sizes()?;
+        let mut result = self.result.view_mut();
         for table in 0..sizes.tables {
             for lookup in 0..sizes.lookups {
                 let block = self.blocks.view().get([table, lookup]);
@@ -163,7 +166,8 @@ impl<T: Float, O: Float> Vertex for MultiUpdateAdd<T, O> {
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
         let BlockSizes { tables, rows, columns, .. } = self.sizes()?;
-        let (sums, mut blocks) = (&mut worker.scratch::<f32>()[..rows * columns], self.block.view_mut());
+        let sums = &mut worker.scratch::<f32>()[..rows * columns];
+        let mut blocks = self.block.view_mut();
         for table in 0..tables {
             sums.fill(0.0);
             let grad = self.grad.view().at(table);
@@ -206,7 +210,8 @@ impl<T: Float> Vertex for SumPartials<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (partials, mut block) = (self.partials.view(), self.block.view_mut());
+        let partials = self.partials.view();
+        let mut block = self.block.view_mut();
         let (depth, [tables, rows, columns]) = match *partials.shape() {
             [depth, tables, rows, columns] if block.shape() == [tables, rows, columns] => {
                 (depth, [tables, rows, columns])

@@ -30,7 +30,8 @@ impl<T: Element> Vertex for JoinRows<T> {
     }
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
-        let (from, mut to) = (self.from.view(), self.to.view_mut());
+        let from = self.from.view();
+        let mut to = self.to.view_mut();
         let fits = from.shape().len() == 2 && from.shape() == to.shape();
         ensure!(fits, "cannot copy the rows of {:?} to {:?}", from.shape(), to.shape());
         (0..from.shape()[0]).for_each(|row| copy_row(from.at(row), to.at(row)));

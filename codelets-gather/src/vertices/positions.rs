@@ -40,7 +40,8 @@ impl<I: Index> Vertex for Positions<I> {
     }
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
-        let (size, count) = (i64::from(self.size), self.indices.len());
+        let size = i64::from(self.size);
+        let count = self.indices.len();
         ensure!(count == self.positions.len(), "{count} indices cannot make {} positions", self.positions.len());
         let valid = if self.wrap_negative { -size } else { 0 }..size;
         for (&index, position) in self.indices.iter().zip(self.positions.iter_mut()) {
@@ -78,7 +79,8 @@ impl Vertex for BlockNumbers {
     }
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
-        let (rows_each, count) = (self.rows_each, self.positions.len());
+        let rows_each = self.rows_each;
+        let count = self.positions.len();
         ensure!(rows_each > 0, "rows_each must be at least 1");
         ensure!(count == self.blocks.len(), "{count} positions cannot make {} numbers", self.blocks.len());
         self.blocks.iter_mut().zip(self.positions.iter()).for_each(|(block, position)| *block = position / rows_each);

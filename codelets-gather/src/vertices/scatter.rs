@@ -86,15 +86,19 @@ impl<T: Arithmetic> Vertex for Scatter<T> {
             6 => |old, new| (old.times(new).0, false),
             other => bail!("with must be 0 to 6, not {other}"),
         };
-        let (sizes, mut results) = (self.sizes()?, self.result.view_mut());
-        let (from, to) = (self.block.shape(), results.shape());
+        let sizes = self.sizes()?;
+        let mut results = self.result.view_mut();
+        let from = self.block.shape();
+        let to = results.shape();
         ensure!(sizes.columns == 1 && from == to, "cannot update the single elements of {from:?} to make {to:?}");
         for table in 0..sizes.tables {
-            let (result, updates) = (results.row(table), self.updates.view().at(table));
+            let result = results.row(table);
+            let updates = self.updates.view().at(table);
             self.block.view().at(table).copy_to(result);
             for (lookup, row) in block_rows(self.positions.view().at(table), self.first_row, sizes.rows) {
                 let Some(row) = row else { continue };
-                let (old, update) = (result[row], updates.get([lookup, 0]));
+                let old = result[row];
+                let update = updates.get([lookup, 0]);
                 let (new, overflows) = combine(old, update);
                 ensure!(!overflows, "{old:?} updated by {update:?} overflows {}", T::DTYPE);
                 result[row] = new;

@@ -60,7 +60,9 @@ impl<T: Element, I: Index> Vertex for FastGather<T, I> {
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
         let rows = check_rows(self.data.shape(), self.indices.shape(), self.result.shape())?;
-        let (data, indices, mut result) = (self.data.view(), self.indices.view(), self.result.view_mut());
+        let data = self.data.view();
+        let indices = self.indices.view();
+        let mut result = self.result.view_mut();
         (0..rows).try_for_each(|row| {
             let next = if row + 1 < rows { data.row(row + 1) } else { &[] };
             gather_row(data.row(row), next, indices.row(row), result.row(row))
@@ -75,7 +77,8 @@ impl<T: Element, I: Index> Vertex for FastGather<T, I> {
 /// Scattered reads defeat the CPU's prefetcher, so this asks for the `next` row, a little with each batch of indices.
 fn gather_row<T: Element, I: Index>(data: &[T], next: &[T], indices: &[I], result: &mut [T]) -> Result<()> {
     const BATCH: usize = 16;
-    let ((batches, rest), (results, last)) = (indices.as_chunks::<BATCH>(), result.as_chunks_mut::<BATCH>());
+    let (batches, rest) = indices.as_chunks::<BATCH>();
+    let (results, last) = result.as_chunks_mut::<BATCH>();
     let mut lines = next.chunks(CACHE_LINE / size_of::<T>());
     // With fewer than two indices a line, too many of the lines fetched would never be read.
     let lines_each = if 2 * lines.len() <= indices.len() { lines.len().div_ceil(batches.len().max(1)) } else { 0 };
@@ -112,8 +115,11 @@ impl<T: Float, I: Index> Vertex for FastGatherGrad<T, I> {
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
         let rows = check_rows(self.result.shape(), self.indices.shape(), self.grad.shape())?;
-        let (isa, size) = (worker.isa(), self.result.shape()[1]);
-        let (grad, indices, mut result) = (self.grad.view(), self.indices.view(), self.result.view_mut());
+        let isa = worker.isa();
+        let size = self.result.shape()[1];
+        let grad = self.grad.view();
+        let indices = self.indices.view();
+        let mut result = self.result.view_mut();
         let sums = &mut worker.scratch::<f32>()[..size];
         for row in 0..rows {
             sums.fill(0.0);
@@ -160,7 +166,9 @@ mod tests {
         for isa in Isa::available().flat_map(|isa| [isa; 20]) {
             let mut target = Target::preset("mk2").unwrap();
             target.simd = isa;
-            let (rows, size, count) = (rng.usize(..4), rng.usize(1..70), rng.usize(..70));
+            let rows = rng.usize(..4);
+            let size = rng.usize(1..70);
+            let count = rng.usize(..70);
             let positions: Vec<_> = (0..rows * count).map(|_| rng.usize(..size)).collect();
             let indices: Vec<_> = positions.iter().map(|&position| I::try_from(position).unwrap()).collect();
             let data: Vec<_> = (0..rows * size).map(|_| T::from_f32(rng.f32())).collect();

@@ -30,9 +30,11 @@ pub(super) struct LeftOperand {
 
 impl LeftOperand {
     pub fn new(graph: &mut Graph, operand: Tensor) -> Self {
-        let (own, target) = (without_repeats(operand), graph.target());
+        let own = without_repeats(operand);
+        let target = graph.target();
         let [rows, depth] = matrix_shape(&own);
-        let (form, isa) = (LeftBlocks::new(target, depth), target.simd);
+        let form = LeftBlocks::new(target, depth);
+        let isa = target.simd;
         let is_packed_already = form.count == 1 && own.is_contiguous();
         if !can_be_packed(graph, &operand) || is_packed_already {
             return Self { tensor: operand, block_depth: 0 };

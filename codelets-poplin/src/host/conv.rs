@@ -36,11 +36,13 @@ pub(crate) fn plan_conv(
 ) -> Result<()> {
     let sizes @ [batch, groups, filters, positions] =
         [conv.batch(), conv.groups(), conv.out_channels(), conv.positions()];
-    let (target, depth) = (graph.target(), conv.depth());
+    let target = graph.target();
+    let depth = conv.depth();
     let Some(strategy) = strategy(target, conv) else { return plan_planes(graph, conv, bias, activation) };
     let residual = residual.map(|residual| residual.reshape(&sizes));
 
-    let (weights, out) = (conv.weights.reshape(&[groups, filters, depth]), conv.out.reshape(&sizes));
+    let weights = conv.weights.reshape(&[groups, filters, depth]);
+    let out = conv.out.reshape(&sizes);
     let bias = bias.map(|bias| bias.reshape(&[groups, filters, 1]).broadcast(&sizes));
     if conv.is_pointwise() {
         let a = weights.broadcast(&[batch, groups, filters, depth]);
@@ -49,7 +51,8 @@ pub(crate) fn plan_conv(
     }
 
     let weights = LeftOperand::new(graph, weights);
-    let (set, name) = (graph.compute_set("convolve"), vertices::name("HostConvPatches", out.dtype()));
+    let set = graph.compute_set("convolve");
+    let name = vertices::name("HostConvPatches", out.dtype());
     for (tile, ranges) in Tiling::of_products(target, strategy, out.dtype(), sizes, depth).tiles(graph, strategy)? {
         vertices::connect_axes(graph.vertex(set, tile, &name), &conv.axes)
             .tensor("input", &conv.input.window(&ranges[..2]))
@@ -70,8 +73,8 @@ pub(crate) fn plan_conv(
 fn plan_planes(graph: &mut Graph, conv: &Conv, bias: Option<Tensor>, activation: Activation) -> Result<()> {
     let sizes @ [batch, groups, filters, positions] =
         [conv.batch(), conv.groups(), conv.out_channels(), conv.positions()];
-    let (width, most_rows) =
-        (conv.axes[1].outputs(), planes::most_rows(graph.target(), &conv.axes, conv.in_channels()));
+    let width = conv.axes[1].outputs();
+    let most_rows = planes::most_rows(graph.target(), &conv.axes, conv.in_channels());
     let tiling = Tiling {
         sizes,
         depth: conv.depth(),
@@ -80,7 +83,8 @@ fn plan_planes(graph: &mut Graph, conv: &Conv, bias: Option<Tensor>, activation:
         lay_out_cost: FETCH_COST,
     };
     let out = conv.out.reshape(&[batch, groups * filters, positions]);
-    let (set, name) = (graph.compute_set("convolve"), vertices::name("HostConvDepthwise", out.dtype()));
+    let set = graph.compute_set("convolve");
+    let name = vertices::name("HostConvDepthwise", out.dtype());
     for (tile, [images, groups, _, positions]) in tiling.tiles(graph, "shifted planes")? {
         let own_filters = groups.start * filters..groups.end * filters;
         vertices::connect_axes(graph.vertex(set, tile, &name), &conv.axes)

@@ -32,7 +32,8 @@ pub(crate) fn plan_products(
         plan_with_packed_constants(graph, &products, residual, activation);
         return Ok(());
     }
-    let (target, left) = (graph.target(), LeftOperand::new(graph, a));
+    let target = graph.target();
+    let left = LeftOperand::new(graph, a);
     let strategy = if left.has_contiguous_rows() && Strategy::Dots.beats_panels(target, sizes) {
         Strategy::Dots
     } else if has_contiguous_rows(&b) && Strategy::Streams.beats_panels(target, sizes) {
@@ -43,7 +44,8 @@ pub(crate) fn plan_products(
     let result = [products.batch()[0], products.batch()[1], rows, columns];
     let tiling = Tiling::of_products(target, strategy, out.dtype(), result, depth);
 
-    let (set, name) = (graph.compute_set("multiply"), vertices::name("HostMatmul", out.dtype()));
+    let set = graph.compute_set("multiply");
+    let name = vertices::name("HostMatmul", out.dtype());
     for (tile, ranges) in tiling.tiles(graph, strategy)? {
         let [ref batch @ .., rows, columns] = ranges.clone();
         (graph.vertex(set, tile, &name))

@@ -16,7 +16,9 @@ const LAY_OUT_COST: f64 = 24.0;
 /// positions]`. Without, row-major `[tokens, channels]` give `[tokens, features]`.
 pub(crate) fn plan_quantised(graph: &mut Graph, problem: &Quantised, axes: Option<[Axis; 2]>) -> Result<Tensor> {
     let Quantised { a, b, weight_zero, ref numbers, activation, storage, result } = *problem;
-    let (features, channels, taps) = (b.shape()[0], b.shape()[1], b.shape()[2] * b.shape()[3]);
+    let features = b.shape()[0];
+    let channels = b.shape()[1];
+    let taps = b.shape()[2] * b.shape()[3];
     let target = graph.target();
     let layout = Layout::new(target, storage, [channels, taps]);
     let pack = match b.dtype() {
@@ -36,7 +38,8 @@ pub(crate) fn plan_quantised(graph: &mut Graph, problem: &Quantised, axes: Optio
         None => (1, a.shape()[0]),
     };
     let shape = if axes.is_some() { vec![batch, features, columns] } else { vec![columns, features] };
-    let (out, set) = (graph.variable("product", result, &shape), graph.compute_set("multiply"));
+    let out = graph.variable("product", result, &shape);
+    let set = graph.compute_set("multiply");
     let tiling = Tiling {
         sizes: [batch, 1, features, columns],
         depth: layout.quads(),
@@ -44,7 +47,8 @@ pub(crate) fn plan_quantised(graph: &mut Graph, problem: &Quantised, axes: Optio
         largest: [features, layout.most_columns(target)],
         lay_out_cost: LAY_OUT_COST,
     };
-    let (name, tiles) = (vertices::quantised_name(a.dtype(), result), tiling.tiles(graph, "8-bit integers")?);
+    let name = vertices::quantised_name(a.dtype(), result);
+    let tiles = tiling.tiles(graph, "8-bit integers")?;
     let plan = format!("8-bit integers on {}", graph.target().tiles_in_words(tiles.len()));
     graph.describe_plan(&plan, 2.0 * out.len() as f64 * (channels * taps) as f64);
     for (tile, [images, _, rows, columns]) in tiles {
@@ -70,7 +74,8 @@ pub(crate) fn plan_quantised(graph: &mut Graph, problem: &Quantised, axes: Optio
 /// A session that computes no numbers gets no weights.
 fn pack<T: Element + Into<i32>>(encoding: &mut Encoding, layout: Layout, zero: i16) -> Result<Weights> {
     let Some(weights) = encoding.dense::<T>() else { return Ok(Weights::default()) };
-    let (width, is_in_range) = (weights.shape()[3], AtomicBool::new(true));
+    let width = weights.shape()[3];
+    let is_in_range = AtomicBool::new(true);
     let is_pointwise = weights.shape()[2..] == [1, 1];
     let weight = |feature, channel, tap| {
         let [y, x] = if is_pointwise { [0, 0] } else { [tap / width, tap % width] };

@@ -37,7 +37,8 @@ pub(super) struct Tiling {
 impl Tiling {
     pub fn of_products(target: &Target, strategy: Strategy, dtype: DType, sizes: Sizes, depth: usize) -> Self {
         let product = [sizes[2], depth, sizes[3]];
-        let (grains, largest) = (strategy.grains(target, product), strategy.largest(target, dtype, product));
+        let grains = strategy.grains(target, product);
+        let largest = strategy.largest(target, dtype, product);
         Self { sizes, depth, grains, largest, lay_out_cost: FETCH_COST }
     }
 

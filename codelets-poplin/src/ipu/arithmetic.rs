@@ -39,7 +39,8 @@ impl Arithmetic {
             "an input of {window:?} after {:?} zeros is larger than the {laid:?} that the outputs read",
             walk.lead
         );
-        let (height, expected) = (unit.height(), walk.kernel_row_step(&block));
+        let height = unit.height();
+        let expected = walk.kernel_row_step(&block);
         ensure!(height == 1 || row_step == expected, "the packed row stride is {row_step}, but must be {expected}");
         let channels = if unit.method == Method::HorizontalMac { block[IN] } else { unit.grains()[IN] };
         let pass_columns = match unit.method {
@@ -69,7 +70,10 @@ impl Arithmetic {
         let (laid_input, rest) = scratch.split_at_mut(input_len);
         let (laid_weights, rest) = rest.split_at_mut(weights_len);
         let partials = &mut rest[..partials_len];
-        let (outs, depth, width, positions) = (self.block[OUT], self.depth(), self.width(), self.image_positions());
+        let outs = self.block[OUT];
+        let depth = self.depth();
+        let width = self.width();
+        let positions = self.image_positions();
         laid_input.fill(0.0);
         laid_weights.fill(0.0);
         for group in 0..self.block[GROUP] {
@@ -86,12 +90,14 @@ impl Arithmetic {
 
     fn lay_input<T: Float>(&self, isa: Isa, group: usize, input: &[T], laid: &mut [f32]) {
         let Self { block, walk, window: [rows, columns], channels, .. } = *self;
-        let (plane, pitch) = (rows * columns, walk.pitch(&block));
+        let plane = rows * columns;
+        let pitch = walk.pitch(&block);
         if plane == 0 {
             return;
         }
         for (index, laid) in laid.chunks_mut(walk.rows(&block) * pitch * channels).enumerate() {
-            let (first, image) = (index / block[BATCH] * channels, index % block[BATCH]);
+            let first = index / block[BATCH] * channels;
+            let image = index % block[BATCH];
             let shape = [channels.min(block[IN] - first), columns];
             for row in 0..rows {
                 let from = &input[((image * block[GROUP] + group) * block[IN] + first) * plane + row * columns..];
@@ -104,7 +110,8 @@ impl Arithmetic {
     /// For each output position in turn, where its input starts.
     fn pointers(&self) -> impl Iterator<Item = usize> {
         let Self { block, walk, channels, .. } = *self;
-        let (rows, pitch) = (walk.rows(&block), walk.pitch(&block));
+        let rows = walk.rows(&block);
+        let pitch = walk.pitch(&block);
         (0..block[BATCH] * block[ROW]).flat_map(move |run| {
             let start = (run / block[ROW] * rows + run % block[ROW] * walk.stride[0]) * pitch;
             (start * channels..).step_by(walk.stride[1] * channels).take(block[COLUMN])
@@ -156,7 +163,8 @@ impl Kernel for Passes<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let (arithmetic, width) = (self.arithmetic, self.arithmetic.width());
+        let arithmetic = self.arithmetic;
+        let width = self.arithmetic.width();
         let positions = self.partials.len() / width;
         let mut pointers = arithmetic.pointers();
         for first in (0..positions).step_by(POSITIONS) {
@@ -177,7 +185,9 @@ impl Passes<'_> {
     #[inline(always)]
     fn sums<S: Simd>(&self, simd: S, starts: [usize; POSITIONS], out_channel: usize) -> [S::Vector; POSITIONS] {
         let Arithmetic { block, walk, channels, height, row_step, pass_columns, half_partials, .. } = *self.arithmetic;
-        let (rows, columns, width) = (block[KERNEL_ROW], block[KERNEL_COLUMN], self.arithmetic.width());
+        let rows = block[KERNEL_ROW];
+        let columns = block[KERNEL_COLUMN];
+        let width = self.arithmetic.width();
         let pitch = walk.pitch(&block);
         let offset = |tap: usize, taps: usize| if walk.flip_kernel { taps - 1 - tap } else { tap };
         let mut sums = [simd.zero(); POSITIONS];

@@ -167,8 +167,11 @@ impl Unit<'_> {
     }
 
     fn amp_1x1(&self, counts: &[u64; COUNT], runs: Runs) -> Cycles {
-        let (groups, ins, outs) = (counts[GROUP], counts[IN], counts[OUT]);
-        let (units, u) = (self.amp_units() as u64, self.has_wide_stores());
+        let groups = counts[GROUP];
+        let ins = counts[IN];
+        let outs = counts[OUT];
+        let units = self.amp_units() as u64;
+        let u = self.has_wide_stores();
         // `i` is 1 on the first input group, which also zeroes the partials.
         let pass = |i: u64| {
             let instructions = |p: u64| match (self.input, u, p) {
@@ -227,7 +230,8 @@ impl Unit<'_> {
     fn slic(&self, stride: usize, channels: usize, counts: &[u64; COUNT], runs: Runs) -> Cycles {
         let weight_load = [97, 109, 34][channels.ilog2() as usize];
         let [bundles, _, _, _, kernel_rows, windows, ins, outs] = *counts;
-        let (sums, passes) = (bundles * outs, ins * kernel_rows * windows);
+        let sums = bundles * outs;
+        let passes = ins * kernel_rows * windows;
         let float_partials = u64::from(self.partials == DType::Float);
         // Half partials on a chip with 8 units have a loop of their own.
         let narrow = u64::from(self.partials == DType::Half && self.amp_units() <= 8);
@@ -258,8 +262,10 @@ impl Unit<'_> {
     /// Workers share the kernel rows of all positions. Each has its own partials, which are added up at the end.
     fn vertical_mac(&self, counts: &[u64; COUNT], runs: Runs) -> Cycles {
         let [bundles, _, _, _, kernel_rows, kernel_columns, ins, outs] = *counts;
-        let (sums, float_partials) = (bundles * outs, u64::from(self.partials == DType::Float));
-        let (positions, workers) = (runs.positions as u64, runs.workers as u64);
+        let sums = bundles * outs;
+        let float_partials = u64::from(self.partials == DType::Float);
+        let positions = runs.positions as u64;
+        let workers = runs.workers as u64;
         let own_rows = |worker: u64| (positions * kernel_rows + worker) / workers;
         let instructions =
             |worker| 18 + float_partials + own_rows(worker) * (11 + 2 * float_partials + 2 * kernel_columns);

@@ -69,8 +69,11 @@ fn step(graph: &mut Graph, plan: &Plan, conv: &Conv, parts: &[Part], result: Ten
 }
 
 fn convolve(graph: &mut Graph, set: ComputeSet, plan: &Plan, conv: &Conv, part: &Part, out: &Tensor) -> Result<()> {
-    let (unit, block, (input, [top, left])) = (&plan.unit, part.block(), part.input(conv));
-    let (walk, name) = (plan.walk(&block), Unit::vertex_name(unit.method, unit.input, unit.partials));
+    let unit = &plan.unit;
+    let block = part.block();
+    let (input, [top, left]) = part.input(conv);
+    let walk = plan.walk(&block);
+    let name = Unit::vertex_name(unit.method, unit.input, unit.partials);
     let mut vertex = (graph.vertex(set, part.tile, &name))
         .tensor("input", &input)
         .tensor("weights", &conv.weights.window(&part.weight_ranges()))
@@ -100,7 +103,9 @@ fn convolve(graph: &mut Graph, set: ComputeSet, plan: &Plan, conv: &Conv, part: 
 
 /// Adds runs of the rows of `from` to make each row of `to`. The tiles that computed a block share that work.
 fn reduce(graph: &mut Graph, plan: &Plan, parts: &[Part], from: Tensor, to: Tensor) {
-    let (depth, sums, tiles) = (from.shape()[0], to.shape()[0], plan.sharers(SHARE_OUT));
+    let depth = from.shape()[0];
+    let sums = to.shape()[0];
+    let tiles = plan.sharers(SHARE_OUT);
     let (family, work) = if depth == 1 { ("Cast", "cast") } else { ("ReduceAdd", "reduce") };
     let name = format!("popops::{family}<{},{}>", from.dtype().c_name(), to.dtype().c_name());
     let set = graph.compute_set(work);
@@ -108,9 +113,11 @@ fn reduce(graph: &mut Graph, plan: &Plan, parts: &[Part], from: Tensor, to: Tens
     for part in parts {
         let rank = part.rank(plan, SHARE_OUT);
         let sum = teams.partition_point(|team| team.end <= rank);
-        let (block, grain) = (part.out(to.at(0, sum)), Target::vector_width(from.dtype()));
+        let block = part.out(to.at(0, sum));
+        let grain = Target::vector_width(from.dtype());
         let Some(share) = Share::new(block.shape(), rank - teams[sum].start, teams[sum].len(), grain) else { continue };
-        let (rows, out) = (share.of(part.out(from.slice(0, cut(0..depth, 1, sums, sum)))), share.of(block));
+        let rows = share.of(part.out(from.slice(0, cut(0..depth, 1, sums, sum))));
+        let out = share.of(block);
         graph.map(&out, part.tile);
         let vertex = graph.vertex(set, part.tile, &name);
         match depth {

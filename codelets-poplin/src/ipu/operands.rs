@@ -25,7 +25,8 @@ pub(super) fn prepare(graph: &mut Graph, plan: &Plan, conv: &Conv, steps: &[Vec<
     let weight_homes = homes(plan, steps.iter().flatten(), Part::weight_ranges, SHARE_WEIGHTS);
     let [for_input, for_weights] = plan.preparations();
 
-    let (set, mut copies) = (graph.compute_set("lay out the operands"), Vec::new());
+    let set = graph.compute_set("lay out the operands");
+    let mut copies = Vec::new();
     let operands =
         [(&mut conv.weights, weight_homes, for_weights, None), (&mut conv.input, input_homes, for_input, unfolding)];
     for (operand, homes, preparation, unfolding) in operands {

@@ -21,7 +21,8 @@ pub(super) struct Part {
 
 impl Part {
     pub fn all(plan: &Plan, step: usize) -> Vec<Self> {
-        let (mut whole, grains) = (plan.shape.sizes.map(|size| 0..size), plan.unit.grains());
+        let mut whole = plan.shape.sizes.map(|size| 0..size);
+        let grains = plan.unit.grains();
         whole[plan.serial] = cut(whole[plan.serial].clone(), grains[plan.serial], plan.steps, step);
         let part = |tile: usize| {
             let index: Dims =
@@ -58,9 +59,11 @@ impl Part {
 
     /// The input that the block reads, and the zeros that come before it on each axis.
     pub fn input(&self, conv: &Conv) -> (Tensor, [usize; 2]) {
-        let (mut input, mut lead) = (conv.input.window(&self.ranges_of([BATCH, GROUP, IN])), [0; 2]);
+        let mut input = conv.input.window(&self.ranges_of([BATCH, GROUP, IN]));
+        let mut lead = [0; 2];
         for (index, axis) in conv.axes.iter().enumerate() {
-            let (outputs, taps) = (&self.ranges[ROW + index], &self.ranges[KERNEL_ROW + index]);
+            let outputs = &self.ranges[ROW + index];
+            let taps = &self.ranges[KERNEL_ROW + index];
             let (step, stride) = decimation(index, axis, outputs.len(), taps.len());
             let start = outputs.start * axis.stride + axis.offset(taps.start).min(axis.offset(taps.end - 1));
             let (inside, first) = axis.clip(start, step, (outputs.len() - 1) * stride + axis.reach(taps.len()));
@@ -105,9 +108,12 @@ impl Share {
             let left = count / 2;
             let middle = longest.start + (longest.len() * left + count / 2) / count;
             if rank < left {
-                (longest.end, count) = (middle, left);
+                longest.end = middle;
+                count = left;
             } else {
-                (longest.start, rank, count) = (middle, rank - left, count - left);
+                longest.start = middle;
+                rank = rank - left;
+                count = count - left;
             }
         }
         ranges.iter().all(|range| !range.is_empty()).then_some(Self(ranges))

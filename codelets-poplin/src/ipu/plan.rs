@@ -84,7 +84,8 @@ impl Plan<'_> {
 
     /// The largest block that a tile gets in a step.
     pub fn block(&self) -> Dims {
-        let (sizes, grains) = (self.shape.sizes, self.unit.grains());
+        let sizes = self.shape.sizes;
+        let grains = self.unit.grains();
         std::array::from_fn(|dim| {
             let parts = self.split[dim] * if dim == self.serial { self.steps } else { 1 };
             sizes[dim].min(sizes[dim].div_ceil(grains[dim] * parts) * grains[dim])
@@ -104,7 +105,8 @@ impl Plan<'_> {
 
     /// Whether the vertex can take its block, and be told its strides.
     pub fn is_encodable(&self) -> bool {
-        let (block, method) = (self.block(), self.unit.method);
+        let block = self.block();
+        let method = self.unit.method;
         method.takes(&block) && (!method.has_packed_strides() || self.walk(&block).pack(&self.unit, &block).is_ok())
     }
 
@@ -172,8 +174,10 @@ impl Plan<'_> {
     }
 
     pub fn bytes(&self) -> Bytes {
-        let (block, out) = (self.block(), self.shape.out().iter().product::<usize>());
-        let (depth, tiles) = (self.sharers(SHARE_OUT), self.tiles());
+        let block = self.block();
+        let out = self.shape.out().iter().product::<usize>();
+        let depth = self.sharers(SHARE_OUT);
+        let tiles = self.tiles();
         let direct = depth == 1 && self.step_dtype() == self.unit.partials;
         let partials = if direct { 0 } else { outputs(&block) * self.unit.partials.size() };
         let gathered = if depth > 1 { partials } else { 0 };
@@ -298,7 +302,8 @@ mod tests {
 
     #[test]
     fn no_finer_split_needs_less_than_the_least_bytes() {
-        let (target, mut rng) = (&Target::preset("bow").unwrap(), fastrand::Rng::with_seed(1));
+        let target = &Target::preset("bow").unwrap();
+        let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             let axes = [(); 2].map(|()| Axis {
                 kernel: rng.usize(1..4),
@@ -308,7 +313,8 @@ mod tests {
             });
             let given = Shape::new([3, 9, 40, 40].map(|most| rng.usize(1..most)), axes);
             let transform = rng.choice(Transform::all(&given).collect::<Vec<_>>()).unwrap();
-            let (shape, method) = (transform.shape(&given), [Method::HorizontalMac, Method::AmpNx1(2)][rng.usize(..2)]);
+            let shape = transform.shape(&given);
+            let method = [Method::HorizontalMac, Method::AmpNx1(2)][rng.usize(..2)];
             let fine = Plan {
                 transform,
                 shape,
@@ -318,7 +324,8 @@ mod tests {
                 serial: [IN, OUT][rng.usize(..2)],
                 steps: rng.usize(1..4),
             };
-            let (bytes, mut coarse) = (fine.bytes(), fine.in_steps(OUT, 1));
+            let bytes = fine.bytes();
+            let mut coarse = fine.in_steps(OUT, 1);
             coarse.split[..rng.usize(..=COUNT)].fill(1);
             assert!(coarse.least_bytes(fine.tiles()) <= bytes.resident + bytes.temporary, "{fine:?}");
         }

@@ -20,7 +20,8 @@ pub(super) fn best_plan<'a>(
     partials: DType,
     available: f64,
 ) -> Result<Plan<'a>> {
-    let (shape, input) = (Shape::of(conv), conv.input.dtype());
+    let shape = Shape::of(conv);
+    let input = conv.input.dtype();
     let unit = Unit { method: Method::HorizontalMac, input, partials, target: graph.target() };
     let whole = Plan { transform: Transform::None, shape, unit, whereabouts, split: [1; COUNT], serial: OUT, steps: 1 };
     let key = (shape, input, partials, whereabouts, available.to_bits());
@@ -87,7 +88,8 @@ fn search(whole: Plan<'_>, available: f64) -> Result<Plan<'_>> {
             return Ok(plan);
         }
         if search.least_temporary == usize::MAX {
-            let (needed, room) = (search.least_bytes, target.tile_bytes);
+            let needed = search.least_bytes;
+            let room = target.tile_bytes;
             let message = format!("no plan fits: at best the fullest tile needs {needed} bytes, but a tile has {room}");
             return Err(Error::new(message).with_kind(ErrorKind::DoesNotFit));
         }
@@ -175,7 +177,8 @@ impl<'a> Search<'a> {
     fn consider(&mut self, plan: Plan<'a>) {
         let cycles = plan.cycles();
         if cycles < self.cycles {
-            (self.best, self.cycles) = (Some(plan), cycles);
+            self.best = Some(plan);
+            self.cycles = cycles;
         }
     }
 }

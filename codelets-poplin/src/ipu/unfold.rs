@@ -29,7 +29,8 @@ impl Unfolding {
         ranges: &[Range<usize>],
     ) {
         let [down, across] = self.reads;
-        let (taps, unfolded) = (down.taps * across.taps, &ranges[2]);
+        let taps = down.taps * across.taps;
+        let unfolded = &ranges[2];
         let channels = unfolded.start / taps..unfolded.end.div_ceil(taps);
         let first_tap = unfolded.start % taps;
         // Within one channel, a box may need only some of the kernel's rows.
@@ -96,8 +97,10 @@ impl<T: Float> Vertex for Unfold<T> {
         let read = |taps: u32, start, step, tap_step| Read { taps: taps as usize, start, step, tap_step };
         let down = read(self.row_taps, self.row_start, self.row_step, self.row_tap_step);
         let across = read(self.column_taps, self.column_start, self.column_step, self.column_tap_step);
-        let (taps, first_tap) = (down.taps * across.taps, self.first_tap as usize);
-        let (from, to) = (self.from.shape(), self.to.shape());
+        let taps = down.taps * across.taps;
+        let first_tap = self.first_tap as usize;
+        let from = self.from.shape();
+        let to = self.to.shape();
         let (&[_, _, channels, height, width], &[_, _, unfolded, rows, columns]) = (from, to) else {
             bail!("from and to must have five dimensions, but they are {from:?} and {to:?}");
         };
@@ -106,9 +109,12 @@ impl<T: Float> Vertex for Unfold<T> {
 
         let within = |place: i64, size: usize| usize::try_from(place).ok().filter(|&place| place < size);
         for (number, line) in self.to.chunks_mut(columns.max(1)).enumerate() {
-            let (plane, row) = (number / rows, number % rows);
-            let (image, place) = (plane / unfolded, first_tap + plane % unfolded);
-            let (channel, tap) = (image * channels + place / taps, place % taps);
+            let plane = number / rows;
+            let row = number % rows;
+            let image = plane / unfolded;
+            let place = first_tap + plane % unfolded;
+            let channel = image * channels + place / taps;
+            let tap = place % taps;
             let source = within(down.source(row, tap / across.taps), height)
                 .map_or(&[][..], |row| &self.from[(channel * height + row) * width..][..width]);
             for (column, element) in line.iter_mut().enumerate() {

@@ -196,7 +196,8 @@ impl<T: Float, P: Float> ConvPartialHorizontalMac<T, P> {
 
 impl<T: Float, P: Float> ConvPartialSlic<T, P> {
     fn method(&self) -> Result<Method> {
-        let (stride, dilation) = (self.column_stride, [self.row_dilation, self.column_dilation]);
+        let stride = self.column_stride;
+        let dilation = [self.row_dilation, self.column_dilation];
         ensure!(matches!(stride, 1 | 2), "column_stride must be 1 or 2, not {stride}");
         ensure!(dilation == [1, 1], "the dilations must be 1, not {dilation:?}");
         Ok(Method::Slic { stride: stride as usize, channels: one_two_or_four("channels", self.channels)? })
@@ -256,7 +257,8 @@ mod tests {
         let [groups, batch, rows, columns, kernel_rows, kernel_columns, ins, outs] = block;
         let zeros = |shape: &[usize]| vec![T::default(); shape.iter().product()];
         let input = [batch, groups, ins, rows + kernel_rows - 1, columns + kernel_columns - 1];
-        let (weights, out) = ([groups, outs, ins, kernel_rows, kernel_columns], [batch, groups, outs, rows, columns]);
+        let weights = [groups, outs, ins, kernel_rows, kernel_columns];
+        let out = [batch, groups, outs, rows, columns];
         (Harness::new::<V>().shaped("input", &input, &zeros(&input)).shaped("weights", &weights, &zeros(&weights)))
             .shaped("out", &out, &vec![P::default(); out.iter().product()])
             .scalar("pad_top", 0)
@@ -286,7 +288,8 @@ mod tests {
     #[test]
     fn estimates_are_those_worked_by_hand() {
         let vertex = harness::<ConvPartial1x1<f32, f32>, f32, f32>([1, 1, 1, 19, 1, 1, 9, 32]);
-        let (first, later) = (6 * (22 + 32 + 2 + 32), 6 * (22 + 32));
+        let first = 6 * (22 + 32 + 2 + 32);
+        let later = 6 * (22 + 32);
         assert_eq!(packed(vertex, 0).cycles(), Ok(50 + 24 + 2 * (25 + 64 + first) + 15 + 2 * (25 + 64 + later)));
 
         // Each worker has one run of five positions.
@@ -296,7 +299,8 @@ mod tests {
         assert_eq!(cycles, Ok(212 + 17 + 53 + 6 * 20 + 2 * (14 + 14 + kernel)));
 
         let vertex = harness::<ConvPartialHorizontalMac<f32, f32>, f32, f32>([2, 1, 6, 5, 3, 3, 4, 1]);
-        let (worker, zero) = (16 + 9 * (16 + 19 + 5 * (14 + 2)), 6 * (12 + 5));
+        let worker = 16 + 9 * (16 + 19 + 5 * (14 + 2));
+        let zero = 6 * (12 + 5);
         assert_eq!(
             sliding(vertex).scalar("column_stride", 1).cycles(),
             Ok(112 + 2 * (23 + 15 + 10 + 6 * worker) + zero)

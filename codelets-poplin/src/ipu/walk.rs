@@ -48,7 +48,8 @@ impl Walk {
 
     pub fn pack(&self, unit: &Unit, block: &Dims) -> Result<Packed> {
         let Format { height, load, ins, outs } = Format::of(unit);
-        let (stride, row_step) = (self.stride[1], if height == 1 { 1 } else { self.kernel_row_step(block) });
+        let stride = self.stride[1];
+        let row_step = if height == 1 { 1 } else { self.kernel_row_step(block) };
         let (Ok(stride), Ok(row_step)) = (i32::try_from(stride), i32::try_from(row_step)) else {
             bail!("the strides {stride} and {row_step} do not fit 32 bits");
         };
@@ -81,7 +82,8 @@ impl Walk {
         let (out_stride, flip_out) = strides::reverse_transformed_out_stride(out, outs, outs, unit.partials)?;
         ensure!(stride > 0, "the packed input stride must be at least 1, not {stride}");
         ensure!(out_stride == 1, "the packed output stride must be 1, not {out_stride}");
-        (self.stride[1], self.flip_out) = (stride as usize, flip_out);
+        self.stride[1] = stride as usize;
+        self.flip_out = flip_out;
         Ok(row_step as isize)
     }
 }

@@ -63,7 +63,9 @@ impl Coding {
 
     /// What the codes, the scales and the zero points stand for.
     fn reals(&self, inputs: &[Fact]) -> Result<Fact> {
-        let [codes, scales, zeros] = [&inputs[0], &inputs[1], &inputs[2]];
+        let codes = &inputs[0];
+        let scales = &inputs[1];
+        let zeros = &inputs[2];
         ensure!(codes.dtype == DType::Uint8, "the codes must be uint8, not {}", codes.dtype);
         let Some((bytes, rows)) = codes.shape.split_last() else { bail!("the codes cannot be a scalar") };
         let format = self.format(bytes.fixed()?)?;

@@ -150,7 +150,9 @@ impl WindowOptions {
 }
 
 fn check_groups(groups: usize, images: &[Size], weights: &[Size]) -> Result<()> {
-    let [channels, filters, group_channels] = [&images[1], &weights[0], &weights[1]];
+    let channels = &images[1];
+    let filters = &weights[0];
+    let group_channels = &weights[1];
     ensure!(groups > 0, "groups must be at least 1, not 0");
     for (count, kind) in [(channels, "input"), (filters, "output")] {
         let may_divide = !count.differs(&(count.div_floor(groups) * groups));
@@ -211,7 +213,8 @@ impl Op for Conv1d {
 
     fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
         operands::check_types(inputs, &self.common.precision)?;
-        let [signals, weights] = [&inputs[0].shape[..], &inputs[1].shape];
+        let signals = &inputs[0].shape[..];
+        let weights = &inputs[1].shape[..];
         let [batch, _, size] = signals else { bail!("the signals must be N×C×L, but their shape is {signals:?}") };
         let [filters, _, kernel] = weights else {
             bail!("the weights must be O×(C/groups)×K, but their shape is {weights:?}");
@@ -245,8 +248,10 @@ impl CommonOptions {
         [bias, residual]: [Option<Tensor>; 2],
         axes: [Axis; 2],
     ) -> Result<Tensor> {
-        let (batch, groups, filters, channels) =
-            (input.shape()[0], self.groups, weights.shape()[0], weights.shape()[1]);
+        let batch = input.shape()[0];
+        let groups = self.groups;
+        let filters = weights.shape()[0];
+        let channels = weights.shape()[1];
         let [down, across] = axes;
         let weights = host::row_major(graph, weights);
         let bias = bias.map(|bias| host::row_major(graph, bias));

@@ -79,7 +79,8 @@ const fn inputs(a: &'static str, b: &'static str) -> [&'static str; 8] {
 impl Options {
     fn result_type(&self, inputs: &[Fact], features: &Size) -> Result<DType> {
         use DType::{Float, Int, Int8, Uint8};
-        let [a, b] = [inputs[0].dtype, inputs[1].dtype];
+        let a = inputs[0].dtype;
+        let b = inputs[1].dtype;
         let result = match inputs.len() {
             3 => Int,
             5 | 6 => Float,
@@ -105,7 +106,8 @@ impl Options {
     }
 
     fn problem(&self, graph: &mut Graph, inputs: &[Operand], result: DType) -> Result<Quantised> {
-        let [a, b] = [inputs[0].dense()?, inputs[1].dense()?];
+        let a = inputs[0].dense()?;
+        let b = inputs[1].dense()?;
         let flat = |number: &Operand| Ok(contiguous(graph, number.dense()?).flatten());
         let numbers = inputs[2..].iter().map(flat).collect::<Result<_>>()?;
         Ok(Quantised {
@@ -151,7 +153,8 @@ impl Op for QuantisedMatmul {
     }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (a, b) = (inputs[0].dense()?, inputs[1].dense()?);
+        let a = inputs[0].dense()?;
+        let b = inputs[1].dense()?;
         let (dtype, shape) = graph.result_of(&self, inputs)?;
         let depth = a.shape()[a.rank() - 1];
         let features = shape[shape.len() - 1];
@@ -185,10 +188,14 @@ impl Op for QuantisedConv2d {
     }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (images, weights, groups) = (inputs[0].dense()?, inputs[1].dense()?, self.groups);
+        let images = inputs[0].dense()?;
+        let weights = inputs[1].dense()?;
+        let groups = self.groups;
         let (dtype, shape) = graph.result_of(&self, inputs)?;
         let axes @ [down, across] = self.window.axes_of(&images, &weights, false)?;
-        let (batch, filters, channels) = (images.shape()[0], weights.shape()[0], weights.shape()[1]);
+        let batch = images.shape()[0];
+        let filters = weights.shape()[0];
+        let channels = weights.shape()[1];
         let problem = Quantised { a: contiguous(graph, images), ..self.options.problem(graph, inputs, dtype)? };
         let taps = down.kernel * across.kernel;
         let can_be_cut = taps <= MOST_TERMS || problem.result == DType::Int;

@@ -27,7 +27,8 @@ impl Widened {
         multiply: impl Fn(&mut Graph, [Tensor; 2], Option<Tensor>, Activation) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let Quantised { mut a, b, weight_zero, ref numbers, activation, result, .. } = self.problem;
-        let (a_zero, b_zero) = (numbers[0], graph.constant("weight zero", &[f32::from(weight_zero)]));
+        let a_zero = numbers[0];
+        let b_zero = graph.constant("weight zero", &[f32::from(weight_zero)]);
         let out = if let [_, a_scale, b_scale, ref rest @ ..] = numbers[..] {
             if a.dtype() == DType::Float {
                 a = quantise(graph, a, [a_scale, a_zero], DType::Uint8);
@@ -63,8 +64,10 @@ impl Widened {
             "exact sums of floats take kernels of up to {EXACT_TERMS} weights, not {}",
             self.taps
         );
-        let (operands, one) = ([self.problem.a, self.problem.b], graph.constant("one", &[1f32]));
-        let (channels, step) = (operands[1].shape()[self.summed_axes[1]], EXACT_TERMS / self.taps);
+        let operands = [self.problem.a, self.problem.b];
+        let one = graph.constant("one", &[1f32]);
+        let channels = operands[1].shape()[self.summed_axes[1]];
+        let step = EXACT_TERMS / self.taps;
         let part = |graph: &mut Graph, first: usize| -> Result<Tensor> {
             let own = |side: usize| operands[side].slice(self.summed_axes[side], first..channels.min(first + step));
             let floats = [0, 1].map(|side| widen(graph, own(side), [one, zeros[side]]));

@@ -126,7 +126,8 @@ fn scaled_sums(graph: &mut dyn OpGraph, value: Value) -> Option<Result<Value>> {
 /// A product that alone reads its bytes quantises them itself.
 fn with_scales(graph: &mut dyn OpGraph, sums: Value, [x_scale, w_scale]: [Value; 2]) -> Result<Value> {
     let mut inputs = graph.inputs(sums);
-    let [x, x_zero] = [inputs[0], inputs[2]];
+    let x = inputs[0];
+    let x_zero = inputs[2];
     let is_only_reader = graph.op(sums) == QUANTISED_MATMUL && graph.reads(x) == 1 && graph.dtype(x) == DType::Uint8;
     if is_only_reader
         && let Some([floats, scale, zero]) = per_tensor(graph, QUANTISE, x)

@@ -50,7 +50,8 @@ impl Stored {
     }
 
     fn steps(&self, name: &str) -> Vec<Step> {
-        let (spare, [outer @ .., last]) = (usize::from(self.source.is_slice), self.shape);
+        let spare = usize::from(self.source.is_slice);
+        let [outer @ .., last] = self.shape;
         let slice = (Step::new("popops.slice", [name], [name]).option("starts", vec![0, 0, 0, spare]))
             .option("sizes", [&outer[..], &[last - spare]].concat());
         let axes: Vec<_> = (0..4).filter_map(|axis| self.source.order.iter().position(|&own| own == axis)).collect();
@@ -94,13 +95,17 @@ proptest! {
 
 #[test]
 fn batches_of_different_ranks_broadcast_on_alternate_axes() {
-    let (a_shape, b_shape, shape) = ([2, 1, 2, 1, 3, 4], [3, 1, 2, 4, 5], [2, 3, 2, 2, 3, 5]);
-    let (a, b) = (numbers(&a_shape, 1, 1), numbers(&b_shape, 2, 1));
+    let a_shape = [2, 1, 2, 1, 3, 4];
+    let b_shape = [3, 1, 2, 4, 5];
+    let shape = [2, 3, 2, 2, 3, 5];
+    let a = numbers(&a_shape, 1, 1);
+    let b = numbers(&b_shape, 2, 1);
     let output = |[w, x, y, z, row, column]: [usize; 6]| {
         (0..4).fold(0.0, |sum, at| sum + a[((w * 2 + y) * 3 + row) * 4 + at] * b[((x * 2 + z) * 4 + at) * 5 + column])
     };
     let expected = array(DType::Float, &shape, &indices(shape).map(output).collect::<Vec<_>>());
-    let (a, b) = (array(DType::Float, &a_shape, &a), array(DType::Float, &b_shape, &b));
+    let a = array(DType::Float, &a_shape, &a);
+    let b = array(DType::Float, &b_shape, &b);
     for target in [target("host", 8), target("mk2", 8)] {
         let step = Step::new("poplin.matmul", ["a", "b"], ["y"]);
         assert_eq!(run_steps(&target, vec![step], &[("a", &a, false), ("b", &b, true)]).0, expected);

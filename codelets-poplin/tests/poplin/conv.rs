@@ -142,10 +142,12 @@ fn an_empty_operand_gives_zeros_or_nothing() {
 fn an_infinity_reaches_only_the_outputs_that_read_it() {
     for (filters, target) in [2, 16].into_iter().flat_map(|n| [(n, target("host", 8)), (n, target("mk2", 1))]) {
         let case = Case { padding: [1; 4], ..Case::plain([1, 3, 9, 9], [filters, 3, 3, 3]) };
-        let (mut images, weights) = (numbers(&case.images, 1, 1), vec![1.0; filters * 27]);
+        let mut images = numbers(&case.images, 1, 1);
+        let weights = vec![1.0; filters * 27];
         images[81 + 4 * 9] = f32::INFINITY;
         let (shape, expected) = case.convolve(&images, &weights);
-        let (a, b) = (array(DType::Float, &case.images, &images), array(DType::Float, &case.weights, &weights));
+        let a = array(DType::Float, &case.images, &images);
+        let b = array(DType::Float, &case.weights, &weights);
         assert_eq!(run(&target, case.step("float"), &a, &b).0, array(DType::Float, &shape, &expected));
     }
 }
@@ -155,7 +157,8 @@ fn only_half_partials_are_rounded_on_the_way() {
     // 2048 + 1 is not a half, so each of the later groups of 16 channels is lost.
     let mut row = [0f32; 48];
     [row[0], row[16], row[32]] = [2048.0, 1.0, 1.0];
-    let (a, b) = (array(DType::Half, &[64, 48], &row.repeat(64)), array(DType::Half, &[48, 64], &[1.0; 48 * 64]));
+    let a = array(DType::Half, &[64, 48], &row.repeat(64));
+    let b = array(DType::Half, &[48, 64], &[1.0; 48 * 64]);
     for (partials, sum) in [("half", 2048.0), ("float", 2050.0)] {
         assert_eq!(run(&target("mk2", 1), matmul(partials), &a, &b).0, array(DType::Half, &[64, 64], &[sum; 64 * 64]));
     }

@@ -54,7 +54,9 @@ fn a_bad_batch_bias_or_padding_is_refused_with_its_numbers() {
             .compile(&plugins())
     };
     let op = |name: &str| Step::new(name, ["a", "b", "bias"], ["y"]);
-    let (matmul, conv1d, conv2d) = (op("poplin.matmul"), op("poplin.conv1d"), op("poplin.conv2d"));
+    let matmul = op("poplin.matmul");
+    let conv1d = op("poplin.conv1d");
+    let conv2d = op("poplin.conv2d");
     let cases: [(Step, [&[usize]; 3], &str); 7] = [
         (matmul.clone(), [&[2, 3, 4], &[3, 4, 5], &[]], "the batches [2] and [3]"),
         (matmul.clone(), [&[3, 4], &[4, 5], &[3]], "[3] does not broadcast to the result's [3, 5]"),

@@ -10,7 +10,8 @@ fn ran(report: &Report, family: &str) -> bool {
 #[test]
 fn a_depthwise_convolution_has_its_own_vertices() {
     let plain = Case { groups: 40, padding: [1; 4], bias: true, ..Case::plain([1, 40, 14, 30], [40, 1, 3, 4]) };
-    let (strided, dilated) = (Case { stride: [1, 2], ..plain.clone() }, Case { dilation: [2, 2], ..plain.clone() });
+    let strided = Case { stride: [1, 2], ..plain.clone() };
+    let dilated = Case { dilation: [2, 2], ..plain.clone() };
     let in_fours = Case { weights: [40, 4, 3, 4], groups: 10, ..plain.clone() };
     assert!(ran(&plain.check(&target("bow", 4), TYPES[0]), "Bundles"));
     for (case, on_a_chip) in [(plain, "1x4SLIC"), (strided, "1x4SLIC"), (dilated, "Bundles")] {

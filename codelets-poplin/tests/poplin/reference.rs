@@ -9,7 +9,8 @@ pub const TYPES: [Types; 3] = [(DType::Float, "float"), (DType::Half, "float"), 
 
 pub fn target(preset: &str, tiles: usize) -> Target {
     let mut target = Target::preset(preset).unwrap();
-    (target.tiles, target.threads) = (tiles, 2);
+    target.tiles = tiles;
+    target.threads = 2;
     target
 }
 
@@ -19,9 +20,12 @@ pub fn targets() -> impl Strategy<Value = Target> {
     (select(machines.to_vec()), select(Isa::available().collect::<Vec<_>>()), 1usize..5, any::<bool>()).prop_map(
         |((preset, tiles), simd, threads, small_caches)| {
             let mut target = target(preset, tiles);
-            (target.simd, target.threads) = (simd, threads);
+            target.simd = simd;
+            target.threads = threads;
             if small_caches {
-                (target.l1_bytes, target.l2_bytes, target.l3_bytes) = (1024, 4096, 65536);
+                target.l1_bytes = 1024;
+                target.l2_bytes = 4096;
+                target.l3_bytes = 65536;
             }
             target
         },
@@ -127,8 +131,8 @@ impl Case {
     }
 
     pub fn convolve(&self, images: &[f32], weights: &[f32]) -> ([usize; 4], Vec<f32>) {
-        let ([batch, channels, height, width], [filters, ins, kernel_rows, kernel_columns]) =
-            (self.images, self.weights);
+        let [batch, channels, height, width] = self.images;
+        let [filters, ins, kernel_rows, kernel_columns] = self.weights;
         let outputs = |axis: usize| {
             let reach = (self.weights[2 + axis] - 1) * self.dilation[axis] + 1;
             (self.images[2 + axis] + self.padding[axis] + self.padding[2 + axis] - reach) / self.stride[axis] + 1
@@ -155,14 +159,16 @@ impl Case {
 
     /// Runs the convolution on whole numbers and compares every output.
     pub fn check(&self, target: &Target, (dtype, partials): Types) -> Report {
-        let (images, weights) = (numbers(&self.images, 1, 1), numbers(&self.weights, 2, 1));
+        let images = numbers(&self.images, 1, 1);
+        let weights = numbers(&self.weights, 2, 1);
         let (shape, mut expected) = self.convolve(&images, &weights);
         let biases = numbers(&[shape[1]], 3, 1);
         for (sum, [_, filter, _, _]) in expected.iter_mut().zip(indices(shape)) {
             *sum += if self.bias { biases[filter] } else { 0.0 };
             *sum = if self.relu { sum.max(0.0) } else { *sum };
         }
-        let (a, b) = (array(dtype, &self.images, &images), array(dtype, &self.weights, &weights));
+        let a = array(dtype, &self.images, &images);
+        let b = array(dtype, &self.weights, &weights);
         let bias = array(dtype, &[shape[1]], &biases);
         let arrays = [("a", &a, false), ("b", &b, self.constant), ("bias", &bias, self.constant)];
         let (out, report) = run_steps(target, vec![self.step(partials)], &arrays[..2 + usize::from(self.bias)]);
@@ -173,7 +179,8 @@ impl Case {
 
 /// Runs a matmul on whole numbers and compares every output.
 pub fn check_matmul(target: &Target, [m, k, n]: [usize; 3], (dtype, partials): Types) -> Report {
-    let (a, b) = (numbers(&[m, k], 1, 1), numbers(&[k, n], 2, 1));
+    let a = numbers(&[m, k], 1, 1);
+    let b = numbers(&[k, n], 2, 1);
     let dot =
         |[row, column]: [usize; 2]| (0..k).fold(0.0, |sum, index| sum + a[row * k + index] * b[index * n + column]);
     let expected = array(dtype, &[m, n], &indices([m, n]).map(dot).collect::<Vec<_>>());
@@ -187,7 +194,8 @@ pub fn indices<const N: usize>(shape: [usize; N]) -> impl Iterator<Item = [usize
     (0..shape.iter().product()).map(move |mut flat: usize| {
         let mut index = [0; N];
         for axis in (0..N).rev() {
-            (index[axis], flat) = (flat % shape[axis], flat / shape[axis]);
+            index[axis] = flat % shape[axis];
+            flat = flat / shape[axis];
         }
         index
     })

@@ -146,7 +146,8 @@ impl Heads {
     /// The best split in which each box of heads has an equal team of tiles, and how bad it is.
     fn split_groups(&self, target: &Target, groups: Vec<Vec<Range<usize>>>) -> ((usize, u64), Split) {
         let heads = groups.iter().map(|ranges| ranges.iter().map(Range::len).product()).max().unwrap_or(1);
-        let (tiles, queries) = (target.tiles / groups.len(), self.sizes.queries);
+        let tiles = target.tiles / groups.len();
+        let queries = self.sizes.queries;
         // Partial results have an axis more than the operands.
         let most = if self.batch.len() + 2 < Tensor::MAX_RANK { tiles.min(self.sizes.keys / KEY_GRAIN) } else { 1 };
         let query_parts = |key_parts: usize| queries.div_ceil(queries.div_ceil(tiles / key_parts));
@@ -166,7 +167,8 @@ impl Heads {
 
     /// The cycles and the temporary bytes of the busiest tile, which has `heads` heads.
     fn cost(&self, target: &Target, heads: usize, query_parts: usize, key_parts: usize) -> (u64, usize) {
-        let (dtype, HeadSizes { depth, width, .. }) = (self.operands[0].dtype(), self.sizes);
+        let dtype = self.operands[0].dtype();
+        let HeadSizes { depth, width, .. } = self.sizes;
         let queries = self.sizes.queries.div_ceil(query_parts);
         let keys = self.sizes.keys.min(self.sizes.keys.div_ceil(KEY_GRAIN * key_parts) * KEY_GRAIN);
         let mask_bytes: usize = self.operands[3..].iter().map(|mask| queries * keys * mask.dtype().size()).sum();
@@ -176,14 +178,17 @@ impl Heads {
         if key_parts == 1 {
             return (superstep(received, attention), received);
         }
-        let (row_bytes, merged) = ((STATISTICS + width) * size_of::<f32>(), heads * queries.div_ceil(key_parts));
+        let row_bytes = (STATISTICS + width) * size_of::<f32>();
+        let merged = heads * queries.div_ceil(key_parts);
         let gathered = merged * key_parts * row_bytes;
         let merge = superstep(gathered, costs::merge(target, merged, key_parts, width));
         (superstep(received, attention) + merge, received.max(gathered) + heads * queries * row_bytes)
     }
 
     fn attend(&self, graph: &mut Graph, split: &Split, scale: f32, zero_nan_weights: bool, out: &Tensor) {
-        let (rank, parts, dtype) = (self.batch.len(), split.key_parts, out.dtype().c_name());
+        let rank = self.batch.len();
+        let parts = split.key_parts;
+        let dtype = out.dtype().c_name();
         let partials = (parts > 1).then(|| {
             let shape = [&self.batch[..], &[self.sizes.queries, parts, STATISTICS + self.sizes.width]].concat();
             graph.variable("partial attention", DType::Float, &shape)
@@ -191,7 +196,8 @@ impl Heads {
         let tiles = || (0..split.queries.len() * parts).map(|tile| (tile, &split.queries[tile / parts], tile % parts));
 
         let family = if parts > 1 { "PartialAttention" } else { "Attention" };
-        let (set, vertex) = (graph.compute_set("attention"), format!("popnn::{family}<{dtype}>"));
+        let set = graph.compute_set("attention");
+        let vertex = format!("popnn::{family}<{dtype}>");
         for (tile, ranges, part) in tiles() {
             let keys = pieces::part(self.sizes.keys, KEY_GRAIN, part, parts);
             let operands = self.operands.iter().enumerate().map(|(index, operand)| match index {
@@ -210,7 +216,8 @@ impl Heads {
 
         let Some(partials) = partials else { return };
         let out = out.reshape(&[&self.batch[..], &[self.sizes.queries, 1, self.sizes.width]].concat());
-        let (set, vertex) = (graph.compute_set("merge"), format!("popnn::MergeAttention<{dtype}>"));
+        let set = graph.compute_set("merge");
+        let vertex = format!("popnn::MergeAttention<{dtype}>");
         for (tile, ranges, part) in tiles() {
             let share = pieces::part(ranges[rank].len(), 1, part, parts);
             let [partials, out] = [partials, out].map(|tensor| tensor.window(ranges).slice(rank, share.clone()));

@@ -131,7 +131,9 @@ impl NormOptions {
     fn plan(self, graph: &mut Graph, name: &str, centre: bool, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let tensors = dense(inputs)?;
         let axis = self.outputs(&graph.facts(inputs))?[0].axis(self.axis)?;
-        let (x, weights, epsilon) = (tensors[0], &tensors[1..], self.epsilon as f32);
+        let x = tensors[0];
+        let weights = &tensors[1..];
+        let epsilon = self.epsilon as f32;
         let out = plan_rows(graph, [name, "Norm"], x, axis, &|vertex| {
             vertex.list("weights", weights.iter().copied()).scalar("centre", centre).scalar("epsilon", epsilon)
         });
@@ -149,15 +151,18 @@ fn plan_rows(
 ) -> Tensor {
     let out = ordered_like(graph, name, &x, x.shape());
     let [rows, out_rows] = as_rows([x, out], axis);
-    let (target, last) = (graph.target(), rows.rank() - 1);
+    let target = graph.target();
+    let last = rows.rank() - 1;
     // Where each lane takes a row, the host's pieces hold whole vectors of rows.
     let row_grain = if target.is_host() && rows.strides()[last - 1] == 1 { MAX_LANES } else { 1 };
     let grain = |axis: usize| [rows.shape()[last], row_grain].get(last - axis).copied().unwrap_or(1);
     let boxes = pieces::cut(rows.shape(), pieces::count(target, OPERATIONS_EACH * x.len()), grain);
 
-    let (set, vertex) = (graph.compute_set(name), format!("popnn::{family}<{}>", x.dtype().c_name()));
+    let set = graph.compute_set(name);
+    let vertex = format!("popnn::{family}<{}>", x.dtype().c_name());
     for (tile, ranges) in boxes.iter().enumerate() {
-        let (x, out) = (rows.window(ranges), out_rows.window(ranges));
+        let x = rows.window(ranges);
+        let out = out_rows.window(ranges);
         graph.map(&x, tile);
         graph.map(&out, tile);
         finish(graph.vertex(set, tile, &vertex).tensor("x", &x).tensor("out", &out)).add();

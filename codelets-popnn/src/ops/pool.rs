@@ -75,7 +75,8 @@ impl Op for Pool {
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = inputs[0].dense()?;
         let (dtype, shape) = graph.result_of(&self, inputs)?;
-        let [down, across] = [self.slide(0)?, self.slide(1)?];
+        let down = self.slide(0)?;
+        let across = self.slide(1)?;
         let is_channels_last = x.strides()[1] == 1 && x.strides()[3] > 1 && !x.is_empty() && !shape.contains(&0);
         if is_channels_last && self.with == With::Max {
             return Ok(vec![plan_channels_last(graph, x, [down, across], &shape).into()]);
@@ -85,13 +86,16 @@ impl Op for Pool {
         let height = x.shape()[2];
         let columns = shape[3];
 
-        let (target, flops) = (graph.target(), out.len().saturating_mul(down.kernel * across.kernel));
+        let target = graph.target();
+        let flops = out.len().saturating_mul(down.kernel * across.kernel);
         let channel_grain = if target.is_host() { 1 } else { Target::vector_width(x.dtype()) };
         let boxes = pieces::cut(out.shape(), pieces::count(target, flops), |axis| [1, channel_grain, 1, columns][axis]);
-        let (set, vertex) = (graph.compute_set("pool"), format!("popnn::Pool<{}>", x.dtype().c_name()));
+        let set = graph.compute_set("pool");
+        let vertex = format!("popnn::Pool<{}>", x.dtype().c_name());
         for (tile, ranges) in boxes.iter().enumerate() {
             let (band, pad_top) = reached(&down, &ranges[2], height);
-            let (x, out) = (x.window(&ranges[..2]).slice(2, band.clone()), out.window(ranges));
+            let x = x.window(&ranges[..2]).slice(2, band.clone());
+            let out = out.window(ranges);
             graph.map(&out, tile);
             (graph.vertex(set, tile, &vertex).tensor("x", &x).tensor("out", &out))
                 .scalar("mean", self.with == With::Mean)

@@ -53,7 +53,8 @@ impl Op for GridSample {
     fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
         check_floats(&["x"], &inputs[..1])?;
         check_floats(&["the grid"], &inputs[1..])?;
-        let [x, grid] = [&inputs[0].shape, &inputs[1].shape];
+        let x = &inputs[0].shape;
+        let grid = &inputs[1].shape;
         let ([batch, channels, sizes @ ..], [grids, points @ .., axes]) = (&x[..], &grid[..]) else {
             bail!("x and the grid need at least 3 axes, but they are {x:?} and {grid:?}");
         };

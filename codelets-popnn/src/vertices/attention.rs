@@ -19,7 +19,8 @@ impl<'a, T: Float> Operands<'a, T> {
     /// How many heads there are, and their sizes.
     fn sizes(&self) -> (usize, HeadSizes) {
         let of = |index: usize| sizes(if index < self.0.len() { self.0.shape(index) } else { &[] });
-        let ((heads, [queries, depth]), (_, [keys, width])) = (of(0), of(2));
+        let (heads, [queries, depth]) = of(0);
+        let (_, [keys, width]) = of(2);
         (heads, HeadSizes { queries, keys, depth, width })
     }
 
@@ -89,7 +90,8 @@ impl<T: Float> Vertex for Attention<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (operands, mut out) = (Operands(&self.operands, &self.float_masks), self.out.view_mut());
+        let operands = Operands(&self.operands, &self.float_masks);
+        let mut out = self.out.view_mut();
         for number in 0..operands.check(out.shape(), 0)? {
             let head = operands.head(number, self.scale);
             head.attend(worker.isa(), self.zero_nan_weights, matrix_mut(&mut out, number), worker.scratch());
@@ -127,7 +129,8 @@ impl<T: Float> Vertex for PartialAttention<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (operands, mut out) = (Operands(&self.operands, &self.float_masks), self.out.view_mut());
+        let operands = Operands(&self.operands, &self.float_masks);
+        let mut out = self.out.view_mut();
         for number in 0..operands.check(out.shape(), STATISTICS)? {
             let head = operands.head(number, self.scale);
             head.attend_partly(worker.isa(), matrix_mut(&mut out, number), worker.scratch());
@@ -163,8 +166,10 @@ impl<T: Float> Vertex for MergeAttention<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (partials, mut out) = (self.partials.view(), self.out.view_mut());
-        let ((queries, [_, columns]), (results, [rows, width])) = (sizes(partials.shape()), sizes(out.shape()));
+        let partials = self.partials.view();
+        let mut out = self.out.view_mut();
+        let (queries, [_, columns]) = sizes(partials.shape());
+        let (results, [rows, width]) = sizes(out.shape());
         let fits = queries == results && rows == 1 && columns == STATISTICS + width;
         ensure!(fits, "cannot merge {:?} to {:?}", partials.shape(), out.shape());
         for query in 0..queries {

@@ -26,7 +26,8 @@ pub(super) fn matrix_mut<'a, T: Element>(view: &'a mut ViewMut<T>, number: usize
 fn locate<T: Element>(view: View<T>, mut number: usize) -> (usize, [usize; 2], [usize; 2]) {
     let (count, shape) = sizes(view.shape());
     assert!(number < count && view.selection().is_none(), "popnn's vertices take whole axes, not selected rows");
-    let (leading, mut offset) = (view.shape().len() - 2, 0);
+    let leading = view.shape().len() - 2;
+    let mut offset = 0;
     for (size, stride) in view.shape().iter().zip(view.strides()).take(leading).rev() {
         offset += number % size * stride;
         number /= size;

@@ -67,7 +67,8 @@ impl<T: Float> Vertex for Norm<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (isa, [_, columns]) = (worker.isa(), all_rows(self.x.shape()));
+        let isa = worker.isa();
+        let [_, columns] = all_rows(self.x.shape());
         let fit = self.weights.len() <= 2 && self.weights.iter().all(|weights| weights.len() == columns);
         ensure!(fit, "the weights must be at most two vectors of {columns} elements");
         let (scratch, rest) = worker.scratch::<f32>().split_at_mut(row_scratch(&self.x));

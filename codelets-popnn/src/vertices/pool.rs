@@ -70,13 +70,16 @@ impl<T: Float> Vertex for Pool<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (from, to) = (self.x.shape(), self.out.shape());
+        let from = self.x.shape();
+        let to = self.out.shape();
         ensure!(from.len() == 4 && to.len() == 4 && from[..2] == to[..2], "cannot pool {from:?} to {to:?}");
         ensure!(self.row_stride > 0 && self.column_stride > 0, "a stride must be at least 1");
         let summary = if self.mean { Summary::Mean { count_padding: self.count_padding } } else { Summary::Max };
-        let (isa, (planes, inputs)) = (worker.isa(), sizes(from));
+        let isa = worker.isa();
+        let (planes, inputs) = sizes(from);
         let mut pooler = Pooler::new(summary, self.slides(), inputs, to[3], worker.scratch());
-        let (x, mut out) = (self.x.view(), self.out.view_mut());
+        let x = self.x.view();
+        let mut out = self.out.view_mut();
         (0..planes).for_each(|plane| pooler.plane(isa, matrix(x, plane), matrix_mut(&mut out, plane)));
         Ok(())
     }

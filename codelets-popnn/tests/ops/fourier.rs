@@ -24,7 +24,8 @@ fn any_length_is_transformed_either_way() {
     let mut lengths = [1, 2, 16, 45, 61, 67, 134, 200].into_iter().cycle();
     cases(24, |rng, dtype| {
         let length = lengths.next().unwrap();
-        let [inverse, onesided] = [rng.bool(), rng.bool()];
+        let inverse = rng.bool();
+        let onesided = rng.bool();
         let samples = rng.usize(1..length + 5);
         let parts = if onesided { 1 + usize::from(inverse) } else { rng.usize(1..3) };
         let x = quiet(rng, &[samples, 19, parts]);

@@ -27,7 +27,8 @@ fn by_rows(x: &Plain, axis: usize, formula: impl Fn(&[f64]) -> Vec<f64>) -> Plai
 #[test]
 fn softmax_runs_along_any_axis() {
     cases(60, |rng, dtype| {
-        let ((mut x, axis), log) = (random_rows(rng), rng.bool());
+        let (mut x, axis) = random_rows(rng);
+        let log = rng.bool();
         for special in [f64::NEG_INFINITY, f64::NEG_INFINITY, f64::INFINITY, f64::NAN, -4000.0] {
             rng.choice(&mut x.values).into_iter().for_each(|value| *value = special);
         }
@@ -48,7 +49,8 @@ fn wholly_masked_rows_are_even_or_nan() {
 #[test]
 fn norms_run_along_any_axis() {
     cases(60, |rng, dtype| {
-        let ((x, axis), centre) = (random_rows(rng), rng.bool());
+        let (x, axis) = random_rows(rng);
+        let centre = rng.bool();
         let [scale, bias] = [(); 2].map(|()| Plain::random(rng, &x.shape[axis..=axis]));
         let given = rng.usize(1..=2 + usize::from(centre));
         let expected = by_rows(&x, axis, |row| {

@@ -11,12 +11,14 @@ fn windows_slide_as_in_pytorch() {
         let reach = [0, 1].map(|axis| (kernel[axis] - 1) * dilation[axis] + 1);
         let shape =
             [rng.usize(..6).div_ceil(2), rng.usize(1..7), reach[0] + rng.usize(..12), reach[1] + rng.usize(..40)];
-        let (mut x, [mean, ceil, count_padding]) = (Plain::random(rng, &shape), [(); 3].map(|()| rng.bool()));
+        let mut x = Plain::random(rng, &shape);
+        let [mean, ceil, count_padding] = [(); 3].map(|()| rng.bool());
         rng.choice(&mut x.values).into_iter().for_each(|value| *value = f64::NAN);
 
         let padded = |axis: usize| padding[axis] + shape[2 + axis] + padding[2 + axis];
         let [rows, columns] = [0, 1].map(|axis| {
-            let (room, stride) = (padded(axis) - reach[axis], stride[axis]);
+            let room = padded(axis) - reach[axis];
+            let stride = stride[axis];
             let last = if ceil { room.div_ceil(stride) } else { room / stride };
             if ceil && last * stride >= padding[axis] + shape[2 + axis] { last } else { last + 1 }
         });

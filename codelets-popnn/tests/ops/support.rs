@@ -51,7 +51,8 @@ pub fn compile(target: &Target, inputs: &[(String, Array)], steps: &[Step]) -> R
 
 /// The output `y`. An estimate must give the run's cycles.
 fn run(target: &Target, inputs: &[(String, Array)], steps: &[Step]) -> Result<Array> {
-    let (program, inputs) = (compile(target, inputs, steps)?, inputs.iter().map(|(name, array)| (name, array)));
+    let program = compile(target, inputs, steps)?;
+    let inputs = inputs.iter().map(|(name, array)| (name, array));
     let mut session = program.session(inputs.clone())?;
     session.run()?;
     assert_eq!(program.estimate(inputs)?.cycles, session.report().cycles);
@@ -67,7 +68,8 @@ fn floats(array: &Array) -> Vec<f32> {
 /// host, the number of threads must change no bit.
 #[track_caller]
 pub fn assert_gives(rng: &mut Rng, dtype: DType, operands: &[&Plain], step: Step, expected: &Plain) {
-    let (mut inputs, mut steps) = (Vec::new(), Vec::new());
+    let mut inputs = Vec::new();
+    let mut steps = Vec::new();
     for (name, operand) in ["a", "b", "c", "d", "e"].into_iter().zip(operands) {
         let mut order: Vec<_> = (0..operand.shape.len()).collect();
         if rng.bool() {
@@ -84,7 +86,9 @@ pub fn assert_gives(rng: &mut Rng, dtype: DType, operands: &[&Plain], step: Step
 
     let result = |preset: &str, tiles, simd, threads| {
         let mut target = Target::preset(preset).unwrap();
-        (target.tiles, target.simd, target.threads) = (tiles, simd, threads);
+        target.tiles = tiles;
+        target.simd = simd;
+        target.threads = threads;
         let y = run(&target, &inputs, &steps).unwrap_or_else(|error| panic!("{error} on {preset}: {steps:?}"));
         assert_eq!((y.outline().shape(), y.outline().dtype()), (&expected.shape[..], dtype));
         let tolerance = if dtype == DType::Half { 1e-3 } else { 1e-5 };

@@ -9,7 +9,8 @@ use tilerun_sdk::{
 
 /// Zeroes a view.
 pub(super) fn zero<T: Element>(mut out: ViewMut<T>) {
-    let (first, view) = (out.as_mut_ptr(), out.view());
+    let first = out.as_mut_ptr();
+    let view = out.view();
     if view.is_empty() {
         return;
     }
@@ -52,7 +53,8 @@ unsafe fn rearrange<T: Element>(isa: Isa, from: View<T>, mut to: ViewMut<T>, to_
     if from.is_empty() {
         return;
     }
-    let (source, destination) = (from.as_ptr(), to.as_mut_ptr());
+    let source = from.as_ptr();
+    let destination = to.as_mut_ptr();
     let pair = ViewPair::new(from, to.view(), to_strides);
     // SAFETY: the pair reaches the two views' own elements, and each cast keeps the element's size and alignment.
     unsafe {
@@ -76,7 +78,8 @@ struct ViewPair<'a> {
 impl<'a> ViewPair<'a> {
     #[inline]
     fn new<A: Element, B: Element>(from: View<'a, A>, to: View<'a, B>, to_strides: &[usize]) -> Self {
-        let (shape, strides) = (from.shape(), from.strides());
+        let shape = from.shape();
+        let strides = from.strides();
         if from.selection().is_none() && to.selection().is_none() {
             return Self {
                 rows: 1,
@@ -92,7 +95,8 @@ impl<'a> ViewPair<'a> {
     #[inline(always)]
     fn for_each(&self, mut visit: impl FnMut(usize, usize)) {
         for row in 0..self.rows {
-            let (from_row, to_row) = (self.from.offset(row), self.to.offset(row));
+            let from_row = self.from.offset(row);
+            let to_row = self.to.offset(row);
             self.walk.for_each(
                 #[inline(always)]
                 |from, to| visit(from_row + from, to_row + to),

@@ -24,7 +24,8 @@ pub(crate) trait Combine: VectorFunction<2> + Default {
     /// What it makes of a vector's lanes, in every lane.
     #[inline(always)]
     fn across_lanes<S: Simd>(self, simd: S, vector: S::Vector) -> S::Vector {
-        let (mut lanes, mut total) = ([Self::IDENTITY; MAX_LANES], simd.splat(Self::IDENTITY));
+        let mut lanes = [Self::IDENTITY; MAX_LANES];
+        let mut total = simd.splat(Self::IDENTITY);
         simd.store(&mut lanes, vector);
         for &lane in &lanes[..S::LANES] {
             total = self.apply(simd, [total, simd.splat(lane)]);
@@ -82,7 +83,8 @@ pub(super) fn fold_and_finish<C: Combine, P: Float, O: Float>(
     scratch: &mut [f32],
     finish: impl Fn(&mut [f32]),
 ) {
-    let (shape, len) = (out.shape(), out.view().len());
+    let shape = out.shape();
+    let len = out.view().len();
     if len == 0 {
         return;
     }
@@ -115,7 +117,9 @@ impl<'a, C, P: Float, O: Float> Fold<'a, C, P, O> {
     /// `None` if `out` is a selection within a row, where strides cannot describe it.
     #[inline]
     fn new(partials: View<'a, P>, counts: Option<&'a [u16]>, out: &'a mut ViewMut<O>) -> Option<Self> {
-        let (first, view, depth) = (out.as_mut_ptr(), out.view(), partials.shape()[0]);
+        let first = out.as_mut_ptr();
+        let view = out.view();
+        let depth = partials.shape()[0];
         let (row_axis, out_rows) = match counts {
             Some(counts) => {
                 assert_eq!(counts.len(), view.shape()[0]);
@@ -127,7 +131,8 @@ impl<'a, C, P: Float, O: Float> Fold<'a, C, P, O> {
         let shape = &view.shape()[row_axis..];
         assert_eq!(&partials.shape()[1..], shape);
         let mut walk = Walk::new(shape, &partials.strides()[1..], &view.strides()[row_axis..]);
-        let (run, partial_rows) = (walk.take_run(), RowStarts::of(partials));
+        let run = walk.take_run();
+        let partial_rows = RowStarts::of(partials);
         Some(Self {
             partials: partials.as_ptr(),
             partial_rows,
@@ -151,7 +156,8 @@ impl<C: Combine, P: Float, O: Float> Kernel for Fold<'_, C, P, O> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let (run, mut next) = (self.run.unwrap_or(1), 0);
+        let run = self.run.unwrap_or(1);
+        let mut next = 0;
         for row in 0..self.counts.map_or(1, <[u16]>::len) {
             let rows = next..next + self.counts.map_or(self.depth, |counts| counts[row].into());
             next = rows.end;
@@ -255,7 +261,8 @@ impl<P: Float> Terms<'_, P> {
 /// Combines values that follow one another.
 #[inline(always)]
 fn fold_slice<C: Combine, S: Simd, P: Float>(simd: S, values: &[P]) -> f32 {
-    let (combine, mut total) = (C::default(), simd.splat(C::IDENTITY));
+    let combine = C::default();
+    let mut total = simd.splat(C::IDENTITY);
     let (vectors, rest) = values.split_at(values.len() / S::LANES * S::LANES);
     for vectors in vectors.chunks(BATCH * S::LANES) {
         let mut batch = simd.splat(C::IDENTITY);

@@ -73,7 +73,8 @@ impl<T: Float, O: Float> Vertex for Cast<T, O> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (from, to) = (self.from.shape(), self.to.shape());
+        let from = self.from.shape();
+        let to = self.to.shape();
         ensure!(from == to, "cannot cast the shape {from:?} to {to:?}");
         copy::convert(worker.isa(), self.from.view(), self.to.view_mut());
         Ok(())
@@ -101,7 +102,8 @@ impl<T: Element> Vertex for Rearrange<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (from, to) = (self.from.shape(), self.to.shape());
+        let from = self.from.shape();
+        let to = self.to.shape();
         ensure!(from == to, "cannot copy the shape {from:?} to {to:?}");
         copy::copy(worker.isa(), self.from.view(), self.to.view_mut());
         Ok(())
@@ -129,7 +131,8 @@ impl<T: Element> Vertex for Transpose<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (from, to) = (self.from.shape(), self.to.shape());
+        let from = self.from.shape();
+        let to = self.to.shape();
         let fits = matches!(*from, [matrices, rows, columns] if to == [matrices, columns, rows]);
         ensure!(fits, "cannot transpose the matrices of {from:?} to {to:?}");
         copy::transpose(worker.isa(), self.from.view(), self.to.view_mut());
@@ -245,10 +248,13 @@ impl<P: Float, O: Float> Vertex for ReduceMean<P, O> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (partials, out, count) = (self.partials.shape(), self.out.shape(), self.count as f32);
+        let partials = self.partials.shape();
+        let out = self.out.shape();
+        let count = self.count as f32;
         ensure!(partials.get(1..) == Some(out), "cannot reduce the first axis of {partials:?} to {out:?}");
         let divide = |sums: &mut [f32]| sums.iter_mut().for_each(|sum| *sum /= count);
-        let (partials, out) = (self.partials.view(), self.out.view_mut());
+        let partials = self.partials.view();
+        let out = self.out.view_mut();
         fold::fold_and_finish::<Add, P, O>(worker.isa(), partials, None, out, worker.scratch(), divide);
         Ok(())
     }
@@ -282,7 +288,9 @@ impl<P: Float, O: Float> Vertex for ReduceRows<P, O> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (partials, out, rows) = (self.partials.shape(), self.out.shape(), self.counts.len());
+        let partials = self.partials.shape();
+        let out = self.out.shape();
+        let rows = self.counts.len();
         let total: usize = self.counts.iter().map(|&count| usize::from(count)).sum();
         ensure!(
             partials.first() == Some(&total) && out.first() == Some(&rows) && partials[1..] == out[1..],

@@ -21,7 +21,9 @@ fn zeroing_and_transposing_move_exactly_the_views_bits() {
             let zeros = vec![T::default(); shape.iter().product()];
             Scattered::random(rng, &shape, false, element).assert_written(&zeros, copy::zero);
 
-            let [matrices, rows, columns] = [rng.usize(..3), rng.usize(..40), rng.usize(1..40)];
+            let matrices = rng.usize(..3);
+            let rows = rng.usize(..40);
+            let columns = rng.usize(1..40);
             let from = Scattered::random(rng, &[matrices, rows, columns], true, element);
             let source = |at| from.view().get([at / (rows * columns), at % rows, at / rows % columns]);
             let expected: Vec<_> = (0..from.view().len()).map(source).collect();
@@ -39,13 +41,16 @@ fn zeroing_and_transposing_move_exactly_the_views_bits() {
 
 fn check_fold<C: Combine, P: Float, O: Float>(reference: fn(f32, f32) -> f32) {
     cases(|rng, isa| {
-        let (row, by_rows) = (random_shape(rng, 2), rng.bool());
+        let row = random_shape(rng, 2);
+        let by_rows = rng.bool();
         let counts: Vec<_> =
             if by_rows { (0..rng.u8(..20)).map(|_| rng.u16(..4)).collect() } else { vec![rng.u16(..160)] };
         let depth = counts.iter().sum::<u16>().into();
         let partials = Scattered::<P>::random(rng, &[&[depth], &row[..]].concat(), true, eighths);
 
-        let (elements, width, mut next) = (partials.elements(), row.iter().product::<usize>(), 0);
+        let elements = partials.elements();
+        let width = row.iter().product::<usize>();
+        let mut next = 0;
         let mut expected = Vec::new();
         for &count in &counts {
             let rows = next..next + usize::from(count);
@@ -55,7 +60,8 @@ fn check_fold<C: Combine, P: Float, O: Float>(reference: fn(f32, f32) -> f32) {
             next = rows.end;
         }
         let shape = if by_rows { [&[counts.len()], &row[..]].concat() } else { row };
-        let (counts, scratch) = (by_rows.then_some(&counts[..]), &mut vec![f32::NAN; expected.len()]);
+        let counts = by_rows.then_some(&counts[..]);
+        let scratch = &mut vec![f32::NAN; expected.len()];
         Scattered::random(rng, &shape, false, eighths)
             .assert_written(&expected, |out| fold::fold::<C, P, O>(isa, partials.view(), counts, out, scratch));
     });
@@ -109,7 +115,8 @@ fn rows_are_summed_by_their_counts_and_shapes_are_checked() {
     let error = vertex(&[2, 2, 1]).run().unwrap_err().to_string();
     assert_eq!(error, "3 counts that add up to 5 cannot reduce [3, 2] to [3, 2]");
 
-    let (three, two) = ([0f32; 3], [0f32; 2]);
+    let three = [0f32; 3];
+    let two = [0f32; 2];
     assert!(Harness::new::<Cast<f32, f32>>().tensor("from", &three).tensor("to", &two).run().is_err());
     assert!(Harness::new::<Transpose<f32>>().tensor("from", &two).tensor("to", &two).run().is_err());
     assert!(Harness::new::<Reduce<f32, f32>>().tensor("partials", &three).tensor("out", &two).run().is_err());

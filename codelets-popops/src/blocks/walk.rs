@@ -63,15 +63,21 @@ impl Walk {
     /// Calls `visit` with each element's offset in the source and in the destination. No axis may be empty.
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(usize, usize)) {
-        let (mut index, mut from, mut to) = ([0; Tensor::MAX_RANK], 0, 0);
+        let mut index = [0; Tensor::MAX_RANK];
+        let mut from = 0;
+        let mut to = 0;
         'elements: loop {
             visit(from, to);
             for (axis, index) in self.axes[..self.rank].iter().zip(&mut index).rev() {
                 if *index + 1 < axis.size {
-                    (*index, from, to) = (*index + 1, from + axis.from, to + axis.to);
+                    *index = *index + 1;
+                    from = from + axis.from;
+                    to = to + axis.to;
                     continue 'elements;
                 }
-                (from, to, *index) = (from - *index * axis.from, to - *index * axis.to, 0);
+                from = from - *index * axis.from;
+                to = to - *index * axis.to;
+                *index = 0;
             }
             return;
         }

@@ -97,7 +97,8 @@ pub(super) fn write<T: Element>(
     mut buffers: Buffers,
     fill: &mut Fill<T>,
 ) -> Result<()> {
-    let (buffer, row) = (buffers.take(), out.shape().last().copied().unwrap_or(1));
+    let buffer = buffers.take();
+    let row = out.shape().last().copied().unwrap_or(1);
     let is_buffered = gathers || out.view().as_slice().is_none();
     let mut start = share.start;
     while start < share.end {
@@ -123,7 +124,8 @@ fn run_in_place<T: Element>(view: View<'_, T>, chunk: Range<usize>) -> Option<&[
         return Some(&elements[chunk]);
     }
     let width: usize = view.shape()[1..].iter().product();
-    let (row, start) = (chunk.start / width, chunk.start % width);
+    let row = chunk.start / width;
+    let start = chunk.start % width;
     (start + chunk.len() <= width).then(|| run_in_place(view.at(row), start..start + chunk.len()))?
 }
 
@@ -141,7 +143,8 @@ fn gather<T: Element>(view: View<T>, start: usize, buffer: &mut [T]) {
     if let Some(elements) = view.as_slice() {
         return buffer.copy_from_slice(&elements[start..][..buffer.len()]);
     }
-    let (shape, strides) = (view.shape(), view.strides());
+    let shape = view.shape();
+    let strides = view.strides();
     // Rows that repeat are gathered once, and then doubled.
     let period = if strides[0] == 0 { shape[1..].iter().product() } else { buffer.len() };
     let mut filled = period.min(buffer.len());
@@ -166,11 +169,15 @@ fn gather<T: Element>(view: View<T>, start: usize, buffer: &mut [T]) {
 fn gather_rows<T: Element>(view: View<T>, shape: [usize; 2], strides: [usize; 2], start: usize, buffer: &mut [T]) {
     /// One store of this many repeats covers a short row.
     const SHORT_ROW: usize = 8;
-    let ([rows, width], [row_stride, stride]) = (shape, strides);
+    let [rows, width] = shape;
+    let [row_stride, stride] = strides;
     assert!(start + buffer.len() <= rows * width);
-    let (mut row, mut column, mut done) = (start / width, start % width, 0);
+    let mut row = start / width;
+    let mut column = start % width;
+    let mut done = 0;
     while done < buffer.len() {
-        let (rest, first) = (&mut buffer[done..], view.as_ptr().wrapping_add(row * row_stride + column * stride));
+        let rest = &mut buffer[done..];
+        let first = view.as_ptr().wrapping_add(row * row_stride + column * stride);
         let len = rest.len().min(width - column);
         // SAFETY: by the assertion the row is one of the view's, and it has `len` elements from `column` on.
         unsafe {
@@ -182,7 +189,9 @@ fn gather_rows<T: Element>(view: View<T>, shape: [usize; 2], strides: [usize; 2]
                 _ => (0..len).for_each(|index| rest[index] = *first.add(index * stride)),
             }
         }
-        (row, column, done) = (row + 1, 0, done + len);
+        row = row + 1;
+        column = 0;
+        done = done + len;
     }
 }
 

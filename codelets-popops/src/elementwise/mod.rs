@@ -177,7 +177,8 @@ impl<T: Element> Vertex for Select<T> {
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
         check_shapes(&[self.condition.shape(), self.a.shape(), self.b.shape()], self.out.shape())?;
-        let (share, mut buffers) = (worker.share::<T>(self.out.len()), Buffers::of(worker));
+        let share = worker.share::<T>(self.out.len());
+        let mut buffers = Buffers::of(worker);
         let mut conditions = Reader::new(self.condition.view(), &mut buffers);
         let [mut a, mut b] = [&self.a, &self.b].map(|input| Reader::new(input.view(), &mut buffers));
         chunks::write(self.out.view_mut(), share, true, buffers, &mut |chunk, out| {
@@ -252,7 +253,8 @@ fn binary_cycles(target: &Target, cost: Cost, dtype: DType, elements: usize) -> 
 
 fn worker_cycles(target: &Target, setup: u64, cost: Cost, dtype: DType, elements: usize) -> Cycles {
     let steps = elements.div_ceil(if cost.vectorised { Target::vector_width(dtype) } else { 1 });
-    let (step, workers) = (cost.step[usize::from(dtype == DType::Half)], target.workers);
+    let step = cost.step[usize::from(dtype == DType::Half)];
+    let workers = target.workers;
     let instructions = |worker| setup + cost.setup + step * ((steps + worker) / workers) as u64;
     Cycles::busiest((0..workers).map(|worker| workers as u64 * instructions(worker)))
 }
@@ -272,7 +274,8 @@ fn apply<F: SliceFunction<T, N>, T: Element, const N: usize>(
     function: F,
 ) -> Result<()> {
     check_shapes(&inputs.map(Strided::shape), out.shape())?;
-    let (isa, share) = (worker.isa(), worker.share::<F::Out>(out.len()));
+    let isa = worker.isa();
+    let share = worker.share::<F::Out>(out.len());
     chunks::for_each_chunk(inputs.map(Strided::view), out.view_mut(), share, Buffers::of(worker), &|inputs, out| {
         function.fill(isa, inputs, out)
     })

@@ -49,7 +49,8 @@ impl<T: Element> Vertex for Quantise<T> {
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
         let inputs = [&self.x, &self.scale, &self.zero];
         check_shapes(&inputs.map(Strided::shape), self.out.shape())?;
-        let (isa, share) = (worker.isa(), worker.share::<T>(self.out.len()));
+        let isa = worker.isa();
+        let share = worker.share::<T>(self.out.len());
         chunks::for_each_chunk(
             inputs.map(Strided::view),
             self.out.view_mut(),
@@ -89,7 +90,9 @@ impl<T: Element> Vertex for Dequantise<T> {
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
         check_shapes(&[self.x.shape(), self.scale.shape(), self.zero.shape()], self.out.shape())?;
-        let (isa, share, mut buffers) = (worker.isa(), worker.share::<f32>(self.out.len()), Buffers::of(worker));
+        let isa = worker.isa();
+        let share = worker.share::<f32>(self.out.len());
+        let mut buffers = Buffers::of(worker);
         let mut x = Reader::new(self.x.view(), &mut buffers);
         let [mut scale, mut zero] = [&self.scale, &self.zero].map(|input| Reader::new(input.view(), &mut buffers));
         chunks::write(self.out.view_mut(), share, true, buffers, &mut |chunk, out| {
@@ -148,7 +151,9 @@ impl<T: Element> Vertex for QuantisedAdd<T> {
             coding(&self.b_scale, &self.b_zero)?,
             coding(&self.scale, &self.zero)?,
         ];
-        let (isa, share, terms) = (worker.isa(), worker.share::<T>(self.out.len()), [self.a.view(), self.b.view()]);
+        let isa = worker.isa();
+        let share = worker.share::<T>(self.out.len());
+        let terms = [self.a.view(), self.b.view()];
         chunks::for_each_chunk(terms, self.out.view_mut(), share, Buffers::of(worker), &|terms, out| {
             integer::add(isa, terms.map(cast_slice), codings, cast_slice_mut(out));
             Ok(())

@@ -28,7 +28,8 @@ fn samples<T: Float>() -> Vec<T> {
 #[track_caller]
 fn assert_near<T: Float>(got: T, exact: f64, what: impl Fn() -> String) {
     let (relative, smallest) = if T::DTYPE == DType::Half { (5e-4, 6e-8) } else { (1e-6, 1.5e-45) };
-    let (got, rounded) = (f64::from(got.to_f32()), f64::from(T::from_f32(exact as f32).to_f32()));
+    let got = f64::from(got.to_f32());
+    let rounded = f64::from(T::from_f32(exact as f32).to_f32());
     let near = got == rounded || (rounded.is_finite() && (got - exact).abs() <= relative * exact.abs() + smallest);
     let right = if exact.is_nan() { got.is_nan() } else { near && got.is_sign_negative() == exact.is_sign_negative() };
     assert!(right, "{} gave {got:e}, not {exact:e}", what());
@@ -146,7 +147,8 @@ fn binary_functions_follow_ieee_754() {
 fn workers_shares_cover_any_layout() {
     let mut rng = Rng::with_seed(3);
     for _ in 0..400 {
-        let (shape, workers) = (random_shape(&mut rng, 4), rng.usize(1..7));
+        let shape = random_shape(&mut rng, 4);
+        let workers = rng.usize(1..7);
         let [a, b] = [(); 2].map(|()| Scattered::random(&mut rng, &shape, true, |rng| rng.i16(0..)));
         let expected: Vec<_> = a.elements().iter().zip(b.elements()).map(|(a, b)| i32::from(a - b)).collect();
         Scattered::random(&mut rng, &shape, false, |rng| rng.i32(..)).assert_written(&expected, |mut out| {

@@ -46,7 +46,8 @@ impl Op for Cast {
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         use DType::{Bool, Double, Float, Half, Int, Int64};
         let x = inputs[0];
-        let (from, to) = (x.dtype(), self.dtype);
+        let from = x.dtype();
+        let to = self.dtype;
         let result = match (from, to, self.overflow) {
             _ if from == to => convert(graph, x, to),
             (Float, Half, Overflow::Infinity) => apply(graph, "Cast", &["from", "to"], x, to),

@@ -293,7 +293,8 @@ impl Op for Select {
         let flags = if inputs[0].dtype() == DType::Int64 { convert(graph, inputs[0], DType::Bool)? } else { inputs[0] };
         let condition = promoted(graph, &[flags])?[0].dense()?;
         let choices = promoted(graph, &inputs[1..])?;
-        let [a, b] = [choices[0].dense()?, choices[1].dense()?];
+        let a = choices[0].dense()?;
+        let b = choices[1].dense()?;
         let (result, _) = graph.result_of(&self, inputs)?;
         let vertex = format!("popops::Select<{}>", result.c_name());
         // The condition comes last, so that the result lies where the values do.

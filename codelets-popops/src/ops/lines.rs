@@ -156,15 +156,18 @@ fn plan_lines(
     flags: &[(&str, bool)],
 ) -> Result<()> {
     let axis_first = shapes::axis_first(axis, x.rank());
-    let (lines, lost) = (x.permute(&axis_first), x.rank() - out.rank());
+    let lines = x.permute(&axis_first);
+    let lost = x.rank() - out.rank();
     let out = if lost == 0 { out.permute(&axis_first) } else { out };
     let count = pieces::count(graph.target(), WORK_EACH * x.len());
     let pieces = cut(lines.shape(), count, |place| if place == 0 { x.shape()[axis] } else { 1 });
     place(graph, &lines, &pieces);
 
-    let (set, vertex) = (graph.compute_set(name), format!("popops::{family}<{}>", x.dtype().c_name()));
+    let set = graph.compute_set(name);
+    let vertex = format!("popops::{family}<{}>", x.dtype().c_name());
     for piece in &pieces {
-        let (lines, out) = (lines.window(&piece.ranges), out.window(&piece.ranges[lost..]));
+        let lines = lines.window(&piece.ranges);
+        let out = out.window(&piece.ranges[lost..]);
         graph.map(&out, piece.tile);
         let vertex = graph.vertex(set, piece.tile, &vertex).tensor("x", &lines).tensor("out", &out);
         flags.iter().fold(vertex, |vertex, &(field, value)| vertex.scalar(field, value)).add();

@@ -56,7 +56,8 @@ impl<'a> Map<'a> {
 
     /// Gives each tile its pieces. It may change the shape that all of `tensors` have to one with fewer axes.
     fn share_out(&self, graph: &mut Graph, tensors: &mut [Tensor], leader: Option<usize>) -> Vec<Piece> {
-        let (target, first) = (graph.target(), tensors[0]);
+        let target = graph.target();
+        let first = tensors[0];
         let are_flat = tensors.iter().all(Tensor::is_contiguous);
         let leader = leader.map(|leader| tensors[leader]);
         if let Some(leader) = leader.filter(|leader| !target.is_host() && (are_flat || graph.is_mapped(leader))) {
@@ -83,7 +84,8 @@ impl<'a> Map<'a> {
 
     /// Maps the values of matrices that have one pattern. The result has it too.
     pub fn plan_sparse(&self, graph: &mut Graph, operands: &[Sparse]) -> Result<Sparse> {
-        let (first, pattern) = (operands[0], graph.pattern(&operands[0]));
+        let first = operands[0];
+        let pattern = graph.pattern(&operands[0]);
         if operands.iter().all(|operand| operand.shares_pattern(&first)) {
             graph.allow_new_patterns(&first);
         } else {
@@ -110,7 +112,8 @@ fn choose_leader(graph: &Graph, operands: &[Tensor]) -> Option<usize> {
 /// The pieces as ranges of the flattened tensor, if they follow one another there. A tile's share of an even spread
 /// starts and ends inside rows, so it is several boxes but one run, which needs only one vertex.
 fn join_runs(tensor: &Tensor, pieces: &[Piece]) -> Option<Vec<Piece>> {
-    let (mut runs, mut end) = (Vec::<Piece>::new(), 0);
+    let mut runs = Vec::<Piece>::new();
+    let mut end = 0;
     for piece in pieces {
         let window = tensor.window(&piece.ranges);
         let start: usize = piece.ranges.iter().zip(tensor.strides()).map(|(range, stride)| range.start * stride).sum();
@@ -128,7 +131,8 @@ fn join_runs(tensor: &Tensor, pieces: &[Piece]) -> Option<Vec<Piece>> {
 
 fn check_same_pattern(a: PatternRef, b: PatternRef) -> Result<()> {
     let outline = |pattern: PatternRef| {
-        let ([rows, columns], side) = (pattern.shape(), pattern.block());
+        let [rows, columns] = pattern.shape();
+        let side = pattern.block();
         format!("{rows}×{columns} with {} blocks of {side}×{side}", pattern.block_count())
     };
     ensure!(outline(a) == outline(b), "a and b need one pattern, but a is {} and b is {}", outline(a), outline(b));

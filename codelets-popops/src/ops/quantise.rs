@@ -122,14 +122,15 @@ impl Op for ChooseCoding {
         let x = inputs[0].dense()?;
         let (dtype, shape) = graph.result_of(&self, inputs)?;
         let pieces = graph.pieces(&x);
-        let (extremes, set) =
-            (graph.variable("extremes", DType::Float, &[pieces.len(), 2]), graph.compute_set("extremes"));
+        let extremes = graph.variable("extremes", DType::Float, &[pieces.len(), 2]);
+        let set = graph.compute_set("extremes");
         for (number, piece) in pieces.iter().enumerate() {
             add_vertex(graph, (set, piece.tile), "popops::Extremes", x.window(&piece.ranges), extremes.at(0, number));
         }
         graph.execute(set);
 
-        let (coding, set) = (graph.variable("coding", dtype, &shape), graph.compute_set("coding"));
+        let coding = graph.variable("coding", dtype, &shape);
+        let set = graph.compute_set("coding");
         add_vertex(graph, (set, 0), "popops::ChooseCoding", extremes, coding);
         graph.execute(set);
         describe(graph, &format!("the extremes of {:?}", x.shape()), &pieces, 2 * x.len());

@@ -135,11 +135,13 @@ impl Reduce {
 
 /// Puts `axes` side by side where the first of them is, as the fewest axes that strides allow, and says how many.
 fn join_axes(x: Tensor, axes: &[usize]) -> (Tensor, usize) {
-    let (first, end) = (axes[0], axes[0] + axes.len());
+    let first = axes[0];
+    let end = axes[0] + axes.len();
     let reduced = shapes::memory_order(x.shape(), x.strides()).into_iter().filter(|axis| axes.contains(axis));
     let later = (first..x.rank()).filter(|axis| !axes.contains(axis));
     let x = x.permute(&(0..first).chain(reduced).chain(later).collect::<Vec<_>>());
-    let (shape, mut joined) = (x.shape(), shapes::joined_shape(&x.shape()[first..end], &[&x.strides()[first..end]]));
+    let shape = x.shape();
+    let mut joined = shapes::joined_shape(&x.shape()[first..end], &[&x.strides()[first..end]]);
     if joined.is_empty() || x.is_empty() {
         joined = vec![shape[first..end].iter().product()];
     }
@@ -171,11 +173,13 @@ impl Reduction {
         let out = graph.variable(self.with.names().0, self.result, &[&shape[..axis], &shape[axis + 1..]].concat());
         let first_pieces = first_pieces(graph, x, axis);
         place(graph, x, &first_pieces);
-        let (mut from, mut pieces) = (*x, first_pieces.clone());
+        let mut from = *x;
+        let mut pieces = first_pieces.clone();
         while let depth @ 2.. = slots(&pieces, axis).len() {
             let partials = graph.variable("partials", self.partial().result, &with_size(shape, axis, depth));
             self.partial().execute(graph, &from, axis, &pieces, &partials);
-            (from, pieces) = (partials, next_stage(graph, partials.shape(), axis));
+            from = partials;
+            pieces = next_stage(graph, partials.shape(), axis);
         }
         self.execute(graph, &from, axis, &pieces, &out.reshape(&with_size(shape, axis, 1)));
         (out, first_pieces)
@@ -187,12 +191,14 @@ impl Reduction {
         let family = if self.wraps { "ReduceWrapping" } else { "Reduce" };
         let vertex = format!("popops::{family}{suffix}<{},{}>", from.dtype().c_name(), to.dtype().c_name());
         let axis_first = shapes::axis_first(axis, from.rank());
-        let (set, slots) = (graph.compute_set(name), slots(pieces, axis));
+        let set = graph.compute_set(name);
+        let slots = slots(pieces, axis);
         for piece in pieces {
             let mut ranges = piece.ranges.clone();
             let slot = slots.partition_point(|&(start, _)| start < ranges[axis].start);
             ranges[axis] = slot..slot + 1;
-            let (partials, out) = (from.window(&piece.ranges).permute(&axis_first), to.window(&ranges).at(axis, 0));
+            let partials = from.window(&piece.ranges).permute(&axis_first);
+            let out = to.window(&ranges).at(axis, 0);
             graph.map(&out, piece.tile);
             let vertex = graph.vertex(set, piece.tile, &vertex).tensor("partials", &partials).tensor("out", &out);
             if self.with == With::Mean { vertex.scalar("count", self.count) } else { vertex }.add();
@@ -209,7 +215,8 @@ fn slots(pieces: &[Piece], axis: usize) -> Vec<(usize, usize)> {
 
 /// The pieces that `x` is read in: where it lies, if there is enough to combine there.
 fn first_pieces(graph: &mut Graph, x: &Tensor, axis: usize) -> Vec<Piece> {
-    let (shape, depth) = (x.shape(), x.shape()[axis]);
+    let shape = x.shape();
+    let depth = x.shape()[axis];
     if graph.target().is_host() {
         return cut(graph, shape, axis, depth / LEAST_HOST_DEPTH);
     }
@@ -239,7 +246,8 @@ fn parts_to_fill_the_tiles(graph: &Graph, shape: &[usize], axis: usize) -> usize
 
 /// Even pieces, outer axes first, with `axis` in at most `most` parts. They cover the results even if it is empty.
 fn cut(graph: &Graph, shape: &[usize], axis: usize, most: usize) -> Vec<Piece> {
-    let (mut tiles, mut parts) = (graph.tiles_for(shape.iter().product()), with_size(shape, axis, most.max(1)));
+    let mut tiles = graph.tiles_for(shape.iter().product());
+    let mut parts = with_size(shape, axis, most.max(1));
     for parts in &mut parts {
         *parts = tiles.min(*parts).max(1);
         tiles /= *parts;

@@ -303,7 +303,8 @@ impl Op for Pad {
         let value = scalar(graph, "value", x.dtype(), self.value)?;
         let out = images_like(graph, "pad", &x, &shape);
         // Each axis in turn gives up its two borders, and what is left at the end is the place of x.
-        let (mut pairs, mut rest) = (Vec::new(), out);
+        let mut pairs = Vec::new();
+        let mut rest = out;
         for (axis, &size) in shape.iter().enumerate() {
             for border in [0..inside(axis).start, inside(axis).end..size].map(|range| rest.slice(axis, range)) {
                 pairs.push((value.broadcast(border.shape()), border));
@@ -358,8 +359,10 @@ fn fill(graph: &mut Graph, name: &str, out: &Tensor, pairs: &[(Tensor, Tensor)])
     if !graph.target().is_host() {
         return graph.copy(name, pairs);
     }
-    let (set, vertex) = (graph.compute_set(name), format!("popops::Rearrange<{}>", out.dtype().c_name()));
-    let (tiles, mut dealt) = (pieces::count(graph.target(), out.len()), 0);
+    let set = graph.compute_set(name);
+    let vertex = format!("popops::Rearrange<{}>", out.dtype().c_name());
+    let tiles = pieces::count(graph.target(), out.len());
+    let mut dealt = 0;
     let share = out.len().div_ceil(tiles).max(1);
     for (from, to) in pairs {
         // An axis along which either side is contiguous is cut between cache lines, so that transposes use vectors.

@@ -30,15 +30,18 @@ impl Op for Transpose {
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let x = inputs[0].dense()?;
         let (dtype, shape) = graph.result_of(&self, inputs)?;
-        let [rows, columns] = [shape[1], shape[0]];
+        let rows = shape[1];
+        let columns = shape[0];
         let out = graph.variable("transpose", dtype, &shape);
         let placed = graph.is_mapped(&x) && !graph.target().is_host() && !repeats(&x);
         let pieces = if placed { graph.pieces(&x) } else { squares(graph, [rows, columns]) };
         place(graph, &x, &pieces);
 
-        let (set, vertex) = (graph.compute_set("transpose"), format!("popops::Transpose<{}>", x.dtype().c_name()));
+        let set = graph.compute_set("transpose");
+        let vertex = format!("popops::Transpose<{}>", x.dtype().c_name());
         for piece in &pieces {
-            let (from, to) = (x.window(&piece.ranges), out.transpose().window(&piece.ranges).transpose());
+            let from = x.window(&piece.ranges);
+            let to = out.transpose().window(&piece.ranges).transpose();
             graph.map(&to, piece.tile);
             let [from, to] = [from, to].map(|matrix| matrix.reshape(&[&[1], matrix.shape()].concat()));
             graph.vertex(set, piece.tile, &vertex).tensor("from", &from).tensor("to", &to).add();
@@ -51,7 +54,8 @@ impl Op for Transpose {
 
 /// Blocks that are as near to square as the matrix allows.
 fn squares(graph: &Graph, shape: [usize; 2]) -> Vec<Piece> {
-    let (tiles, grain) = (pieces::count(graph.target(), shape[0] * shape[1]), grain(graph));
+    let tiles = pieces::count(graph.target(), shape[0] * shape[1]);
+    let grain = grain(graph);
     let [rows, columns] = shape.map(|size| size.div_ceil(grain));
     let down = (tiles * rows / columns.max(1)).isqrt().min(tiles).min(rows).max(1);
     let mut pieces = Piece::grid(&[rows, columns], &[down, tiles / down]);

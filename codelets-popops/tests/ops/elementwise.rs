@@ -7,9 +7,12 @@ use tilerun_sdk::DType;
 
 /// Where element `at` of `shape` is in a tensor of shape `within` that broadcasts to it.
 fn broadcast_offset(mut at: usize, shape: &[usize], within: &[usize]) -> usize {
-    let (mut offset, mut stride) = (0, 1);
+    let mut offset = 0;
+    let mut stride = 1;
     for (&size, &own) in shape.iter().rev().zip(within.iter().rev()) {
-        (offset, stride, at) = (offset + at % size % own * stride, stride * own, at / size);
+        offset = offset + at % size % own * stride;
+        stride = stride * own;
+        at = at / size;
     }
     offset
 }
@@ -86,8 +89,10 @@ fn a_sparse_sum_follows_a_new_pattern() {
 
 #[test]
 fn mistakes_are_refused_with_their_numbers() {
-    let (a, b) = (array(DType::Float, &[2, 3], [7e4; 6]), array(DType::Float, &[2], [0.0; 2]));
-    let (half, short) = (array(DType::Half, &[], [0.0]), array(DType::Short, &[], [0.0]));
+    let a = array(DType::Float, &[2, 3], [7e4; 6]);
+    let b = array(DType::Float, &[2], [0.0; 2]);
+    let half = array(DType::Half, &[], [0.0]);
+    let short = array(DType::Short, &[], [0.0]);
     let inputs = [("a", &a), ("b", &b), ("half", &half), ("short", &short)];
     for (step, cause) in [
         (Step::new("popops.add", ["a", "b"], ["y"]), "[2, 3] and [2] do not broadcast: 3 and 2 differ"),
@@ -112,7 +117,8 @@ fn a_chain_runs_where_its_data_is() {
         let steps: Vec<_> = (0..length).map(|step| Step::new("popops.tanh", [name(step)], [name(step + 1)])).collect();
         compile(&targets()[2], &[("t0", &x)], &steps).unwrap().estimate([("t0", &x)]).unwrap()
     };
-    let (short, long) = (report(3), report(40));
+    let short = report(3);
+    let long = report(40);
     assert_eq!((long.cycles.unwrap().exchange, long.vertices[0].count), (0, 40 * 7));
     assert_eq!(long.memory.max_tile_bytes, short.memory.max_tile_bytes);
 }
@@ -134,7 +140,8 @@ fn views_are_read_where_they_lie() {
 #[test]
 fn ints_and_truth_values_follow_onnx() {
     let ints = |values: [i32; 5]| Array::dense(&[5], values.to_vec()).unwrap();
-    let (a, b) = (ints([-7, 7, -1, 0, 2]), ints([2, -2, -3, 3, 2]));
+    let a = ints([-7, 7, -1, 0, 2]);
+    let b = ints([2, -2, -3, 3, 2]);
     let binary = |name: &str| Step::new(format!("popops.{name}"), ["a", "b"], ["y"]);
     for (step, expected) in [
         (binary("div"), [-3, -3, 0, 0, 1]),
@@ -160,7 +167,8 @@ fn ints_and_truth_values_follow_onnx() {
 #[test]
 fn activations_follow_their_formulas() {
     let values: Vec<_> = (-60..60).map(|step| step as f32 / 8.0).chain([f32::NAN, f32::INFINITY]).collect();
-    let (x, two) = (array(DType::Float, &[values.len()], values.clone()), array(DType::Float, &[], [-2.5]));
+    let x = array(DType::Float, &[values.len()], values.clone());
+    let two = array(DType::Float, &[], [-2.5]);
     let unary = |name: &str| Step::new(format!("popops.{name}"), ["x"], ["y"]);
     type Formula = fn(f64) -> f64;
     let formulas: [(_, Formula); 8] = [
@@ -176,7 +184,8 @@ fn activations_follow_their_formulas() {
     for (step, formula) in formulas {
         let y = run_on(&targets()[0], &[("x", &x), ("b", &two)], std::slice::from_ref(&step)).unwrap();
         for (&x, &got) in values.iter().zip(y.values().as_slice::<f32>().unwrap()) {
-            let (got, exact) = (f64::from(got), formula(x.into()));
+            let got = f64::from(got);
+            let exact = formula(x.into());
             let right = got == exact || (got - exact).abs() < 2e-6 || (got.is_nan() && exact.is_nan());
             assert!(right, "{step:?} of {x} is {exact}, not {got}");
         }
@@ -187,7 +196,8 @@ fn activations_follow_their_formulas() {
 
 #[test]
 fn a_cast_to_half_may_overflow() {
-    let (x, cast) = (array(DType::Float, &[2], [f32::MIN, 3.0]), Step::new("popops.cast", ["x"], ["y"]));
+    let cast = Step::new("popops.cast", ["x"], ["y"]);
+    let x = array(DType::Float, &[2], [f32::MIN, 3.0]);
     let y = run(&[("x", &x)], &[cast.option("dtype", "half").option("overflow", "infinity")]);
     assert_eq!(y, Ok(array(DType::Half, &[2], [f32::NEG_INFINITY, 3.0])));
 }

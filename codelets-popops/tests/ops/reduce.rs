@@ -24,8 +24,8 @@ fn any_axis_is_reduced_wherever_the_tensor_lies() {
                 [Step::new("popops.max", ["x", "x"], ["placed"]), reduce.option("axis", given).option("with", with)];
             let got = run(&[("x", &x)], &steps[first..]);
 
-            let (rest, inner) =
-                ([&shape[..axis], &shape[axis + 1..]].concat(), shape[axis + 1..].iter().product::<usize>());
+            let rest = [&shape[..axis], &shape[axis + 1..]].concat();
+            let inner = shape[axis + 1..].iter().product::<usize>();
             let entries = |at: usize| (0..depth).map(move |entry| (at / inner * depth + entry) * inner + at % inner);
             let expected =
                 (0..rest.iter().product()).map(|at| entries(at).map(|at| values[at]).reduce(combine).unwrap_or(0.0));
@@ -77,7 +77,8 @@ fn several_axes_of_a_view_are_reduced() {
     views(DTYPES, |rng, viewed| {
         let x = &viewed.x;
         let axes: Vec<_> = (0..x.shape.len()).filter(|_| rng.u8(..3) > 0).collect();
-        let (with, keepdims) = (rng.choice(["sum", "max", "min", "mean"]).unwrap(), rng.bool());
+        let with = rng.choice(["sum", "max", "min", "mean"]).unwrap();
+        let keepdims = rng.bool();
         let only = |reduced: bool| -> Vec<_> {
             (0..x.shape.len()).map(|axis| if axes.contains(&axis) == reduced { x.shape[axis] } else { 1 }).collect()
         };
@@ -107,7 +108,9 @@ fn lines_are_summed_and_searched() {
     views(DTYPES, |rng, viewed| {
         let x = &viewed.x;
         let Some(axis) = rng.choice(0..x.shape.len()) else { return };
-        let (length, [exclusive, reverse]) = (x.shape[axis], [rng.bool(), rng.bool()]);
+        let length = x.shape[axis];
+        let exclusive = rng.bool();
+        let reverse = rng.bool();
         let along = |index: &[usize], entry| x.at(&[&index[..axis], &[entry], &index[axis + 1..]].concat());
         let sums = Plain::new(&x.shape, |index| {
             let before = if reverse { index[axis] + 1..length } else { 0..index[axis] };

@@ -20,9 +20,12 @@ fn any_view_is_reshaped() {
 #[test]
 fn slices_step_both_ways() {
     views(DTYPES, |rng, viewed| {
-        let (mut starts, mut sizes, mut steps) = (vec![], vec![], vec![]);
+        let mut starts = vec![];
+        let mut sizes = vec![];
+        let mut steps = vec![];
         for &length in &viewed.x.shape {
-            let (start, step) = (rng.usize(..length.max(1)), rng.choice([1, 1, 3, -1, -2i64]).unwrap());
+            let start = rng.usize(..length.max(1));
+            let step = rng.choice([1, 1, 3, -1, -2i64]).unwrap();
             let room = length.min(if step > 0 { length - start } else { start + 1 });
             starts.push(start);
             sizes.push(room.div_ceil(step.unsigned_abs() as usize));
@@ -51,7 +54,8 @@ fn padded_tensors_are_joined() {
         viewed.assert_gives(&[pad.option("value", -20)], &padded);
 
         let Some(axis) = rng.choice(0..x.shape.len()) else { return };
-        let (length, mut shape) = (x.shape[axis], x.shape.clone());
+        let length = x.shape[axis];
+        let mut shape = x.shape.clone();
         shape[axis] *= 3;
         let joined =
             Plain::new(&shape, |index| x.at(&[&index[..axis], &[index[axis] % length], &index[axis + 1..]].concat()));
@@ -71,7 +75,8 @@ fn views_cost_nothing_and_keep_their_order_through_a_chain() {
 
 #[test]
 fn mistakes_are_refused_with_their_numbers() {
-    let (x, ints) = (array(DType::Float, &[2, 3], [0.0; 6]), array(DType::Int, &[2], [0.0; 2]));
+    let x = array(DType::Float, &[2, 3], [0.0; 6]);
+    let ints = array(DType::Int, &[2], [0.0; 2]);
     let of = |op: &str, inputs: &[&str]| Step::new(format!("popops.{op}"), inputs.iter().copied(), ["y"]);
     let slice = || of("slice", &["x"]).option("starts", [0, 1]).option("sizes", [2, 3]);
     let pad = || of("pad", &["ints"]).option("before", [1]).option("after", [0]);

@@ -7,7 +7,9 @@ use tilerun_sdk::{DType, f16};
 pub fn targets() -> [Target; 4] {
     [("host", 65536), ("mk2", 1), ("mk1", 7), ("bow", 200)].map(|(preset, tiles)| {
         let mut target = Target::preset(preset).unwrap();
-        (target.tiles, target.tile_bytes, target.threads) = (tiles, 1 << 24, 3);
+        target.tiles = tiles;
+        target.tile_bytes = 1 << 24;
+        target.threads = 3;
         target
     })
 }

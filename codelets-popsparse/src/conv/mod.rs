@@ -34,7 +34,8 @@ struct Conv2d {
 
 impl Default for Conv2d {
     fn default() -> Self {
-        let (precision, activation) = (Precision::default(), Activation::None);
+        let precision = Precision::default();
+        let activation = Activation::None;
         Self { precision, kernel: [1; 2], stride: [1; 2], padding: vec![0; 2], dilation: [1; 2], activation }
     }
 }
@@ -52,7 +53,8 @@ impl Op for Conv2d {
     const RULES: &[Rule] = rules::OF_CONVOLUTIONS;
 
     fn outputs(&self, inputs: &[Fact]) -> Result<Vec<Fact>> {
-        let [images, weights] = [&inputs[0], &inputs[1]];
+        let images = &inputs[0];
+        let weights = &inputs[1];
         let [batch, channels, height, width] = &images.shape[..] else {
             bail!("the images must be N×C×H×W, but their shape is {:?}", images.shape);
         };
@@ -88,13 +90,16 @@ impl Op for Conv2d {
     }
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (images, weights) = (inputs[0].dense()?, inputs[1].sparse()?);
+        let images = inputs[0].dense()?;
+        let weights = inputs[1].sparse()?;
         check_sparse(graph, &weights)?;
         self.precision.partials(weights.dtype())?;
         let optional = |number: usize| inputs.get(number).map(Operand::dense).transpose();
-        let [bias, residual] = [optional(2)?, optional(3)?];
+        let bias = optional(2)?;
+        let residual = optional(3)?;
         let (dtype, shape) = graph.result_of(&self, inputs)?;
-        let [batch, filters] = [shape[0], shape[1]];
+        let batch = shape[0];
+        let filters = shape[1];
         let axes = self.axes([images.shape()[2], images.shape()[3]])?;
 
         let bias = bias.map(|bias| bias.reshape(&[filters, 1]));

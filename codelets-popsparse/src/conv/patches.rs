@@ -18,7 +18,9 @@ pub(super) struct Unfolding {
 impl Unfolding {
     /// Puts the superstep in the program. It gets its vertices later, once the product has said where the patches lie.
     pub fn begin(graph: &mut Graph, images: Tensor, axes: [Axis; 2]) -> Self {
-        let ([down, across], batch, channels) = (axes, images.shape()[0], images.shape()[1]);
+        let [down, across] = axes;
+        let batch = images.shape()[0];
+        let channels = images.shape()[1];
         let columns = batch.saturating_mul(down.outputs()).saturating_mul(across.outputs());
         if batch == 1 && axes.iter().all(Axis::is_pointwise) {
             return Self { patches: images.reshape(&[channels, columns]), images, axes, set: None };
@@ -35,10 +37,12 @@ impl Unfolding {
         let pieces = if graph.target().is_host() { self.host_pieces(graph) } else { graph.pieces(&self.patches) };
         let per_image = self.axes[0].outputs() * self.axes[1].outputs();
         for piece in pieces {
-            let (rows, mut columns) = (&piece.ranges[0], piece.ranges[1].clone());
+            let rows = &piece.ranges[0];
+            let mut columns = piece.ranges[1].clone();
             // The rest of one image, then whole images, then the start of another.
             while !columns.is_empty() {
-                let (image, first) = (columns.start / per_image, columns.start % per_image);
+                let image = columns.start / per_image;
+                let first = columns.start % per_image;
                 let positions = first..per_image.min(first + columns.len());
                 let count = if first == 0 { (columns.len() / per_image).max(1) } else { 1 };
                 columns.start += count * positions.len();
@@ -68,13 +72,16 @@ impl Unfolding {
         images: Range<usize>,
         positions: Range<usize>,
     ) {
-        let ([down, across], depth) = (self.axes, self.patches.shape()[0]);
-        let (taps, width) = (down.kernel * across.kernel, across.outputs());
+        let [down, across] = self.axes;
+        let depth = self.patches.shape()[0];
+        let taps = down.kernel * across.kernel;
+        let width = across.outputs();
         let by_image = self.patches.reshape(&[depth, self.images.shape()[0], down.outputs() * width]);
         let out = by_image.window(&[rows.clone(), images.clone(), positions.clone()]).permute(&[1, 0, 2]);
 
         let mut inputs = self.images.window(&[images, rows.start / taps..rows.end.div_ceil(taps)]);
-        let (mut axes, mut first) = (self.axes, positions.start);
+        let mut axes = self.axes;
+        let mut first = positions.start;
         if !graph.target().is_host() {
             // A tile is sent only the image rows that it reads, and if it makes part of one row, only those columns.
             let out_rows = positions.start / width..positions.end.div_ceil(width);
@@ -83,7 +90,8 @@ impl Unfolding {
             first = first % width - out_columns.start;
             for (index, outputs) in [out_rows, out_columns].into_iter().enumerate() {
                 let (read, narrowed) = axes[index].narrowed(outputs);
-                (inputs, axes[index]) = (inputs.slice(2 + index, read), narrowed);
+                inputs = inputs.slice(2 + index, read);
+                axes[index] = narrowed;
             }
         }
 

@@ -35,7 +35,8 @@ impl<T: Float> Unfold<T> {
     /// The axes of one image, checked to have the rows and the positions of `out`.
     fn axes(&self, image: usize) -> Result<[Axis; 2]> {
         let Self { top, first, .. } = *self;
-        let (input, out) = (self.images.shape(image), self.out.shape());
+        let input = self.images.shape(image);
+        let out = self.out.shape();
         let (&[channels, height, width], &[_, rows, positions]) = (input, out) else {
             bail!("cannot unfold an image of {input:?} to {out:?}");
         };
@@ -57,13 +58,15 @@ impl<T: Float> Vertex for Unfold<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (count, shape) = (self.images.len(), self.out.shape());
+        let count = self.images.len();
+        let shape = self.out.shape();
         let (&[images, rows, positions], &[_, stride, step]) = (shape, self.out.strides()) else {
             bail!("out must be [images, rows, positions], not {shape:?}");
         };
         ensure!(images == count && (step == 1 || positions == 1), "out must have contiguous rows for {count} images");
         for index in 0..count {
-            let (axes, image) = (&self.axes(index)?, self.images.get(index));
+            let axes = &self.axes(index)?;
+            let image = self.images.get(index);
             let mut all = self.out.view_mut();
             let mut out = all.at(index);
             if image.is_empty() {
@@ -82,7 +85,8 @@ impl<T: Float> Vertex for Unfold<T> {
         const SETUP: u64 = 20;
         const RUN: u64 = 10;
         let Some(Ok([_, across])) = (!self.images.is_empty()).then(|| self.axes(0)) else { return Cycles::default() };
-        let (positions, width) = (self.out.shape()[2], across.outputs());
+        let positions = self.out.shape()[2];
+        let width = across.outputs();
         let runs = self.out.shape()[0] * self.out.shape()[1] * (self.first % width + positions).div_ceil(width);
         let moves = self.out.len().div_ceil(if across.stride == 1 { Target::vector_width(T::DTYPE) } else { 1 });
         let [runs, moves] = [runs, moves].map(|count| count.div_ceil(target.workers) as u64);

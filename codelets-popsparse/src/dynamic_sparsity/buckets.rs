@@ -38,9 +38,11 @@ enum Values {
 impl Params {
     /// The problem of a sparse operand of the graph, with the default precision.
     pub(crate) fn of(graph: &Graph, sparse: &Sparse, usage: Usage, batch: usize, headroom: &Headroom) -> Self {
-        let (pattern, &Headroom { max_density, meta_info_oversize, layer }) = (graph.pattern(sparse), headroom);
+        let pattern = graph.pattern(sparse);
+        let &Headroom { max_density, meta_info_oversize, layer } = headroom;
         let usage = layer.map_or(usage, |shared_buckets| Usage::Layer { shared_buckets });
-        let (block, dtype) = (pattern.block(), sparse.dtype());
+        let block = pattern.block();
+        let dtype = sparse.dtype();
         Self { block, dtype, meta_info_oversize, ..Self::new(usage, pattern.shape(), batch, max_density) }
     }
 }
@@ -67,7 +69,8 @@ impl Buckets {
         best: Plan,
         assess: impl Fn(&mut Plan) -> Option<Cost>,
     ) -> Result<Self> {
-        let (pattern, params) = (graph.pattern(sparse), best.params);
+        let pattern = graph.pattern(sparse);
+        let params = best.params;
         check_capacity(pattern.grid(), pattern.block_count(), params.max_density)?;
         let buckets = graph.memo(&(kind, sparse.key(), params.key()), |graph| {
             // The operand and these decide what the buckets of a cut hold.
@@ -86,7 +89,8 @@ impl Buckets {
         })?;
         let [rows, columns] = if params.usage == Usage::DenseSparse { [Y, X] } else { [X, Y] };
         graph.describe_partition(sparse, &buckets.plan.cuts(rows), &buckets.plan.cuts(columns));
-        let (plan, partitions) = (&buckets.plan, buckets.plan.places().filter(|place| place[Z] == 0));
+        let plan = &buckets.plan;
+        let partitions = buckets.plan.places().filter(|place| place[Z] == 0);
         let room = plan.parts[Z] * plan.bucket_values();
         let part = |place| Part::new(plan.range(rows, place), plan.range(columns, place)).with_room(room);
         graph.describe_parts(sparse, &partitions.map(part).collect::<Vec<_>>(), IF_OVERFULL);
@@ -94,7 +98,8 @@ impl Buckets {
     }
 
     fn encoded(graph: &mut Graph, sparse: Sparse, plan: Plan) -> Self {
-        let (params, size) = (plan.params, plan.bucket);
+        let params = plan.params;
+        let size = plan.bucket;
         let meta = Tiled::new(graph, &plan, "meta-information", DType::Ushort, &[size.meta_info_words]);
         let overflow = graph.variable("overflow info", DType::Ushort, &[overflow_words(&plan)]);
         graph.map(&overflow, CONTROL_TILE);
@@ -152,13 +157,14 @@ impl Buckets {
 
     /// The values with each block transposed.
     pub(super) fn transpose_blocks(&self, graph: &mut Graph, values: Tiled) -> Tiled {
-        let (plan, side) = (&self.plan, self.plan.params.block);
+        let plan = &self.plan;
+        let side = self.plan.params.block;
         if side == 1 {
             return values;
         }
         let transposed = new_values(graph, plan, "transposed blocks");
-        let (set, vertex) =
-            (graph.compute_set("transpose blocks"), format!("popops::Transpose<{}>", plan.params.dtype));
+        let set = graph.compute_set("transpose blocks");
+        let vertex = format!("popops::Transpose<{}>", plan.params.dtype);
         for place in plan.places() {
             let [from, to] =
                 [values, transposed].map(|values| values.at(place).reshape(&[plan.bucket.blocks, side, side]));
@@ -183,7 +189,8 @@ impl Buckets {
 
     /// Describes the step in the summary. `how` follows the partition and the buckets' size.
     pub fn describe(&self, graph: &mut Graph, how: &str, flops: f64) {
-        let ([x, y, z], blocks) = (self.plan.parts, self.plan.bucket.blocks);
+        let [x, y, z] = self.plan.parts;
+        let blocks = self.plan.bucket.blocks;
         let unit = if self.plan.params.block == 1 { "non-zeros" } else { "blocks" };
         graph.describe_plan(&format!("dynamic: {x}x{y}x{z} tiles, buckets of {blocks} {unit}{how}"), flops);
     }

@@ -63,8 +63,11 @@ pub(crate) fn ring_step(target: &Target, bytes: usize) -> u64 {
 
 /// The buckets of a partition that hold anything, and the load of each. Its rows lie along `axis`.
 pub(crate) fn expected_load(plan: &Plan, axis: usize) -> (usize, Load) {
-    let (grid, density, shares) = (plan.part_grid(), plan.params.max_density, plan.parts[Z] as f64);
-    let (height, width) = (grid[axis] as f64, grid[1 - axis] as f64);
+    let grid = plan.part_grid();
+    let density = plan.params.max_density;
+    let shares = plan.parts[Z] as f64;
+    let height = grid[axis] as f64;
+    let width = grid[1 - axis] as f64;
     let entries = (density * height * width).max(1.0);
     let used = |lines: f64, length: f64| lines * (1.0 - (1.0 - density).powf(length));
     // Buckets take runs of whole rows, so each has a share of the rows, plus one that straddles, but every column.
@@ -80,8 +83,10 @@ pub(crate) fn expected_load(plan: &Plan, axis: usize) -> (usize, Load) {
 /// The steps of propagation that a uniform pattern takes on average. Where partitions hold few blocks, chance alone
 /// overfills some.
 fn expected_spill_steps(plan: &Plan) -> f64 {
-    let ([height, width], density) = (plan.part_grid(), plan.params.max_density);
-    let (mean, room) = (density * (height * width) as f64, (plan.parts[Z] * plan.bucket.blocks) as f64);
+    let [height, width] = plan.part_grid();
+    let density = plan.params.max_density;
+    let mean = density * (height * width) as f64;
+    let room = (plan.parts[Z] * plan.bucket.blocks) as f64;
     let chance_of_overflow = |partitions: usize| {
         let size = partitions as f64;
         let deviations = (size * (room - mean) + 0.5) / (size * mean * (1.0 - density)).sqrt();
@@ -97,10 +102,16 @@ fn expected_spill_steps(plan: &Plan) -> f64 {
 
 /// A product whose outputs lie along `axis`: the forward pass for [`X`], the input gradient for [`Y`].
 fn product(plan: &Plan, target: &Target, axis: usize) -> Cost {
-    let (params, other, batch) = (&plan.params, 1 - axis, plan.part[Z].min(plan.params.batch));
-    let (sharers, depth, buckets) = (plan.parts[axis], plan.parts[other], plan.parts[Z]);
-    let (outputs, size) = (plan.part[axis] * batch, params.dtype.size());
-    let (dense, partials) = (plan.part[other] * batch * size, outputs.saturating_mul(params.sums().size()));
+    let params = &plan.params;
+    let other = 1 - axis;
+    let batch = plan.part[Z].min(plan.params.batch);
+    let sharers = plan.parts[axis];
+    let depth = plan.parts[other];
+    let buckets = plan.parts[Z];
+    let outputs = plan.part[axis] * batch;
+    let size = params.dtype.size();
+    let dense = plan.part[other] * batch * size;
+    let partials = outputs.saturating_mul(params.sums().size());
     let own_meta = axis == Y && params.has_transposed_meta();
     let words = if own_meta { plan.bucket.grad_input_meta_info_words } else { plan.bucket.meta_info_words };
     let bucket = 2 * words + plan.bucket_values() * size;
@@ -133,7 +144,8 @@ fn product(plan: &Plan, target: &Target, axis: usize) -> Cost {
 
 /// The vertex that multiplies all of a partition's buckets.
 fn multiply(plan: &Plan, target: &Target, axis: usize, batch: usize) -> u64 {
-    let (params, workers) = (&plan.params, target.workers);
+    let params = &plan.params;
+    let workers = target.workers;
     let transposed_meta = axis == Y && params.has_transposed_meta();
     let (buckets, Load { rows, entries }) = expected_load(plan, if transposed_meta { Y } else { X });
     if params.block > 1 {
@@ -141,7 +153,8 @@ fn multiply(plan: &Plan, target: &Target, axis: usize, batch: usize) -> u64 {
         return Search::BLOCK.uniform(buckets)
             + BlockType::of_problem(params).product_cycles(target, axis == Y, batch.div_ceil(workers), load);
     }
-    let (family, far) = (plan.family(axis), is_far(params.dtype, plan.part[1 - axis] * batch));
+    let family = plan.family(axis);
+    let far = is_far(params.dtype, plan.part[1 - axis] * batch);
     let (load, batch) = if axis == Y && !transposed_meta {
         (Load { rows, entries: rows * entries.div_ceil(rows * workers) }, batch)
     } else {
@@ -153,7 +166,9 @@ fn multiply(plan: &Plan, target: &Target, axis: usize, batch: usize) -> u64 {
 }
 
 fn gradient(plan: &Plan, target: &Target, GradientMethod { buckets_travel, amp }: GradientMethod) -> Cost {
-    let (params, batch, steps) = (&plan.params, plan.part[Z], plan.parts[Z] as u64);
+    let params = &plan.params;
+    let batch = plan.part[Z];
+    let steps = plan.parts[Z] as u64;
     let operands = (plan.part[X] + plan.part[Y]) * batch * params.dtype.size();
     let sums = plan.bucket_values() * params.sums().size();
     let (travelling, staying) =

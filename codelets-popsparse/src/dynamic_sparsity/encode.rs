@@ -36,7 +36,8 @@ pub(crate) fn overflow_words(plan: &Plan) -> usize {
 
 impl Contents {
     pub fn new(plan: &Plan, pattern: PatternRef) -> Result<Self> {
-        let (params, [rows, columns]) = (&plan.params, pattern.shape());
+        let params = &plan.params;
+        let [rows, columns] = pattern.shape();
         ensure!(
             (pattern.shape(), pattern.block()) == (params.shape, params.block),
             "the matrix is {rows}x{columns} with block = {}, but the plan is for {}x{} with block = {}",
@@ -61,10 +62,13 @@ impl Contents {
 
     fn of_stored(plan: &Plan, pattern: PatternRef) -> Result<Self> {
         let buckets = fill_buckets(plan, pattern)?;
-        let (size, [height, width]) = (plan.bucket, plan.part_grid());
+        let size = plan.bucket;
+        let [height, width] = plan.part_grid();
         let mut meta = Vec::with_capacity(plan.tiles() * size.meta_info_words);
         let mut sources = Vec::with_capacity(plan.tiles() * size.blocks);
-        let (mut transposed_meta, mut rows, mut columns) = (Vec::new(), Vec::new(), Vec::new());
+        let mut transposed_meta = Vec::new();
+        let mut rows = Vec::new();
+        let mut columns = Vec::new();
         for (bucket, groups) in buckets.iter().enumerate() {
             for Group { partition: [x, y], runs, .. } in groups {
                 rows.clear();
@@ -91,7 +95,8 @@ impl Contents {
 
     /// Puts the pattern's values in the buckets' order, and zeros in the empty places.
     pub fn scatter<T: Copy + Default>(&self, plan: &Plan, values: &[T], buckets: &mut [T]) {
-        let (block, area) = (plan.params.block, plan.params.block.pow(2));
+        let block = plan.params.block;
+        let area = plan.params.block.pow(2);
         for (&source, to) in self.sources.iter().zip(buckets.chunks_exact_mut(area)) {
             if source == EMPTY {
                 to.fill(T::default());
@@ -103,8 +108,10 @@ impl Contents {
 
     /// The matrix that buckets with this meta-information and these values hold.
     pub fn gather<T: Copy + Default>(&self, plan: &Plan, values: &[T]) -> Coo<T> {
-        let (params, [height, width]) = (&plan.params, plan.part_grid());
-        let (block, area) = (params.block, params.block.pow(2));
+        let params = &plan.params;
+        let [height, width] = plan.part_grid();
+        let block = params.block;
+        let area = params.block.pow(2);
         let mut coo = Coo { shape: params.shape, block, rows: Vec::new(), columns: Vec::new(), values: Vec::new() };
         for (meta, values) in self.meta.chunks(plan.bucket.meta_info_words).zip(values.chunks(plan.bucket_values())) {
             for (group, row) in SubGroup::all(meta).flat_map(|group| group.rows().map(move |row| (group, row))) {

@@ -16,7 +16,8 @@ pub(crate) fn plan_weight_gradient(graph: &mut Graph, problem: &WeightGradient, 
     let WeightGradient { sparse, dense, gradient, partials, available_memory } = *problem;
     let params = Params::of(graph, &sparse, Usage::SparseDense, dense.shape()[1], headroom);
     let buckets = Buckets::planned(graph, &sparse, &Params { partials, available_memory, ..params })?;
-    let (plan, overflow) = (&buckets.plan, buckets.overflow);
+    let plan = &buckets.plan;
+    let overflow = buckets.overflow;
     let GradientMethod { buckets_travel, amp } = plan.gradient;
     let how =
         format!(", {} travel{}", if buckets_travel { "buckets" } else { "operands" }, if amp { ", AMP" } else { "" });
@@ -73,18 +74,25 @@ fn if_spilled(graph: &mut Graph, buckets: &Buckets, body: impl FnOnce(&mut Graph
 
 /// Gives each tile its parts of the two dense operands, in the vertex's layout and padded to one shape on all tiles.
 fn distribute(graph: &mut Graph, plan: &Plan, operands: [Tensor; 2]) -> [Tiled; 2] {
-    let (Params { dtype, block, .. }, batch) = (plan.params, plan.part[Z]);
-    let (group, amp) = (rearrange::amp_group(dtype), plan.gradient.amp);
-    let (set, vertex) = (graph.compute_set("rearrange"), rearrange::vertex(dtype));
-    let (mut copies, mut padding) = (Vec::new(), Vec::new());
+    let Params { dtype, block, .. } = plan.params;
+    let batch = plan.part[Z];
+    let group = rearrange::amp_group(dtype);
+    let amp = plan.gradient.amp;
+    let set = graph.compute_set("rearrange");
+    let vertex = rearrange::vertex(dtype);
+    let mut copies = Vec::new();
+    let mut padding = Vec::new();
     let parts = [X, Y].map(|axis| {
         let features = plan.part[axis];
         let shape: &[usize] = if amp { &[features / block, batch / group, block, group] } else { &[features, batch] };
         let parts = Tiled::new(graph, plan, "dense operand", dtype, shape);
         spread(graph, plan, operands[axis], axis);
         for place in plan.places() {
-            let (tile, from, to) = (plan.tile(place), part(plan, operands[axis], axis, place), parts.at(place));
-            let (rows, columns) = (from.shape()[0], from.shape()[1]);
+            let tile = plan.tile(place);
+            let from = part(plan, operands[axis], axis, place);
+            let to = parts.at(place);
+            let rows = from.shape()[0];
+            let columns = from.shape()[1];
             if amp {
                 let to = to.slice(0, 0..rows / block);
                 graph.vertex(set, tile, &vertex).tensor("from", &from.transpose()).tensor("to", &to).add();

@@ -47,7 +47,8 @@ impl Tiled {
     /// The same with each element converted.
     pub fn cast(self, graph: &mut Graph, plan: &Plan, name: &str, dtype: DType) -> Self {
         let result = Self::new(graph, plan, name, dtype, &self.0.shape()[3..]);
-        let (set, vertex) = (graph.compute_set(name), format!("popops::Cast<{},{dtype}>", self.0.dtype()));
+        let set = graph.compute_set(name);
+        let vertex = format!("popops::Cast<{},{dtype}>", self.0.dtype());
         for place in plan.places() {
             graph
                 .vertex(set, plan.tile(place), &vertex)
@@ -83,7 +84,9 @@ pub(super) struct Shares {
 
 impl Shares {
     pub fn new(plan: &Plan, axis: usize) -> Self {
-        let (tiles, rows, columns) = (plan.parts[1 - axis], plan.part[axis], plan.part[Z]);
+        let tiles = plan.parts[1 - axis];
+        let rows = plan.part[axis];
+        let columns = plan.part[Z];
         let cuts = (1..=tiles).rev().map(|down| [down, tiles / down]);
         // Whole rows are fewer and longer runs, which is worth a share that is a tenth larger.
         let largest = |&[down, across]: &[usize; 2]| {
@@ -94,7 +97,8 @@ impl Shares {
 
     /// A tile's share of its part, which has this shape. Columns go in pairs, so that no word of halves is split.
     pub fn of(&self, place: Place, shape: &[usize]) -> [Range<usize>; 2] {
-        let (index, [down, across]) = (place[1 - self.axis], self.pieces);
+        let index = place[1 - self.axis];
+        let [down, across] = self.pieces;
         let cut = |len: usize, grain: usize, piece: usize, pieces: usize| {
             let end = |piece: usize| (len.div_ceil(grain) * piece / pieces * grain).min(len);
             end(piece)..end(piece + 1)

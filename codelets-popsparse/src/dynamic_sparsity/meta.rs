@@ -39,7 +39,8 @@ impl Form {
 
     /// Appends a sub-group. Each of `rows` is an index and a count, and `entries` gives their words, row after row.
     pub fn write(self, words: &mut Vec<u16>, [id, x, y]: [usize; 3], rows: &[[usize; 2]], mut entries: &[u16]) {
-        let (start, header) = (words.len(), self.header_words());
+        let start = words.len();
+        let header = self.header_words();
         let total = entries.len() / self.entry_words;
         let put = |words: &mut Vec<u16>, numbers: &[usize]| words.extend(numbers.iter().map(|&number| number as u16));
         put(words, &[id, x, y, rows.len(), total, header, self.entry_words]);
@@ -86,9 +87,11 @@ fn deal_rows(rows: &[[usize; 2]], workers: usize, mut share: impl FnMut([usize; 
         });
     }
     let weight = |row: usize| ROW_WEIGHT + rows[row][1];
-    let (mut next, mut left) = (0, (0..rows.len()).map(weight).sum::<usize>());
+    let mut next = 0;
+    let mut left = (0..rows.len()).map(weight).sum::<usize>();
     for waiting in (1..=workers).rev() {
-        let (first, mut taken) = (next, 0);
+        let first = next;
+        let mut taken = 0;
         // A worker takes the next row if that brings it nearer to an equal share.
         while next < rows.len() && (taken == 0 || (2 * taken + weight(next)) * waiting <= 2 * left) {
             taken += weight(next);
@@ -106,7 +109,8 @@ fn deal_entries(
     workers: usize,
     mut share: impl FnMut([usize; GRADIENT_SHARE_WORDS]),
 ) {
-    let (mut row, mut row_start) = (0, 0);
+    let mut row = 0;
+    let mut row_start = 0;
     let mut row_of = |entry: usize| {
         while entry >= row_start + rows[row][1] {
             row_start += rows[row][1];
@@ -115,7 +119,8 @@ fn deal_entries(
         row
     };
     for worker in 0..workers {
-        let (start, end) = (total * worker / workers, total * (worker + 1) / workers);
+        let start = total * worker / workers;
+        let end = total * (worker + 1) / workers;
         if start == end {
             share([0; GRADIENT_SHARE_WORDS]);
         } else {
@@ -222,7 +227,8 @@ impl<'a> Iterator for Rows<'a> {
         let (&[index, count], rest) = self.words.split_first_chunk()?;
         let (first_value, entries);
         (entries, self.words) = rest.split_at(usize::from(count) * self.entry_words);
-        (first_value, self.first_value) = (self.first_value, self.first_value + usize::from(count));
+        first_value = self.first_value;
+        self.first_value = self.first_value + usize::from(count);
         Some(Row { index: index.into(), first_value, entries })
     }
 }

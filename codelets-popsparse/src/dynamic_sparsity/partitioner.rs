@@ -57,7 +57,8 @@ impl Partitioner {
 
     /// Fills the buckets from a matrix in any format. It fails if the pattern is too dense or too uneven for them.
     pub fn to_device<T: Copy + Default>(&self, matrix: &impl Format<T>) -> Result<DeviceData<T>> {
-        let (plan, (pattern, given)) = (self.plan, matrix.to_pattern()?);
+        let plan = self.plan;
+        let (pattern, given) = matrix.to_pattern()?;
         let contents = Contents::new(&plan, pattern.view())?;
         let mut values = vec![T::default(); plan.tiles() * plan.bucket_values()];
         contents.scatter(&plan, &given, &mut values);
@@ -95,7 +96,8 @@ impl<T> DeviceData<T> {
 
     /// How far the pattern spilled.
     pub fn overflow(&self) -> Overflow {
-        let (words, parts) = (&self.contents.overflow, self.plan.parts);
+        let words = &self.contents.overflow;
+        let parts = self.plan.parts;
         let is_set = |distance: &usize| words[DISTANCE_BITS + distance / 16] >> (distance % 16) & 1 == 1;
         Overflow {
             loop_counts: [1 + usize::from(words[X_STEPS]), 1 + usize::from(words[Y_STEPS]), parts[Z]],

@@ -60,12 +60,14 @@ impl Plan {
 
     /// How many grains each axis has, counting an empty axis as one.
     pub fn grain_counts(params: &Params) -> [usize; 3] {
-        let (extents, grains) = (extents(params), Self::grains(params));
+        let extents = extents(params);
+        let grains = Self::grains(params);
         [X, Y, Z].map(|axis| extents[axis].div_ceil(grains[axis]).max(1))
     }
 
     pub fn new(params: &Params, target: &Target, parts: [usize; 3]) -> Self {
-        let (grains, counts) = (Self::grains(params), Self::grain_counts(params));
+        let grains = Self::grains(params);
+        let counts = Self::grain_counts(params);
         let [rows, columns, batch] = [X, Y, Z].map(|axis| counts[axis].div_ceil(parts[axis]));
         let part = [rows * grains[X], columns * grains[Y], batch * grains[Z]];
         let form = Form {

@@ -12,7 +12,8 @@ use tilerun_sdk::{Result, Target};
 /// The plan for a product or a layer.
 pub(crate) fn search(params: &Params, target: &Target) -> Result<Plan> {
     params.check()?;
-    let (counts, tiles) = (Plan::grain_counts(params), target.tiles);
+    let counts = Plan::grain_counts(params);
+    let tiles = target.tiles;
     let parts = part_counts(counts[Z], tiles).flat_map(|z| {
         part_counts(counts[Y], tiles / z)
             .flat_map(move |y| part_counts(counts[X], tiles / z / y).map(move |x| [x, y, z]))

@@ -21,7 +21,8 @@ pub(crate) fn plan_product(graph: &mut Graph, product: &Product, headroom: &Head
     let buckets = Buckets::planned(graph, &sparse, &params)?;
     buckets.describe(graph, "", buckets.product_flops(graph));
 
-    let (plan, values) = (&buckets.plan, buckets.values(graph)?);
+    let plan = &buckets.plan;
+    let values = buckets.values(graph)?;
     let (axis, meta, values) = if transposed && params.is_layer() {
         (Y, buckets.transposed_meta, buckets.transpose_blocks(graph, values))
     } else {
@@ -66,8 +67,10 @@ impl Pass<'_> {
     }
 
     fn multiply(&self, graph: &mut Graph, set: ComputeSet, place: Place, bucket: [Tensor; 2], first: bool) {
-        let (plan, [meta, values]) = (self.plan, bucket);
-        let (dense, out) = (self.used(self.received, 1 - self.axis, place), self.used(self.partials, self.axis, place));
+        let plan = self.plan;
+        let [meta, values] = bucket;
+        let dense = self.used(self.received, 1 - self.axis, place);
+        let out = self.used(self.partials, self.axis, place);
         let outputs = out.shape()[0];
         let [dense, out] = [dense, out].map(|matrix| if plan.params.block == 1 { matrix } else { matrix.transpose() });
         (graph.vertex(set, plan.tile(place), &self.vertex))
@@ -103,16 +106,20 @@ impl Pass<'_> {
 
     /// Each tile sums its share of the outputs that it has partials for, and keeps that share of the result.
     fn reduce(&self, graph: &mut Graph, result: Tensor) {
-        let (plan, depth_axis) = (self.plan, 1 - self.axis);
+        let plan = self.plan;
+        let depth_axis = 1 - self.axis;
         let outgoing = self.partials.like(graph, plan, "outgoing partials");
         let on_tile = |place| (plan.tile(place), [self.partials, outgoing].map(|all| self.used(all, self.axis, place)));
         Subject::Partials.lay_out(graph, plan.places().map(on_tile));
 
-        let (set, shares) = (graph.compute_set("reduction"), Shares::new(plan, self.axis));
+        let set = graph.compute_set("reduction");
+        let shares = Shares::new(plan, self.axis);
         let types = format!("<{},{}>", self.partials.0.dtype(), result.dtype());
-        let (cast, reduce) = (format!("popops::Cast{types}"), format!("popops::ReduceAdd{types}"));
+        let cast = format!("popops::Cast{types}");
+        let reduce = format!("popops::ReduceAdd{types}");
         for place in plan.places() {
-            let (tile, outputs) = (plan.tile(place), part(plan, result, self.axis, place));
+            let tile = plan.tile(place);
+            let outputs = part(plan, result, self.axis, place);
             let [rows, columns] = shares.of(place, outputs.shape());
             let out = outputs.window(&[rows.clone(), columns.clone()]);
             if out.is_empty() {

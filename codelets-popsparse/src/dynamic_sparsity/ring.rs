@@ -64,7 +64,8 @@ impl<'a, const N: usize> Ring<'a, N> {
         work: impl Fn(&mut Graph, ComputeSet, Place, [Tensor; N]),
     ) -> Self {
         let buffers = [first, first.map(|buffer| buffer.like(graph, plan, "second buffer"))];
-        let (index, constants) = (scalar(graph, "buffer index"), graph.constant("buffer numbers", &[0u32, 1]));
+        let index = scalar(graph, "buffer index");
+        let constants = graph.constant("buffer numbers", &[0u32, 1]);
         graph.map(&constants, CONTROL_TILE);
         let [zero, one, swap] = [name, name, "swap buffers"].map(|name| {
             let set = graph.compute_set(name);
@@ -116,8 +117,10 @@ impl<'a, const N: usize> Ring<'a, N> {
         if self.plan.parts[X] == 1 {
             return Ok(());
         }
-        let (distance, wanted) = (scalar(graph, "x distance"), scalar(graph, "sub-groups at this distance"));
-        let (advance, test) = (graph.compute_set("next distance"), graph.compute_set("test distance"));
+        let wanted = scalar(graph, "sub-groups at this distance");
+        let distance = scalar(graph, "x distance");
+        let advance = graph.compute_set("next distance");
+        let test = graph.compute_set("test distance");
         graph
             .vertex(advance, CONTROL_TILE, "popsparse::LoopIndexUpdate<unsigned int>")
             .tensor("index", &distance)

@@ -20,7 +20,8 @@ pub(super) struct RowEntries {
 impl RowEntries {
     fn take(&mut self, count: usize) -> Self {
         let taken = Self { len: self.len.min(count as u32), ..*self };
-        (self.start, self.len) = (self.start + taken.len, self.len - taken.len);
+        self.start = self.start + taken.len;
+        self.len = self.len - taken.len;
         taken
     }
 }
@@ -88,15 +89,18 @@ fn buckets_of(plan: &Plan, [x, y]: [usize; 2]) -> std::ops::Range<usize> {
 
 /// Each partition's rows.
 fn partitions(plan: &Plan, pattern: PatternRef) -> Vec<Group> {
-    let ([height, width], ys) = (plan.part_grid(), plan.parts[Y]);
+    let [height, width] = plan.part_grid();
+    let ys = plan.parts[Y];
     let mut groups: Vec<_> = (0..plan.partitions()).map(|index| Group::new([index / ys, index % ys])).collect();
     for row in 0..pattern.grid()[0] {
-        let (mut columns, mut start) = (pattern.row(row), pattern.offsets()[row]);
+        let mut columns = pattern.row(row);
+        let mut start = pattern.offsets()[row];
         while let Some(&first) = columns.first() {
             let y = first as usize / width;
             let len = columns.partition_point(|&column| (column as usize) < (y + 1) * width);
             groups[row / height * ys + y].push(RowEntries { row: row as u32, start, len: len as u32 });
-            (columns, start) = (&columns[len..], start + len as u32);
+            columns = &columns[len..];
+            start = start + len as u32;
         }
     }
     groups
@@ -110,7 +114,8 @@ struct Buckets<'a> {
 impl Buckets<'_> {
     /// Deals a partition evenly to its own buckets, and returns what they shed.
     fn deal(&mut self, Group { partition, runs, entries }: Group) -> Group {
-        let (mut spill, mut runs) = (Group::new(partition), runs.into_iter().peekable());
+        let mut spill = Group::new(partition);
+        let mut runs = runs.into_iter().peekable();
         let shares = self.plan.parts[Z];
         for (z, bucket) in buckets_of(self.plan, partition).enumerate() {
             let mut share = entries * (z + 1) / shares - entries * z / shares;
@@ -143,7 +148,8 @@ impl Buckets<'_> {
 
     /// The most entries that one more row of a partition can have in a bucket.
     fn room(&self, bucket: usize, partition: [usize; 2]) -> usize {
-        let (plan, groups) = (self.plan, &self.groups[bucket]);
+        let plan = self.plan;
+        let groups = &self.groups[bucket];
         let own = groups.iter().find(|group| group.partition == partition).map_or(0, |group| group.entries);
         let headers = groups.len() + usize::from(own == 0);
         let entries: usize = groups.iter().map(|group| group.entries).sum();
@@ -154,7 +160,8 @@ impl Buckets<'_> {
             return room;
         }
         // Transposed, each entry may start a row, until every column has one.
-        let (form, columns) = (plan.transposed_form(), plan.part_grid()[Y]);
+        let form = plan.transposed_form();
+        let columns = plan.part_grid()[Y];
         let body = |entries: usize| form.entry_words * entries + ROW_WORDS * entries.min(columns);
         let others = groups.iter().map(|group| body(group.entries)).sum::<usize>() - body(own);
         let free = plan.bucket.grad_input_meta_info_words.saturating_sub(headers * form.header_words() + others + 1);

@@ -18,7 +18,8 @@ const PIECES_PER_THREAD: usize = 4;
 
 pub(super) fn plan_slice(graph: &mut Graph, lookup: &Lookup, result: Tensor) -> Result<()> {
     let table = Table::new(graph, lookup)?;
-    let (set, vertex) = (graph.compute_set("slice"), format!("popsparse::HostSliceRows<{}>", result.dtype()));
+    let set = graph.compute_set("slice");
+    let vertex = format!("popsparse::HostSliceRows<{}>", result.dtype());
     let pieces = pieces(graph.target(), result);
     graph.describe_plan(&format!("{} pieces of the indices", pieces.len()), 0.0);
     for (tile, rows) in pieces.enumerate() {
@@ -37,7 +38,8 @@ pub(super) fn plan_update(graph: &mut Graph, lookup: &Lookup, updates: Tensor, s
     // An earlier step may have left more spare rows or fewer than this one allows.
     let capacity = table.columns.len().min(table.values.shape()[0]);
     let result = graph.variable("updated table", updates.dtype(), &[capacity, table.block.pow(2)]);
-    let (set, vertex) = (graph.compute_set("update"), format!("popsparse::HostUpdateRows<{}>", result.dtype()));
+    let set = graph.compute_set("update");
+    let vertex = format!("popsparse::HostUpdateRows<{}>", result.dtype());
     let pieces = pieces(graph.target(), result);
     graph.describe_plan(&format!("{} pieces of the table", pieces.len()), lookup.update_flops(graph));
     for (tile, blocks) in pieces.enumerate() {
@@ -56,7 +58,8 @@ pub(super) fn plan_update(graph: &mut Graph, lookup: &Lookup, updates: Tensor, s
 
 /// Cuts a matrix's rows into pieces that are worth a thread's while.
 fn pieces(target: &Target, matrix: Tensor) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
-    let (rows, worthwhile) = (matrix.shape()[0], (matrix.len() * matrix.dtype().size()).div_ceil(target.l1_bytes));
+    let rows = matrix.shape()[0];
+    let worthwhile = (matrix.len() * matrix.dtype().size()).div_ceil(target.l1_bytes);
     let count = worthwhile.min(PIECES_PER_THREAD * target.threads).min(target.tiles).min(rows);
     (0..count).map(move |piece| rows * piece / count..rows * (piece + 1) / count)
 }
@@ -72,7 +75,8 @@ struct Table {
 
 impl Table {
     fn new(graph: &mut Graph, lookup: &Lookup) -> Result<Self> {
-        let (table, max_density) = (&lookup.table, lookup.headroom.max_density);
+        let table = &lookup.table;
+        let max_density = lookup.headroom.max_density;
         let pattern = graph.pattern(table);
         check_capacity(pattern.grid(), pattern.block_count(), max_density)?;
         let [offsets, columns, values] = graph.memo(&("table", *table, max_density.to_bits()), |graph| {
@@ -92,8 +96,8 @@ impl Table {
             });
             Ok([offsets, columns, graph.values_of(table, capacity)])
         })?;
-        let (set, indices) =
-            (graph.compute_set("check indices"), graph.variable("indices", DType::Uint, lookup.indices.shape()));
+        let set = graph.compute_set("check indices");
+        let indices = graph.variable("indices", DType::Uint, lookup.indices.shape());
         lookup.check(graph, set, 0, lookup.indices, indices);
         graph.execute(set);
         Ok(Self { offsets, columns, values, indices, block: pattern.block() })
@@ -139,11 +143,13 @@ impl<T: Float> Vertex for SliceRows<T> {
     }
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
-        let (side, len) = (self.block, row_len(self.out.shape(), self.indices.len())?);
+        let side = self.block;
+        let len = row_len(self.out.shape(), self.indices.len())?;
         for (out, &index) in self.out.chunks_mut(len.max(1)).zip(self.indices.iter()) {
             out.fill(T::default());
             let blocks = blocks_of(&self.offsets, side, index);
-            let (columns, values) = (&self.columns[blocks.clone()], &self.values[blocks.start * side * side..]);
+            let columns = &self.columns[blocks.clone()];
+            let values = &self.values[blocks.start * side * side..];
             if side == 1 {
                 columns.iter().zip(values).for_each(|(&column, &value)| out[column as usize] = value);
                 continue;
@@ -190,7 +196,8 @@ struct UpdateRows<T: Float> {
 impl<T: Float> UpdateRows<T> {
     /// The blocks of this run that hold a row, counted from its first.
     fn own_blocks(&self, row: u32) -> Range<usize> {
-        let (blocks, count) = (blocks_of(&self.offsets, self.block, row), self.values.len() / self.block.pow(2));
+        let blocks = blocks_of(&self.offsets, self.block, row);
+        let count = self.values.len() / self.block.pow(2);
         let local = |block: usize| block.saturating_sub(self.first_block).min(count);
         local(blocks.start)..local(blocks.end)
     }
@@ -202,15 +209,17 @@ impl<T: Float> Vertex for UpdateRows<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (side, len) = (self.block, row_len(self.updates.shape(), self.indices.len())?);
-        let (isa, columns) = (worker.isa(), &self.columns[self.first_block..]);
+        let side = self.block;
+        let len = row_len(self.updates.shape(), self.indices.len())?;
+        let isa = worker.isa();
+        let columns = &self.columns[self.first_block..];
         let sums = &mut worker.scratch::<f32>()[..self.values.len()];
         convert(isa, &self.values, sums);
         for (updates, &index) in self.updates.chunks(len.max(1)).zip(self.indices.iter()) {
             let within = index as usize % side;
             for block in self.own_blocks(index) {
-                let (sums, updates) =
-                    (&mut sums[(block * side + within) * side..][..side], &updates[columns[block] as usize * side..]);
+                let sums = &mut sums[(block * side + within) * side..][..side];
+                let updates = &updates[columns[block] as usize * side..];
                 sums.iter_mut().zip(updates).for_each(|(sum, update)| *sum += self.scale * update.to_f32());
             }
         }

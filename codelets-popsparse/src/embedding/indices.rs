@@ -30,7 +30,8 @@ impl<I: Element + Into<i64>> Vertex for RowIndices<I> {
     }
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
-        let (rows, count) = (self.rows, self.indices.len());
+        let rows = self.rows;
+        let count = self.indices.len();
         ensure!(count <= self.out.len(), "{count} indices do not fit {} outputs", self.out.len());
         for (out, &index) in self.out.iter_mut().zip(self.indices.iter()) {
             let index: i64 = index.into();
@@ -50,8 +51,8 @@ impl<I: Element + Into<i64>> Vertex for RowIndices<I> {
 impl Lookup {
     /// Adds a vertex that checks some of the indices and puts them in `out`.
     pub(super) fn check(&self, graph: &mut Graph, set: ComputeSet, tile: usize, indices: Tensor, out: Tensor) {
-        let (vertex, rows) =
-            (format!("popsparse::RowIndices<{}>", indices.dtype().c_name()), graph.pattern(&self.table).shape()[0]);
+        let vertex = format!("popsparse::RowIndices<{}>", indices.dtype().c_name());
+        let rows = graph.pattern(&self.table).shape()[0];
         graph.vertex(set, tile, &vertex).tensor("indices", &indices).tensor("out", &out).scalar("rows", rows).add();
     }
 }

@@ -18,7 +18,8 @@ use tilerun_sdk::{DType, Graph, Result, Target, Tensor, cycles};
 pub(super) fn plan_slice(graph: &mut Graph, lookup: &Lookup, result: Tensor) -> Result<()> {
     let buckets = buckets(graph, lookup)?;
     buckets.describe(graph, ", buckets travel", 0.0);
-    let (plan, values) = (&buckets.plan, buckets.values(graph)?);
+    let plan = &buckets.plan;
+    let values = buckets.values(graph)?;
     let indices = local_indices(graph, plan, lookup);
     plan.places().for_each(|place| graph.map(&window(plan, result, place), plan.tile(place)));
     zero(graph, "zero rows", plan.places().map(|place| (plan.tile(place), window(plan, result, place))));
@@ -114,7 +115,8 @@ fn window(plan: &Plan, dense: Tensor, place: Place) -> Tensor {
 
 fn local_indices(graph: &mut Graph, plan: &Plan, lookup: &Lookup) -> Tiled {
     let local = Tiled::new(graph, plan, "indices", DType::Uint, &[indices_per_tile(plan)]);
-    let (set, placed) = (graph.compute_set("check indices"), graph.is_mapped(&lookup.indices));
+    let set = graph.compute_set("check indices");
+    let placed = graph.is_mapped(&lookup.indices);
     for place in plan.places() {
         let indices = lookup.indices.slice(0, index_range(plan, place));
         if !placed && place[Y] == 0 {
@@ -145,9 +147,13 @@ fn search(params: &Params, target: &Target) -> Result<Plan> {
 
 /// Of a slice and an update, for a uniform pattern and uniform indices.
 fn cost(plan: &Plan, target: &Target) -> Cost {
-    let (params, steps, indices) = (&plan.params, plan.parts[X] * plan.parts[Z], indices_per_tile(plan));
-    let (dense, bucket) = (indices * plan.part[Y] * params.dtype.size(), plan.bucket_bytes());
-    let (rows, updates) = (expected_load(plan, X).1.rows, dense + 4 * indices);
+    let params = &plan.params;
+    let steps = plan.parts[X] * plan.parts[Z];
+    let indices = indices_per_tile(plan);
+    let dense = indices * plan.part[Y] * params.dtype.size();
+    let bucket = plan.bucket_bytes();
+    let rows = expected_load(plan, X).1.rows;
+    let updates = dense + 4 * indices;
     let values = ((indices * plan.part[Y]) as f64 * params.max_density / steps as f64).ceil() as usize;
     let pass = |(access, travelling): (Access, usize)| {
         let work = Search::FORWARD.uniform(1)

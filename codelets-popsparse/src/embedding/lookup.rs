@@ -15,7 +15,8 @@ pub(super) struct Lookup {
 
 impl Lookup {
     pub fn new(graph: &mut Graph, inputs: &[Operand], room: &Room) -> Result<Self> {
-        let (table, indices) = (inputs[0].sparse()?, inputs[1].dense()?);
+        let table = inputs[0].sparse()?;
+        let indices = inputs[1].dense()?;
         check_sparse(graph, &table)?;
         let dtype = indices.dtype();
         ensure!(

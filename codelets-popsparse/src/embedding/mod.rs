@@ -55,8 +55,10 @@ impl Op for UpdateAdd {
     const SHARES_PLANS: bool = true;
 
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
-        let (lookup, updates) = (Lookup::new(graph, inputs, &self.room)?, inputs[2].dense()?);
-        let ([count, columns], dtype) = (lookup.shape(graph), lookup.table.dtype());
+        let lookup = Lookup::new(graph, inputs, &self.room)?;
+        let updates = inputs[2].dense()?;
+        let [count, columns] = lookup.shape(graph);
+        let dtype = lookup.table.dtype();
         ensure!(
             updates.shape() == [count, columns],
             "there are {count} indices and the table has {columns} columns, so updates must be {count}x{columns}, not {:?}",

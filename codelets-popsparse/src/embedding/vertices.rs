@@ -82,7 +82,8 @@ impl Wanted<'_> {
     fn rows(&self, mut visit: impl FnMut(usize, usize, &Row)) {
         for (bucket, words) in buckets(self.meta).enumerate() {
             for group in SubGroup::all(words).filter(|group| group.partition()[1] == self.y) {
-                let (top, held) = (group.partition()[0] * self.rows_per_x, self.span(group));
+                let top = group.partition()[0] * self.rows_per_x;
+                let held = self.span(group);
                 for (place, &index) in
                     self.indices.iter().enumerate().filter(|&(_, &index)| held.contains(&(index as usize)))
                 {
@@ -96,7 +97,8 @@ impl Wanted<'_> {
 
     /// Calls `visit` with the place of an index, and where a block's row starts in the dense row and in the `values`.
     fn runs(&self, values: usize, mut visit: impl FnMut(usize, usize, usize)) {
-        let (side, size) = (self.side, values_per_bucket(self.meta, values));
+        let side = self.side;
+        let size = values_per_bucket(self.meta, values);
         self.rows(|place, bucket, row| {
             let within = self.indices[place] as usize % side;
             for (&column, block) in row.entries.iter().zip(row.first_value..) {
@@ -106,7 +108,8 @@ impl Wanted<'_> {
     }
 
     fn check(&self, element_wise: bool, dense: &[usize]) -> Result<()> {
-        let (count, side) = (self.indices.len(), self.side);
+        let count = self.indices.len();
+        let side = self.side;
         ensure!(side == 1 || side > 1 && !element_wise, "this vertex cannot take blocks of side {side}");
         ensure!(matches!(*dense, [rows, _] if rows == count), "{count} indices need as many dense rows, not {dense:?}");
         Ok(())
@@ -114,7 +117,8 @@ impl Wanted<'_> {
 
     fn cycles(&self, target: &Target, access: Access, dtype: DType) -> Cycles {
         let wanted = |group: SubGroup| group.partition()[1] == self.y;
-        let (mut rows, mut within) = (0, 0);
+        let mut rows = 0;
+        let mut within = 0;
         for group in buckets(self.meta).flat_map(SubGroup::all).filter(|&group| wanted(group)) {
             let held = self.span(group);
             rows += group.load().rows;

@@ -29,7 +29,8 @@ pub(crate) fn plan_conv(
     }
     describe(graph, (weights, false), &plan, batch * positions);
     let w = pack(graph, weights, false, &plan.form, None);
-    let (set, name) = (graph.compute_set("convolve"), vertices::name("Conv", images.dtype()));
+    let set = graph.compute_set("convolve");
+    let name = vertices::name("Conv", images.dtype());
     for image in 0..batch {
         for (number, tile) in plan.tiles.iter().enumerate() {
             let own = |tensor: &Tensor| tensor.at(0, image).window(&[tile.rows.clone(), tile.columns.clone()]);

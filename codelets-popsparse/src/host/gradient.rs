@@ -13,8 +13,12 @@ pub(crate) fn plan_weight_gradient(graph: &mut Graph, problem: &WeightGradient, 
     /// A band is worth searching each row for if it holds about this many of the row's blocks.
     const BLOCKS_PER_BAND: usize = 8;
     let WeightGradient { sparse, dense, gradient, .. } = *problem;
-    let (target, pattern, dtype) = (graph.target(), graph.pattern(&sparse), sparse.dtype());
-    let (max_density, area, batch) = (headroom.max_density, pattern.block().pow(2), dense.shape()[1]);
+    let target = graph.target();
+    let pattern = graph.pattern(&sparse);
+    let dtype = sparse.dtype();
+    let max_density = headroom.max_density;
+    let area = pattern.block().pow(2);
+    let batch = dense.shape()[1];
     let capacity = allowed_blocks(pattern, Some(max_density))?;
     let values = graph.variable("gradient", dtype, &[capacity, area]);
     let positions =
@@ -24,7 +28,8 @@ pub(crate) fn plan_weight_gradient(graph: &mut Graph, problem: &WeightGradient, 
             Ok(())
         });
 
-    let (lanes, [rows, columns]) = (Registers::of(target.simd).lanes, pattern.grid());
+    let lanes = Registers::of(target.simd).lanes;
+    let [rows, columns] = pattern.grid();
     let depth = batch.max(1).next_multiple_of(lanes);
     let operands = transpose(graph, &[gradient.transpose(), dense.transpose()], depth);
     let fitting = (operands[1].len() * dtype.size()).div_ceil(target.l2_bytes / 2);
@@ -33,7 +38,8 @@ pub(crate) fn plan_weight_gradient(graph: &mut Graph, problem: &WeightGradient, 
     let plan = format!("dot products, {bands} bands");
     graph.describe_plan(&plan, 2.0 * pattern.value_count() as f64 * batch as f64);
 
-    let (set, vertex) = (graph.compute_set("sample"), vertices::name("Sample", dtype));
+    let set = graph.compute_set("sample");
+    let vertex = vertices::name("Sample", dtype);
     for (tile, blocks) in split(graph, capacity, area * (depth / lanes + 4)) {
         (graph.vertex(set, tile, &vertex).prepared("positions", positions))
             .tensor("left", &operands[0])

@@ -24,7 +24,8 @@ pub(crate) fn plan_product(
     finish: Finish,
 ) -> Result<()> {
     let Product { sparse, transposed, dense, result, .. } = *product;
-    let (pattern, dtype) = (graph.pattern(&sparse), sparse.dtype());
+    let pattern = graph.pattern(&sparse);
+    let dtype = sparse.dtype();
     let max_density = headroom.map(|headroom| headroom.max_density);
     let capacity = allowed_blocks(pattern, max_density)? * pattern.block().pow(2);
     let is_double = dtype == DType::Double;
@@ -177,7 +178,8 @@ pub(super) fn pack(
     form: &Form,
     max_density: Option<f64>,
 ) -> Encoded<Packed> {
-    let (layout, form) = (format!("{:?}", (form, transposed, max_density)), form.clone());
+    let layout = format!("{:?}", (form, transposed, max_density));
+    let form = form.clone();
     graph.pack(&sparse.into(), &layout, move |encoding, packed: &mut Packed| {
         let pattern = encoding.pattern();
         allowed_blocks(pattern, max_density)?;

@@ -8,7 +8,8 @@ use tilerun_sdk::{DType, Encoded, Graph, Tensor};
 /// Puts an earlier step's values in the kernel's order.
 pub(super) fn arrange(graph: &mut Graph, w: Encoded<Packed>, values: &Tensor, words: usize) -> Tensor {
     let arranged = graph.variable("arranged", DType::Float, &[words]);
-    let (set, vertex) = (graph.compute_set("arrange"), vertices::name("Arrange", values.dtype()));
+    let set = graph.compute_set("arrange");
+    let vertex = vertices::name("Arrange", values.dtype());
     for (tile, range) in split(graph, words, 2) {
         let vertex = graph.vertex(set, tile, &vertex).prepared("w", w).tensor("from", values);
         vertex.scalar("first", range.start).tensor("to", &arranged.slice(0, range)).add();
@@ -38,7 +39,8 @@ pub(super) fn transpose(graph: &mut Graph, matrices: &[Tensor], pitch: usize) ->
 pub(super) fn pad_rows(graph: &mut Graph, from: &Tensor, transposed: bool, pitch: usize) -> Tensor {
     let rows = from.shape()[usize::from(transposed)];
     let padded = graph.variable("padded", DType::Float, &[rows, pitch]);
-    let (set, vertex) = (graph.compute_set("pad rows"), vertices::name("PadRows", from.dtype()));
+    let set = graph.compute_set("pad rows");
+    let vertex = vertices::name("PadRows", from.dtype());
     for (tile, rows) in split(graph, rows, pitch) {
         let vertex = graph.vertex(set, tile, &vertex).tensor("from", from).scalar("transposed", transposed);
         vertex.scalar("first", rows.start).tensor("to", &padded.slice(0, rows)).add();

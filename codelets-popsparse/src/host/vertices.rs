@@ -55,7 +55,8 @@ impl<T: Float> Vertex for HostMatMul<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (isa, y) = (worker.isa(), window(&mut self.y, self.y_transposed, &self.bias, self.activation)?);
+        let isa = worker.isa();
+        let y = window(&mut self.y, self.y_transposed, &self.bias, self.activation)?;
         let multiply = Multiply {
             w: &self.w,
             arranged: self.values.iter().next(),
@@ -109,7 +110,8 @@ impl<T: Float> Vertex for HostConv<T> {
         let (&[channels, height, width], &[_, positions]) = (self.image.shape(), self.y.shape()) else {
             bail!("cannot make {:?} from an image of {:?}", self.y.shape(), self.image.shape());
         };
-        let (isa, axes) = (worker.isa(), self.sliding().axes([height, width], self.first, positions)?);
+        let isa = worker.isa();
+        let axes = self.sliding().axes([height, width], self.first, positions)?;
         let multiply = Multiply {
             w: &self.w,
             arranged: None,
@@ -297,7 +299,9 @@ impl<T: Float> Kernel for &mut HostTranspose<T> {
     fn run<S: Simd>(self, simd: S) {
         /// Columns moved at a time, so that the rows being written stay in L1.
         const COLUMNS: usize = 64;
-        let (depth, stride, pitch) = (self.from.shape()[0], self.from.shape()[1], self.to.shape()[1]);
+        let depth = self.from.shape()[0];
+        let stride = self.from.shape()[1];
+        let pitch = self.to.shape()[1];
         for (number, to) in self.to.chunks_mut(COLUMNS * pitch).enumerate() {
             if depth < pitch {
                 to.fill(T::default());

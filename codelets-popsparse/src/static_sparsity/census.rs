@@ -78,7 +78,8 @@ pub(super) fn tiles_of_bands(bands: &[Band], tiles: usize) -> Vec<usize> {
     if tiles == 1 {
         return vec![1];
     }
-    let (pairs, entries) = (tiles / 2, bands.iter().map(|band| band.entries).sum::<usize>().max(1));
+    let pairs = tiles / 2;
+    let entries = bands.iter().map(|band| band.entries).sum::<usize>().max(1);
     let mut shares: Vec<usize> = bands.iter().map(|band| 1 + band.entries * (pairs - bands.len()) / entries).collect();
     for _ in shares.iter().sum()..pairs {
         let load = |&band: &usize| bands[band].entries as f64 / shares[band] as f64;

@@ -44,7 +44,8 @@ impl<T: Float, P: Float> Kernel for Rows<'_, T, P> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self { block, lengths, columns, values, dense, out, width, z, scratch } = self;
-        let (depth, stride) = (dense.shape()[0], width.next_multiple_of(S::LANES));
+        let depth = dense.shape()[0];
+        let stride = width.next_multiple_of(S::LANES);
         let (scratch, is_held) = held_panel::claim(scratch, dense, stride);
         // A strip that starts between vectors reads up to one vector past the last row.
         let (panel, rest) = scratch.split_at_mut(depth * block * stride + MAX_LANES);
@@ -60,7 +61,8 @@ impl<T: Float, P: Float> Kernel for Rows<'_, T, P> {
         let mut start = z.start;
         while start < z.end {
             let strip = Strip { panel: &panel[start..], stride, block, lengths, columns, values: floats, width };
-            let (out, left) = (&mut *out, start..z.end);
+            let out = &mut *out;
+            let left = start..z.end;
             let vectors = left.len().div_ceil(S::LANES);
             // SAFETY: every column is a row of the panel, as just checked, and each arm takes at most `vectors` vectors.
             start += unsafe {
@@ -91,7 +93,8 @@ fn pack<S: Simd, T: Float>(simd: S, dense: View<T>, panel: &mut [f32], stride: u
         let first = dense.at(index).as_ptr();
         let ahead = dense.at((index + PREFETCH_ROWS.div_ceil(block)).min(dense.shape()[0] - 1)).as_ptr();
         for (row, to) in rows.chunks_exact_mut(stride).enumerate() {
-            let (from, ahead) = (first.wrapping_add(row * row_step), ahead.wrapping_add(row * row_step));
+            let from = first.wrapping_add(row * row_step);
+            let ahead = ahead.wrapping_add(row * row_step);
             prefetch(ahead);
             prefetch(ahead.wrapping_add(len.saturating_sub(1) * step));
             if step == 1 && len > 0 {
@@ -142,7 +145,8 @@ impl Strip<'_> {
         simd.outlined(
             #[inline(always)]
             move || {
-                let (mut columns, mut values) = (self.columns, self.values);
+                let mut columns = self.columns;
+                let mut values = self.values;
                 for (&length, out) in self.lengths.iter().zip(out.chunks_exact_mut(self.width)) {
                     let (row_columns, row_values);
                     (row_columns, columns) = columns.split_at(length.into());
@@ -183,7 +187,8 @@ impl Strip<'_> {
         simd.outlined(
             #[inline(always)]
             move || {
-                let (block, mut first) = (self.block, 0);
+                let block = self.block;
+                let mut first = 0;
                 for (&length, out) in self.lengths.iter().zip(out.chunks_exact_mut(block * self.width)) {
                     let row = first..first + usize::from(length);
                     first = row.end;

@@ -26,14 +26,18 @@ pub(crate) fn plan_product(graph: &mut Graph, product: &Product) -> Result<()> {
     if result.is_empty() {
         return Ok(());
     }
-    let (pattern, batch) = (graph.pattern(&sparse), dense.shape()[1]);
+    let pattern = graph.pattern(&sparse);
+    let batch = dense.shape()[1];
     let matmul = MatMul { dtype: sparse.dtype(), batch, dense_first: transposed, partials, available_memory };
     let resident = Resident::for_product(graph, sparse, matmul)?;
-    let (partition, partials) = (&resident.partition, multiply::multiply(graph, product, &resident));
+    let partition = &resident.partition;
+    let partials = multiply::multiply(graph, product, &resident);
     reduce::reduce(graph, partition, &resident.terms, &partials, &result);
 
-    let (slices, width) = (partials.len(), partition.width(batch));
-    let (bands, tiles) = (partition.bands.len(), partition.runs.len());
+    let slices = partials.len();
+    let width = partition.width(batch);
+    let bands = partition.bands.len();
+    let tiles = partition.runs.len();
     let plan = format!("static: {slices} slices of {width} columns, each in {bands} bands on {tiles} tiles");
     graph.describe_plan(&plan, 2.0 * pattern.value_count() as f64 * batch as f64);
     let cuts: Vec<usize> = partition.bands[1..].iter().map(|band| band.columns.start * pattern.block()).collect();

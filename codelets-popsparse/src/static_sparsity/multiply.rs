@@ -11,9 +11,11 @@ use tilerun_sdk::{Graph, Tensor};
 /// Returns each slice's partial sums: partial rows × block side × the slice's padded width.
 pub(super) fn multiply(graph: &mut Graph, product: &Product, resident: &Resident) -> Vec<Tensor> {
     let Resident { partition, values, row_lengths, columns, wanted, .. } = resident;
-    let (block, tiles) = (graph.pattern(&product.sparse).block(), partition.runs.len());
+    let block = graph.pattern(&product.sparse).block();
+    let tiles = partition.runs.len();
     let batch = product.dense.shape()[1];
-    let (set, name) = (graph.compute_set("multiply"), vertices::name(values.dtype(), product.partials, block));
+    let set = graph.compute_set("multiply");
+    let name = vertices::name(values.dtype(), product.partials, block);
     // The element-wise vertex has no axis for the block.
     let operand = |tensor: Tensor| if block == 1 { tensor.at(1, 0) } else { tensor };
 

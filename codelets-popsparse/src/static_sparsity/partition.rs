@@ -52,19 +52,23 @@ pub(super) struct RunSize {
 impl Partition {
     /// Cuts the columns into bands and deals each band's entries in equal runs to its share of `tiles` tiles.
     pub fn new(pattern: PatternRef, census: &Census, bands: usize, tiles: usize, slices: usize, grain: usize) -> Self {
-        let (bands, order) = (census.bands(bands), &census.columns.order);
+        let bands = census.bands(bands);
+        let order = &census.columns.order;
         let mut band_of = vec![0u8; order.len()];
-        let (mut next, mut start) = (Vec::new(), 0);
+        let mut next = Vec::new();
+        let mut start = 0;
         for (number, band) in bands.iter().enumerate() {
             order[band.places.clone()].iter().for_each(|&column| band_of[column as usize] = number as u8);
             next.push(start);
             start += band.entries;
         }
-        let (mut sources, mut rows) = (vec![0; pattern.block_count()], vec![0; pattern.block_count()]);
+        let mut sources = vec![0; pattern.block_count()];
+        let mut rows = vec![0; pattern.block_count()];
         for &row in &census.rows.order {
             for (source, &column) in pattern.row_range(row as usize).zip(pattern.row(row as usize)) {
                 let place = &mut next[usize::from(band_of[column as usize])];
-                (sources[*place], rows[*place]) = (source as u32, row);
+                sources[*place] = source as u32;
+                rows[*place] = row;
                 *place += 1;
             }
         }

@@ -114,7 +114,8 @@ impl Partitioner {
 
     /// The matrix that has these values in the device's order.
     pub fn from_device<T: Copy, F: Format<T>>(&self, values: &[T]) -> Result<F> {
-        let (pattern, sources) = (self.pattern.view(), &self.partition.sources);
+        let pattern = self.pattern.view();
+        let sources = &self.partition.sources;
         check_values(pattern.block_count(), pattern.block(), values.len())?;
         let mut places = vec![0; sources.len()];
         (0..).zip(sources).for_each(|(place, &source)| places[source as usize] = place);

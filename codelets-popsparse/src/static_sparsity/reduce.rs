@@ -34,14 +34,18 @@ impl Terms {
 
 /// Maps `result`, and sets each of its rows to the sum of its partial rows, or to zeros if it has none.
 pub(super) fn reduce(graph: &mut Graph, partition: &Partition, terms: &Terms, partials: &[Tensor], result: &Tensor) {
-    let (block, width, tiles) = (partials[0].shape()[1], partition.width(result.shape()[1]), partition.runs.len());
-    let (height, vector) = (block / terms.cuts, Target::vector_width(result.dtype()));
+    let block = partials[0].shape()[1];
+    let width = partition.width(result.shape()[1]);
+    let tiles = partition.runs.len();
+    let height = block / terms.cuts;
+    let vector = Target::vector_width(result.dtype());
     let strips = (PIECES_PER_TILE * tiles).div_ceil(terms.counts.len()).next_power_of_two();
     let strips = strips.min(width / vector).min(tiles);
     let shares = share_out(&terms.counts, tiles / strips);
     let Terms { cuts, counts_on_tiles: counts, pieces: terms, .. } = *terms;
 
-    let (set, mut placings) = (graph.compute_set("reduce"), Vec::new());
+    let set = graph.compute_set("reduce");
+    let mut placings = Vec::new();
     let sums = graph.variable("sums", result.dtype(), result.shape());
     let name = format!("popops::ReduceRows<{},{}>", partials[0].dtype(), result.dtype());
     let pieces = |tensor: Tensor, count: usize| {
@@ -100,7 +104,8 @@ struct Share {
 /// Runs of pieces with about equal work, one for each tile.
 fn share_out(counts: &[u16], tiles: usize) -> Vec<Share> {
     let total = counts.iter().map(|&count| usize::from(count) + SUM_OVERHEAD).sum::<usize>();
-    let (mut piece, mut term) = (0, 0);
+    let mut piece = 0;
+    let mut term = 0;
     let share = |tile: usize| {
         let first = (piece, term);
         while piece < counts.len() && (term + piece * SUM_OVERHEAD) * tiles < total * (tile + 1) {

@@ -75,7 +75,8 @@ fn wanted_rows(graph: &mut Graph, partition: &Partition) -> Vec<Wanted> {
 
 /// R's values in device order, a row for each block. Each run is spread over the tiles that multiply it.
 fn place_values(graph: &mut Graph, sparse: Sparse, transposed: bool, partition: &Arc<Partition>) -> Tensor {
-    let (dtype, block) = (sparse.dtype(), graph.pattern(&sparse).block());
+    let dtype = sparse.dtype();
+    let block = graph.pattern(&sparse).block();
     let homes: Vec<_> = (0..partition.slices)
         .flat_map(|slice| partition.runs.iter().map(move |run| even_part(run.entries.clone(), slice, partition.slices)))
         .enumerate()
@@ -101,8 +102,9 @@ fn place_values(graph: &mut Graph, sparse: Sparse, transposed: bool, partition: 
     if !transposed || block == 1 {
         return values;
     }
-    let (flipped, set, name) =
-        (variable(graph), graph.compute_set("transpose blocks"), format!("popops::Transpose<{dtype}>"));
+    let flipped = variable(graph);
+    let set = graph.compute_set("transpose blocks");
+    let name = format!("popops::Transpose<{dtype}>");
     for (tile, entries) in &homes {
         let [from, to] =
             [values, flipped].map(|all| all.slice(0, entries.clone()).reshape(&[entries.len(), block, block]));

@@ -80,9 +80,12 @@ pub(super) fn best_partition(
             finish(&mut partition);
             return Ok(Arc::new(partition));
         }
-        (ceiling, needed[0]) = (estimated * 7 / 8, bytes);
+        ceiling = estimated * 7 / 8;
+        needed[0] = bytes;
     }
-    let (tiles, [temporary, total], available) = (target.tiles, needed, problem.available_bytes);
+    let tiles = target.tiles;
+    let [temporary, total] = needed;
+    let available = problem.available_bytes;
     Err(misfit(if total > target.tile_bytes {
         format!("the fullest of {tiles} tiles needs {total} bytes, but has {}; use more tiles", target.tile_bytes)
     } else if temporary > available {
@@ -147,7 +150,8 @@ impl Search<'_> {
 
     /// The bytes of S, of values from other tiles and of partials that a tile holds while it multiplies.
     fn operand_bytes(&self, load: RunSize, slices: usize) -> [usize; 3] {
-        let (Problem { input, partials, .. }, block) = (self.problem, self.pattern.block());
+        let Problem { input, partials, .. } = self.problem;
+        let block = self.pattern.block();
         let values = if slices > 1 { load.entries * block * block * input.size() } else { 0 };
         let line = block * self.width(slices);
         [load.columns * line * input.size(), values, load.rows * line * partials.size()]
@@ -170,8 +174,12 @@ impl Search<'_> {
     }
 
     fn estimate(&self, slices: usize, bands: &[Band]) -> Candidate {
-        let (Problem { input, partials, .. }, target, block) = (self.problem, self.target, self.pattern.block());
-        let (width, tiles, workers) = (self.width(slices), self.tiles(slices), target.workers);
+        let Problem { input, partials, .. } = self.problem;
+        let target = self.target;
+        let block = self.pattern.block();
+        let width = self.width(slices);
+        let tiles = self.tiles(slices);
+        let workers = target.workers;
         let (load, spanned) = self.busiest(bands, tiles);
         let [dense_bytes, value_bytes, partial_bytes] = self.operand_bytes(load, slices);
         let [outputs, inputs] = self.pattern.shape().map(|lines| (lines * width).div_ceil(tiles));

@@ -46,7 +46,8 @@ struct Share {
 impl<T: Float, P: Float> ElementWise<T, P> {
     /// Workers take runs of rows with about equal non-zeros. If there are two workers for each row, they halve Z.
     fn share(&self, worker: usize, workers: usize) -> Share {
-        let (lengths, width) = (&self.row_lengths[..], self.q.shape()[1]);
+        let lengths = &self.row_lengths[..];
+        let width = self.q.shape()[1];
         let count = |rows: &[u16]| rows.iter().map(|&length| usize::from(length)).sum::<usize>();
         let (rows, z) = if 2 * lengths.len() <= workers {
             let row = (worker / 2).min(lengths.len());
@@ -55,7 +56,8 @@ impl<T: Float, P: Float> ElementWise<T, P> {
         } else {
             // A row goes to the worker whose even part holds its middle.
             let start = |worker: usize| {
-                let (goal, mut twice_before) = ((2 * self.columns.len() * worker).div_ceil(workers), 0);
+                let goal = (2 * self.columns.len() * worker).div_ceil(workers);
+                let mut twice_before = 0;
                 let found = lengths.iter().position(|&length| {
                     twice_before += 2 * usize::from(length);
                     twice_before - usize::from(length) >= goal
@@ -77,11 +79,13 @@ impl<T: Float, P: Float> Vertex for ElementWise<T, P> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (id, isa) = (worker.id(), worker.isa());
+        let id = worker.id();
+        let isa = worker.isa();
         if id == 0 {
             check(&[], self.q.shape(), self.s.shape(), &self.row_lengths, self.columns.len(), self.r.len())?;
         }
-        let (Share { rows, entries, z }, width) = (self.share(id, worker.count()), self.q.shape()[1]);
+        let Share { rows, entries, z } = self.share(id, worker.count());
+        let width = self.q.shape()[1];
         if !rows.is_empty() && !z.is_empty() {
             let kernel = Rows {
                 block: 1,
@@ -120,7 +124,8 @@ pub(super) fn element_wise_cycles(target: &Target, input: DType, rows: usize, en
         1 => [either(29, 31), either(3, 5), 2],
         2 => [either(30, 31), either(3, 5), 3],
         vectors => {
-            let (pairs, odd) = (vectors / 2, vectors % 2);
+            let pairs = vectors / 2;
+            let odd = vectors % 2;
             [either(31, 33), either(12 + 7 * pairs + 8 * odd, 11 + 11 * pairs + 7 * odd), 3 * pairs + 2 * odd]
         }
     };
@@ -151,7 +156,8 @@ impl<T: Float, P: Float, const SIDE: usize> Vertex for Block<T, P, SIDE> {
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
         check(&[SIDE], self.q.shape(), self.s.shape(), &self.row_lengths, self.columns.len(), self.r.len())?;
-        let (isa, width) = (worker.isa(), self.q.shape()[2]);
+        let isa = worker.isa();
+        let width = self.q.shape()[2];
         if !self.q.is_empty() {
             let kernel = Rows {
                 block: SIDE,
@@ -170,7 +176,9 @@ impl<T: Float, P: Float, const SIDE: usize> Vertex for Block<T, P, SIDE> {
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        let (rows, blocks, z) = (self.row_lengths.len(), self.columns.len(), self.q.shape()[2]);
+        let rows = self.row_lengths.len();
+        let blocks = self.columns.len();
+        let z = self.q.shape()[2];
         let zeroing = if T::DTYPE == DType::Float && SIDE >= 8 { cycles::zero(target, 4 * self.q.len()) } else { 0 };
         let work = |columns| block_cycles(target, [T::DTYPE, P::DTYPE], SIDE, rows, blocks, columns);
         Cycles::new(zeroing) + sharing_columns(target, z, work)
@@ -211,7 +219,8 @@ fn scratch_bytes(q: &[usize], s: &[usize], values: usize) -> usize {
 
 /// Checks that the fields agree. `side` is the axis of a block, if there is one.
 fn check(side: &[usize], q: &[usize], s: &[usize], lengths: &[u16], columns: usize, values: usize) -> Result<()> {
-    let (rank, rows) = (side.len() + 2, lengths.len());
+    let rank = side.len() + 2;
+    let rows = lengths.len();
     let shaped = |shape: &[usize]| shape.len() == rank && shape[1..rank - 1] == *side;
     ensure!(
         shaped(q) && shaped(s) && q[0] == rows && q[rank - 1] >= s[rank - 1],

@@ -19,7 +19,9 @@ impl Axis {
         if is_pointwise {
             return Self { size: rng.usize(1..12), kernel: 1, stride: 1, padding: [0; 2], dilation: 1 };
         }
-        let (kernel, dilation, padding) = (rng.usize(1..5), rng.usize(1..3), [rng.usize(..4), rng.usize(..4)]);
+        let kernel = rng.usize(1..5);
+        let dilation = rng.usize(1..3);
+        let padding = [rng.usize(..4), rng.usize(..4)];
         let size = ((kernel - 1) * dilation + rng.usize(1..20)).saturating_sub(padding[0] + padding[1]);
         Self { size, kernel, stride: rng.usize(1..4), padding, dilation }
     }
@@ -43,17 +45,23 @@ fn it_is_the_plain_convolution() {
     for case in 0..200 {
         let mut target = [Target::preset("host").unwrap(), chip(1), chip(7), chip(120)][case % 4].clone();
         target.threads = rng.usize(1..4);
-        let (dtype, block) = ([DType::Float, DType::Half][rng.usize(..2)], [1, 1, 4][rng.usize(..3)]);
+        let dtype = [DType::Float, DType::Half][rng.usize(..2)];
+        let block = [1, 1, 4][rng.usize(..3)];
         let is_pointwise = rng.usize(..4) == 0;
         let [down, across] = [(); 2].map(|()| Axis::random(is_pointwise, rng));
-        let (batch, channels, filters) = (rng.usize(..4), block * rng.usize(1..80 / block), block * rng.usize(1..9));
-        let (taps, plane, positions) =
-            (down.kernel * across.kernel, down.size * across.size, down.outputs() * across.outputs());
+        let batch = rng.usize(..4);
+        let channels = block * rng.usize(1..80 / block);
+        let filters = block * rng.usize(1..9);
+        let taps = down.kernel * across.kernel;
+        let plane = down.size * across.size;
+        let positions = down.outputs() * across.outputs();
         let grid = [filters / block, channels * taps / block];
         let weights = sparse(grid, grid, grid[0] * grid[1] / 8, block, dtype, rng);
-        let (images, bias) = (dense([batch * channels, plane], dtype, rng), dense([filters, 1], dtype, rng));
+        let images = dense([batch * channels, plane], dtype, rng);
+        let bias = dense([filters, 1], dtype, rng);
 
-        let (has_bias, has_relu) = (rng.bool(), rng.bool());
+        let has_bias = rng.bool();
+        let has_relu = rng.bool();
         let [plain_images, plain_weights, plain_bias] = [&images, &weights, &bias].map(Plain::of);
         let expected = Plain::new([batch * filters, positions], |row, position| {
             let term = |index: usize| {
@@ -73,8 +81,8 @@ fn it_is_the_plain_convolution() {
             .option("padding", vec![down.padding[0], across.padding[0], down.padding[1], across.padding[1]])
             .option("dilation", vec![down.dilation, across.dilation])
             .option("activation", if has_relu { "relu" } else { "none" });
-        let (images, bias) =
-            (reshaped(&images, &[batch, channels, down.size, across.size]), reshaped(&bias, &[filters]));
+        let images = reshaped(&images, &[batch, channels, down.size, across.size]);
+        let bias = reshaped(&bias, &[filters]);
         target.tile_bytes = 1 << 26;
         let job = Job {
             target,
@@ -93,7 +101,8 @@ fn a_bad_convolution_is_refused_with_its_numbers() {
     let rng = &mut Rng::with_seed(3);
     let images = reshaped(&dense([2, 25], DType::Float, rng), &[1, 2, 5, 5]);
     let halves = reshaped(&dense([2, 25], DType::Half, rng), &[1, 2, 5, 5]);
-    let (weights, matrix) = (sparse([4, 18], [4, 18], 9, 1, DType::Float, rng), dense([4, 1], DType::Float, rng));
+    let weights = sparse([4, 18], [4, 18], 9, 1, DType::Float, rng);
+    let matrix = dense([4, 1], DType::Float, rng);
     let step = |inputs: &[&str], kernel: usize| {
         Step::new("popsparse.conv2d", inputs.iter().copied(), ["y"]).option("kernel", vec![kernel; 2])
     };

@@ -19,7 +19,8 @@ struct Case {
 
 impl Case {
     fn new(seed: usize, rng: &mut Rng) -> Self {
-        let (block, (dtype, partials)) = ([1, 4, 8, 16][seed % 4], TYPES[seed / 4 % 3]);
+        let block = [1, 4, 8, 16][seed % 4];
+        let (dtype, partials) = TYPES[seed / 4 % 3];
         let grid = [(); 2].map(|()| rng.usize(1..=160 / block));
         let corner = if rng.u8(..3) == 0 { grid } else { grid.map(|size| rng.usize(size.div_ceil(3)..=size)) };
         let w = sparse(grid, corner, corner[0] * corner[1] / rng.usize(2..8), block, dtype, rng);
@@ -42,7 +43,8 @@ fn products_in_either_order_match_a_plain_one() {
     for seed in 0..72 {
         let rng = &mut Rng::with_seed(seed as u64);
         let case = Case::new(seed, rng);
-        let (w, source) = (Plain::of(&case.w), if rng.bool() { "w" } else { "v" });
+        let source = if rng.bool() { "w" } else { "v" };
+        let w = Plain::of(&case.w);
         let [right, left] =
             [[w.shape[1], case.batch], [case.batch, w.shape[0]]].map(|shape| dense(shape, case.dtype, rng));
         let steps = vec![
@@ -59,11 +61,14 @@ fn products_in_either_order_match_a_plain_one() {
 
 #[test]
 fn a_layers_passes_match_plain_ones_by_every_method() {
-    let (mut methods, mut spilled) = (BTreeSet::new(), BTreeSet::new());
+    let mut methods = BTreeSet::new();
+    let mut spilled = BTreeSet::new();
     for seed in 0..240 {
         let rng = &mut Rng::with_seed(seed as u64);
-        let (case, shared) = (Case::new(seed, rng), rng.bool());
-        let (w, source) = (Plain::of(&case.w), if rng.bool() { "w" } else { "v" });
+        let case = Case::new(seed, rng);
+        let shared = rng.bool();
+        let source = if rng.bool() { "w" } else { "v" };
+        let w = Plain::of(&case.w);
         let [dy, x] = w.shape.map(|features| dense([case.batch, features], case.dtype, rng));
         let passes = [
             case.step("fc_forward", &[source, "x"], "y"),
@@ -74,13 +79,15 @@ fn a_layers_passes_match_plain_ones_by_every_method() {
             [computed_copy()].into_iter().chain(passes.map(|pass| pass.option("shared_buckets", shared))).collect();
         let inputs = vec![("w", &case.w), ("x", &x), ("dy", &dy)];
         let session = Job { target: chip(case.tiles), inputs, steps, outputs: &["y", "dx", "dw"] }.run().unwrap();
-        let (x, dy) = (Plain::of(&x), Plain::of(&dy));
+        let x = Plain::of(&x);
+        let dy = Plain::of(&dy);
         assert!(output(&session, "y") == x.times(&w.transposed()), "seed {seed}");
         assert!(output(&session, "dx") == dy.times(&w), "seed {seed}");
         assert!(output(&session, "dw") == dy.transposed().times(&x).on(&w), "seed {seed}");
 
         let report = session.report();
-        let (forward, gradient) = (&report.steps[1].plan, &report.steps[3].plan);
+        let forward = &report.steps[1].plan;
+        let gradient = &report.steps[3].plan;
         let method = gradient.strip_prefix(forward).expect("the passes share a plan");
         methods.insert(method.to_owned());
         spilled.extend(ran(&report, "BitIsSet").then_some(method.contains("buckets travel")));
@@ -129,7 +136,8 @@ fn a_refused_pattern_leaves_the_old_one_in_place() {
 #[test]
 fn the_partitioner_shows_the_plan_that_the_op_makes() {
     let partitioner = Partitioner::new(Params::new(Usage::SparseDense, [512; 2], 8, 0.1), &chip(32), None).unwrap();
-    let ([x, y, z], blocks) = (partitioner.partitions().map(|cuts| cuts.len() - 1), partitioner.bucket_size().blocks);
+    let [x, y, z] = partitioner.partitions().map(|cuts| cuts.len() - 1);
+    let blocks = partitioner.bucket_size().blocks;
     assert_eq!(
         swappable().0.report().steps[0].plan,
         format!("dynamic: {x}x{y}x{z} tiles, buckets of {blocks} non-zeros")
@@ -150,7 +158,8 @@ fn empty_matrices_and_dimensions_give_zeros() {
             Step::new("popsparse.dynamic_matmul", ["dy", "w"], ["dx"]),
             Step::new("popsparse.fc_grad_weights", ["w", "x", "dy"], ["dw"]),
         ];
-        let (inputs, outputs) = (vec![("w", &w), ("x", &x), ("dy", &dy)], &["y", "dx", "dw"]);
+        let inputs = vec![("w", &w), ("x", &x), ("dy", &dy)];
+        let outputs = &["y", "dx", "dw"];
         let session = Job { target: chip(8), inputs, steps, outputs }.run().unwrap();
         for (name, like) in [("y", &dy), ("dx", &x), ("dw", &w)] {
             assert_eq!(output(&session, name), Plain::new(Plain::of(like).shape, |_, _| 0.0));
@@ -161,7 +170,8 @@ fn empty_matrices_and_dimensions_give_zeros() {
 #[test]
 fn a_tight_tile_gets_a_smaller_plan_and_then_a_refusal_with_the_bytes() {
     let rng = &mut Rng::with_seed(0);
-    let (w, x) = (sparse([256; 2], [256; 2], 20_000, 1, DType::Float, rng), dense([256, 64], DType::Float, rng));
+    let w = sparse([256; 2], [256; 2], 20_000, 1, DType::Float, rng);
+    let x = dense([256, 64], DType::Float, rng);
     let steps = vec![Step::new("popsparse.dynamic_matmul", ["w", "x"], ["y"])];
     let mut job = Job { target: chip(16), inputs: vec![("w", &w), ("x", &x)], steps, outputs: &["y"] };
     job.target.tile_bytes = job.run().unwrap().report().memory.max_tile_bytes.unwrap() as usize * 19 / 20;

@@ -21,7 +21,8 @@ fn job<'a>(target: Target, [table, indices, updates]: [&'a Array; 3]) -> Job<'a>
 }
 
 fn check(session: &tilerun::Session, table: &Array, rows: &[u32], updates: &Array) {
-    let (table, updates) = (Plain::of(table), Plain::of(updates));
+    let table = Plain::of(table);
+    let updates = Plain::of(updates);
     let slice = |table: &Plain| Plain::new(updates.shape, |place, column| table.at(rows[place] as usize, column));
     let mut updated = table.clone();
     for (place, column) in (0..rows.len()).flat_map(|place| (0..table.shape[1]).map(move |column| (place, column))) {
@@ -37,7 +38,8 @@ fn check(session: &tilerun::Session, table: &Array, rows: &[u32], updates: &Arra
 fn slices_and_updates_match_plain_ones_on_every_pattern() {
     for seed in 0..96 {
         let rng = &mut Rng::with_seed(seed as u64);
-        let (block, dtype) = ([1, 4, 8, 16][seed % 4], [DType::Float, DType::Half][seed / 4 % 2]);
+        let block = [1, 4, 8, 16][seed % 4];
+        let dtype = [DType::Float, DType::Half][seed / 4 % 2];
         let target = [host(), chip(1), chip(16), chip(200)][seed / 8 % 4].clone();
         let grid = [(); 2].map(|()| rng.usize(1..=240 / block));
         let corners = [grid, [grid[0], grid[1].div_ceil(3)]];
@@ -62,7 +64,8 @@ fn rows_past_sixteen_bits_are_reached() {
     let rng = &mut Rng::with_seed(0);
     let table = sparse([140_000, 3], [140_000, 3], 140_000, 1, DType::Float, rng);
     let rows: Vec<u32> = (0..200).map(|place| 139_999 - 700 * place).collect();
-    let (indices, updates) = (Array::dense(&[200], rows.clone()).unwrap(), dense([200, 3], DType::Float, rng));
+    let indices = Array::dense(&[200], rows.clone()).unwrap();
+    let updates = dense([200, 3], DType::Float, rng);
     check(&job(chip(48), [&table, &indices, &updates]).run().unwrap(), &table, &rows, &updates);
 }
 

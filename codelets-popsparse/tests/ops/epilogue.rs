@@ -14,9 +14,13 @@ fn targets() -> [Target; 2] {
 fn a_bias_of_any_shape_and_a_relu_follow_a_product_in_any_orientation() {
     let mut rng = Rng::with_seed(1);
     for case in 0..96 {
-        let (target, dense_first, transposed) = (targets()[case % 2].clone(), case & 2 != 0, case & 4 != 0);
-        let (dtype, block) = (if rng.bool() { DType::Float } else { DType::Half }, if rng.bool() { 1 } else { 4 });
-        let (grid, batch) = ([48 / block, 80 / block], [1, 3, 4, 37][case / 8 % 4]);
+        let target = targets()[case % 2].clone();
+        let dense_first = case & 2 != 0;
+        let transposed = case & 4 != 0;
+        let dtype = if rng.bool() { DType::Float } else { DType::Half };
+        let block = if rng.bool() { 1 } else { 4 };
+        let grid = [48 / block, 80 / block];
+        let batch = [1, 3, 4, 37][case / 8 % 4];
         let w = sparse(grid, grid, grid[0] * grid[1] / if rng.bool() { 4 } else { 60 }, block, dtype, &mut rng);
         let plain = if transposed { Plain::of(&w).transposed() } else { Plain::of(&w) };
         let x = dense(if dense_first { [batch, plain.shape[0]] } else { [plain.shape[1], batch] }, dtype, &mut rng);
@@ -40,7 +44,8 @@ fn a_bias_of_any_shape_and_a_relu_follow_a_product_in_any_orientation() {
 #[test]
 fn gelu_is_that_of_popops_and_needs_no_bias() {
     let mut rng = Rng::with_seed(2);
-    let (w, x) = (sparse([20, 30], [20, 30], 90, 1, DType::Float, &mut rng), dense([30, 19], DType::Float, &mut rng));
+    let w = sparse([20, 30], [20, 30], 90, 1, DType::Float, &mut rng);
+    let x = dense([30, 19], DType::Float, &mut rng);
     for target in targets() {
         let steps = vec![
             Step::new(MATMUL, ["w", "x"], ["fused"]).option("activation", "gelu"),
@@ -58,10 +63,12 @@ fn gelu_is_that_of_popops_and_needs_no_bias() {
 #[test]
 fn a_bias_that_does_not_suit_is_refused() {
     let mut rng = Rng::with_seed(3);
-    let (w, x) = (sparse([4, 6], [4, 6], 9, 1, DType::Float, &mut rng), dense([6, 5], DType::Float, &mut rng));
+    let w = sparse([4, 6], [4, 6], 9, 1, DType::Float, &mut rng);
+    let x = dense([6, 5], DType::Float, &mut rng);
     for (shape, dtype, cause) in [([1, 4], DType::Float, "cannot be broadcast"), ([4, 1], DType::Half, "bias is half")]
     {
-        let (bias, steps) = (dense(shape, dtype, &mut rng), vec![Step::new(MATMUL, ["w", "x", "b"], ["y"])]);
+        let bias = dense(shape, dtype, &mut rng);
+        let steps = vec![Step::new(MATMUL, ["w", "x", "b"], ["y"])];
         let job = Job { target: chip(2), inputs: vec![("w", &w), ("x", &x), ("b", &bias)], steps, outputs: &["y"] };
         assert!(job.refusal().contains(cause));
     }

@@ -46,7 +46,8 @@ impl Plain {
             Err(_) => array.values().as_slice().unwrap().to_vec(),
         };
         let Some(pattern) = array.outline().pattern() else { return Self { shape, elements: stored } };
-        let (side, mut elements) = (pattern.view().block(), vec![0.0; shape[0] * shape[1]]);
+        let side = pattern.view().block();
+        let mut elements = vec![0.0; shape[0] * shape[1]];
         for ((row, column), block) in pattern.view().positions().zip(stored.chunks(side * side)) {
             for (within, line) in block.chunks(side).enumerate() {
                 elements[(row * side + within) * shape[1] + column * side..][..side].copy_from_slice(line);

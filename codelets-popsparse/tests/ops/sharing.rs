@@ -24,7 +24,8 @@ fn steps_of_different_widths_keep_one_copy_of_the_matrix_on_the_tiles() {
             }
             session.report().memory.max_tile_bytes.unwrap() as usize
         };
-        let (copy, growth) = (w.values().bytes().len() / 8, peak(6) - peak(1));
+        let copy = w.values().bytes().len() / 8;
+        let growth = peak(6) - peak(1);
         assert!(growth < copy, "{op}, block {block}: {growth} more bytes, where a copy has {copy}");
     }
 }
@@ -47,10 +48,11 @@ fn steps_of_very_different_widths_are_right_in_either_order() {
 #[test]
 fn a_product_with_no_room_says_that_it_does_not_fit() {
     let mut rng = Rng::with_seed(3);
-    let (w, x) =
-        (sparse([300; 2], [300; 2], 70_000, 1, DType::Float, &mut rng), dense([300, 2], DType::Float, &mut rng));
+    let w = sparse([300; 2], [300; 2], 70_000, 1, DType::Float, &mut rng);
+    let x = dense([300, 2], DType::Float, &mut rng);
     for (op, tiles) in OPS.into_iter().flat_map(|op| [(op, 1), (op, 4)]) {
-        let (mut target, steps) = (chip(tiles), vec![Step::new(op, ["w", "x"], ["y"])]);
+        let mut target = chip(tiles);
+        let steps = vec![Step::new(op, ["w", "x"], ["y"])];
         target.tile_bytes = 4096;
         let job = Job { target, inputs: vec![("w", &w), ("x", &x)], steps, outputs: &["y"] };
         assert_eq!(job.compile().err().map(|error| error.kind()), Some(ErrorKind::DoesNotFit), "{op}, {tiles} tiles");

@@ -21,10 +21,12 @@ fn job<'a>(tiles: usize, w: &'a Array, x: &'a Array, steps: Vec<Step>) -> Job<'a
 
 /// Checks w·x and x·w, with `w` as an input and as an earlier step's result.
 fn check(tiles: usize, w: &Array, batch: usize, partials: &str, rng: &mut Rng) {
-    let (plain, dtype) = (Plain::of(w), w.outline().dtype());
+    let plain = Plain::of(w);
+    let dtype = w.outline().dtype();
     let negate = Step::new("popops.scaled_add", ["w", "w"], ["minus"]).option("scale", -2.0);
     let minus = Plain::new(plain.shape, |row, column| -plain.at(row, column));
-    let (right, left) = (dense([plain.shape[1], batch], dtype, rng), dense([batch, plain.shape[0]], dtype, rng));
+    let right = dense([plain.shape[1], batch], dtype, rng);
+    let left = dense([batch, plain.shape[0]], dtype, rng);
     for (name, plain, before) in [("w", &plain, vec![]), ("minus", &minus, vec![negate])] {
         let orders = [
             ([name, "x"], &right, plain.times(&Plain::of(&right))),
@@ -96,7 +98,9 @@ fn a_skewed_pattern_is_dealt_evenly() {
     let (arrow, values) = Coo { shape: [600, 600], block: 1, rows, columns, values }.to_pattern().unwrap();
     check(64, &Array::sparse(arrow.clone(), values).unwrap(), 20, "float", &mut Rng::with_seed(5));
     let partitioner = Partitioner::new(arrow, MatMul::new(DType::Float, 20), &chip(64), None).unwrap();
-    let (runs, bands, slices) = (partitioner.tile_values(), partitioner.bands(), partitioner.slices());
+    let runs = partitioner.tile_values();
+    let bands = partitioner.bands();
+    let slices = partitioner.slices();
     for (_, tiles) in &bands {
         let loads = || runs[tiles.clone()].iter().map(|run| run.len());
         assert!(tiles.len() % 2 == 0 && loads().max().unwrap() <= loads().min().unwrap() + 1);
@@ -108,7 +112,8 @@ fn a_skewed_pattern_is_dealt_evenly() {
 #[test]
 fn new_values_need_no_new_plan() {
     let rng = &mut Rng::with_seed(6);
-    let (w, x) = (sparse([9, 7], [9, 7], 25, 4, DType::Float, rng), dense([28, 5], DType::Float, rng));
+    let w = sparse([9, 7], [9, 7], 25, 4, DType::Float, rng);
+    let x = dense([28, 5], DType::Float, rng);
     let zeros = Array::sparse(pattern_of(&w), vec![0f32; w.values().len()]).unwrap();
     let mut session = job(12, &zeros, &x, vec![matmul(["w", "x"])]).run().unwrap();
     session.set_input("w", &w).unwrap();
@@ -119,7 +124,8 @@ fn new_values_need_no_new_plan() {
 #[test]
 fn a_product_that_does_not_fit_says_what_to_change() {
     let rng = &mut Rng::with_seed(7);
-    let (w, x) = (sparse([400; 2], [400; 2], 80_000, 1, DType::Float, rng), dense([400, 64], DType::Float, rng));
+    let w = sparse([400; 2], [400; 2], 80_000, 1, DType::Float, rng);
+    let x = dense([400, 64], DType::Float, rng);
     let message = job(2, &w, &x, vec![matmul(["w", "x"]).option("available_memory", 0.01)]).refusal();
     assert!(message.contains("bytes of temporaries, but available_memory allows 6389"), "{message}");
     let mut small = job(2, &w, &x, vec![matmul(["w", "x"])]);
@@ -130,7 +136,8 @@ fn a_product_that_does_not_fit_says_what_to_change() {
 #[test]
 fn the_pattern_counts_as_tile_memory() {
     let rng = &mut Rng::with_seed(8);
-    let (w, x) = (sparse([64; 2], [64; 2], 4096, 1, DType::Half, rng), dense([64, 4], DType::Half, rng));
+    let w = sparse([64; 2], [64; 2], 4096, 1, DType::Half, rng);
+    let x = dense([64, 4], DType::Half, rng);
     let report = job(1, &w, &x, vec![matmul(["w", "x"])]).run().unwrap().report();
     // Values and columns, S, float partials and Q.
     assert!(report.memory.max_tile_bytes.unwrap() >= 4096 * (2 + 2) + 64 * 4 * (2 + 4 + 2));
@@ -157,13 +164,16 @@ fn cycles_are_near_those_measured_on_a_bow() {
 fn every_format_survives_the_trip_to_the_device_and_back() {
     let rng = &mut Rng::with_seed(10);
     for _ in 0..100 {
-        let (pattern, mut matmul) =
-            (pattern_of(&random_matrix(DType::Half, rng)), MatMul::new(DType::Half, rng.usize(..70)));
+        let pattern = pattern_of(&random_matrix(DType::Half, rng));
+        let mut matmul = MatMul::new(DType::Half, rng.usize(..70));
         matmul.dense_first = rng.bool();
         let partitioner = Partitioner::new(pattern.clone(), matmul, &chip(random_tiles(rng)), None).unwrap();
-        let (pattern, values) = (pattern.view(), Vec::from_iter(0..pattern.view().value_count()));
-        let (csr, csc) = (Csr::from_pattern(pattern, &values).unwrap(), Csc::from_pattern(pattern, &values).unwrap());
-        let (coo, device) = (Coo::from_pattern(pattern, &values).unwrap(), partitioner.to_device(&csr).unwrap());
+        let values = Vec::from_iter(0..pattern.view().value_count());
+        let pattern = pattern.view();
+        let csr = Csr::from_pattern(pattern, &values).unwrap();
+        let csc = Csc::from_pattern(pattern, &values).unwrap();
+        let coo = Coo::from_pattern(pattern, &values).unwrap();
+        let device = partitioner.to_device(&csr).unwrap();
         assert_eq!(partitioner.to_device(&csc).unwrap(), device);
         assert_eq!(partitioner.to_device(&coo).unwrap(), device);
         assert_eq!(partitioner.from_device(&device), Ok(csr));
@@ -174,8 +184,8 @@ fn every_format_survives_the_trip_to_the_device_and_back() {
 
 #[test]
 fn the_partitioner_refuses_what_it_was_not_planned_for() {
-    let (diagonal, cache) =
-        (Pattern::new([4, 4], 1, (0..5).collect(), (0..4).collect()).unwrap(), PlanningCache::new());
+    let diagonal = Pattern::new([4, 4], 1, (0..5).collect(), (0..4).collect()).unwrap();
+    let cache = PlanningCache::new();
     let plan = |matmul, target: &Target| Partitioner::new(diagonal.clone(), matmul, target, Some(&cache));
     let partitioner = plan(MatMul::new(DType::Float, 8), &chip(4)).unwrap();
     let mirrored =

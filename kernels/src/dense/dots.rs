@@ -17,7 +17,8 @@ pub(super) fn scratch_len([rows, depth, columns]: [usize; 3]) -> usize {
 #[inline(always)]
 pub(super) fn multiply<S: Simd, T: Float>(simd: S, product: DenseProduct<T>, scratch: &mut [f32]) {
     let DenseProduct { left, right, epilogue, mut out } = product;
-    let ([rows, columns], depth) = (out.shape(), right.depth());
+    let [rows, columns] = out.shape();
+    let depth = right.depth();
     assert!(columns <= COLUMNS, "dot products take at most {COLUMNS} columns");
     let (inputs, sums) = scratch[..scratch_len([rows, depth, columns])].split_at_mut(depth * columns);
     match right {

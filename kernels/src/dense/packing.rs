@@ -26,7 +26,8 @@ impl LeftBlocks {
 
     /// Sets `to` to block `index` of `matrix`, which may be any run of the operand's rows.
     pub fn pack<T: Float>(self, isa: Isa, matrix: Matrix<T>, index: usize, to: &mut [T]) {
-        let ([rows, depth], start) = (matrix.shape(), index * self.block_depth);
+        let [rows, depth] = matrix.shape();
+        let start = index * self.block_depth;
         let from = matrix.window(0..rows, start..depth.min(start + self.block_depth));
         dispatch(isa, CopyRows { from, to, pitch: self.block_depth });
     }

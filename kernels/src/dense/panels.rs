@@ -37,7 +37,9 @@ pub(super) fn scratch_lens(
 #[inline(always)]
 pub(super) fn multiply<S: Simd, T: Float>(simd: S, target: &Target, product: DenseProduct<T>, mut scratch: &mut [f32]) {
     let DenseProduct { left, right, epilogue, mut out } = product;
-    let ([rows, columns], depth, width) = (out.shape(), right.depth(), panel_width(S::LANES, S::REGISTERS));
+    let [rows, columns] = out.shape();
+    let depth = right.depth();
+    let width = panel_width(S::LANES, S::REGISTERS);
     let [panel_room, sliver_room, waiting] = scratch_lens(target, width, T::DTYPE, [rows, depth, columns])
         .map(|len| scratch.split_off_mut(..len).expect("the scratch memory is too short"));
     let block_depth = block_depth(target, depth);
@@ -115,7 +117,9 @@ fn panels_of<'a, S: Simd, T: Float>(
 fn deal_rows<S: Simd, T: Float>(simd: S, matrix: Matrix<T>, panels: &mut [f32]) {
     /// Rows ahead to fetch: each is too short for the hardware to notice in time.
     const AHEAD: usize = 4;
-    let (width, rows, ahead) = (panel_width(S::LANES, S::REGISTERS), matrix.shape()[0], AHEAD * matrix.raw_rows().1);
+    let width = panel_width(S::LANES, S::REGISTERS);
+    let rows = matrix.shape()[0];
+    let ahead = AHEAD * matrix.raw_rows().1;
     for row in 0..rows {
         let mut chunks = matrix.row(row).chunks_exact(width);
         let mut at = row * width;

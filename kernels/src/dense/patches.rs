@@ -56,9 +56,11 @@ impl<T: Float> Patches<'_, T> {
 
     /// Sets each run of [`depth`](Self::depth) elements of `to` to a column.
     pub(super) fn copy_columns(self, to: &mut [f32]) {
-        let ([down, across], taps) = (self.axes, self.taps());
+        let [down, across] = self.axes;
+        let taps = self.taps();
         for (position, column) in (self.first..).zip(to.chunks_mut(self.depth())) {
-            let (y, x) = (position / across.outputs(), position % across.outputs());
+            let y = position / across.outputs();
+            let x = position % across.outputs();
             for tap in 0..taps {
                 let source = down.source(y, tap / across.kernel).zip(across.source(x, tap % across.kernel));
                 for (input, channel) in column[tap..].iter_mut().step_by(taps).zip(self.image.chunks(self.plane())) {
@@ -80,23 +82,35 @@ fn lay_out<S: Simd, T: Float>(
     padding: u32,
     (panels, width): (&mut [f32], usize),
 ) {
-    let (Patches { axes: [down, across], image, first }, plane, taps) = (patches, patches.plane(), patches.taps());
-    let (out_size, channels, spare) = ([down.outputs(), across.outputs()], rows.len() / taps, rows.len() % taps);
-    let (first, first_tap) = ([first / out_size[1], first % out_size[1]], rows.start % taps);
-    let (mut channel, mut tap) = (rows.start / taps, [first_tap / across.kernel, first_tap % across.kernel]);
+    let Patches { axes: [down, across], image, first } = patches;
+    let plane = patches.plane();
+    let taps = patches.taps();
+    let out_size = [down.outputs(), across.outputs()];
+    let channels = rows.len() / taps;
+    let spare = rows.len() % taps;
+    let first = [first / out_size[1], first % out_size[1]];
+    let first_tap = rows.start % taps;
+    let mut channel = rows.start / taps;
+    let mut tap = [first_tap / across.kernel, first_tap % across.kernel];
     for row in 0..taps.min(rows.len()) {
         let (inside, _) = across.clip(across.offset(tap[1]), across.stride, out_size[1]);
-        let (count, steps) = (channels + usize::from(row < spare), [plane, taps * width]);
+        let count = channels + usize::from(row < spare);
+        let steps = [plane, taps * width];
         let copies = Copies { count, from: channel * plane, steps, stride: across.stride };
-        let ([mut y, mut x], mut panel, mut in_panel) = (first, 0, 0);
+        let [mut y, mut x] = first;
+        let mut panel = 0;
+        let mut in_panel = 0;
         for column in (0..columns).step_by(S::LANES) {
             let to = &mut panels[panel + row * width + in_panel..];
-            let (mut run, mut background, mut lane) = (LaneInputs::default(), Some(padding), 0);
+            let mut run = LaneInputs::default();
+            let mut background = Some(padding);
+            let mut lane = 0;
             // The positions are parts of one or more output rows. Where the output is as wide as the image, they still
             // read one run.
             while lane < S::LANES.min(columns - column) {
                 let len = (S::LANES.min(columns - column) - lane).min(out_size[1] - x);
-                let (left, right) = (x.max(inside.start), (x + len).min(inside.end));
+                let left = x.max(inside.start);
+                let right = (x + len).min(inside.end);
                 if let Some(source) = down.source(y, tap[0]).filter(|_| left < right) {
                     let unpadded = source * across.size + x * across.stride + across.offset(tap[1]);
                     let start = unpadded.wrapping_sub(across.padding[0] + lane * across.stride);
@@ -152,7 +166,8 @@ impl Copies {
         let mask = simd.lt(simd.zero(), simd.int_to_float(own_bits));
         // A run that starts below this is loaded as whole vectors, which end within the image. Others are gathered.
         let starts = if stride <= 2 { (image.len() + 1).saturating_sub(stride * S::LANES) } else { 0 };
-        let (mut start, mut to) = (from.wrapping_add(run.start), to[..(count - 1) * to_step + S::LANES].as_mut_ptr());
+        let mut start = from.wrapping_add(run.start);
+        let mut to = to[..(count - 1) * to_step + S::LANES].as_mut_ptr();
         for _ in 0..count {
             // SAFETY: each load is checked against `starts`, and the slicing checked the last store.
             unsafe {
@@ -169,7 +184,8 @@ impl Copies {
                 };
                 simd.write(to, simd.select(mask, inputs, others));
             }
-            (start, to) = (start.wrapping_add(from_step), to.wrapping_add(to_step));
+            start = start.wrapping_add(from_step);
+            to = to.wrapping_add(to_step);
         }
     }
 }
@@ -189,7 +205,8 @@ fn gather<T: Float>(image: &[T], LaneInputs { start, mut lanes }: LaneInputs, st
 /// The even elements of the first two vectors' worth.
 #[inline(always)]
 pub(super) fn load_every_other<S: Simd, T: Float>(simd: S, from: &[T]) -> S::Vector {
-    let (from, mut even) = (&from[..2 * S::LANES], [T::default(); MAX_LANES]);
+    let from = &from[..2 * S::LANES];
+    let mut even = [T::default(); MAX_LANES];
     for (lane, even) in even[..S::LANES].iter_mut().enumerate() {
         *even = from[2 * lane];
     }

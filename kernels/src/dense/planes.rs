@@ -96,7 +96,8 @@ impl<T: Float> Kernel for Convolve<'_, '_, T> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self { band: Band { axes, image, channels, weights, bias, activation, top, mut out }, mut scratch } = self;
-        let ([down, across], width) = (axes, axes[1].outputs());
+        let [down, across] = axes;
+        let width = axes[1].outputs();
         let rows = out.shape()[1] / width;
         let [planes, floats, offsets] = scratch_lens(axes, channels, rows)
             .map(|len| scratch.split_off_mut(..len).expect("the scratch memory is too short"));
@@ -104,9 +105,11 @@ impl<T: Float> Kernel for Convolve<'_, '_, T> {
         let offsets = &mut bytemuck::pod_align_to_mut::<f32, usize>(offsets).1[..floats.len()];
         find_offsets(axes, plane_shape, offsets);
 
-        let (group_len, group_inputs) = (channels * channel_len(axes, rows), channels * down.size * across.size);
+        let group_len = channels * channel_len(axes, rows);
+        let group_inputs = channels * down.size * across.size;
         let groups = image.len() / group_inputs;
-        let (filters, batch) = (out.shape()[0] / groups, (BATCH_LEN / group_len).clamp(1, groups));
+        let filters = out.shape()[0] / groups;
+        let batch = (BATCH_LEN / group_len).clamp(1, groups);
         let furthest = offsets.iter().copied().max().unwrap_or(0);
         // The padding is at the same places in every batch.
         planes[..batch * group_len + MAX_LANES].fill(0.0);
@@ -129,7 +132,8 @@ impl<T: Float> Kernel for Convolve<'_, '_, T> {
                         size: [rows, width],
                         pitch: plane_shape[1],
                     };
-                    let (planes, out) = (&planes[group * group_len..], out.row(filter));
+                    let planes = &planes[group * group_len..];
+                    let out = out.row(filter);
                     simd.outlined(
                         #[inline(always)]
                         || sliding.apply(simd, planes, out),
@@ -144,7 +148,8 @@ impl<T: Float> Kernel for Convolve<'_, '_, T> {
 /// Sets, for each weight of a filter, where in its group's planes the first output finds its input.
 fn find_offsets([down, across]: &[Axis; 2], [rows, pitch]: [usize; 2], offsets: &mut [usize]) {
     for (index, offsets) in offsets.chunks_mut(across.kernel).enumerate() {
-        let (channel, y) = (index / down.kernel, down.offset(index % down.kernel));
+        let channel = index / down.kernel;
+        let y = down.offset(index % down.kernel);
         for (tap, offset) in offsets.iter_mut().enumerate() {
             let x = across.offset(tap);
             let plane = (channel * phases(down) + y % down.stride) * phases(across) + x % across.stride;
@@ -179,7 +184,8 @@ impl Filter<'_> {
             // Past the last row, that one is computed again.
             let tops: [usize; ROWS] = std::array::from_fn(|row| (top + row).min(rows - 1));
             for column in (0..width).step_by(S::LANES) {
-                let (mut sums, count) = ([simd.zero(); ROWS], S::LANES.min(width - column));
+                let mut sums = [simd.zero(); ROWS];
+                let count = S::LANES.min(width - column);
                 // SAFETY: the assertion covers a vector past the furthest offset of every row, and the outputs.
                 unsafe {
                     for (&weight, &offset) in weights.iter().zip(offsets) {
@@ -219,7 +225,8 @@ fn lay_out<S: Simd, T: Float>(
             for (channel, start_in_image) in (0..image.len()).step_by(down.size * across.size).enumerate() {
                 for (index, row) in inside_rows.clone().enumerate() {
                     let onwards = &image[start_in_image + (first_row + index * down.stride) * across.size..];
-                    let (from, ahead) = (&onwards[..across.size], &onwards[first..]);
+                    let from = &onwards[..across.size];
+                    let ahead = &onwards[first..];
                     let to = &mut planes[channel * channel_len + start + row * pitch..][inside.clone()];
                     if across.stride == 1 {
                         copy(simd, &from[first..][..to.len()], to);

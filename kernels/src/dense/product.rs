@@ -58,7 +58,8 @@ impl<'a, T: Float> Left<'a, T> {
         match self {
             Self::Plain(matrix) => matrix.window(rows, columns),
             Self::Packed { blocks, block_depth } => {
-                let (block, start) = (columns.start / block_depth, columns.start % block_depth);
+                let block = columns.start / block_depth;
+                let start = columns.start % block_depth;
                 let block = Matrix::row_major(blocks.row(block), [rows.end, block_depth]);
                 block.window(rows, start..start + columns.len())
             }
@@ -89,7 +90,9 @@ pub(crate) fn finish<S: Simd, T: Float>(
     simd.outlined(
         #[inline(always)]
         move || {
-            let (epilogue, corner, size) = (*epilogue, [rows.start, 0], [rows.len(), out.shape()[1]]);
+            let epilogue = *epilogue;
+            let corner = [rows.start, 0];
+            let size = [rows.len(), out.shape()[1]];
             let mut own = out.rows(rows);
             let to = own.raw_rows();
             // SAFETY: these are the matrix's own rows, and the slicing checks those of the sums.

@@ -50,14 +50,18 @@ pub(super) fn multiply<S: Simd>(
     add: bool,
     upcoming: Upcoming,
 ) {
-    let ([rows, depth], columns, width) = (sliver.shape(), sums.shape()[1], panel_width(S::LANES, S::REGISTERS));
+    let [rows, depth] = sliver.shape();
+    let columns = sums.shape()[1];
+    let width = panel_width(S::LANES, S::REGISTERS);
     assert!(sliver.has_contiguous_rows() && sums.shape()[0] == rows);
     assert!(panels.has_contiguous_rows() && panels.shape() == [columns.div_ceil(width), depth * width]);
-    let ((left, left_stride), (right, panel_stride)) = (sliver.raw_rows(), panels.raw_rows());
+    let (left, left_stride) = sliver.raw_rows();
+    let (right, panel_stride) = panels.raw_rows();
     let (out, out_stride) = sums.raw_rows();
     let mut row = 0;
     while row < rows {
-        let (left, out) = (left.wrapping_add(row * left_stride), out.wrapping_add(row * out_stride));
+        let left = left.wrapping_add(row * left_stride);
+        let out = out.wrapping_add(row * out_stride);
         let block = RegisterBlock { left, left_stride, right, panel_stride, out, out_stride, depth, add };
         // SAFETY: the assertions cover these rows of the sliver and of the sums, and every panel.
         row += unsafe {
@@ -93,7 +97,8 @@ unsafe fn sweep<S: Simd, const R: usize>(simd: S, first: RegisterBlock, columns:
         #[inline(always)]
         move || {
             let width = panel_width(S::LANES, S::REGISTERS);
-            let (mut column, mut fetched) = (0, 0);
+            let mut column = 0;
+            let mut fetched = 0;
             let rows_per_block = ROWS.div_ceil(columns.div_ceil(width));
             while column < columns {
                 for _ in 0..rows_per_block.min(ROWS - fetched) {
@@ -102,8 +107,8 @@ unsafe fn sweep<S: Simd, const R: usize>(simd: S, first: RegisterBlock, columns:
                     fetched += 1;
                 }
                 let right = first.right.wrapping_add(column / width * first.panel_stride + column % width);
-                let (block, left_over) =
-                    (RegisterBlock { right, out: first.out.wrapping_add(column), ..first }, columns - column);
+                let block = RegisterBlock { right, out: first.out.wrapping_add(column), ..first };
+                let left_over = columns - column;
                 // SAFETY: the caller's promise; the vectors lie within one panel.
                 column += unsafe {
                     if width == 4 * S::LANES && left_over > 3 * S::LANES {

@@ -23,7 +23,8 @@ pub(super) fn scratch_len([rows, _, columns]: [usize; 3]) -> usize {
 pub(super) fn multiply<S: Simd, T: Float>(simd: S, product: DenseProduct<T>, scratch: &mut [f32]) {
     let DenseProduct { left, right, epilogue, mut out } = product;
     let Right::Plain(right) = right else { panic!("only a plain right operand can be streamed") };
-    let ([rows, columns], depth) = (out.shape(), right.shape()[0]);
+    let [rows, columns] = out.shape();
+    let depth = right.shape()[0];
     let sums = &mut scratch[..scratch_len([rows, depth, columns])];
     sums.fill(0.0);
     simd.outlined(
@@ -50,7 +51,8 @@ fn add<S: Simd, T: Float, const N: usize>(simd: S, left: Matrix<T>, right: Matri
     let inputs: [_; N] = std::array::from_fn(|index| right.row(index));
     let whole = columns / S::LANES * S::LANES;
     for row in 0..left.shape()[0] {
-        let (sums, mut factors) = (&mut sums[row * columns..][..columns], [simd.zero(); N]);
+        let sums = &mut sums[row * columns..][..columns];
+        let mut factors = [simd.zero(); N];
         for (index, factor) in factors.iter_mut().enumerate() {
             *factor = simd.splat(left.get(row, index).to_f32());
         }

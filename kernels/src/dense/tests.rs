@@ -29,13 +29,15 @@ fn target() -> Target {
 
 /// relu(left · right + a number for each row)
 fn plain_product(left: Matrix<f32>, right: Matrix<f32>) -> Vec<f32> {
-    let ([depth, columns], bias) = (right.shape(), numbers(ROWS));
+    let [depth, columns] = right.shape();
+    let bias = numbers(ROWS);
     let dot = |row, column| (0..depth).map(|index| left.get(row, index) * right.get(index, column)).sum::<f32>();
     (0..ROWS * columns).map(|at| (dot(at / columns, at % columns) + bias[at / columns]).max(0.0)).collect()
 }
 
 fn multiply(variant: Variant, strategy: Strategy, left: Left<f32>, right: Right<f32>, columns: usize) -> Vec<f32> {
-    let (mut sums, bias) = (vec![f32::NAN; ROWS * columns], numbers(ROWS));
+    let mut sums = vec![f32::NAN; ROWS * columns];
+    let bias = numbers(ROWS);
     let epilogue = Epilogue::new(Some(Bias::new(&bias, [ROWS, columns], [1, 0])), Activation::Relu);
     let product = DenseProduct { left, right, epilogue, out: MatrixMut::row_major(&mut sums, [ROWS, columns]) };
     variant.run(Multiply { strategy, target: &target(), product, scratch: &mut vec![f32::NAN; 1 << 13] });
@@ -48,13 +50,15 @@ fn every_strategy_multiplies_every_form_that_it_takes() {
     let weights = numbers(ROWS * DEPTH);
     let left = Matrix::row_major(&weights, [DEPTH, ROWS]).transposed();
     let form = LeftBlocks::new(&target(), DEPTH);
-    let (block_depth, block_len) = (form.block_depth, ROWS * form.block_depth);
+    let block_depth = form.block_depth;
+    let block_len = ROWS * form.block_depth;
     let mut blocks = vec![0.0; form.count * block_len];
     blocks.chunks_mut(block_len).enumerate().for_each(|(index, to)| form.pack(Isa::best(), left, index, to));
     let packed_left = Left::Packed { blocks: Matrix::row_major(&blocks, [form.count, block_len]), block_depth };
 
     for (columns, variant) in (1..130usize).step_by(3).flat_map(|columns| Variant::all().map(move |v| (columns, v))) {
-        let (inputs, registers) = (numbers(DEPTH * columns), variant.registers());
+        let inputs = numbers(DEPTH * columns);
+        let registers = variant.registers();
         let by_columns = Matrix::row_major(&inputs, [columns, DEPTH]).transposed();
         for right in [Matrix::row_major(&inputs, [DEPTH, columns]), by_columns] {
             let width = panel_width(registers.lanes, registers.count);
@@ -83,12 +87,14 @@ fn every_strategy_multiplies_every_form_that_it_takes() {
 #[test]
 fn every_kernel_convolves_at_every_vector_width() {
     let sliding = |size, stride| Axis { kernel: 3, stride, padding: [1, 2], ..Axis::pointwise(size) };
-    let (depth, bias) = (CHANNELS * 9, numbers(ROWS));
+    let depth = CHANNELS * 9;
+    let bias = numbers(ROWS);
     let weights = &numbers(ROWS * depth);
     let left = Matrix::row_major(weights, [ROWS, depth]);
     for (width, stride) in (1..70).step_by(3).flat_map(|width| [(width, 1), (width, 2)]) {
         let axes = &[sliding(2, stride), sliding(width, stride)];
-        let (image, columns) = (&numbers(CHANNELS * 2 * width), axes[0].outputs() * axes[1].outputs());
+        let image = &numbers(CHANNELS * 2 * width);
+        let columns = axes[0].outputs() * axes[1].outputs();
         let patches = Patches { image, axes, first: 0 };
         let mut by_columns = vec![0.0; depth * columns];
         patches.copy_columns(&mut by_columns);
@@ -103,7 +109,8 @@ fn every_kernel_convolves_at_every_vector_width() {
             let sums = multiply(variant, Strategy::Panels, Left::Plain(left), Right::Patches(patches), columns);
             assert_eq!(sums, expected, "{variant:?}, {axes:?}");
 
-            let (mut sums, activation) = (vec![f32::NAN; ROWS * columns], Activation::Relu);
+            let mut sums = vec![f32::NAN; ROWS * columns];
+            let activation = Activation::Relu;
             let out = MatrixMut::row_major(&mut sums, [ROWS, columns]);
             let band = Band { axes, image, channels: CHANNELS, weights, bias: Some(&bias), activation, top: 0, out };
             let scratch = &mut vec![f32::NAN; planes::scratch_len(axes, CHANNELS, axes[0].outputs())];

@@ -32,11 +32,13 @@ impl<T: Float> Kernel for Unfold<'_, '_, '_, T> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self { patches, top, mut out, scratch: panel } = self;
-        let ([rows, columns], width) = (out.shape(), panel_width(S::LANES, S::REGISTERS));
+        let [rows, columns] = out.shape();
+        let width = panel_width(S::LANES, S::REGISTERS);
         for first_row in (0..rows).step_by(ROWS) {
             let end = rows.min(first_row + ROWS);
             for left in (0..columns).step_by(width) {
-                let (strip, count) = (Patches { first: patches.first + left, ..patches }, width.min(columns - left));
+                let strip = Patches { first: patches.first + left, ..patches };
+                let count = width.min(columns - left);
                 strip.copy_to_panels(simd, top + first_row..top + end, count, panel);
                 for (row, laid_out) in (first_row..end).zip(panel.chunks(width)) {
                     convert(simd, &laid_out[..count], &mut out.row(row)[left..][..count]);

@@ -120,12 +120,15 @@ pub fn extremes(isa: Isa, x: &[f32]) -> [f32; 2] {
 
         #[inline(always)]
         fn run<S: Simd>(self, simd: S) -> [f32; 2] {
-            let (mut least, mut most) = (simd.zero(), simd.zero());
+            let mut least = simd.zero();
+            let mut most = simd.zero();
             for chunk in self.0.chunks(S::LANES) {
                 let x = simd.load_partial(chunk);
-                (least, most) = (simd.min(x, least), simd.max(x, most));
+                least = simd.min(x, least);
+                most = simd.max(x, most);
             }
-            let (mut lows, mut highs) = ([0f32; MAX_LANES], [0f32; MAX_LANES]);
+            let mut lows = [0f32; MAX_LANES];
+            let mut highs = [0f32; MAX_LANES];
             simd.store(&mut lows, least);
             simd.store(&mut highs, most);
             [lows.into_iter().fold(0.0, f32::min), highs.into_iter().fold(0.0, f32::max)]

@@ -35,7 +35,8 @@ pub(super) fn multiply<M: Multiplier>(
     let pitch = panel_width(M::Simd::LANES, M::Simd::REGISTERS);
     let depth = panel.len() / pitch;
     for sliver in slivers(rows) {
-        let (weights, sums) = (&weights[sliver.start * depth..sliver.end * depth], &mut sums[sliver.start * pitch..]);
+        let weights = &weights[sliver.start * depth..sliver.end * depth];
+        let sums = &mut sums[sliver.start * pitch..];
         macro_rules! blocks {
             ($($vectors:literal)*) => {
                 match vectors {
@@ -64,7 +65,8 @@ fn register_block<S: Simd, M: Multiplier<Simd = S>, const ROWS: usize, const V: 
     multiplier.outlined(
         #[inline(always)]
         move || {
-            let (simd, pitch) = (multiplier.simd(), panel_width(S::LANES, S::REGISTERS));
+            let simd = multiplier.simd();
+            let pitch = panel_width(S::LANES, S::REGISTERS);
             let mut totals = [[simd.zero(); V]; ROWS];
             for (weights, quads) in sliver.as_chunks::<ROWS>().0.iter().zip(panel.chunks_exact(pitch)) {
                 prefetch(weights.as_ptr().wrapping_add(WORDS_AHEAD));

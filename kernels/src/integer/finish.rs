@@ -86,7 +86,8 @@ impl Kernel for Finish<'_, '_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self { sums, totals, input_coding, scaling, corner: [top, left], width, results } = self;
-        let (pitch, results) = (panel_width(S::LANES, S::REGISTERS), Results { ..*results });
+        let pitch = panel_width(S::LANES, S::REGISTERS);
+        let results = Results { ..*results };
         assert!(top + totals.len() <= results.shape[0] && left + width <= results.shape[1] && width <= pitch);
         let coding = scaling.and_then(|scaling| scaling.coding);
         let per_step = simd.splat(coding.map_or(1.0, |coding| coding.scale.recip()));
@@ -96,7 +97,8 @@ impl Kernel for Finish<'_, '_> {
             let [scale, bias] = scaling
                 .map_or([1.0, 0.0], |scaling| [input_coding.scale * own(scaling.weight_scales), own(scaling.biases)]);
             for (vector, sums) in sums.chunks_exact_mut(S::LANES).enumerate().take(width.div_ceil(S::LANES)) {
-                let (mut lanes, column) = (simd.add_bits(simd.load(sums), correction), vector * S::LANES);
+                let mut lanes = simd.add_bits(simd.load(sums), correction);
+                let column = vector * S::LANES;
                 if let Some(scaling) = scaling {
                     let real = simd.fma(simd.int_to_float(lanes), simd.splat(scale), simd.splat(bias));
                     lanes = scaling.activation.apply(simd, real);
@@ -117,7 +119,8 @@ impl Kernel for Finish<'_, '_> {
         }
         for column in (0..width).step_by(S::LANES) {
             for row in (0..totals.len()).step_by(S::LANES) {
-                let (mut square, sums) = ([simd.zero(); MAX_LANES], &sums[row * pitch + column..][..S::LANES * pitch]);
+                let mut square = [simd.zero(); MAX_LANES];
+                let sums = &sums[row * pitch + column..][..S::LANES * pitch];
                 for (lanes, sums) in square.iter_mut().zip(sums.chunks_exact(pitch)) {
                     *lanes = simd.load(sums);
                 }

@@ -78,7 +78,9 @@ impl LayOut<'_> {
 
     #[inline(always)]
     fn tokens<S: Simd>(self, simd: S) {
-        let (channels, quads, flip) = (self.layout.depth[0], self.layout.quads(), self.flip());
+        let channels = self.layout.depth[0];
+        let quads = self.layout.quads();
+        let flip = self.flip();
         let pitch = panel_width(S::LANES, S::REGISTERS);
         for first in (0..self.columns).step_by(S::LANES) {
             let count = S::LANES.min(self.columns - first);
@@ -107,7 +109,9 @@ impl LayOut<'_> {
 
     #[inline(always)]
     fn patches<S: Simd>(self, simd: S, image: &[u8], axes @ [down, across]: [Axis; 2], first: usize) {
-        let (quads, pitch, flip) = (self.layout.quads(), panel_width(S::LANES, S::REGISTERS), self.flip());
+        let quads = self.layout.quads();
+        let pitch = panel_width(S::LANES, S::REGISTERS);
+        let flip = self.flip();
         let planes = Planes { image, len: down.size * across.size, channels: self.layout.depth[0], flip };
         if axes.iter().all(Axis::is_pointwise) {
             for quad in 0..quads {

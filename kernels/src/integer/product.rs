@@ -34,7 +34,8 @@ pub struct IntegerProduct<'a> {
 
 /// The lengths of the panels, of a chunk's sums, and of the inputs' staging.
 fn scratch_lens(layout: &Layout, shape: InputShape, columns: usize) -> [usize; 3] {
-    let (pitch, quads) = (layout.banding.strip, layout.quads());
+    let pitch = layout.banding.strip;
+    let quads = layout.quads();
     // The padding of a sparse chunk reads the row after its band, and a chunk's last register block may overhang.
     let spare_rows = quads.next_multiple_of(layout.banding.band) - quads + 1;
     let panels = columns.next_multiple_of(pitch) * quads + spare_rows * pitch;
@@ -53,8 +54,10 @@ impl IntegerProduct<'_> {
     /// If the shapes disagree or the scratch memory is too short.
     pub fn compute(self, mut scratch: &mut [f32]) {
         let Self { weights, first_feature, inputs, shape, coding, scaling, mut results } = self;
-        let (layout, [features, columns]) = (weights.layout.as_ref().expect("the weights are packed"), results.shape);
-        let (dots, pitch) = (layout.dots, layout.banding.strip);
+        let layout = weights.layout.as_ref().expect("the weights are packed");
+        let [features, columns] = results.shape;
+        let dots = layout.dots;
+        let pitch = layout.banding.strip;
         let [panels, sums, staging] = scratch_lens(layout, shape, columns)
             .map(|len| scratch.split_off_mut(..len).expect("the scratch memory is too short"));
         dispatch(dots.isa(), LayOut { layout, inputs, shape, coding, columns, staging, panels });
@@ -65,9 +68,12 @@ impl IntegerProduct<'_> {
         for top in (0..features).step_by(Layout::CHUNK) {
             let chunk = &weights.chunks[(first_feature + top) / Layout::CHUNK];
             for left in (0..columns).step_by(pitch) {
-                let (panel, width) = (&panels[left * layout.quads()..], pitch.min(columns - left));
+                let panel = &panels[left * layout.quads()..];
+                let width = pitch.min(columns - left);
                 dots.run(Multiply { layout, chunk, panel, width, sums });
-                let (totals, corner, results) = (&chunk.totals[..], [top, left], &mut results);
+                let totals = &chunk.totals[..];
+                let corner = [top, left];
+                let results = &mut results;
                 dispatch(dots.isa(), Finish { sums, totals, input_coding, scaling, corner, width, results });
             }
         }
@@ -87,7 +93,8 @@ impl ProductKernel for Multiply<'_> {
     #[inline(always)]
     fn run<M: Multiplier>(self, multiplier: M) {
         let Self { layout, chunk, panel, width, sums } = self;
-        let (vectors, is_dense) = (width.div_ceil(M::Simd::LANES), !chunk.dense.is_empty());
+        let vectors = width.div_ceil(M::Simd::LANES);
+        let is_dense = !chunk.dense.is_empty();
         if is_dense {
             let own = &panel[..layout.quads() * layout.banding.strip];
             dense::multiply(multiplier, (cast_slice(&chunk.dense), chunk.totals.len()), (own, vectors), sums);

@@ -8,7 +8,9 @@ fn targets() -> impl Iterator<Item = Target> {
     Isa::available().flat_map(|isa| {
         [false, true].map(|native| {
             let mut target = Target::preset("host").unwrap();
-            (target.simd, target.dot_instructions, target.l1_bytes) = (isa, native, 1024);
+            target.simd = isa;
+            target.dot_instructions = native;
+            target.l1_bytes = 1024;
             target
         })
     })
@@ -29,12 +31,17 @@ struct Case {
 
 impl Case {
     fn random(rng: &mut Rng) -> Self {
-        let (features, channels, is_image, is_signed) = (rng.usize(1..140), rng.usize(1..50), rng.bool(), rng.bool());
+        let features = rng.usize(1..140);
+        let channels = rng.usize(1..50);
+        let is_image = rng.bool();
+        let is_signed = rng.bool();
         let mut axes = [Axis::pointwise(if is_image { rng.usize(1..9) } else { 1 }), Axis::pointwise(rng.usize(1..80))];
         if is_image && rng.u8(..4) > 0 {
             axes = [(); 2].map(|()| {
-                let (size, kernel, stride, dilation) =
-                    (rng.usize(5..13), rng.usize(1..4), rng.usize(1..4), rng.usize(1..3));
+                let size = rng.usize(5..13);
+                let kernel = rng.usize(1..4);
+                let stride = rng.usize(1..4);
+                let dilation = rng.usize(1..3);
                 Axis { size, kernel, stride, padding: [rng.usize(..3), rng.usize(..3)], dilation, flip: false }
             });
         }
@@ -44,7 +51,8 @@ impl Case {
         let inputs =
             (0..channels * axes[0].size * axes[1].size).map(|_| least + i32::from(rng.u8(..)).max(255 * rng.i32(0..2)));
         let inputs = inputs.collect();
-        let (density, most) = (rng.f32().powi(3), [64, 128, 255][rng.usize(..3)]);
+        let density = rng.f32().powi(3);
+        let most = [64, 128, 255][rng.usize(..3)];
         let weights = (0..features * channels * axes[0].kernel * axes[1].kernel)
             .map(|_| if rng.f32() < density { rng.i16(-2 * most..2 * most).clamp(-most, most) } else { 0 })
             .collect();
@@ -60,7 +68,8 @@ impl Case {
     }
 
     fn sum(&self, feature: usize, position: usize) -> i32 {
-        let ([down, across], mut sum) = (self.axes, 0);
+        let [down, across] = self.axes;
+        let mut sum = 0;
         for tap in 0..down.kernel * across.kernel {
             let row = down.source(position / across.outputs(), tap / across.kernel);
             let Some((y, x)) = row.zip(across.source(position % across.outputs(), tap % across.kernel)) else {
@@ -78,12 +87,15 @@ impl Case {
     fn run<T: Element>(&self, layout: Layout, first: usize, scaling: Option<Scaling>, from_floats: bool) -> Vec<T> {
         let weight = |feature, channel, tap| self.weight(feature, channel, tap);
         let weights = Weights::new(layout, self.features, weight, |count, work| (0..count).for_each(work));
-        let (columns, mut inputs) = (self.positions() - first, self.inputs.clone());
-        let (mut shape, mut stored) = (InputShape::Image { axes: self.axes, first }, [self.features, columns]);
+        let columns = self.positions() - first;
+        let mut inputs = self.inputs.clone();
+        let mut shape = InputShape::Image { axes: self.axes, first };
+        let mut stored = [self.features, columns];
         if !self.is_image {
             let input = |at: usize| self.inputs[at % self.channels * self.positions() + first + at / self.channels];
             inputs = (0..columns * self.channels).map(input).collect();
-            (shape, stored) = (InputShape::Tokens, [columns, self.features]);
+            shape = InputShape::Tokens;
+            stored = [columns, self.features];
         }
         let bytes: Vec<_> = inputs.iter().map(|&input| input as u8).collect();
         let floats: Vec<_> = inputs.iter().map(|&input| (input as f32 + 0.3 - self.coding.zero) * 0.25).collect();
@@ -111,8 +123,8 @@ fn sums_are_exact_on_every_path_and_are_scaled_and_quantised() {
     let mut rng = Rng::with_seed(8);
     for number in 0..40 {
         let case = Case::random(&mut rng);
-        let (first, depth) =
-            (rng.usize(..case.positions()), [case.channels, case.axes[0].kernel * case.axes[1].kernel]);
+        let first = rng.usize(..case.positions());
+        let depth = [case.channels, case.axes[0].kernel * case.axes[1].kernel];
         let places = (0..case.features).flat_map(|feature| (first..case.positions()).map(move |at| (feature, at)));
         let sums: Vec<_> = places.clone().map(|(feature, position)| case.sum(feature, position)).collect();
         // Powers of two leave nothing to rounding.
@@ -135,9 +147,12 @@ fn sums_are_exact_on_every_path_and_are_scaled_and_quantised() {
 #[test]
 fn conversions_round_to_even_and_saturate() {
     let x = [0.5, 1.5, -2.5, 1e9, -1e9, f32::NAN, 3.0].repeat(3);
-    let (scales, zeros) = (vec![1.0; x.len()], vec![1.0; x.len()]);
+    let scales = vec![1.0; x.len()];
+    let zeros = vec![1.0; x.len()];
     for isa in Isa::available() {
-        let (mut bytes, mut sums, mut back) = (vec![0; x.len()], vec![0; x.len()], vec![0.0; x.len()]);
+        let mut bytes = vec![0; x.len()];
+        let mut sums = vec![0; x.len()];
+        let mut back = vec![0.0; x.len()];
         quantise(isa, [&x, &scales, &zeros], true, &mut bytes);
         assert_eq!(bytes, [1i8, 3, -1, 127, -128, -128, 4].map(|byte| byte as u8).repeat(3));
         dequantise(isa, &bytes, true, [&scales, &zeros], &mut back);

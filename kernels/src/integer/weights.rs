@@ -46,7 +46,8 @@ impl Layout {
 
     /// For sums over so many channels and taps, of which there is at least one each.
     pub fn new(target: &Target, storage: Storage, depth @ [channels, taps]: [usize; 2]) -> Self {
-        let (dots, quads) = (ByteDots::new(target.simd, target.dot_instructions), channels.div_ceil(QUAD) * taps);
+        let dots = ByteDots::new(target.simd, target.dot_instructions);
+        let quads = channels.div_ceil(QUAD) * taps;
         let registers = Registers::of(dots.isa());
         let strip = panel_width(registers.lanes, registers.count);
         let longest = (target.l1_bytes / (strip * QUAD)).clamp(2, Banding::max_band(strip));
@@ -119,7 +120,8 @@ type Quad = [i16; QUAD];
 
 /// For each feature, a quad for each four channels and each tap.
 fn read_quads(layout: Layout, features: Range<usize>, weight: impl Fn(usize, usize, usize) -> i16) -> Vec<Quad> {
-    let ([channels, taps], depth) = (layout.depth, layout.quads());
+    let [channels, taps] = layout.depth;
+    let depth = layout.quads();
     let mut quads = vec![Quad::default(); features.len() * depth];
     for first in (0..channels).step_by(QUAD) {
         for (row, feature) in quads.chunks_exact_mut(depth).zip(features.clone()) {
@@ -163,11 +165,13 @@ impl Chunk {
 
 /// Takes one part from each quad, and lays those out in slivers.
 fn take_first_parts(quads: &mut [Quad], layout: Layout) -> Vec<u32> {
-    let (depth, pair_limit) = (layout.quads(), layout.dots.pair_limit());
+    let depth = layout.quads();
+    let pair_limit = layout.dots.pair_limit();
     let features = quads.len() / depth;
     let mut parts = vec![0; dense::padded_rows(features) * depth];
     for sliver in dense::slivers(features) {
-        let (words, rows) = (&mut parts[sliver.start * depth..], &mut quads[sliver.start * depth..]);
+        let words = &mut parts[sliver.start * depth..];
+        let rows = &mut quads[sliver.start * depth..];
         for (row, quads) in rows.chunks_exact_mut(depth).take(sliver.len()).enumerate() {
             for (step, quad) in quads.iter_mut().enumerate() {
                 words[step * sliver.len() + row] = take_part(quad, pair_limit);
@@ -179,8 +183,11 @@ fn take_first_parts(quads: &mut [Quad], layout: Layout) -> Vec<u32> {
 
 /// Takes what is left of the quads, as a sparse matrix that has an entry for each part.
 fn take_all_parts(quads: &mut [Quad], layout: Layout) -> Extract {
-    let (depth, pair_limit) = (layout.quads(), layout.dots.pair_limit());
-    let (mut starts, mut columns, mut words) = (vec![0], Vec::new(), Vec::new());
+    let depth = layout.quads();
+    let pair_limit = layout.dots.pair_limit();
+    let mut starts = vec![0];
+    let mut columns = Vec::new();
+    let mut words = Vec::new();
     for row in quads.chunks_exact_mut(depth) {
         for (column, quad) in (0..).zip(row) {
             while *quad != Quad::default() {

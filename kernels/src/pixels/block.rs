@@ -157,7 +157,8 @@ impl<'a> Results<'a> {
                 }
             }
             let [least, most] = self.finish.bounds;
-            let [least, most] = [simd.splat(least), simd.splat(most)];
+            let least = simd.splat(least);
+            let most = simd.splat(most);
             for row in 0..R {
                 for vector in 0..V {
                     let result = simd.min(most, simd.max(least, sums[row][vector]));

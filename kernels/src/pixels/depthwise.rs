@@ -42,7 +42,8 @@ pub(super) unsafe fn convolve<S: Simd, W: Float>(
             for top in (0..pixels).step_by(PIXELS) {
                 let count = PIXELS.min(pixels - top);
                 let windows = grid.take::<PIXELS>(count);
-                let [row, column] = [top / width, top % width];
+                let row = top / width;
+                let column = top % width;
                 let is_inside = zeros.is_empty()
                     || inner_rows.contains(&row)
                         && inner_columns.start <= column

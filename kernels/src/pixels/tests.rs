@@ -40,7 +40,8 @@ impl Case {
         let weights = numbers(filters * channels * taps);
         let addends = numbers(self.pixels() * filters);
         let output = |at: usize| {
-            let [pixel, filter] = [at / filters, at % filters];
+            let pixel = at / filters;
+            let filter = at % filters;
             let term = |index: usize| {
                 let channel = if self.method == Method::Depthwise { filter } else { index / taps };
                 let row = down.source(pixel / across.outputs(), index % taps / across.kernel);

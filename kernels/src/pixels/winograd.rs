@@ -308,7 +308,8 @@ impl Squares<'_> {
                         *lane = self.weights.get(filter, index);
                     }
                     let weights = simd.load(&lanes);
-                    let [channel, tap] = [index / TAPS, index % TAPS];
+                    let channel = index / TAPS;
+                    let tap = index % TAPS;
                     for (row, outputs) in outputs.iter_mut().enumerate() {
                         for (column, [output]) in outputs.iter_mut().enumerate() {
                             let pixel = self.inputs_at([top + row + tap / 3, left + column + tap % 3]);

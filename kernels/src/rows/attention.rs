@@ -134,7 +134,8 @@ impl<T: Float> Head<'_, T> {
     }
 
     fn for_each_block(self, isa: Isa, mut scratch: &mut [f32], finish: &mut Finish) {
-        let ([queries, depth], [keys, width]) = (self.queries.shape(), self.values.shape());
+        let [queries, depth] = self.queries.shape();
+        let [keys, width] = self.values.shape();
         let [packed_keys, packed_values, packed_queries, scores, keep, state] = scratch_parts(keys, depth, width)
             .map(|len| scratch.split_off_mut(..len).expect("the scratch is as long as `scratch_len`"));
         let padded_width = width.next_multiple_of(ROW_GRAIN);
@@ -145,12 +146,14 @@ impl<T: Float> Head<'_, T> {
         copy(isa, self.keys, MatrixMut::new(packed_keys, [keys, depth], depth));
         copy(isa, self.values, MatrixMut::new(packed_values, [keys, width], padded_width));
 
-        let (registers, mut first) = (Registers::of(isa), 0);
+        let registers = Registers::of(isa);
+        let mut first = 0;
         let wide = registers.lanes * wide_vectors(registers.count);
         while first < queries {
             let lanes = if 2 * (queries - first) > wide { wide } else { registers.lanes };
             let count = lanes.min(queries - first);
-            let (block, packed_queries) = (first..first + count, &mut packed_queries[..depth * lanes]);
+            let block = first..first + count;
+            let packed_queries = &mut packed_queries[..depth * lanes];
             if count < lanes {
                 packed_queries.fill(0.0);
                 scores[..KEY_BLOCK * lanes].fill(0.0);
@@ -281,7 +284,8 @@ impl Kernel for Update<'_> {
             for row in scores.chunks_exact(lanes) {
                 most = [most[1], simd.max(simd.load(&row[lane..]), most[0])];
             }
-            let (most, mut sum) = (simd.max(most[0], most[1]), simd.zero());
+            let most = simd.max(most[0], most[1]);
+            let mut sum = simd.zero();
             for row in scores.chunks_exact_mut(lanes) {
                 let weight = maths::exp_of_negative(simd, simd.sub(simd.load(&row[lane..]), most));
                 simd.store(&mut row[lane..], weight);
@@ -332,8 +336,10 @@ impl ScaledProduct<'_> {
 
     #[inline(always)]
     fn in_register_blocks<S: Simd, const ROWS: usize, const VECTORS: usize>(self, simd: S) {
-        let (lanes, [row_stride, step]) = (VECTORS * S::LANES, self.a_strides);
-        let (rows, depth) = (self.out.len() / lanes, self.b.len() / lanes);
+        let lanes = VECTORS * S::LANES;
+        let [row_stride, step] = self.a_strides;
+        let rows = self.out.len() / lanes;
+        let depth = self.b.len() / lanes;
         assert!(rows == 0 || depth == 0 || (rows - 1) * row_stride + (depth - 1) * step < self.a.len());
         for (block, out) in self.out.chunks_exact_mut(ROWS * lanes).enumerate() {
             let mut sums = [[simd.zero(); VECTORS]; ROWS];

@@ -165,7 +165,8 @@ impl<S: Simd, T: Float> Vectors<S> for OneRow<'_, T> {
 
     #[inline(always)]
     fn greatest(simd: S, lanes: S::Vector) -> S::Vector {
-        let (mut values, mut left) = ([0f32; MAX_LANES], S::LANES);
+        let mut values = [0f32; MAX_LANES];
+        let mut left = S::LANES;
         simd.store(&mut values, lanes);
         while left > 1 {
             left /= 2;

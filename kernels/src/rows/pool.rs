@@ -122,8 +122,11 @@ impl<T: Float> Kernel for Plane<'_, '_, '_, T> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self { pool, x, mut out } = self;
-        let (summary, [down, across], [height, width]) = (pool.summary, pool.slides, pool.inputs);
-        let ([rows, columns], neutral) = (out.shape(), simd.splat(summary.neutral()));
+        let summary = pool.summary;
+        let [down, across] = pool.slides;
+        let [height, width] = pool.inputs;
+        let [rows, columns] = out.shape();
+        let neutral = simd.splat(summary.neutral());
         // The inputs that some window reaches, and their place in the line.
         let span = across.span(columns);
         let skipped = width.min((-across.before).max(0) as usize);

@@ -87,7 +87,8 @@ impl Costs<'_> {
     pub fn direct(self) -> (f64, bool) {
         let [rows, columns] = self.survey.shape;
         let row_bytes = (self.width * self.element_bytes).next_multiple_of(CACHE_LINE / 2);
-        let (vectors, bytes) = (self.width.div_ceil(self.registers.lanes), row_bytes as f64);
+        let vectors = self.width.div_ceil(self.registers.lanes);
+        let bytes = row_bytes as f64;
         let strips = vectors.div_ceil(direct::VECTORS) as f64;
         let [past_l1, past_l2] = [self.target.l1_bytes, self.target.l2_bytes].map(|cache| {
             // A read hits if the whole operand fits, or if the rows read since its row was last read do.
@@ -114,9 +115,13 @@ impl Costs<'_> {
 
     /// The cycles of one strip. The result's bytes are left out: every kernel stores them.
     fn banded_strip(self, banding: Banding, parts: usize, vectors: f64) -> f64 {
-        let ([rows, columns], target, group) = (self.survey.shape, self.target, banding.group);
-        let (rows, values) = (rows.div_ceil(parts), self.values as f64 / parts as f64);
-        let (height, bands) = (group.height() as f64, banding.bands(columns));
+        let [rows, columns] = self.survey.shape;
+        let target = self.target;
+        let group = banding.group;
+        let rows = rows.div_ceil(parts);
+        let values = self.values as f64 / parts as f64;
+        let height = group.height() as f64;
+        let bands = banding.bands(columns);
         let pitch_bytes = banding.strip * size_of::<f32>();
         let bytes = vectors * (self.registers.lanes * size_of::<f32>()) as f64;
 

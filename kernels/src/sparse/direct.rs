@@ -33,8 +33,8 @@ pub struct Index {
 
 /// The index and the words of these rows.
 pub fn pack(rows: Rows) -> (Index, Vec<u32>) {
-    let (mut starts, mut columns) =
-        (Vec::with_capacity(rows.count() + 1), Vec::with_capacity(rows.value_count() + AHEAD));
+    let mut starts = Vec::with_capacity(rows.count() + 1);
+    let mut columns = Vec::with_capacity(rows.value_count() + AHEAD);
     let mut words = Vec::with_capacity(rows.value_count());
     starts.push(0);
     for row in 0..rows.count() {
@@ -60,7 +60,9 @@ pub unsafe fn multiply<S: Simd, T: Float>(
     (y, top): (&mut Destination<T>, usize),
     scratch: &mut [f32],
 ) {
-    let (rows, n, pitch) = (index.starts.len() - 1, x.shape()[1], VECTORS * S::LANES);
+    let rows = index.starts.len() - 1;
+    let n = x.shape()[1];
+    let pitch = VECTORS * S::LANES;
     assert!(top + rows <= y.shape()[0] && y.shape()[1] == n);
     assert!(values.len() >= index.starts[rows] && scratch.len() >= SCRATCH_LEN);
     let direct = y.sink([top, 0]);
@@ -135,7 +137,8 @@ impl<T: Float> Pass<'_, T> {
     #[inline(always)]
     unsafe fn sum<S: Simd, const V: usize>(self, simd: S) {
         let Self { starts, columns, values, x, n, left, width, prefetch, sink, corner } = self;
-        let (x, last) = (x.as_ptr().wrapping_add(left), width - S::LANES);
+        let x = x.as_ptr().wrapping_add(left);
+        let last = width - S::LANES;
         // SAFETY: the caller's promise.
         unsafe {
             for (row, ends) in starts.windows(2).enumerate() {
@@ -144,7 +147,8 @@ impl<T: Float> Pass<'_, T> {
                     if prefetch {
                         prefetch_span(x.wrapping_add(*columns.add(entry + AHEAD) as usize * n), V * S::LANES);
                     }
-                    let (from, value) = (x.add(*columns.add(entry) as usize * n), simd.splat(*values.add(entry)));
+                    let from = x.add(*columns.add(entry) as usize * n);
+                    let value = simd.splat(*values.add(entry));
                     for (vector, total) in totals.iter_mut().enumerate() {
                         let column = if vector + 1 == V { last } else { vector * S::LANES };
                         *total = simd.fma(value, simd.read(from.add(column)), *total);

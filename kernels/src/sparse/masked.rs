@@ -39,7 +39,8 @@ pub fn pack(rows: Rows) -> (Index, Vec<u32>) {
     let mut starts = [0; STREAMS];
     let mut words = Vec::with_capacity(rows.value_count() + MAX_LANES);
     for row in 0..rows.count() {
-        let [stream, place] = [row / each, row % each];
+        let stream = row / each;
+        let place = row % each;
         if place == 0 {
             starts[stream] = words.len();
         }

@@ -53,7 +53,9 @@ impl<'a, T: Float> Factor<'a, T> {
     pub(super) fn pack<S: Simd>(self, simd: S, corner: [usize; 2], size: [usize; 2], panel: &mut [f32], pitch: usize) {
         /// Rows this far apart defeat the hardware's prefetcher.
         const ROWS_AHEAD: usize = 16;
-        let ([top, left], [height, width], [rows, columns]) = (corner, size, self.shape);
+        let [top, left] = corner;
+        let [height, width] = size;
+        let [rows, columns] = self.shape;
         let whole = width - width % S::LANES;
         assert!(top + height <= rows && left + width <= columns);
         assert!(width.next_multiple_of(S::LANES) <= pitch && height * pitch <= panel.len());
@@ -61,7 +63,8 @@ impl<'a, T: Float> Factor<'a, T> {
             let patches = Patches { image: self.elements, axes, first: 0 };
             return patches.copy_padded(simd, [top..top + height, left..left + width], 0, panel, pitch);
         }
-        let (first, panel) = (self.elements.as_ptr(), panel.as_mut_ptr());
+        let first = self.elements.as_ptr();
+        let panel = panel.as_mut_ptr();
         // SAFETY: the assertions put the block inside the operand, and its padded rows inside the panel.
         unsafe {
             if self.transposed {
@@ -71,7 +74,8 @@ impl<'a, T: Float> Factor<'a, T> {
                 return transpose_raw(simd, [width, height], first.add(left * rows + top), rows, panel, pitch);
             }
             for row in 0..height {
-                let (from, to) = (first.add((top + row) * columns + left), panel.add(row * pitch));
+                let from = first.add((top + row) * columns + left);
+                let to = panel.add(row * pitch);
                 let mut column = 0;
                 while column < whole {
                     prefetch(from.wrapping_add(ROWS_AHEAD * columns + column));
@@ -308,7 +312,9 @@ impl<'a, T: Float> Destination<'a, T> {
 
     #[inline(always)]
     fn store_inline<S: Simd>(&mut self, simd: S, corner: [usize; 2], size: [usize; 2], sums: &mut [f32], pitch: usize) {
-        let ([top, left], [height, width], epilogue) = (corner, size, self.epilogue);
+        let [top, left] = corner;
+        let [height, width] = size;
+        let epilogue = self.epilogue;
         assert!(top + height <= self.shape[0] && left + width <= self.shape[1]);
         assert!(width <= pitch && height * pitch <= sums.len());
         if !self.transposed {
@@ -321,7 +327,8 @@ impl<'a, T: Float> Destination<'a, T> {
         const SLAB_ROWS: usize = 64;
         let first = self.first.wrapping_add(left * self.stride + top);
         let unaligned = first.align_offset(CACHE_LINE);
-        let (mut start, mut end) = (0, if unaligned > 0 && height > SLAB_ROWS { unaligned } else { SLAB_ROWS });
+        let mut start = 0;
+        let mut end = if unaligned > 0 && height > SLAB_ROWS { unaligned } else { SLAB_ROWS };
         while start < height {
             let rows = end.min(height) - start;
             if !epilogue.is_empty() {
@@ -332,12 +339,13 @@ impl<'a, T: Float> Destination<'a, T> {
             for column in (0..width).step_by(S::LANES) {
                 // SAFETY: the assertions put the block inside the window and inside `sums`.
                 unsafe {
-                    let (from, to) =
-                        (sums.as_ptr().add(start * pitch + column), first.add(column * self.stride + start));
+                    let from = sums.as_ptr().add(start * pitch + column);
+                    let to = first.add(column * self.stride + start);
                     transpose_raw(simd, [rows, S::LANES.min(width - column)], from, pitch, to, self.stride);
                 }
             }
-            (start, end) = (end, end + SLAB_ROWS);
+            start = end;
+            end = end + SLAB_ROWS;
         }
     }
 }

@@ -134,7 +134,8 @@ impl Packed {
     ) -> Self {
         /// Searching a row of the pattern is worth it for about this many of its blocks.
         const BLOCKS_PER_SEARCH: usize = 16;
-        let (cuts, [rows, columns]) = (&form.cuts, source.shape());
+        let cuts = &form.cuts;
+        let [rows, columns] = source.shape();
         assert!(cuts.first() == Some(&0) && cuts.last() == Some(&rows), "the form is for another shape");
         let chunks = cuts.len() - 1;
         let searches = source.pattern.block_count() / source.pattern.grid()[0].max(1) / BLOCKS_PER_SEARCH;
@@ -142,7 +143,8 @@ impl Packed {
 
         let packed: Vec<OnceLock<Chunk>> = (0..chunks).map(|_| OnceLock::new()).collect();
         in_parallel(parts, &|part| {
-            let (first, end) = (chunks * part / parts, chunks * (part + 1) / parts);
+            let first = chunks * part / parts;
+            let end = chunks * (part + 1) / parts;
             let extract = source.extract(values, cuts[first]..cuts[end]);
             for chunk in first..end {
                 let rows = extract.rows(cuts[chunk] - cuts[first]..cuts[chunk + 1] - cuts[first]);

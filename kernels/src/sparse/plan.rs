@@ -92,7 +92,8 @@ pub struct Tile {
 /// # Panics
 /// Unless the pattern's block divides 16.
 pub fn seconds(target: &Target, pattern: PatternRef, width: usize) -> f64 {
-    let (survey, mut one_thread) = (Survey::new(Source::new(pattern, false)), target.clone());
+    let survey = Survey::new(Source::new(pattern, false));
+    let mut one_thread = target.clone();
     one_thread.threads = 1;
     Problem::new(&survey, width, &one_thread).plan().cycles / CLOCK_HZ
 }
@@ -101,7 +102,8 @@ pub fn seconds(target: &Target, pattern: PatternRef, width: usize) -> f64 {
 pub fn tiles_worth_making(cycles: f64, target: &Target) -> usize {
     /// A thread gets several tiles only if each lasts this many times as long as handing it over.
     const FORKS_PER_EXTRA_TILE: usize = 16;
-    let (worthwhile, threads) = ((cycles / FORK_CYCLES) as usize, target.threads);
+    let worthwhile = (cycles / FORK_CYCLES) as usize;
+    let threads = target.threads;
     let for_threads = match worthwhile {
         _ if threads == 1 => 1,
         _ if worthwhile <= threads => worthwhile.max(1),
@@ -113,7 +115,8 @@ pub fn tiles_worth_making(cycles: f64, target: &Target) -> usize {
 impl<'a> Problem<'a> {
     /// A product with `width` row-major columns of floats, in the target's instruction set.
     pub fn new(survey: &'a Survey, width: usize, target: &'a Target) -> Self {
-        let (values, registers) = (survey.value_count(), Registers::of(target.simd));
+        let values = survey.value_count();
+        let registers = Registers::of(target.simd);
         Self {
             survey,
             values,
@@ -148,7 +151,8 @@ impl<'a> Problem<'a> {
         {
             return self.sliced(costs, pitch);
         }
-        let (banded, direct) = (self.banded(costs, banding), self.direct(costs));
+        let banded = self.banded(costs, banding);
+        let direct = self.direct(costs);
         let (usual, other) = if bands_are_typical { (banded, direct) } else { (direct, banded) };
         if other.cycles * WORTH_A_FORM < usual.cycles { other } else { usual }
     }
@@ -211,7 +215,8 @@ impl<'a> Problem<'a> {
         const LEAST_SLICES: usize = 4;
         /// Rows of blocks take all the lanes each if they average this many values.
         const LONG_ROW: usize = 32;
-        let (rows, lanes) = (self.survey.shape[0], self.registers.lanes);
+        let rows = self.survey.shape[0];
+        let lanes = self.registers.lanes;
         let has_long_blocks = self.survey.block.is_multiple_of(sliced::NEIGHBOURS) && self.values >= LONG_ROW * rows;
         let in_blocks = pitch == 1 && has_long_blocks;
         let window_cost = costs.window_percent().filter(|_| pitch == 1 && !in_blocks && !self.computed_values);
@@ -261,7 +266,8 @@ impl<'a> Problem<'a> {
     }
 
     fn banded(&self, costs: Costs, banding: Banding) -> Plan {
-        let (rows, threads) = (self.survey.shape[0], self.target.threads);
+        let rows = self.survey.shape[0];
+        let threads = self.target.threads;
         let longest = rows_in_l2(banding, self.target);
         let chunks = rows.div_ceil(longest).next_multiple_of(threads);
         let form =
@@ -278,7 +284,8 @@ impl<'a> Problem<'a> {
     ///
     /// More parts of the rows copy the dense operand more often; more parts of the columns may narrow the strips.
     fn cut_banded(&self, costs: Costs, banding: Banding, chunks: usize) -> (f64, usize, usize) {
-        let (rows, threads) = (self.survey.shape[0], self.target.threads);
+        let rows = self.survey.shape[0];
+        let threads = self.target.threads;
         let vectors = costs.width.div_ceil(self.registers.lanes);
         let strips = costs.width.div_ceil(banding.strip);
         let mut best = (f64::INFINITY, 1, costs.width);
@@ -308,7 +315,8 @@ impl<'a> Problem<'a> {
 
 /// Cuts the chunks into `parts`, and `all_width` columns into runs of `width`.
 pub(super) fn tiles(form: &Form, parts: usize, all_width: usize, width: usize) -> Vec<Tile> {
-    let (count, mut tiles) = (form.cuts.len() - 1, Vec::new());
+    let count = form.cuts.len() - 1;
+    let mut tiles = Vec::new();
     let parts = parts.min(count);
     for part in 0..parts {
         let chunks = count * part / parts..count * (part + 1) / parts;
@@ -327,7 +335,9 @@ fn rows_in_l2(banding: Banding, target: &Target) -> usize {
 
 /// The quickest of every group and strip, with panels that fill L1 or L2, and its cycles on one thread.
 fn best_banding(costs: Costs) -> Option<(Banding, f64)> {
-    let ([rows, columns], target, registers) = (costs.survey.shape, costs.target, costs.registers);
+    let [rows, columns] = costs.survey.shape;
+    let target = costs.target;
+    let registers = costs.registers;
     let in_blocks = costs.survey.block.is_multiple_of(BLOCK_LINE);
     let groups: &[Group] = if in_blocks { &[Group::Block] } else { &[Group::Four, Group::Two] };
     let mut best: Option<(Banding, f64)> = None;

@@ -46,7 +46,8 @@ impl<T: Float> Kernel for Sample<'_, T> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self { positions: Positions { block, offsets, columns }, first, left, right, depth, band, values } = self;
-        let (block, area) = (*block, block * block);
+        let area = block * block;
+        let block = *block;
         assert!(block == 1 || block.is_multiple_of(BLOCK_LINE));
         let end = (first + values.len() / area).min(columns.len()).max(first);
         values[(end - first) * area..].fill(T::default());
@@ -133,7 +134,8 @@ impl<S: Simd, T: Float> Dots<'_, S, T> {
                 }
             }
         }
-        let (mut dots, mut lanes) = ([[T::default(); WIDTH]; HEIGHT], [T::default(); MAX_LANES]);
+        let mut dots = [[T::default(); WIDTH]; HEIGHT];
+        let mut lanes = [T::default(); MAX_LANES];
         for row in 0..HEIGHT {
             for column in 0..WIDTH {
                 simd.store(&mut lanes, simd.splat(simd.sum(totals[row][column])));

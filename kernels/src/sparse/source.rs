@@ -63,7 +63,8 @@ impl<'a> Source<'a> {
 
     /// Spells out `rows`, which are whole block rows. A transposed source must search every row of its pattern.
     pub(super) fn extract(self, values: Values, rows: Range<usize>) -> Extract {
-        let (side, width) = (self.pattern.block(), self.shape()[1]);
+        let side = self.pattern.block();
+        let width = self.shape()[1];
         assert!(rows.start.is_multiple_of(side) && rows.end.is_multiple_of(side));
         let block_rows = rows.start / side..rows.end / side;
         let (block_starts, blocks) = if self.transposed {
@@ -76,7 +77,9 @@ impl<'a> Source<'a> {
 
         let (row_step, column_step) = if self.transposed { (1, side) } else { (side, 1) };
         let count = blocks.len() * side * side;
-        let (mut starts, mut columns, mut words) = (vec![0], Vec::with_capacity(count), Vec::with_capacity(count));
+        let mut starts = vec![0];
+        let mut columns = Vec::with_capacity(count);
+        let mut words = Vec::with_capacity(count);
         for ends in block_starts.windows(2) {
             for row in 0..side {
                 for &[block_column, number] in &blocks[ends[0]..ends[1]] {
@@ -111,7 +114,8 @@ impl<'a> Source<'a> {
 
     /// [`blocks_of_rows`](Self::blocks_of_rows) for the transposed pattern.
     fn blocks_of_columns(self, wanted: Range<usize>) -> (Vec<usize>, Vec<[u32; 2]>) {
-        let (pattern, columns) = (self.pattern, self.pattern.columns());
+        let pattern = self.pattern;
+        let columns = self.pattern.columns();
         let numbers_in = |row: usize| {
             let before = |end: usize| pattern.row(row).partition_point(|&column| (column as usize) < end);
             let first = pattern.row_range(row).start;
@@ -125,7 +129,8 @@ impl<'a> Source<'a> {
         for column in 1..starts.len() {
             starts[column] += starts[column - 1];
         }
-        let (mut next, mut blocks) = (starts.clone(), vec![[0; 2]; starts[wanted.len()]]);
+        let mut next = starts.clone();
+        let mut blocks = vec![[0; 2]; starts[wanted.len()]];
         for (row, numbers) in found.into_iter().enumerate() {
             for number in numbers {
                 let place = &mut next[columns[number] as usize - wanted.start];

@@ -22,9 +22,11 @@ pub struct Survey {
 impl Survey {
     /// Reads the pattern once.
     pub fn new(source: Source) -> Self {
-        let (pattern, block) = (source.pattern, source.pattern.block());
+        let pattern = source.pattern;
+        let block = source.pattern.block();
         assert!(ROW_GRAIN.is_multiple_of(block), "no kernel takes blocks of {block}");
-        let (grains, grain_shift) = (source.shape()[0].div_ceil(ROW_GRAIN), (ROW_GRAIN / block).ilog2());
+        let grains = source.shape()[0].div_ceil(ROW_GRAIN);
+        let grain_shift = (ROW_GRAIN / block).ilog2();
         let mut values_before = vec![0; grains + 1];
         if source.transposed {
             pattern.columns().iter().for_each(|&column| values_before[1 + (column >> grain_shift) as usize] += 1);
@@ -87,13 +89,16 @@ impl Survey {
     /// Cuts the rows into about `chunks` runs of equal work, none longer than `max_rows`. A row costs `row_work` values
     /// more than it has. Returns the first row of each, and the end of the last.
     pub(super) fn cuts(&self, chunks: usize, max_rows: usize, row_work: usize) -> Vec<usize> {
-        let (grains, max_grains) = (self.values_before.len() - 1, (max_rows / ROW_GRAIN).max(1));
+        let grains = self.values_before.len() - 1;
+        let max_grains = (max_rows / ROW_GRAIN).max(1);
         let work_before = |grain: usize| (self.values_before[grain] + grain * ROW_GRAIN * row_work) as f64;
-        let (mut cuts, mut start) = (vec![0], 0);
+        let mut cuts = vec![0];
+        let mut start = 0;
         for chunk in 1..=chunks {
             let goal = work_before(grains) * chunk as f64 / chunks as f64;
             // Finds the first grain whose middle is past the goal.
-            let (mut end, mut past) = (start, grains);
+            let mut end = start;
+            let mut past = grains;
             while end < past {
                 let grain = end.midpoint(past);
                 let is_before = work_before(grain).midpoint(work_before(grain + 1)) <= goal;
@@ -114,7 +119,8 @@ impl Survey {
 fn reuse(source: Source) -> [f32; 33] {
     let all = source.pattern.columns();
     let count = all.len().min(SAMPLED_ENTRIES);
-    let (mut last_use, mut tally) = (vec![0u32; source.pattern.grid()[1]], [0u32; 33]);
+    let mut last_use = vec![0u32; source.pattern.grid()[1]];
+    let mut tally = [0u32; 33];
     for (now, &column) in (1..).zip(&all[(all.len() - count) / 2..][..count]) {
         let last = std::mem::replace(&mut last_use[column as usize], now);
         let entries_between = now - last - 1;

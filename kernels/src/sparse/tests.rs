@@ -28,7 +28,8 @@ impl Random {
 
     /// Rows differ widely in length, and some are empty.
     fn pattern(&mut self, grid: [usize; 2], block: usize, per_mille: usize) -> Pattern {
-        let (mut offsets, mut columns) = (vec![0], Vec::new());
+        let mut offsets = vec![0];
+        let mut columns = Vec::new();
         for _ in 0..grid[0] {
             let per_mille = per_mille * self.below(4);
             columns.extend((0..grid[1] as u32).filter(|_| self.below(1000) < per_mille));
@@ -93,7 +94,9 @@ impl<T: Float> Case<T> {
 
     fn plan(&self, target: &Target, registers: Registers) -> Plan {
         let survey = Survey::new(self.source());
-        let (dtype, batch_major, computed_values) = (T::DTYPE, self.batch_major, self.computed);
+        let dtype = T::DTYPE;
+        let batch_major = self.batch_major;
+        let computed_values = self.computed;
         Problem { dtype, batch_major, computed_values, registers, ..Problem::new(&survey, self.n, target) }.plan()
     }
 
@@ -122,7 +125,9 @@ impl<T: Float> Case<T> {
     }
 
     fn multiply(&self, variant: Variant, plan: &Plan) -> Vec<T> {
-        let ([m, k], n, (w, arranged)) = (self.source().shape(), self.n, &self.pack(&plan.form));
+        let [m, k] = self.source().shape();
+        let n = self.n;
+        let (w, arranged) = &self.pack(&plan.form);
         let flipped = transposed(&self.x, [k, n]);
         let stored =
             if self.batch_major { Factor::new(&flipped, [k, n], true) } else { Factor::new(&self.x, [k, n], false) };
@@ -143,7 +148,8 @@ impl<T: Float> Case<T> {
         let skipped = memory.as_ptr().align_offset(64) + if k % 3 == 0 { 4 } else { 0 };
         let result = &mut memory[skipped..][..m * n];
         for (number, tile) in plan.tiles.iter().enumerate() {
-            let (Tile { chunks, rows, columns }, arranged) = (tile.clone(), arranged.as_deref());
+            let Tile { chunks, rows, columns } = tile.clone();
+            let arranged = arranged.as_deref();
             let (first, shape, stride) = if self.batch_major {
                 (columns.start * m + rows.start, [columns.len(), rows.len()], m)
             } else {
@@ -152,7 +158,8 @@ impl<T: Float> Case<T> {
             // SAFETY: the window lies inside `result`, which is not used while the window is.
             let y = unsafe { Destination::new(result[first..].as_mut_ptr(), shape, stride, self.batch_major) };
             let y = y.streamed(number % 2 == 0).with_epilogue(self.epilogue(tile));
-            let (scratch, prefetch) = (&mut vec![f32::NAN; w.scratch_len(chunks.clone())], plan.prefetch);
+            let scratch = &mut vec![f32::NAN; w.scratch_len(chunks.clone())];
+            let prefetch = plan.prefetch;
             match plan.narrow_pitch {
                 Some(pitch) => variant.run(MultiplyNarrow { w, arranged, chunks, x: &padded, pitch, y, scratch }),
                 None => variant.run(Multiply { w, arranged, chunks, x, left: columns.start, prefetch, y, scratch }),
@@ -178,7 +185,8 @@ impl<T: Float> Case<T> {
             }
         }
         for (place, (found, expected)) in self.multiply(variant, plan).into_iter().zip(expected).enumerate() {
-            let (found, expected) = (found.to_f32(), T::from_f32(expected).to_f32());
+            let found = found.to_f32();
+            let expected = T::from_f32(expected).to_f32();
             let same = found == expected || found.is_nan() && expected.is_nan();
             assert!(same, "{variant:?}, {plan:?}, n = {}: element {place} is {found}, not {expected}", self.n);
         }
@@ -188,9 +196,12 @@ impl<T: Float> Case<T> {
 /// Checks the methods that `choose` picks for some registers, block and width, with any chunks and tiles.
 fn check_methods(widths: &[usize], choose: fn(&mut Random, Registers, usize, usize) -> Method) {
     fn check<T: Float>(variant: Variant, widths: &[usize], choose: fn(&mut Random, Registers, usize, usize) -> Method) {
-        let (mut random, registers) = (Random(fastrand::Rng::with_seed(1)), variant.registers());
+        let mut random = Random(fastrand::Rng::with_seed(1));
+        let registers = variant.registers();
         for _ in 0..150 {
-            let (pattern, transposed, n) = (random.any_pattern(), random.pick(&[false, true]), random.pick(widths));
+            let pattern = random.any_pattern();
+            let transposed = random.pick(&[false, true]);
+            let n = random.pick(widths);
             let method = choose(&mut random, registers, pattern.view().block(), n);
             let narrow_pitch = matches!(method, Method::Sliced(_) | Method::Masked).then_some(n.next_power_of_two());
             let can_copy = if variant == Variant::Wide { Registers::of(Isa::best()) } else { registers };
@@ -246,7 +257,10 @@ fn the_masked_kernel_matches_a_plain_product() {
 
 fn host(threads: usize, l1_bytes: usize) -> Target {
     let mut target = Target::preset("host").unwrap();
-    (target.threads, target.l1_bytes, target.l2_bytes, target.l3_bytes) = (threads, l1_bytes, 16 * l1_bytes, 1 << 25);
+    target.threads = threads;
+    target.l1_bytes = l1_bytes;
+    target.l2_bytes = 16 * l1_bytes;
+    target.l3_bytes = 1 << 25;
     target
 }
 
@@ -289,7 +303,8 @@ fn threads_change_the_plan_but_no_bit_of_the_result() {
 #[test]
 fn weights_are_packed_and_graphs_are_read_in_place() {
     let mut random = Random(fastrand::Rng::with_seed(4));
-    let (weights, nodes) = (random.pattern([500, 500], 1, 100), 50_000);
+    let weights = random.pattern([500, 500], 1, 100);
+    let nodes = 50_000;
     let neighbours = (0..2 * nodes).map(|edge| (edge % 2 * nodes / 2 + random.below(nodes / 2)) as u32).collect();
     let graph = Pattern::new([nodes; 2], 1, (0..=nodes as u32).map(|node| 2 * node).collect(), neighbours).unwrap();
     let [weights, graph] = [weights, graph]
@@ -313,8 +328,10 @@ fn a_long_product_has_short_tiles_on_one_thread() {
 fn all_widths_share_a_few_forms_and_have_few_tiles() {
     let mut random = Random(fastrand::Rng::with_seed(6));
     for (per_mille, threads) in [(2, 2), (20, 1), (100, 2), (100, 64)] {
-        let (pattern, target) = (random.pattern([1500, 1100], 1, per_mille), host(threads, 32_768));
-        let (survey, mut forms) = (Survey::new(Source::new(pattern.view(), false)), Vec::new());
+        let pattern = random.pattern([1500, 1100], 1, per_mille);
+        let target = host(threads, 32_768);
+        let survey = Survey::new(Source::new(pattern.view(), false));
+        let mut forms = Vec::new();
         for (width, batch_major) in (1..300).chain([1 << 20]).flat_map(|width| [(width, false), (width, true)]) {
             let plan = Problem { batch_major, ..Problem::new(&survey, width, &target) }.plan();
             assert!(
@@ -331,7 +348,8 @@ fn all_widths_share_a_few_forms_and_have_few_tiles() {
 
 #[test]
 fn the_estimate_grows_with_the_values_and_the_width() {
-    let (mut random, target) = (Random(fastrand::Rng::with_seed(7)), host(8, 32_768));
+    let mut random = Random(fastrand::Rng::with_seed(7));
+    let target = host(8, 32_768);
     let [light, heavy] = [20, 200].map(|per_mille| random.pattern([512, 512], 1, per_mille));
     let times = [(&light, 1), (&light, 128), (&heavy, 128), (&heavy, 512)]
         .map(|(pattern, width)| seconds(&target, pattern.view(), width));
@@ -341,9 +359,11 @@ fn the_estimate_grows_with_the_values_and_the_width() {
 #[test]
 fn sampled_dot_products_match_plain_ones() {
     fn check<T: Float>(variant: Variant, random: &mut Random) {
-        let (pattern, mut positions) = (random.any_pattern(), Positions::default());
+        let pattern = random.any_pattern();
+        let mut positions = Positions::default();
         positions.copy_from(pattern.view());
-        let (depth, area) = (variant.registers().lanes * random.pick(&[1, 3]), pattern.view().block().pow(2));
+        let depth = variant.registers().lanes * random.pick(&[1, 3]);
+        let area = pattern.view().block().pow(2);
         let [left, right] = &pattern.view().shape().map(|size| random.numbers::<T>(size * depth));
         let dot = |[row, column]: [usize; 2]| {
             (0..depth).map(|at| left[row * depth + at].to_f32() * right[column * depth + at].to_f32()).sum()
@@ -352,7 +372,8 @@ fn sampled_dot_products_match_plain_ones() {
         expected.resize(expected.len() + 40 * area, T::default());
 
         let mut found = vec![T::from_f32(77.0); expected.len()];
-        let (blocks, band) = (random.pick(&[7, 1000]), random.pick(&[1, 9, 1000]));
+        let blocks = random.pick(&[7, 1000]);
+        let band = random.pick(&[1, 9, 1000]);
         for (piece, values) in found.chunks_mut(blocks * area).enumerate() {
             variant.run(Sample { positions: &positions, first: piece * blocks, left, right, depth, band, values });
         }

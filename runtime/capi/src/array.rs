@@ -112,7 +112,8 @@ pub(crate) unsafe fn copy<T: Copy>(name: &str, start: *const T, count: usize, ne
 impl TilerunTensor {
     unsafe fn outline(&self) -> Result<Outline> {
         // SAFETY: the caller's promise.
-        let (dtype, shape) = (dtype(self.dtype)?, unsafe { dimensions(self.shape, self.rank) }?);
+        let dtype = dtype(self.dtype)?;
+        let shape = unsafe { dimensions(self.shape, self.rank) }?;
         match (self.block, shape) {
             (0, _) if self.offset_count == 0 && self.column_count == 0 => Ok(Outline::dense(dtype, shape)?),
             (0, _) => Err(invalid("a tensor with offsets or columns is sparse, so its block must be at least 1")),
@@ -158,7 +159,8 @@ pub unsafe extern "C" fn tilerun_array_new(
 pub unsafe extern "C" fn tilerun_array_view(array: Option<&TilerunArray>, out: *mut TilerunTensor) -> TilerunStatus {
     guard(|| {
         let array = required("array", array)?.array();
-        let (shape, pattern) = (array.outline().shape(), array.outline().pattern().map(|pattern| pattern.view()));
+        let shape = array.outline().shape();
+        let pattern = array.outline().pattern().map(|pattern| pattern.view());
         let tensor = TilerunTensor {
             dtype: dtype_code(array.outline().dtype()),
             shape: shape.as_ptr(),

@@ -24,7 +24,8 @@ pub unsafe extern "C" fn tilerun_sparse_matrix_new(
     out: *mut *mut TilerunSparseMatrix,
 ) -> TilerunStatus {
     let prepare = || {
-        let (array, TilerunPlugins(engine)) = (required("array", array)?.array(), required("plugins", plugins)?);
+        let array = required("array", array)?.array();
+        let TilerunPlugins(engine) = required("plugins", plugins)?;
         Ok(TilerunSparseMatrix(SparseMatrix::new(engine, array.clone(), target_of(config)?)?))
     };
     // SAFETY: the header's rules.
@@ -94,7 +95,8 @@ unsafe fn multiply(matrix: &SparseMatrix, side: Side, x: &TilerunShapedInput, y:
     // SAFETY: the caller's promise; `check_apart` shows that nothing else borrows the output's elements.
     unsafe {
         check_apart(from_ref(x), from_ref(y), &mut <[Extent; 2]>::default())?;
-        let (x, y) = (x.lent()?, y.lent()?);
+        let x = x.lent()?;
+        let y = y.lent()?;
         let vectors = vector_count(matrix, side, &x, &y)?;
         with_element!(x.dtype, T => {
             let (x, y) = (slice("x", x.data.cast::<T>(), x.count)?, &mut *checked("y", y.data.cast::<T>(), y.count)?);
@@ -109,7 +111,8 @@ unsafe fn multiply(matrix: &SparseMatrix, side: Side, x: &TilerunShapedInput, y:
 /// Checks the operands' types and shapes, and returns how many vectors `x` holds.
 fn vector_count(matrix: &SparseMatrix, side: Side, x: &Lent, y: &Lent) -> Result<usize> {
     for (name, buffer) in [("x", x), ("y", y)] {
-        let (needed, given) = (matrix.dtype(), crate::array::dtype(buffer.dtype)?);
+        let needed = matrix.dtype();
+        let given = crate::array::dtype(buffer.dtype)?;
         if needed != given {
             return Err(refused(format_args!("the matrix is {needed}, so {name} cannot be {given}")));
         }

@@ -193,7 +193,8 @@ unsafe fn named(model: &Model, arrays: *const *const TilerunArray, count: usize)
     let optional = model.optional_inputs();
     if count < names.len() || count > names.len() + optional.len() {
         let more = if optional.is_empty() { String::new() } else { format!(" and {} optional ones", optional.len()) };
-        let (needed, names) = (names.len(), names.join(", "));
+        let needed = names.len();
+        let names = names.join(", ");
         return Err(refused(format_args!("the model has {needed} inputs ({names}){more}, not {count}")));
     }
     // SAFETY: the caller's promise.

@@ -108,7 +108,8 @@ impl RunCommand {
 impl Source {
     /// Reads the config with its overrides, and then `more`.
     pub fn open(&self, more: impl IntoIterator<Item = (String, String)>) -> Result<Config> {
-        let (path, settings) = (&self.config, self.settings.iter().cloned().chain(more).collect::<Vec<_>>());
+        let path = &self.config;
+        let settings = self.settings.iter().cloned().chain(more).collect::<Vec<_>>();
         if !model::is_model(path) {
             ensure!(self.sizes.is_empty(), "{}: --dim is for an .onnx file; a config has its shapes", path.display());
             return Config::open_with(path, &settings);

@@ -9,7 +9,8 @@ use tilerun::{Config, OpInfo, Result, VertexInfo};
 use tilerun_onnx::{Precision, Weights};
 
 pub fn run() -> Result<()> {
-    let (plugins, mut schema) = (find_plugins(&[])?, Config::schema());
+    let plugins = find_plugins(&[])?;
+    let mut schema = Config::schema();
     let ops: Vec<_> = plugins.manifests().flat_map(|manifest| &manifest.ops).collect();
     let vertices: Vec<_> = plugins.manifests().flat_map(|manifest| &manifest.vertices).collect();
     let op_names: Value = ops.iter().map(|op| op.name.as_str()).collect();

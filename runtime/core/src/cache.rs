@@ -91,7 +91,8 @@ impl<K: Eq + Clone> SessionCache<K> {
 
     fn drop_idle_sessions(&self) {
         let _dropped = self.entries.with(|entries| {
-            let (mut bytes, mut dropped) = (0, Vec::new());
+            let mut bytes = 0;
+            let mut dropped = Vec::new();
             for entry in entries.iter_mut().rev() {
                 bytes += entry.idle.iter().map(|session| session.arena_bytes()).sum::<usize>();
                 if bytes > IDLE_BYTES {

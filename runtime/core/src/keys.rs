@@ -43,7 +43,8 @@ impl Origin {
     pub(crate) fn new(file: &Path, text: &str, root: DeTable) -> Self {
         let line_starts: Vec<_> = text.match_indices('\n').map(|(end, _)| end + 1).collect();
         let line = |offset| 1 + line_starts.partition_point(|&start| start <= offset);
-        let (mut lines, root) = (HashMap::new(), DeValue::Table(root));
+        let mut lines = HashMap::new();
+        let root = DeValue::Table(root);
         let mut pending = vec![(Vec::new(), &root)];
         while let Some((path, value)) = pending.pop() {
             let children: Vec<_> = match value {

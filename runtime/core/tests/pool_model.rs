@@ -112,7 +112,8 @@ fn two_helpers_steal_from_each_other() {
 #[test]
 fn two_callers_share_one_helper() {
     check(1, 2, |team, helped| {
-        let (their_team, their_helped) = (team.clone(), helped.clone());
+        let their_team = team.clone();
+        let their_helped = helped.clone();
         let other = thread::spawn(move || supersteps(&their_team, 1, 1, &their_helped));
         supersteps(team, 1, 1, helped);
         other.join().unwrap();

@@ -40,7 +40,8 @@ fn threads_of_process() -> usize {
 /// Negates `length` ones, in a task for each of 64 tiles.
 fn negation(engine: &Engine, threads: usize, length: usize) -> Session {
     let mut target = Target::preset("mk2").unwrap();
-    (target.tiles, target.threads) = (64, threads);
+    target.tiles = 64;
+    target.threads = threads;
     let x = Array::dense(&[length], vec![1f32; length]).unwrap();
     let program = Program::builder(target).input("x", x.outline()).step(Step::new("popops.neg", ["x"], ["y"]));
     engine.compile(&program.output("y")).unwrap().session([("x", x)]).unwrap()
@@ -66,8 +67,8 @@ fn a_child_runs_on_all_its_threads_and_frees_what_it_inherited() {
     for threads in [2, 32] {
         alone(|| {
             let engine = engine();
-            let (mut kept, mut unused) =
-                (Some(negation(&engine, threads, 1 << 16)), Some(negation(&engine, threads, 64)));
+            let mut kept = Some(negation(&engine, threads, 1 << 16));
+            let mut unused = Some(negation(&engine, threads, 64));
             assert_runs(kept.as_mut().unwrap());
             let mut engine = Some(engine);
             in_a_child(|| drop((kept.take(), unused.take(), engine.take())));
@@ -100,9 +101,11 @@ fn sessions_that_each_fit_are_refused_once_their_sum_does_not() {
 #[test]
 fn running_out_of_memory_while_planning_is_an_error() {
     alone(|| {
-        let (engine, mut program) = (engine(), Program::builder(Target::preset("bow").unwrap()));
+        let engine = engine();
+        let mut program = Program::builder(Target::preset("bow").unwrap());
         for step in 0..5000 {
-            let (name, x) = (format!("x{step}"), Outline::dense(DType::Float, &[100_000 + step]).unwrap());
+            let name = format!("x{step}");
+            let x = Outline::dense(DType::Float, &[100_000 + step]).unwrap();
             program = program.input(&name, &x).step(Step::new("popops.neg", [name], ["y"]));
         }
         let pages: u64 =

@@ -80,7 +80,10 @@ template <typename T> T __builtin_ipu_absmax(T first, T second) {
 // `bounds` are the least and the greatest result.
 template <typename T, typename Bounds> T __builtin_ipu_clamp(T value, Bounds bounds) {
   const auto clamp = [](T x, Bounds limits) {
-    return tilerun::each_lane([=](float lane) { return lane < limits[0] ? limits[0] : lane > limits[1] ? limits[1] : lane; }, x);
+    return tilerun::each_lane(
+        [=](float lane) { return lane < limits[0]   ? limits[0]
+                                 : lane > limits[1] ? limits[1]
+                                                    : lane; }, x);
   };
   return tilerun::instructions<tilerun::words<T>>(clamp, value, bounds);
 }
@@ -90,12 +93,20 @@ inline float __builtin_ipu_sum(half2 pair) {
   return tilerun::instructions<1>([](half2 x) { return static_cast<float>(x[0]) + static_cast<float>(x[1]); }, pair);
 }
 inline float2 __builtin_ipu_sum(half4 pairs) {
-  return tilerun::instructions<1>([](half4 x) { return float2{__builtin_ipu_sum(x.lo), __builtin_ipu_sum(x.hi)}; }, pairs);
+  return tilerun::instructions<1>(
+      [](half4 x) {
+        return float2{__builtin_ipu_sum(x.lo), __builtin_ipu_sum(x.hi)};
+      },
+      pairs);
 }
 
 template <typename T> auto __builtin_ipu_isnan(T x) { return x != x; } // NOLINT(misc-redundant-expression)
-template <typename T> auto __builtin_ipu_isinf(T x) { return ipu::fabs(x) == static_cast<tilerun::Lane<T>>(__builtin_inff()); }
-template <typename T> auto __builtin_ipu_isfinite(T x) { return ipu::fabs(x) < static_cast<tilerun::Lane<T>>(__builtin_inff()); }
+template <typename T> auto __builtin_ipu_isinf(T x) {
+  return ipu::fabs(x) == static_cast<tilerun::Lane<T>>(__builtin_inff());
+}
+template <typename T> auto __builtin_ipu_isfinite(T x) {
+  return ipu::fabs(x) < static_cast<tilerun::Lane<T>>(__builtin_inff());
+}
 
 inline unsigned __builtin_ipu_popc(int x) { return __builtin_popcount(x); }
 

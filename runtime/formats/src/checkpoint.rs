@@ -55,14 +55,16 @@ impl Checkpoint {
         let metadata: Metadata = serde_json::from_reader(BufReader::new((&file).take(claimed)))
             .map_err(|error| printable(&error.to_string()))
             .context(|| "the safetensors header is broken")?;
-        let (needed, present) = (metadata.data_len() as u64, length - data_start);
+        let needed = metadata.data_len() as u64;
+        let present = length - data_start;
         let fault = if present < needed { "the file is cut short" } else { "the file is too long" };
         ensure!(present == needed, "{fault}: its tensors take {needed} bytes, but {present} are there");
         Ok(Self { file, metadata, data_start })
     }
 
     fn bytes(&self, tensor: &TensorInfo) -> Result<Take<&File>> {
-        let (mut file, (start, end)) = (&self.file, tensor.data_offsets);
+        let mut file = &self.file;
+        let (start, end) = tensor.data_offsets;
         file.seek(SeekFrom::Start(self.data_start + start as u64)).map_err(Error::new)?;
         Ok(file.take((end - start) as u64))
     }

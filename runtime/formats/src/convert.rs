@@ -7,7 +7,8 @@ use tilerun_model::{Array, DType, Result, Values, ensure};
 ///
 /// Real numbers are rounded, and integers too if it `may_round_integers`. Any other change of a value is an error.
 pub fn convert(array: &Array, dtype: DType, may_round_integers: bool) -> Result<Array> {
-    let (outline, elements) = (array.outline(), Elements::of(array.values()));
+    let outline = array.outline();
+    let elements = Elements::of(array.values());
     if elements.dtype == dtype {
         return Ok(array.clone());
     }

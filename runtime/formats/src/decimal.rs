@@ -6,7 +6,8 @@ use tilerun_model::{Result, bail, ensure};
 
 /// Powers of ten from `-REACH` to `REACH`: exact from 0 to 22, and otherwise off by one rounding for each step.
 const POWERS: [f64; 2 * REACH + 1] = {
-    let (mut powers, mut step) = ([1.0; _], 1);
+    let mut powers = [1.0; _];
+    let mut step = 1;
     while step <= REACH {
         powers[REACH + step] = powers[REACH + step - 1] * 10.0;
         powers[REACH - step] = 1.0 / powers[REACH + step];
@@ -49,7 +50,8 @@ fn take_run(text: &mut &[u8], value: &mut f64) -> Option<usize> {
     let mut total = 0;
     loop {
         let (digits, count) = take_eight(text)?;
-        (*value, total) = (*value * POWERS[REACH + count] + f64::from(digits), total + count);
+        *value = *value * POWERS[REACH + count] + f64::from(digits);
+        total = total + count;
         if count < 8 {
             return Some(total);
         }
@@ -77,7 +79,8 @@ pub(crate) fn take_size(text: &mut &[u8]) -> Option<u32> {
 
 #[inline(always)]
 pub(crate) fn take_integer(text: &mut &[u8]) -> Option<f64> {
-    let (negative, mut value) = (take_sign(text)?, 0.0);
+    let negative = take_sign(text)?;
+    let mut value = 0.0;
     // Adding zero turns -0 into 0.
     (1..=EXACT_DIGITS).contains(&take_run(text, &mut value)?).then_some(signed(value, negative) + 0.0)
 }
@@ -90,7 +93,9 @@ pub(crate) fn take_real(text: &mut &[u8]) -> Option<[f64; 2]> {
     /// Well above the error of `REACH` roundings in the power and of two for every eight digits.
     const MARGIN: f64 = 256.0 * f64::EPSILON;
 
-    let (negative, mut value, mut exponent) = (take_sign(text)?, 0.0, 0);
+    let negative = take_sign(text)?;
+    let mut value = 0.0;
+    let mut exponent = 0;
     let mut digits = match take_single(text) {
         Some(digit) => {
             value = digit.into();
@@ -101,7 +106,8 @@ pub(crate) fn take_real(text: &mut &[u8]) -> Option<[f64; 2]> {
     if let [b'.', rest @ ..] = *text {
         *text = rest;
         let fraction = take_run(text, &mut value)?;
-        (digits, exponent) = (digits + fraction, -(fraction as isize));
+        digits = digits + fraction;
+        exponent = -(fraction as isize);
     }
     if let [b'e' | b'E' | b'd' | b'D', rest @ ..] = *text {
         *text = rest;

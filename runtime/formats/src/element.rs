@@ -173,7 +173,8 @@ pub(crate) fn encode(dtype: DType, value: f64) -> Option<Bits> {
             (half.is_finite() || !value.is_finite()).then_some(half.to_bits().into())
         }
         _ => {
-            let ((min, max), whole) = (integer_range(dtype), value as i64);
+            let (min, max) = integer_range(dtype);
+            let whole = value as i64;
             let mask = Bits::MAX >> (64 - 8 * dtype.size());
             // 2⁶³ saturates to a number that rounds back to it.
             let is_exact = whole as f64 == value && whole != i64::MAX;

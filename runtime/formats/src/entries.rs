@@ -133,11 +133,13 @@ impl Assembly {
         let count: usize = parts.iter().map(Entries::len).sum();
         ensure!(count <= limits::BLOCKS, "{count} entries are more than the limit of {}", limits::BLOCKS);
         let mut offsets = memory::zeroed(self.shape[0] + 1)?;
-        let (mut columns, mut values) = (memory::zeroed(count)?, memory::zeroed(count)?);
+        let mut columns = memory::zeroed(count)?;
+        let mut values = memory::zeroed(count)?;
         let bands = sort_bands(parts, &mut offsets[1..], &mut columns, &mut values)?;
 
         // Repeats have left gaps between the bands.
-        let (mut end, mut repeated) = (0, memory::with_capacity(bands.iter().map(|band| band.repeated.len()).sum())?);
+        let mut end = 0;
+        let mut repeated = memory::with_capacity(bands.iter().map(|band| band.repeated.len()).sum())?;
         for band in bands {
             if band.start != end {
                 columns.copy_within(band.start..band.start + band.length, end);
@@ -180,7 +182,8 @@ fn sort_bands<W: Word>(
     mut free_values: &mut [W],
 ) -> Result<Vec<SortedBand>> {
     let thread_count = threads::count(free_columns.len() / (2 * ENTRIES_PER_BAND));
-    let (height, mut start) = (1 << parts[0].shift, 0);
+    let height = 1 << parts[0].shift;
+    let mut start = 0;
     let bands = row_lengths.chunks_mut(height).enumerate().map(|(band, row_lengths)| {
         let parts: Vec<_> = parts.iter_mut().map(|part| std::mem::take(&mut part.bands[band])).collect();
         let length = parts.iter().map(Vec::len).sum();
@@ -223,9 +226,12 @@ impl<W: Word> Band<'_, W> {
         });
         drop(parts);
 
-        let (mut row_start, mut length, mut repeated) = (0, 0, Vec::new());
+        let mut row_start = 0;
+        let mut length = 0;
+        let mut repeated = Vec::new();
         for (row, slot) in (first_row..).zip(row_lengths) {
-            let (row_end, length_before) = (*slot as usize, length);
+            let row_end = *slot as usize;
+            let length_before = length;
             let keys = &mut keys[row_start..row_end];
             keys.sort_unstable_by_key(|&(column, _)| column);
             for same_column in keys.chunk_by(|a, b| a.0 == b.0) {

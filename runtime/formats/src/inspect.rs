@@ -25,7 +25,8 @@ fn describe(path: &Path) -> Result<String> {
         let mut others = [DType::Int, DType::Int64, DType::Double].into_iter().filter(|_| path.is_file());
         others.find_map(|dtype| format::open(path, None, Some(dtype)).ok()).ok_or(error)
     })?;
-    let (mut rows, mut below) = (vec![HEADINGS.map(String::from)], String::new());
+    let mut rows = vec![HEADINGS.map(String::from)];
+    let mut below = String::new();
     match contents {
         Contents::One(stored) => {
             if let Stored::Parsed(array) = &stored
@@ -51,7 +52,8 @@ fn describe(path: &Path) -> Result<String> {
 fn row(name: &str, stored: Stored<'_>) -> Result<[String; 5]> {
     let (shape, dtype, entries) = match stored {
         Stored::Parsed(array) => {
-            let (outline, elements) = (array.outline(), Elements::of(array.values()));
+            let outline = array.outline();
+            let elements = Elements::of(array.values());
             let (kind, entries) = match outline.pattern() {
                 Some(_) => (", sparse", elements.len()),
                 None => ("", (0..elements.len()).filter(|&at| elements.value(at) != 0.0).count()),
@@ -102,7 +104,8 @@ fn picture(pattern: PatternRef<'_>) -> String {
     let (cells, repeat) = if width > cols { (cols, 2) } else { (width, 1) };
     let mut counts = vec![0usize; height * cells];
     for (row, column) in pattern.positions() {
-        let (line, cell) = (row * height / rows, column * cells / cols);
+        let line = row * height / rows;
+        let cell = column * cells / cols;
         counts[line * cells + cell] += 1;
     }
     // How many of `size` rows or columns fall to one of `parts` lines or cells.

@@ -10,7 +10,8 @@ use tilerun_model::{Array, Context, Outline, Pattern, PatternRef, Result, Values
 /// A dense copy of a sparse matrix. A dense tensor is returned as it is.
 pub fn to_dense(array: &Array) -> Result<Array> {
     let Some(pattern) = array.outline().pattern() else { return Ok(array.clone()) };
-    let ([rows, cols], elements) = (pattern.view().shape(), Elements::of(array.values()));
+    let [rows, cols] = pattern.view().shape();
+    let elements = Elements::of(array.values());
     check_densifiable(array.outline())?;
     let mut dense = Buffer::zeroed(elements.dtype, rows * cols)?;
     entries(pattern.view()).for_each(|(row, column, at)| dense.set(row * cols + column, elements.bits(at)));
@@ -29,9 +30,11 @@ pub(crate) fn check_densifiable(outline: &Outline) -> Result<()> {
 /// The column of every stored element in one row of elements, ascending, and its place among the values.
 pub(crate) fn row_entries(pattern: PatternRef<'_>, row: usize) -> impl Iterator<Item = (usize, usize)> {
     let block = pattern.block();
-    let (block_row, inner) = (row / block, row % block);
+    let block_row = row / block;
+    let inner = row % block;
     pattern.row_range(block_row).flat_map(move |number| {
-        let (column, at) = (pattern.columns()[number] as usize * block, (number * block + inner) * block);
+        let column = pattern.columns()[number] as usize * block;
+        let at = (number * block + inner) * block;
         (0..block).map(move |step| (column + step, at + step))
     })
 }
@@ -64,7 +67,9 @@ pub(crate) fn accumulate(counts: &mut [u32]) {
 pub fn to_blocks(pattern: PatternRef<'_>, values: &Values, block: usize) -> Result<Array> {
     Pattern::check_block(pattern.shape(), block)?;
     let rows = pattern.shape()[0];
-    let (mut offsets, mut columns, mut found) = (memory::zeroed(rows / block + 1)?, Vec::new(), Vec::new());
+    let mut offsets = memory::zeroed(rows / block + 1)?;
+    let mut columns = Vec::new();
+    let mut found = Vec::new();
     for (block_row, end) in offsets[1..].iter_mut().enumerate() {
         found.clear();
         for row in block_row * block..(block_row + 1) * block {
@@ -80,7 +85,8 @@ pub fn to_blocks(pattern: PatternRef<'_>, values: &Values, block: usize) -> Resu
     }
     columns.shrink_to_fit();
     let blocked = Pattern::new(pattern.shape(), block, offsets, columns)?;
-    let (view, elements) = (blocked.view(), Elements::of(values));
+    let view = blocked.view();
+    let elements = Elements::of(values);
     let mut buffer = Buffer::zeroed(elements.dtype, view.value_count())?;
     for row in 0..rows {
         let mut number = view.row_range(row / block).start;
@@ -113,7 +119,8 @@ pub(crate) fn from_column_major(shape: &[usize], values: Values) -> Result<Value
     let (&[first, ref middle @ .., last], false) = (shape, values.is_empty()) else {
         return Ok(values);
     };
-    let (elements, planes) = (Elements::of(&values), middle.iter().product::<usize>());
+    let elements = Elements::of(&values);
+    let planes = middle.iter().product::<usize>();
     let mut buffer = Buffer::zeroed(elements.dtype, values.len())?;
     for from in 0..planes {
         let to = row_major_place(middle, from);

@@ -134,7 +134,8 @@ fn write_archive(
         write_archive(array, encoding, name, earlier, &mut copy)?;
         return copy.rewind().and_then(|()| io::copy(&mut copy, file)).map(drop).map_err(Error::new);
     }
-    let (pattern, mut archive) = (array.outline().pattern(), Writer::new(file));
+    let pattern = array.outline().pattern();
+    let mut archive = Writer::new(file);
     if let Some(mut earlier) = earlier {
         let replaced = replaced_arrays(&earlier, name, pattern.is_some())?;
         archive.copy(&mut earlier, &replaced)?;

@@ -51,7 +51,8 @@ impl Random {
     }
 
     pub(crate) fn fill(&self, outline: &Outline) -> Result<Array> {
-        let (dtype, count) = (outline.dtype(), outline.value_count());
+        let dtype = outline.dtype();
+        let count = outline.value_count();
         let mut generator = Generator::new(self.seed, VALUES);
         let values = Values::from(match (self.below, dtype) {
             (Some(below), _) => Buffer::from_fn(dtype, count, |_| {
@@ -121,7 +122,8 @@ fn pattern(shape: [usize; 2], block: usize, density: f64, generator: Generator) 
         limits::BLOCKS
     );
     // The spare column lets `scan` store before it knows whether the place is taken.
-    let (mut offsets, mut columns) = (memory::zeroed(rows + 1)?, memory::zeroed(count + 1)?);
+    let mut offsets = memory::zeroed(rows + 1)?;
+    let mut columns = memory::zeroed(count + 1)?;
     if count * SCAN_ADVANTAGE >= rows * cols {
         scan(cols, &mut offsets[1..], &mut columns, generator);
     } else {
@@ -133,7 +135,9 @@ fn pattern(shape: [usize; 2], block: usize, density: f64, generator: Generator) 
 
 /// Visits every place and takes it with the probability that leaves the total exact (Knuth's Algorithm S).
 fn scan(cols: usize, row_ends: &mut [u32], columns: &mut [u32], mut generator: Generator) {
-    let (count, mut taken, mut unvisited) = (columns.len() - 1, 0, (row_ends.len() * cols) as u64);
+    let count = columns.len() - 1;
+    let mut taken = 0;
+    let mut unvisited = (row_ends.len() * cols) as u64;
     for end in row_ends {
         for column in 0..cols as u32 {
             columns[taken] = column;
@@ -146,7 +150,8 @@ fn scan(cols: usize, row_ends: &mut [u32], columns: &mut [u32], mut generator: G
 
 /// Draws places until enough are distinct.
 fn draw(cols: usize, row_ends: &mut [u32], columns: &mut [u32], mut generator: Generator) -> Result<()> {
-    let (count, places) = (columns.len(), (row_ends.len() * cols) as u64);
+    let count = columns.len();
+    let places = (row_ends.len() * cols) as u64;
     let mut drawn = memory::with_capacity(count)?;
     drawn.extend((0..count).map(|_| generator.below(places)));
     drawn.sort_unstable();
@@ -158,7 +163,8 @@ fn draw(cols: usize, row_ends: &mut [u32], columns: &mut [u32], mut generator: G
             redrawn.insert(place);
         }
     }
-    let (mut drawn, mut redrawn) = (drawn.into_iter().peekable(), redrawn.into_iter().peekable());
+    let mut drawn = drawn.into_iter().peekable();
+    let mut redrawn = redrawn.into_iter().peekable();
     for column in columns {
         let limit = drawn.peek().copied().unwrap_or(u64::MAX);
         let place = redrawn.next_if(|&place| place < limit).or_else(|| drawn.next()).expect("there are `count` places");

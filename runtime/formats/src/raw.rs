@@ -145,13 +145,15 @@ impl RawTensor<'_> {
     }
 
     pub fn read(self, dtype: Option<DType>) -> Result<Array> {
-        let (shape, conversion) = (self.shape.clone(), Conversion::new(dtype, self.encoding.dtype()));
+        let shape = self.shape.clone();
+        let conversion = Conversion::new(dtype, self.encoding.dtype());
         Array::dense(&shape, self.convert(conversion)?)
     }
 
     /// The elements in row-major order.
     pub fn convert(self, conversion: Conversion) -> Result<Values> {
-        let (shape, column_major) = (self.shape.clone(), self.column_major);
+        let shape = self.shape.clone();
+        let column_major = self.column_major;
         let values = self.convert_first(limits::element_count(&shape)?, conversion)?;
         if column_major { layout::from_column_major(&shape, values) } else { Ok(values) }
     }
@@ -160,7 +162,8 @@ impl RawTensor<'_> {
     pub fn convert_first(mut self, count: usize, conversion: Conversion) -> Result<Values> {
         let encoding = self.encoding;
         memory::check_items(count, conversion.dtype.size())?;
-        let (mut buffer, mut words) = (Buffer::zeroed(conversion.dtype, 0)?, Vec::new());
+        let mut buffer = Buffer::zeroed(conversion.dtype, 0)?;
+        let mut words = Vec::new();
         let mut largest = 0.0;
         self.for_each_batch(&mut |start, bytes| {
             if start >= count {
@@ -189,7 +192,9 @@ impl RawTensor<'_> {
 
     /// Shows `visit` each number as the file has it, with its place in row-major order.
     pub fn for_each_number(mut self, mut visit: impl FnMut(usize, Number) -> Result<()>) -> Result<()> {
-        let (encoding, column_major, shape) = (self.encoding, self.column_major, self.shape.clone());
+        let encoding = self.encoding;
+        let column_major = self.column_major;
+        let shape = self.shape.clone();
         let mut words = Vec::new();
         self.for_each_batch(&mut |start, bytes| {
             encoding.unpack(bytes, &mut words);
@@ -247,7 +252,8 @@ pub(crate) fn write_dense(array: &Array, encoding: Encoding, out: &mut dyn Write
         (0..elements.len()).try_for_each(|at| encoding.write(elements.bits(at), out)).map_err(Error::new)
     };
     let Some(pattern) = array.outline().pattern() else { return write(array.values().bytes()) };
-    let ([rows, cols], elements) = (pattern.view().shape(), Elements::of(array.values()));
+    let [rows, cols] = pattern.view().shape();
+    let elements = Elements::of(array.values());
     let mut line = Buffer::zeroed(elements.dtype, cols)?;
     for row in 0..rows {
         layout::row_entries(pattern.view(), row).for_each(|(column, at)| line.set(column, elements.bits(at)));

@@ -37,7 +37,8 @@ pub(crate) fn read(input: impl Read + Send, dtype: Option<DType>) -> Result<Arra
         Ok(())
     })?;
 
-    let (conversion, one) = (Conversion::new(dtype, DType::Float), Number::Integer(1));
+    let conversion = Conversion::new(dtype, DType::Float);
+    let one = Number::Integer(1);
     if entries::is_sorted(&offsets, &columns) {
         let bits = conversion.apply(one)?;
         let ones = Buffer::from_fn(conversion.dtype, count, |_| bits)?;
@@ -116,7 +117,8 @@ pub(crate) fn pattern(outline: &Outline) -> Result<PatternRef<'_>> {
 }
 
 pub(crate) fn write(array: &Array, out: &mut dyn Write) -> Result<()> {
-    let (pattern, elements) = (pattern(array.outline())?, Elements::of(array.values()));
+    let pattern = pattern(array.outline())?;
+    let elements = Elements::of(array.values());
     if let Some((row, column, at)) = layout::entries(pattern).find(|&(_, _, at)| elements.value(at) != 1.0) {
         let value = elements.value(at);
         bail!(".smtx holds only ones, but row {row}, column {column} has {value:?}; use .mtx or .npz")

@@ -106,7 +106,8 @@ impl TensorSource {
     /// The name of the array that this tensor reads from the file at `path`, if it reads one from there.
     #[doc(hidden)]
     pub fn key_in(&self, folder: &Path, path: &Path) -> Option<String> {
-        let (file, key) = (folder.join(self.file.as_ref()?), self.key.as_deref());
+        let file = folder.join(self.file.as_ref()?);
+        let key = self.key.as_deref();
         if let Some(shards) = Shards::at(&file) {
             let name = format::pick(&shards.names(), key).ok()?;
             return is_same_file(&shards.path_of(&name)?, path).then_some(name);

@@ -29,7 +29,8 @@ pub(crate) fn prune(dense: &Array, block: usize, share: f64) -> Result<Array> {
     let blocks = Blocks::new(dense, block)?;
     let [rows, cols] = blocks.grid();
     // Radix selection finds the lightest weight kept, a digit at a time, without storing the weights.
-    let (mut lightest, mut ties) = (0, ((rows * cols) as f64 * share).round() as usize);
+    let mut lightest = 0;
+    let mut ties = ((rows * cols) as f64 * share).round() as usize;
     for shift in (0..u64::BITS).step_by(DIGIT as usize).rev() {
         let mut counts = vec![0; 1 << DIGIT];
         for row in 0..rows {
@@ -77,7 +78,8 @@ impl<'a> Blocks<'a> {
     /// The bits of a block's sum of magnitudes, which order as the sums do. NaN is heaviest, so it is never hidden.
     #[inline]
     fn weight(&self, row: usize, column: usize) -> u64 {
-        let (mut sum, mut whole_sum) = (0.0, 0u64);
+        let mut sum = 0.0;
+        let mut whole_sum = 0u64;
         let is_int64 = self.elements.dtype == DType::Int64;
         for row in row * self.block..(row + 1) * self.block {
             let start = row * self.shape[1] + column * self.block;
@@ -94,7 +96,8 @@ impl<'a> Blocks<'a> {
 
     fn select(&self, mut keep: impl FnMut(u64) -> bool) -> Result<Array> {
         let [rows, cols] = self.grid();
-        let (mut offsets, mut columns) = (memory::zeroed(rows + 1)?, Vec::new());
+        let mut offsets = memory::zeroed(rows + 1)?;
+        let mut columns = Vec::new();
         for (row, end) in offsets[1..].iter_mut().enumerate() {
             for column in (0..cols).filter(|&column| keep(self.weight(row, column))) {
                 memory::push(&mut columns, column as u32)?;

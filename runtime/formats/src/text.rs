@@ -111,7 +111,8 @@ impl<'a> Chunks<'a> {
         let progress = Mutex::new(Progress { chunks: self, line_counts: Vec::new(), failures: Vec::new() });
         let lock = || progress.lock().expect("no thread panics");
         let states = threads::run(threads, &|| {
-            let (mut state, mut chunk) = (state.clone(), Vec::new());
+            let mut state = state.clone();
+            let mut chunk = Vec::new();
             loop {
                 let Some(place) = lock().take(&mut chunk) else { return state };
                 let mut lines = Lines::new(&chunk);

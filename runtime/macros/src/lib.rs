@@ -22,9 +22,12 @@ pub fn derive_fields(input: TokenStream) -> TokenStream {
             .into();
     };
     let sdk = quote!(::tilerun_sdk::__private);
-    let (mut descriptions, mut bindings) = (Vec::new(), Vec::new());
+    let mut descriptions = Vec::new();
+    let mut bindings = Vec::new();
     for field in &fields.named {
-        let (ident, ty, doc) = (&field.ident, &field.ty, doc(&field.attrs));
+        let ident = &field.ident;
+        let ty = &field.ty;
+        let doc = doc(&field.attrs);
         if matches!(ty, Type::Path(ty) if ty.path.segments.last().is_some_and(|last| last.ident == "PhantomData")) {
             bindings.push(quote!(#ident: ::core::marker::PhantomData));
             continue;
@@ -33,7 +36,8 @@ pub fn derive_fields(input: TokenStream) -> TokenStream {
         descriptions.push(quote!(#sdk::FieldInfo::new(#name, #doc, <#ty as #sdk::Field>::TYPE)));
         bindings.push(quote!(#ident: unsafe { <#ty as #sdk::Field>::bind(frame)? }));
     }
-    let (name, doc) = (&input.ident, doc(&input.attrs));
+    let name = &input.ident;
+    let doc = doc(&input.attrs);
     let (parameters, arguments, bounds) = input.generics.split_for_impl();
     quote! {
         unsafe impl #parameters ::tilerun_sdk::Fields for #name #arguments #bounds {

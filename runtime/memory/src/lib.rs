@@ -48,7 +48,8 @@ pub fn check_memory(bytes: u64, what: &str) -> Result<()> {
     if bytes <= BETWEEN_QUESTIONS && UNASKED.fetch_add(bytes, Relaxed) + bytes <= BETWEEN_QUESTIONS {
         return Ok(());
     }
-    let (installed, held) = (installed_bytes(), resident_bytes().saturating_add(RESERVED.load(Relaxed)));
+    let installed = installed_bytes();
+    let held = resident_bytes().saturating_add(RESERVED.load(Relaxed));
     if bytes.saturating_add(held).saturating_add(HEADROOM) > installed {
         let [needed, installed, held] = [bytes, installed, held].map(size);
         let message =

@@ -187,7 +187,8 @@ impl Array {
     }
 
     fn new(outline: Outline, values: Values) -> Result<Self> {
-        let (needed, given) = (outline.value_count(), values.len());
+        let needed = outline.value_count();
+        let given = values.len();
         ensure!(needed == given, "a tensor of shape {:?} needs {needed} values, not {given}", outline.shape);
         Ok(Self { outline, values: Arc::new(values) })
     }

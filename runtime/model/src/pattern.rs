@@ -150,11 +150,13 @@ impl<'a> PatternRef<'a> {
             offsets[column] += offsets[column - 1];
         }
         let mut next = offsets.clone();
-        let (mut columns, mut sources) = (vec![0; self.columns.len()], vec![0; self.columns.len()]);
+        let mut columns = vec![0; self.columns.len()];
+        let mut sources = vec![0; self.columns.len()];
         for row in 0..self.grid()[0] {
             for source in self.row_range(row) {
                 let place = &mut next[self.columns[source] as usize];
-                (columns[*place as usize], sources[*place as usize]) = (row as u32, source as u32);
+                columns[*place as usize] = row as u32;
+                sources[*place as usize] = source as u32;
                 *place += 1;
             }
         }

@@ -35,7 +35,8 @@ fn remoteness(typed: &str, candidate: &str) -> Option<(bool, usize)> {
     const LETTERS_PER_SLIP: usize = 4;
 
     let slips = strsim::damerau_levenshtein(typed, candidate);
-    let (typed_name, candidate_name) = (own_name(typed), own_name(candidate));
+    let typed_name = own_name(typed);
+    let candidate_name = own_name(candidate);
     let is_same_name = typed_name == candidate_name || typed == candidate_name || typed_name == candidate;
     // A plugin's name that both share says nothing about how alike they are.
     let shares_plugin = split_plugin(typed).0 == split_plugin(candidate).0;

@@ -223,7 +223,8 @@ mod tests {
         for name in Target::preset_names() {
             Target::preset(name).unwrap().check().unwrap();
         }
-        let (mk1, bow) = (Target::preset("mk1").unwrap(), Target::preset("bow").unwrap());
+        let mk1 = Target::preset("mk1").unwrap();
+        let bow = Target::preset("bow").unwrap();
         assert_eq!((bow.tiles, bow.tile_bytes, bow.clock_hz), (1472, 638_976, 1_850_000_000));
         assert_eq!((mk1.tiles, mk1.workers, mk1.amp_units(DType::Half, DType::Half)), (1216, 6, 8));
     }

@@ -31,14 +31,16 @@ impl Importer for Onnx {
 
 fn import(step: &ModelStep) -> Result<Vec<ProgramBuilder>> {
     let mut file = ModelFile::open(step.path)?;
-    let (most, wanted) = (file.graph.output.len(), step.outputs);
+    let most = file.graph.output.len();
+    let wanted = step.outputs;
     ensure!((1..=most).contains(&wanted), "`outputs` must name at least one and at most {most}, not {wanted}");
     file.graph.output.truncate(wanted);
     let planner = ModelPlanner::new(&file, step.engine, step.target.clone(), &Options::from_json(step.options)?)?;
 
     let ports = &planner.network.inputs;
     let listed = || ports.iter().map(|port| format!("{}: {port}", quoted(&port.name))).collect::<Vec<_>>().join("; ");
-    let (needed, given) = (ports.len(), step.inputs.len());
+    let needed = ports.len();
+    let given = step.inputs.len();
     ensure!(given == needed, "`inputs` must name {needed} ({}), not {given}", listed());
     ports.iter().zip(step.inputs).try_for_each(|(port, given)| port.check(given))?;
     Ok(vec![planner.program(&planner.required(step.inputs), &Decided::default())?])

@@ -162,7 +162,8 @@ impl Reader<'_> {
         let length = shape[axis];
         let stride: usize = shape[axis + 1..].iter().product();
         let block = self.size("block_size");
-        let [bytes, zeros] = [weight.dense()?, zeros.dense()?];
+        let bytes = weight.dense()?;
+        let zeros = zeros.dense()?;
         let zeros = zeros.values().bytes();
         let zero_of = |place: usize| {
             let row = place / stride;

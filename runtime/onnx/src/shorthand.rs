@@ -117,7 +117,8 @@ pub trait Shorthand<'a>: OpGraph + BorrowMut<Graph<'a>> {
 
     /// An integer keeps its low bits.
     fn convert(&mut self, x: Value, element: Element) -> Result<Value> {
-        let [from, to] = [self.dtype(x), element.held()];
+        let from = self.dtype(x);
+        let to = element.held();
         match element {
             _ if self.element(x) == element => Ok(x),
             Element::Bool => {
@@ -153,7 +154,8 @@ pub trait Shorthand<'a>: OpGraph + BorrowMut<Graph<'a>> {
 
     /// Picks entries of one axis, whose place the axes of `indices` take.
     fn take(&mut self, x: Value, axis: usize, indices: Value) -> Result<Value> {
-        let [rank, picks] = [self.rank(x), self.rank(indices)];
+        let rank = self.rank(x);
+        let picks = self.rank(indices);
         let table = self.move_axis(x, axis, 0)?;
         let rows = self.rows(table, indices)?;
         let restored = (picks..picks + axis).chain(0..picks).chain(picks + axis..picks + rank - 1);

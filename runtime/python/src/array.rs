@@ -98,7 +98,8 @@ impl PyArray {
 
     /// A copy of the stored values: in the tensor's shape if it is dense, and otherwise a vector.
     fn values<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let (outline, flat) = (self.0.outline(), [self.value_count()]);
+        let outline = self.0.outline();
+        let flat = [self.value_count()];
         let shape = if outline.pattern().is_some() { &flat } else { outline.shape() };
         Buffer::copy_of(py, outline.dtype(), shape, self.0.values().bytes())
     }

@@ -65,7 +65,8 @@ impl<'py> Buffer<'py> {
 
     /// Like [`empty`](Self::empty), but in the memory of a writable `storage`, from its first cache line on.
     pub fn within(storage: Self, dtype: DType, shape: &[usize], order: Order) -> PyResult<Self> {
-        let (py, start) = (storage.array.py(), storage.addresses().start);
+        let py = storage.array.py();
+        let start = storage.addresses().start;
         let skipped = start.addr().next_multiple_of(CACHE_LINE) - start.addr();
         assert!(storage.is_writable() && skipped + byte_count(dtype, shape) <= storage.byte_count());
         // SAFETY: the elements lie in the storage, which lives as long as an array whose base it is. NumPy takes over
@@ -139,7 +140,8 @@ impl<'py> Buffer<'py> {
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.addresses(), other.addresses());
+        let ours = self.addresses();
+        let theirs = other.addresses();
         ours.start < theirs.end && theirs.start < ours.end
     }
 

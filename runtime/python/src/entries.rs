@@ -123,7 +123,8 @@ impl<T: Addend> Grouped<T> {
     fn sum_repeats(mut self) -> Result<Csr<T>> {
         let count = self.entries.len();
         let mut csr = Csr { offsets: vec![0], columns: Vec::with_capacity(count), values: Vec::with_capacity(count) };
-        let (mut start, mut next_checkpoint) = (0, 0);
+        let mut start = 0;
+        let mut next_checkpoint = 0;
         for end in self.ends.iter().map(|&end| end as usize) {
             if end >= next_checkpoint {
                 checkpoint()?;

@@ -114,7 +114,8 @@ impl PyMatrix {
             _ => product::<f32>,
         };
         // SAFETY: `y` is new, or was found above to be writable and apart from `x`.
-        let (x_bytes, y_bytes) = (x.bytes(), unsafe { y.bytes_mut() });
+        let x_bytes = x.bytes();
+        let y_bytes = unsafe { y.bytes_mut() };
         on_this_thread(py, || product(matrix, x_is_left, x_bytes, vector_count, y_bytes))?;
         Ok(Some(y.into_any()))
     }

@@ -31,14 +31,17 @@ impl PyModel {
     /// `options` is a JSON object.
     #[staticmethod]
     fn open(py: Python<'_>, engine: &PyEngine, path: PathBuf, target: &PyTarget, options: &str) -> PyResult<Self> {
-        let (engine, target) = (engine.0.clone(), target.0.clone());
+        let engine = engine.0.clone();
+        let target = target.0.clone();
         Self::load(py, options, move |options| Model::open(&engine, &path, target, options))
     }
 
     #[staticmethod]
     fn from_bytes(py: Python<'_>, engine: &PyEngine, file: &[u8], target: &PyTarget, options: &str) -> PyResult<Self> {
         tilerun_memory::check_memory(file.len() as u64, "the model").or_raise()?;
-        let (engine, target, file) = (engine.0.clone(), target.0.clone(), file.to_vec());
+        let engine = engine.0.clone();
+        let target = target.0.clone();
+        let file = file.to_vec();
         Self::load(py, options, move |options| Model::from_bytes(&engine, file, target, options))
     }
 

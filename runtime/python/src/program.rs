@@ -38,7 +38,8 @@ pub fn call(
         builder = builder.output(name);
     }
 
-    let (py, engine) = (engine.py(), engine.get().0.clone());
+    let py = engine.py();
+    let engine = engine.get().0.clone();
     on_own_thread(py, move || {
         let inputs = input_names.iter().zip(inputs.iter().map(|input| &input.0));
         let mut session = engine.compile(&builder)?.session(inputs)?;
@@ -101,7 +102,8 @@ impl PyConfig {
 
     /// Each tensor of `[outputs]`, and the run's profile.
     fn run(&self, py: Python<'_>, engine: &PyEngine) -> PyResult<(Vec<(String, PyArray)>, PyProfile)> {
-        let (config, engine) = (self.0.clone(), engine.0.clone());
+        let config = self.0.clone();
+        let engine = engine.0.clone();
         on_own_thread(py, move || {
             let job = config.compile_on(&engine)?;
             let mut session = job.program.session(job.inputs)?;
@@ -112,7 +114,8 @@ impl PyConfig {
     }
 
     fn estimate(&self, py: Python<'_>, engine: &PyEngine) -> PyResult<PyProfile> {
-        let (config, engine) = (self.0.clone(), engine.0.clone());
+        let config = self.0.clone();
+        let engine = engine.0.clone();
         on_own_thread(py, move || {
             let job = config.compile_for_estimate(engine.plugins())?;
             job.program.estimate_profile(job.inputs).map(PyProfile)
@@ -132,7 +135,8 @@ impl PyConfig {
         repeat: NonZeroU32,
         by_step: bool,
     ) -> PyResult<(String, Option<&'static str>)> {
-        let (config, engine) = (self.0.clone(), engine.0.clone());
+        let config = self.0.clone();
+        let engine = engine.0.clone();
         on_own_thread(py, move || {
             let outcome = sweep::measure(&config, engine.plugins(), repeat);
             let rows = serde_json::to_string(&Figures::of(&outcome, by_step)).map_err(Error::new)?;

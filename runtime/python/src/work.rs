@@ -37,7 +37,8 @@ pub fn on_own_thread<T: Send + 'static>(
     const PATIENCE: Duration = Duration::from_millis(50);
 
     on_this_thread(py, || {
-        let (abandoned, (sender, receiver)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
+        let abandoned = Arc::new(AtomicBool::new(false));
+        let (sender, receiver) = mpsc::channel();
         let is_abandoned = abandoned.clone();
         let worker = move || {
             let outcome = catching_panics(|| tilerun::interruptible(|| is_abandoned.load(Relaxed), work));

@@ -66,7 +66,8 @@ pub fn place_results(target: &Target, outputs: usize) -> u64 {
 /// `popops::Transpose` on `[matrices, rows, columns]`. Workers that outnumber the matrices share their longer side.
 pub fn transpose(target: &Target, dtype: DType, [matrices, rows, columns]: [usize; 3]) -> u64 {
     let width = Target::vector_width(dtype);
-    let (mut rows, mut columns) = (rows.div_ceil(width).max(1), columns.div_ceil(width).max(1));
+    let mut rows = rows.div_ceil(width).max(1);
+    let mut columns = columns.div_ceil(width).max(1);
     let longer = if rows >= columns { &mut rows } else { &mut columns };
     *longer = longer.div_ceil((target.workers / matrices.max(1)).max(1));
     let [matrices, rows, columns] = [matrices.div_ceil(target.workers), rows, columns].map(|count| count as u64);

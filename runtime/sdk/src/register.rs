@@ -142,7 +142,10 @@ impl Items {
     /// Adds a vertex type.
     pub fn vertex<V: Vertex>(&mut self) {
         let mut info = VertexInfo::default();
-        (info.name, info.doc, info.kind, info.fields) = (V::name(), V::DOC.into(), V::KIND, V::fields());
+        info.name = V::name();
+        info.doc = V::DOC.into();
+        info.kind = V::KIND;
+        info.fields = V::fields();
         self.vertices.push((info, VertexFunctions::of::<V>()));
     }
 
@@ -210,7 +213,8 @@ impl Catalogue {
         items.ops.sort_by(|a, b| a.0.name.cmp(&b.0.name));
 
         let mut manifest = Manifest::default();
-        (manifest.name, manifest.version) = (name.into(), version.into());
+        manifest.name = name.into();
+        manifest.version = version.into();
         manifest.requires = requires.iter().map(|&required| required.into()).collect();
         manifest.source_digest = format!("{:016x}", digest ^ tilerun_macros::source_digest!());
         manifest.dtypes = DType::ALL.to_vec();

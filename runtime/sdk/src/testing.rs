@@ -66,7 +66,9 @@ impl Harness {
     /// A vertex of type `V` on a tile of an `mk2`, with no field set.
     pub fn new<V: Vertex>() -> Self {
         let target = Target::preset("mk2").expect("the presets are built in");
-        let (kind, fields, functions) = (V::KIND, V::fields(), VertexFunctions::of::<V>());
+        let kind = V::KIND;
+        let fields = V::fields();
+        let functions = VertexFunctions::of::<V>();
         Self { kind, fields, functions, target, scalars: HashMap::new(), tensors: Vec::new() }
     }
 
@@ -175,7 +177,8 @@ impl Harness {
         let mut memory = vec![CacheLine([0xff; 64]); len.div_ceil(64)];
         let mut scratch = Scratch { bytes: memory.as_mut_ptr().cast(), len: 64 * memory.len(), tag: 0 };
         self.call(tensors, Data::ALL, |call| {
-            (call.scratch, call.worker) = (&raw mut scratch, worker as u32);
+            call.scratch = &raw mut scratch;
+            call.worker = worker as u32;
             // SAFETY: `call` built a frame that fits the fields, and the scratch memory outlives it.
             unsafe { (self.functions.compute)(&mut Frame::new(call), &mut Worker::new(call, &self.target)) }
         })

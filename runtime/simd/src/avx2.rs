@@ -22,7 +22,8 @@ static SOURCES: [i64; 256] = {
     let mut table = [0; 256];
     let mut entry = 0;
     while entry < 256 * 8 {
-        let (lanes, lane) = (entry / 8, entry % 8);
+        let lanes = entry / 8;
+        let lane = entry % 8;
         let earlier = ((lanes & ((1 << lane) - 1)) as u8).count_ones();
         table[lanes] |= (if lanes >> lane & 1 == 1 { earlier as i64 } else { 0xff }) << (8 * lane);
         entry += 1;

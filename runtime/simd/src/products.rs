@@ -136,7 +136,8 @@ impl Multiplier for PortableDots {
     #[inline(always)]
     fn multiply_add(self, weights: [f32; 4], inputs: [f32; 4], mut sums: [f32; 4]) -> [f32; 4] {
         for lane in 0..4 {
-            let (weights, inputs) = (weights[lane].to_le_bytes(), inputs[lane].to_le_bytes());
+            let weights = weights[lane].to_le_bytes();
+            let inputs = inputs[lane].to_le_bytes();
             let mut sum = sums[lane].to_bits();
             for byte in 0..4 {
                 sum = sum.wrapping_add_signed(i32::from(weights[byte] as i8) * i32::from(inputs[byte]));

@@ -7,7 +7,8 @@ use tilerun_model::Float;
 #[inline(always)]
 pub fn convert<S: Simd, A: Float, B: Float>(simd: S, from: &[A], to: &mut [B]) {
     assert_eq!(from.len(), to.len());
-    let (mut from, mut to) = (from.chunks_exact(S::LANES), to.chunks_exact_mut(S::LANES));
+    let mut from = from.chunks_exact(S::LANES);
+    let mut to = to.chunks_exact_mut(S::LANES);
     for (from, to) in from.by_ref().zip(to.by_ref()) {
         simd.store(to, simd.load(from));
     }
@@ -52,11 +53,13 @@ pub unsafe fn transpose_raw<S: Simd, A: Float, B: Float>(
 ) {
     for top in (0..rows).step_by(S::LANES) {
         for left in (0..columns).step_by(S::LANES) {
-            let (height, width) = (S::LANES.min(rows - top), S::LANES.min(columns - left));
+            let height = S::LANES.min(rows - top);
+            let width = S::LANES.min(columns - left);
             let mut square = [simd.zero(); MAX_LANES];
             // SAFETY: only `height` by `width` elements are touched, and they lie inside the caller's blocks.
             unsafe {
-                let (from, to) = (from.add(top * from_stride + left), to.add(left * to_stride + top));
+                let from = from.add(top * from_stride + left);
+                let to = to.add(left * to_stride + top);
                 if height == S::LANES && width == S::LANES {
                     for (row, vector) in square[..S::LANES].iter_mut().enumerate() {
                         *vector = simd.read(from.add(row * from_stride));

@@ -175,7 +175,8 @@ pub trait Simd: Sealed + Copy + Send + Sync + 'static {
     /// Stores the low byte of the bits of as many lanes as fit in the slice.
     #[inline(always)]
     fn store_bytes(self, to: &mut [u8], value: Self::Vector) {
-        let (mut lanes, mut bytes) = ([0f32; MAX_LANES], [0; MAX_LANES]);
+        let mut lanes = [0f32; MAX_LANES];
+        let mut bytes = [0; MAX_LANES];
         self.store(&mut lanes, value);
         for lane in 0..Self::LANES {
             bytes[lane] = lanes[lane].to_bits() as u8;

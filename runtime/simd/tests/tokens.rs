@@ -15,12 +15,14 @@ impl Kernel for Arithmetic {
     type Output = ();
 
     fn run<S: Simd>(self, s: S) {
-        let (a, b) = (s.load(&A), s.load(&B));
+        let a = s.load(&A);
+        let b = s.load(&B);
         let check = |name: &str, found: S::Vector, expected: fn(f32, f32) -> f32| {
             let mut lanes = [0f32; MAX_LANES];
             s.store(&mut lanes, found);
             for lane in 0..S::LANES {
-                let (found, expected) = (lanes[lane], expected(A[lane], B[lane]));
+                let found = lanes[lane];
+                let expected = expected(A[lane], B[lane]);
                 let same = found.to_bits() == expected.to_bits() || found.is_nan() && expected.is_nan();
                 assert!(same, "{name}, lane {lane} of {}: {found} is not {expected}", S::LANES);
             }
@@ -67,7 +69,8 @@ impl Kernel for Moves {
 
 fn moves<S: Simd, A: Float, B: Float>(simd: S) {
     let from: Vec<A> = (0..2000).map(|index| A::from_f32(index as f32 * 1.0003)).collect();
-    let (untouched, converted) = (B::from_f32(-1.0), |index: usize| B::from_f32(from[index].to_f32()));
+    let untouched = B::from_f32(-1.0);
+    let converted = |index: usize| B::from_f32(from[index].to_f32());
     for length in 0..40 {
         let mut to = [untouched; 48];
         convert(simd, &from[1000..][..length], &mut to[..length]);
@@ -79,7 +82,8 @@ fn moves<S: Simd, A: Float, B: Float>(simd: S) {
         let mut to = vec![untouched; 40 * 37];
         transpose(simd, shape, &from, 41, &mut to, 37);
         for (index, found) in to.into_iter().enumerate() {
-            let (column, row) = (index / 37, index % 37);
+            let column = index / 37;
+            let row = index % 37;
             assert_eq!(found, if row < rows && column < columns { converted(row * 41 + column) } else { untouched });
         }
     }
@@ -108,8 +112,10 @@ impl Kernel for Lookups {
         // SAFETY: both lists have `LANES` numbers, and every byte is an index of the table.
         let (indices, gathered) =
             unsafe { (simd.read_u16(shorts.as_ptr()), simd.gather(table.as_ptr(), simd.read_u8(bytes.as_ptr()))) };
-        let (low, high) = (simd.load(&table), simd.load(&table[S::LANES..]));
-        let (one, pair) = (simd.permute(low, indices), simd.permute_pair(low, high, indices));
+        let low = simd.load(&table);
+        let high = simd.load(&table[S::LANES..]);
+        let one = simd.permute(low, indices);
+        let pair = simd.permute_pair(low, high, indices);
         for (vector, modulus) in [(gathered, 256), (one, S::LANES), (pair, 2 * S::LANES)] {
             let mut lanes = vec![0f32; S::LANES];
             simd.store(&mut lanes, vector);

@@ -43,7 +43,8 @@ impl SparseMatrix {
                 "expected a sparse matrix, but got a dense tensor of shape {shape:?}"
             )));
         };
-        let (shape, sessions) = (pattern.view().shape(), SessionCache::new(PLANS));
+        let shape = pattern.view().shape();
+        let sessions = SessionCache::new(PLANS);
         let shared = Shared { engine: engine.clone(), weights: Constant::new(array), shape, target, sessions };
         // A product with no columns packs nothing, but refuses whatever any other would.
         shared.compile(ProgramKey { dense_first: false, transposed: false, batch: 0 })?;
@@ -90,7 +91,8 @@ impl SparseMatrix {
 
 impl fmt::Debug for SparseMatrix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ([rows, columns], values) = (self.shape(), self.array().values().len());
+        let [rows, columns] = self.shape();
+        let values = self.array().values().len();
         write!(f, "SparseMatrix({} {rows}x{columns}, {values} values)", self.dtype())
     }
 }

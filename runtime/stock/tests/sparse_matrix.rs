@@ -63,7 +63,9 @@ fn matrix<T: Element>(
     let mut rng = Rng::with_seed(1);
     let mut elements = numbers(&mut rng, shape[0] * shape[1]);
     elements.iter_mut().filter(|_| rng.f32() >= density).for_each(|element| *element = 0.0);
-    let (mut offsets, mut columns, mut values) = (vec![0], Vec::new(), Vec::new());
+    let mut offsets = vec![0];
+    let mut columns = Vec::new();
+    let mut values = Vec::new();
     for row in 0..shape[0] {
         for (column, &value) in (0..).zip(&elements[row * shape[1]..][..shape[1]]).filter(|(_, value)| **value != 0.0) {
             columns.push(column);
@@ -81,10 +83,13 @@ fn product(a: &[f32], b: &[f32], [m, k, n]: [usize; 3]) -> Vec<f32> {
 }
 
 fn check_both_sides<T: Element + PartialEq>(a: &SparseMatrix, elements: &[f32], n: usize, convert: fn(f32) -> T) {
-    let ([m, k], mut rng) = (a.shape(), Rng::with_seed(n as u64));
+    let [m, k] = a.shape();
+    let mut rng = Rng::with_seed(n as u64);
     let converted = |numbers: &[f32]| numbers.iter().copied().map(convert).collect::<Vec<T>>();
-    let (x, z) = (numbers(&mut rng, k * n), numbers(&mut rng, n * m));
-    let (mut right, mut left) = (vec![convert(f32::NAN); m * n], vec![convert(f32::NAN); n * k]);
+    let x = numbers(&mut rng, k * n);
+    let z = numbers(&mut rng, n * m);
+    let mut right = vec![convert(f32::NAN); m * n];
+    let mut left = vec![convert(f32::NAN); n * k];
     a.multiply(&converted(&x), n, &mut right).unwrap();
     a.multiply_left(&converted(&z), n, &mut left).unwrap();
     assert!(right == converted(&product(elements, &x, [m, k, n])), "{a:?} times {n} columns");
@@ -122,7 +127,8 @@ fn threads_share_a_matrix_through_more_widths_than_it_keeps_plans_for() {
 #[test]
 fn a_repeated_product_allocates_nothing_and_a_new_width_packs_nothing() {
     let (a, _) = matrix([1024, 1024], 0.2, target("host", 1), |number| number);
-    let (x, mut y) = (vec![1f32; 1024 * 128], vec![0f32; 1024 * 128]);
+    let x = vec![1f32; 1024 * 128];
+    let mut y = vec![0f32; 1024 * 128];
     let mut bytes_for = |n: usize| allocated_by(|| a.multiply(&x[..1024 * n], n, &mut y[..1024 * n]).unwrap());
     let value_bytes = a.array().values().bytes().len();
     assert!(bytes_for(128) > value_bytes && bytes_for(1) > value_bytes);

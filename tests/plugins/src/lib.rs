@@ -13,7 +13,8 @@ pub fn map_pieces(
     let y = graph.variable("y", x.dtype(), x.shape());
     let set = graph.compute_set("map");
     for piece in graph.pieces(&x) {
-        let (x, y) = (x.window(&piece.ranges), y.window(&piece.ranges));
+        let x = x.window(&piece.ranges);
+        let y = y.window(&piece.ranges);
         graph.map(&y, piece.tile);
         connect(graph.vertex(set, piece.tile, vertex).tensor("x", &x).tensor("y", &y)).add();
     }

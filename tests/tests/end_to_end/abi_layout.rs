@@ -35,7 +35,9 @@ fn type_name(layout: &TypeLayout) -> String {
 
 /// Describes every type of the ABI that `root` reaches. A table has no line for its length, so it alone can grow.
 fn layout_facts(root: &'static TypeLayout) -> BTreeSet<String> {
-    let (mut facts, mut seen, mut pending) = (BTreeSet::new(), HashSet::new(), vec![root]);
+    let mut facts = BTreeSet::new();
+    let mut seen = HashSet::new();
+    let mut pending = vec![root];
     while let Some(layout) = pending.pop() {
         let fields = layout.get_fields().map(|fields| fields.to_vec()).unwrap_or_default();
         let reached = fields.iter().copied().chain(layout.phantom_fields()).flat_map(|field| types(&field));
@@ -43,7 +45,9 @@ fn layout_facts(root: &'static TypeLayout) -> BTreeSet<String> {
         if !layout.package().starts_with("tilerun") {
             continue;
         }
-        let (name, size, alignment) = (layout.name(), layout.size(), layout.alignment());
+        let name = layout.name();
+        let size = layout.size();
+        let alignment = layout.alignment();
         facts.insert(match layout.data() {
             TLData::PrefixType(table) => format!("{name} is a table of at least {} fields", table.first_suffix_field),
             _ => format!("{name} has {} fields in {size} bytes, aligned to {alignment}", fields.len()),
@@ -92,7 +96,8 @@ fn check_change(recorded: &str, version: &str, facts: &BTreeSet<String>) -> Resu
 
 #[test]
 fn the_layout_changes_only_by_appending() {
-    let (version, facts) = (format!("ABI {}.{}", VERSION[0], VERSION[1]), facts());
+    let version = format!("ABI {}.{}", VERSION[0], VERSION[1]);
+    let facts = facts();
     check_change(RECORDED, &version, &facts).unwrap();
     let text: String = [version].into_iter().chain(facts).map(|line| line + "\n").collect();
     expect_test::expect_file!["abi-layout.txt"].assert_eq(&text);
@@ -101,7 +106,8 @@ fn the_layout_changes_only_by_appending() {
 /// Unlike the snapshot, the released types cannot be recorded again.
 #[test]
 fn the_released_layout_is_part_of_todays() {
-    let (released, today) = (layout_facts(released::PluginTableRef::LAYOUT), facts());
+    let released = layout_facts(released::PluginTableRef::LAYOUT);
+    let today = facts();
     assert_eq!(released.difference(&today).collect::<Vec<_>>(), [""; 0]);
     let functions = |table: &str| released.iter().filter(|fact| fact.starts_with(table)).count();
     assert_eq!([functions("PluginTable."), functions("GraphTable.")], [7, 20]);

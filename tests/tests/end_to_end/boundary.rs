@@ -53,7 +53,8 @@ fn an_older_shorter_table_loads() -> Result<()> {
 
 #[test]
 fn a_newer_abi_is_refused_with_both_versions() {
-    let ([major, minor], message) = (VERSION, refusal(&plugin("newer")));
+    let [major, minor] = VERSION;
+    let message = refusal(&plugin("newer"));
     assert!(message.ends_with(&format!("needs ABI {major}.{}, but this tilerun has ABI {major}.{minor}", minor + 1)));
 }
 
@@ -90,7 +91,8 @@ fn a_vertex_registered_twice_is_named() {
 
 #[test]
 fn a_missing_requirement_is_named() -> Result<()> {
-    let (needy, cause) = (plugin("needy"), "plugin needy requires plugin `beta`");
+    let cause = "plugin needy requires plugin `beta`";
+    let needy = plugin("needy");
     assert!(apply(&load(&[&needy])?, "needy").unwrap_err().to_string().contains(cause));
     assert_eq!(apply(&load(&[&needy, &plugin("beta")])?, "needy")?, vector(&[100.0, 400.0]));
     Ok(())
@@ -137,7 +139,8 @@ fn a_thread_may_outlive_the_plugins_whose_thread_locals_it_has() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_library_cut_short_anywhere_is_refused() {
-    let (whole, folder) = (fs::read(plugin("beta")).unwrap(), TempDir::new().unwrap());
+    let whole = fs::read(plugin("beta")).unwrap();
+    let folder = TempDir::new().unwrap();
     let library = folder.path().join("libcut.so");
     for len in [1, 4, 63, 64, 4096, whole.len() - 1].into_iter().chain((0..40).map(|part| whole.len() * part / 40)) {
         fs::write(&library, &whole[..len]).unwrap();

@@ -44,8 +44,8 @@ fn no_product_beats_any_presets_peak() {
                 0 => tensor("w", &[256, 256], "", &keys),
                 _ => tensor("w", &[256, 256], ", density = 1.0", &format!("{keys}, block = {block}")),
             };
-            let (target, x) =
-                (format!("preset = '{preset}', tiles = 1, tile_bytes = 9000000"), tensor("x", &[256, 600], "", &keys));
+            let target = format!("preset = '{preset}', tiles = 1, tile_bytes = 9000000");
+            let x = tensor("x", &[256, 600], "", &keys);
             let report =
                 estimate(&target, &[w, x], &[(&format!("y = {op}(w, x)"), &format!("partials = '{partials}'"))]);
 

@@ -30,7 +30,8 @@ fn every_example_gives_the_same_numbers_on_the_host() {
         let on_host = Config::open_with(&path, &[("target.preset".into(), "host".into())]).unwrap();
         for (written, host) in run(&config).unwrap().iter().zip(run(&on_host).unwrap()) {
             assert_eq!(written.outline(), host.outline());
-            let ((written, tolerance), (host, _)) = (numbers(written), numbers(&host));
+            let (written, tolerance) = numbers(written);
+            let (host, _) = numbers(&host);
             let largest = host.iter().fold(0f32, |largest, value| largest.max(value.abs()));
             let agree = written.iter().zip(host).all(|(a, b)| (a - b).abs() <= tolerance * largest);
             assert!(agree && largest > 0.0, "{}", path.display());

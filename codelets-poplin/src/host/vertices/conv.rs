@@ -84,8 +84,10 @@ impl<T: Float> Vertex for HostConvPatches<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (strategy, activation) = (strategy_from_code(self.strategy)?, Activation::from_code(self.activation)?);
-        let (axes, mut out) = (&self.geometry()?.0, self.out.view_mut());
+        let strategy = strategy_from_code(self.strategy)?;
+        let activation = Activation::from_code(self.activation)?;
+        let axes = &self.geometry()?.0;
+        let mut out = self.out.view_mut();
         for index in 0..out.shape()[0] {
             let mut out = out.at(index);
             for group in 0..out.shape()[0] {
@@ -116,7 +118,9 @@ impl<T: Float> Vertex for HostConvPatches<T> {
 impl<T: Float> HostConvDepthwise<T> {
     /// The axes, the channels of a group, and the output rows.
     fn geometry(&self) -> Result<([Axis; 2], usize, usize)> {
-        let (input, weights, out) = (self.input.shape(), self.weights.shape(), self.out.shape());
+        let input = self.input.shape();
+        let weights = self.weights.shape();
+        let out = self.out.shape();
         let misfit = || Error::new(format_args!("cannot convolve {input:?} with weights of {weights:?} to {out:?}"));
         let (&[batch, groups, channels, height, width], &[_, filters, ..], &[_, _, positions]) = (input, weights, out)
         else {
@@ -141,7 +145,8 @@ impl<T: Float> Vertex for HostConvDepthwise<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let ((axes, channels, _), activation) = (self.geometry()?, Activation::from_code(self.activation)?);
+        let (axes, channels, _) = self.geometry()?;
+        let activation = Activation::from_code(self.activation)?;
         let mut out = self.out.view_mut();
         for index in 0..out.shape()[0] {
             let band = planes::Band {

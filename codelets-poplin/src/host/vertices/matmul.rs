@@ -47,7 +47,8 @@ impl<T: Float> Vertex for HostMatmul<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (strategy, activation) = (strategy_from_code(self.strategy)?, Activation::from_code(self.activation)?);
+        let strategy = strategy_from_code(self.strategy)?;
+        let activation = Activation::from_code(self.activation)?;
         self.sizes()?;
         let mut out = self.out.view_mut();
         for outer in 0..out.shape()[0] {

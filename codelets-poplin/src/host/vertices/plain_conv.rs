@@ -40,14 +40,18 @@ impl<T: Float> HostConv<T> {
     fn geometry(&self) -> Result<([Axis; 2], [usize; 3])> {
         let Self { strategy, stride, padding, dilation, flip_kernel, first, .. } = *self;
         ensure!(strategy <= 3, "the strategy must be 0 to 3, not {strategy}");
-        let (input, weights, out) = (self.input.shape(), self.weights.shape(), self.out.shape());
+        let input = self.input.shape();
+        let weights = self.weights.shape();
+        let out = self.out.shape();
         match (input, weights, out) {
             (&[batch, groups, channels, height, width], &[_, filters, _, down, across], &[_, _, _, positions])
                 if weights[..3] == [groups, filters, channels]
                     && out[..3] == [batch, groups, filters]
                     && !(self.input.is_empty() || self.out.is_empty()) =>
             {
-                let (kernel, padding_before, padding_after) = (Sliding::pair([down, across]), padding, padding);
+                let kernel = Sliding::pair([down, across]);
+                let padding_before = padding;
+                let padding_after = padding;
                 let sliding = Sliding { kernel, stride, padding_before, padding_after, dilation, flip_kernel };
                 Ok((sliding.axes([height, width], first, positions)?, [filters, channels * down * across, positions]))
             }
@@ -62,7 +66,8 @@ impl<T: Float> Vertex for HostConv<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let ((axes, [filters, depth, _]), mut out) = (self.geometry()?, self.out.view_mut());
+        let (axes, [filters, depth, _]) = self.geometry()?;
+        let mut out = self.out.view_mut();
         let scattered = || Error::new("each group's image and weights must be contiguous");
         for index in 0..out.shape()[0] {
             let mut out = out.at(index);

@@ -99,7 +99,8 @@ impl<A: Element, Y: Element> Vertex for HostQuantised<A, Y> {
         let mut multiply = |a: &[A], results: Results| {
             let inputs =
                 if A::DTYPE == DType::Float { Inputs::Floats(cast_slice(a)) } else { Inputs::Bytes(cast_slice(a)) };
-            let (weights, first_feature) = (&*self.weights, self.first_feature);
+            let weights = &*self.weights;
+            let first_feature = self.first_feature;
             IntegerProduct { weights, first_feature, inputs, shape, coding: input_coding, scaling, results }
                 .compute(worker.scratch());
         };

@@ -71,7 +71,8 @@ fn for_every_kind(check: impl Fn(Usage, usize, &mut Rng)) {
 fn many_short_rows_spill_within_their_partition() {
     for_every_kind(|usage, block, rng| {
         // Dealt evenly, one bucket gets all of the short rows, whose indices and counts it has no room for.
-        let (block, short) = (block.min(4), rng.usize(560..600));
+        let block = block.min(4);
+        let short = rng.usize(560..600);
         let partitioner = cut(usage, block, [608, 600], 2400.0 / 608.0 / 600.0, [1, 1, 4]);
         let long = (0..3 * short).map(|entry| [600 + entry / 600, entry % 600]);
         let positions = (0..short).map(|row| [row, rng.usize(0..600)]).chain(long).collect();
@@ -110,7 +111,8 @@ fn crowded_rows_spill_along_x() {
 #[test]
 fn searched_plans_hold_uniform_cornered_and_banded_patterns() {
     for_every_kind(|usage, block, rng| {
-        let (grid, mut target) = ([rng.usize(1..60), rng.usize(1..60)], bow());
+        let grid = [rng.usize(1..60), rng.usize(1..60)];
+        let mut target = bow();
         target.tiles = rng.usize(1..200);
         let corner = grid.map(|size| rng.usize(1..=size));
         let width = rng.usize(1..=grid[Y].div_ceil(4));
@@ -141,8 +143,8 @@ fn a_plan_leaves_a_uniform_pattern_of_few_blocks_room_to_vary() {
 
 #[test]
 fn partitions_cover_the_problem_and_a_cache_gives_the_same_plan() {
-    let (params, cache) =
-        (Params { block: 4, ..Params::new(Usage::DenseSparse, [400, 1000], 24, 0.1) }, PlanningCache::new());
+    let params = Params { block: 4, ..Params::new(Usage::DenseSparse, [400, 1000], 24, 0.1) };
+    let cache = PlanningCache::new();
     let plans = [None, Some(&cache), Some(&cache)].map(|cache| Partitioner::new(params, &bow(), cache).unwrap());
     assert!(plans.iter().all(|other| other.plan == plans[0].plan));
     assert_ne!(Partitioner::new(Params { batch: 1, ..params }, &bow(), Some(&cache)).unwrap().plan, plans[0].plan);
@@ -154,7 +156,8 @@ fn partitions_cover_the_problem_and_a_cache_gives_the_same_plan() {
 
 #[test]
 fn refusals_say_which_number_to_change() {
-    let (rng, partitioner) = (&mut Rng::with_seed(0), cut(Usage::SparseDense, 1, [8, 8], 0.25, [2, 2, 1]));
+    let rng = &mut Rng::with_seed(0);
+    let partitioner = cut(Usage::SparseDense, 1, [8, 8], 0.25, [2, 2, 1]);
     let refusal = |partitioner: &Partitioner, coo: Coo<u32>| partitioner.to_device(&coo).unwrap_err().to_string();
     let dense = matrix(&partitioner, random_positions([8, 8], 32, rng), rng);
     assert!(refusal(&partitioner, dense.clone()).ends_with("raise max_density to 0.5"));

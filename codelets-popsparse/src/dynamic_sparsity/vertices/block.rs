@@ -62,7 +62,8 @@ impl<T: Float, P: Float, const SIDE: usize, const GRAD_A: bool> Vertex for Block
     }
 
     fn cycles(&self, target: &Target) -> Cycles {
-        let (id, batch) = (usize::from(self.id), self.out.shape().first().copied().unwrap_or(0));
+        let id = usize::from(self.id);
+        let batch = self.out.shape().first().copied().unwrap_or(0);
         let rearranging = if self.rearrange { rearranging_cycles(target, self.dense.len(), self.out.len()) } else { 0 };
         let zeroing = if self.zero == 0 { 0 } else { cycles::zero(target, self.zero * batch * size_of::<P>()) };
         let load = matching(&self.meta, id).map(|group| group.load()).sum();
@@ -114,7 +115,8 @@ impl BlockType {
     /// The tile cycles of a product, without searching and zeroing, for a worker that has `z` of the batch's columns.
     pub fn product_cycles(self, target: &Target, grad_a: bool, z: usize, load: Load) -> u64 {
         use DType::{Float, Half};
-        let ((side, load), workers) = (self.as_run(load), target.workers as u64);
+        let (side, load) = self.as_run(load);
+        let workers = target.workers as u64;
         let two_passes = side == 16 && target.amp_units(self.dtype, self.partials) == 8;
         // Instructions to set up, for each position, and to fill and drain the pipeline for one, two or more positions.
         let (setup, position, pipeline) = match (side, self.dtype, self.partials) {

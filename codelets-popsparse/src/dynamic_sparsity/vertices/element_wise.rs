@@ -134,9 +134,13 @@ impl Family {
     /// For a worker that takes `batch` dense columns. One and two vectors have loops of their own; otherwise a row is
     /// walked once for each strip of two. PopLibs charges a row's setup for one strip, and is too fast for a Bow.
     pub fn worker_loop(self, dtype: DType, batch: usize, far: bool) -> Loop {
-        let (z, half) = (batch as u64, dtype == DType::Half);
+        let z = batch as u64;
+        let half = dtype == DType::Half;
         let any = |count: u64| count.min(1);
-        let (four, two, one, rest) = (any(z & 4), any(z & 2), z & 1, any(z % 4));
+        let four = any(z & 4);
+        let two = any(z & 2);
+        let one = z & 1;
+        let rest = any(z % 4);
         let forward = || match (half, z) {
             (false, 2) => (27, 11, 2),
             (false, 4) => (25, 13, 3),
@@ -164,7 +168,8 @@ impl Family {
 
     /// The workers finish one sub-group before they start the next.
     fn cycles(self, target: &Target, dtype: DType, meta: &Input<u16>, id: usize, batch: usize, far: bool) -> Cycles {
-        let (workers, whole) = (target.workers, self.worker_loop(dtype, batch, far));
+        let workers = target.workers;
+        let whole = self.worker_loop(dtype, batch, far);
         let work = |group: SubGroup| {
             if self == Self::Transposed {
                 let entries = group.rows().map(|row| row.entries.len().div_ceil(workers)).sum();

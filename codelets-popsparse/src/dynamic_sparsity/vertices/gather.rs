@@ -40,8 +40,9 @@ impl<T: Float> Vertex for Gather<T> {
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
         let start = |worker: usize| self.vectors(worker).saturating_mul(Self::WIDTH);
-        let (len, offsets, out) =
-            (start(worker.count()).saturating_add(self.num_indices % Self::WIDTH), self.offsets.len(), self.out.len());
+        let len = start(worker.count()).saturating_add(self.num_indices % Self::WIDTH);
+        let offsets = self.offsets.len();
+        let out = self.out.len();
         ensure!(
             offsets == len && out == len,
             "the workers take {len} elements, but there are {offsets} offsets and {out} outputs"

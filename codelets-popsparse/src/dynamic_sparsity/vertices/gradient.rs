@@ -61,14 +61,17 @@ impl<T: Float, P: Float, const SIDE: usize, const AMP: bool> Vertex for GradW<T,
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (zero, len, workers) = (self.zero, self.out.len(), worker.target().workers);
+        let zero = self.zero;
+        let len = self.out.len();
+        let workers = worker.target().workers;
         ensure!(self.id.len() == 1, "`id` must have one element, not {}", self.id.len());
         ensure!(zero <= len, "cannot zero {zero} of {len} sums");
         self.out[..zero].fill(P::default());
         for group in matching(&self.meta, self.id[0] as usize) {
             let shares = group.gradient_shares(SIDE == 1, workers).len();
             ensure!(shares == workers, "the meta-information was not encoded for a layer");
-            let (panels, views) = (self.panels(worker.isa())?, [self.gradient.view(), self.dense.view()]);
+            let panels = self.panels(worker.isa())?;
+            let views = [self.gradient.view(), self.dense.view()];
             correlate(worker, group, SIDE, panels, views, &mut self.out);
         }
         Ok(())
@@ -99,14 +102,16 @@ fn correlate<T: Float, P: Float>(
     views: [View<T>; 2],
     out: &mut [P],
 ) {
-    let (isa, stride) = (worker.isa(), panels[0].stride);
+    let isa = worker.isa();
+    let stride = panels[0].stride;
     let (gradient, scratch) = worker.scratch::<f32>().split_at_mut(panels[0].len());
     let (dense, sums) = scratch.split_at_mut(panels[1].len());
     for ((panel, view), to) in panels.into_iter().zip(views).zip([&mut *gradient, &mut *dense]) {
         if view.shape().len() == 2 { panel.pack(isa, view, to) } else { pack_groups(isa, view, to, stride) }
     }
     convert(isa, out, sums);
-    let (gradient, dense) = (&gradient[..panels[0].rows * stride], &dense[..panels[1].rows * stride]);
+    let gradient = &gradient[..panels[0].rows * stride];
+    let dense = &dense[..panels[1].rows * stride];
     dispatch(isa, Correlate { group, side, gradient, dense, stride, sums: &mut sums[..out.len()] });
     convert(isa, &sums[..out.len()], out);
 }
@@ -150,7 +155,8 @@ impl BlockType {
     /// `load` is the tile's; otherwise it is one worker's.
     pub fn gradient_cycles(self, target: &Target, amp: bool, batch: usize, load: Load) -> u64 {
         use DType::Float;
-        let ((side, load), workers) = (self.as_run(load), target.workers as u64);
+        let (side, load) = self.as_run(load);
+        let workers = target.workers as u64;
         if !amp {
             let each = self.gradient_loop(side, batch as u64);
             return workers * (each.setup + each.over(load));

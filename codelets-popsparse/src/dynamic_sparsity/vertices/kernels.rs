@@ -59,8 +59,11 @@ impl Multiply<'_> {
     #[inline(always)]
     fn elements<S: Simd, const N: usize, const CHAINS: usize>(&mut self, simd: S, start: usize) -> usize {
         // No tile has a longer row, and the bound spares each entry a check for overflow.
-        let (method, values, stride) = (self.method, self.values, self.stride.min(u32::MAX as usize));
-        let (dense, out) = (&self.dense[start..], &mut self.out[start..]);
+        let method = self.method;
+        let values = self.values;
+        let stride = self.stride.min(u32::MAX as usize);
+        let dense = &self.dense[start..];
+        let out = &mut self.out[start..];
         for Row { index, first_value, entries } in self.group.rows() {
             if let Method::Scatter = method {
                 let from = load::<S, N>(simd, dense, index * stride);
@@ -112,8 +115,10 @@ impl Multiply<'_> {
         swapped: bool,
         round: bool,
     ) -> usize {
-        let (stride, area) = (self.stride, side * side);
-        let (dense, out) = (&self.dense[start..], &mut self.out[start..]);
+        let stride = self.stride;
+        let area = side * side;
+        let dense = &self.dense[start..];
+        let out = &mut self.out[start..];
         for Row { index, first_value, entries } in self.group.rows() {
             let blocks = &self.values[first_value * area..][..entries.len() * area];
             for (&column, block) in entries.iter().zip(blocks.chunks_exact(area)) {
@@ -145,7 +150,8 @@ impl Multiply<'_> {
 
 #[inline(always)]
 fn load<S: Simd, const N: usize>(simd: S, panel: &[f32], start: usize) -> [S::Vector; N] {
-    let (strip, mut vectors) = (&panel[start..start + N * S::LANES], [simd.zero(); N]);
+    let strip = &panel[start..start + N * S::LANES];
+    let mut vectors = [simd.zero(); N];
     for (index, vector) in vectors.iter_mut().enumerate() {
         *vector = simd.load(&strip[index * S::LANES..]);
     }

@@ -35,7 +35,8 @@ impl Panel {
         }
         match self.lines(from) {
             Some(lines) => {
-                let (from, to) = ((from.as_ptr(), lines.step), (panel.as_mut_ptr(), self.stride));
+                let from = (from.as_ptr(), lines.step);
+                let to = (panel.as_mut_ptr(), self.stride);
                 dispatch(isa, Move { shape: lines.shape, transpose: lines.across, from, to });
             }
             None => self.each(|place, index| panel[place] = from.get(index).to_f32()),
@@ -46,7 +47,8 @@ impl Panel {
         let panel = &panel[..self.len()];
         match self.lines(to.view()) {
             Some(lines) => {
-                let (from, to) = ((panel.as_ptr(), self.stride), (to.as_mut_ptr(), lines.step));
+                let from = (panel.as_ptr(), self.stride);
+                let to = (to.as_mut_ptr(), lines.step);
                 dispatch(isa, Move { shape: [self.rows, self.batch], transpose: lines.across, from, to });
             }
             None => self.each(|place, index| *to.get_mut(index) = T::from_f32(panel[place])),

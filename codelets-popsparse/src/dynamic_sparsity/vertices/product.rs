@@ -40,7 +40,8 @@ pub(crate) fn rearranging_cycles(target: &Target, dense: usize, partials: usize)
 impl<T: Float, P: Float> Operands<'_, T, P> {
     pub fn multiply(self, worker: &mut Worker) -> Result<()> {
         let Self { method, meta, zero, .. } = self;
-        let (isa, id) = (worker.isa(), usize::from(self.id));
+        let isa = worker.isa();
+        let id = usize::from(self.id);
         // Most steps of a propagation find nothing.
         if zero == 0 && matching(meta, id).next().is_none() {
             return Ok(());
@@ -61,11 +62,13 @@ impl<T: Float, P: Float> Operands<'_, T, P> {
         let stride = out_panel.stride;
         out[..zero * stride].fill(0.0);
 
-        let (dense, size) = (&dense[..dense_panel.rows * stride], values_per_bucket(meta, self.values.len()));
+        let dense = &dense[..dense_panel.rows * stride];
+        let size = values_per_bucket(meta, self.values.len());
         for (bucket, words) in buckets(meta).enumerate() {
             for group in SubGroup::all(words).filter(|group| group.id() == id) {
                 convert(isa, &self.values[bucket * size..][..size], values);
-                let (values, out) = (&values[..size], &mut out[..out_panel.rows * stride]);
+                let values = &values[..size];
+                let out = &mut out[..out_panel.rows * stride];
                 dispatch(isa, Multiply { method, group, values, dense, out, stride });
             }
         }

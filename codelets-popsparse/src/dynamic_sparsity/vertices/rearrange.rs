@@ -40,14 +40,16 @@ impl<T: Float> Vertex for BlockTranspose<T> {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (from, len) = (self.from.view(), amp_group(T::DTYPE));
+        let from = self.from.view();
+        let len = amp_group(T::DTYPE);
         let [blocks, groups, side] = match *self.to.shape() {
             [blocks, groups, side, group] if group == len && from.shape() == [groups * len, blocks * side] => {
                 [blocks, groups, side]
             }
             _ => bail!("cannot rearrange {:?} to {:?} in groups of {len}", from.shape(), self.to.shape()),
         };
-        let (share, to) = (divide_work(blocks, 1, worker.id(), worker.count()), &mut *self.to);
+        let share = divide_work(blocks, 1, worker.id(), worker.count());
+        let to = &mut *self.to;
         for z in 0..groups * len {
             let features = from.at(z);
             for feature in share.start * side..share.end * side {

@@ -47,7 +47,8 @@ impl Case {
         let entries = self.rows.iter().enumerate().flat_map(|(x, row)| row.iter().map(move |&y| (x, usize::from(y))));
         for ((x, y), block) in entries.zip(r.chunks(side * side)) {
             for (index, weight) in block.iter().enumerate() {
-                let (x, y) = (x * side + index / side, y * side + index % side);
+                let x = x * side + index / side;
+                let y = y * side + index % side;
                 (0..self.z).for_each(|z| q[x * width + z] += weight * s[y * self.z + z]);
             }
         }

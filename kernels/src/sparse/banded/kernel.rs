@@ -33,14 +33,17 @@ pub unsafe fn multiply<'a, S: Simd, T: Float>(
     y: &mut Destination<T>,
     scratch: &mut [f32],
 ) {
-    let ([rows, all_width], depth, pitch) = (y.shape(), x.shape()[0], banding.strip);
+    let [rows, all_width] = y.shape();
+    let depth = x.shape()[0];
+    let pitch = banding.strip;
     assert!(chunks.clone().map(|(index, _)| index.rows).sum::<usize>() == rows && pitch.is_multiple_of(S::LANES));
     let scratch = &mut scratch[..banding.scratch_len(rows, chunks.len())];
     let (panel, all_sums) = scratch.split_at_mut((banding.band + 1) * pitch);
     panel[banding.band * pitch..].fill(0.0);
 
     // The strips are of even width, since a narrow one does least for each entry that it loads.
-    let (bands, strips) = (banding.bands(depth), all_width.div_ceil(pitch));
+    let bands = banding.bands(depth);
+    let strips = all_width.div_ceil(pitch);
     let strip_start = |strip: usize| (all_width.div_ceil(S::LANES) * strip).div_ceil(strips) * S::LANES;
     for strip in 0..strips {
         let start = strip_start(strip);
@@ -50,10 +53,12 @@ pub unsafe fn multiply<'a, S: Simd, T: Float>(
             if chunks.clone().all(|(index, _)| index.headers(band).is_empty()) {
                 continue;
             }
-            let (first_column, is_last) = (band * banding.band, band + 1 == bands);
+            let first_column = band * banding.band;
+            let is_last = band + 1 == bands;
             x.pack(simd, [first_column, left + start], [banding.band.min(depth - first_column), width], panel, pitch);
 
-            let (mut top, mut later_sums) = (0, &mut *all_sums);
+            let mut top = 0;
+            let mut later_sums = &mut *all_sums;
             for (index, values) in chunks.clone() {
                 assert!(values.len() >= index.offsets.len() * banding.group.height());
                 let sums;
@@ -96,7 +101,8 @@ pub unsafe fn multiply_panel<M: Multiplier>(
     sums: &mut [f32],
     fresh: bool,
 ) {
-    let (bands, pitch) = (index.starts.len() - 1, banding.strip);
+    let bands = index.starts.len() - 1;
+    let pitch = banding.strip;
     assert!(panel.len() >= (bands * banding.band + 1) * pitch && sums.len() >= (index.rows + 1) * pitch);
     assert!(values.len() >= index.offsets.len() && vectors * M::Simd::LANES <= pitch);
     for band in 0..bands {
@@ -171,7 +177,8 @@ impl Pass<'_> {
     ) {
         let simd = multiplier.simd();
         let Self { headers, mut offsets, mut values, panel, sums, pitch, rows, fresh, sink } = self;
-        let (mut later, last) = (headers.chunks_exact(1 + LINES), (V - 1) * S::LANES);
+        let mut later = headers.chunks_exact(1 + LINES);
+        let last = (V - 1) * S::LANES;
         later.nth(GROUPS_AHEAD - 1);
         // SAFETY: the caller's promise covers every row and entry that the headers name.
         unsafe {
@@ -206,8 +213,8 @@ impl Pass<'_> {
                 let mut entries = header[0] as usize * LINES;
                 // Loads limit single rows, so four entries share one for their offsets and one for their values.
                 while HEIGHT == 1 && entries >= 4 {
-                    let (four_offsets, four_values) =
-                        (u64::from_le(offsets.cast::<u64>().read_unaligned()), &*values.cast());
+                    let four_offsets = u64::from_le(offsets.cast::<u64>().read_unaligned());
+                    let four_values = &*values.cast();
                     if V <= 2 {
                         prefetch(values.wrapping_add(ENTRIES_AHEAD));
                     }
@@ -220,7 +227,9 @@ impl Pass<'_> {
                             *total = multiplier.multiply_add(value, simd.read(from.add(vector * S::LANES)), *total);
                         }
                     }
-                    (offsets, values, entries) = (offsets.add(4), values.add(4), entries - 4);
+                    offsets = offsets.add(4);
+                    values = values.add(4);
+                    entries = entries - 4;
                 }
                 while LINES < 4 && entries > 0 {
                     for line in 0..LINES {
@@ -238,7 +247,9 @@ impl Pass<'_> {
                             }
                         }
                     }
-                    (offsets, values, entries) = (offsets.add(LINES), values.add(LINES * HEIGHT), entries - LINES);
+                    offsets = offsets.add(LINES);
+                    values = values.add(LINES * HEIGHT);
+                    entries = entries - LINES;
                 }
                 for line in 0..LINES {
                     for inner in 0..HEIGHT {

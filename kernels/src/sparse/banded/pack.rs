@@ -37,7 +37,9 @@ pub fn pack(rows: Rows, banding: Banding, padding: u32) -> (Index, Vec<u32>) {
     let Banding { group, strip, band } = banding;
     assert!(strip.is_multiple_of(OFFSET_UNIT) && (2..=Banding::max_band(strip)).contains(&band));
     assert!(rows.count() <= Banding::MAX_CHUNK && rows.count().is_multiple_of(group.height()));
-    let (height, lines, pitch) = (group.height(), rows.count() / group.height(), strip / OFFSET_UNIT);
+    let height = group.height();
+    let lines = rows.count() / group.height();
+    let pitch = strip / OFFSET_UNIT;
 
     // For each band, for each line: first its length, then where its next entry goes.
     let mut cursors = vec![0; banding.bands(rows.width) * lines];
@@ -68,7 +70,9 @@ pub fn pack(rows: Rows, banding: Banding, padding: u32) -> (Index, Vec<u32>) {
 
 /// Groups the lines of each band, longest first, and turns their lengths into cursors.
 fn form_groups(cursors: &mut [usize], lines: usize, Banding { group, .. }: Banding) -> (Vec<Start>, Vec<u16>) {
-    let (mut starts, mut headers, mut entry) = (Vec::new(), Vec::new(), 0);
+    let mut starts = Vec::new();
+    let mut headers = Vec::new();
+    let mut entry = 0;
     let bands = cursors.len() / lines;
     for (band, cursors) in cursors.chunks_exact_mut(lines).enumerate() {
         starts.push(Start { header: headers.len(), entry });
@@ -98,7 +102,8 @@ fn form_groups(cursors: &mut [usize], lines: usize, Banding { group, .. }: Bandi
 fn for_each_run(columns: &[u32], band: usize, mut visit: impl FnMut(usize, usize, &[u32])) {
     let mut done = 0;
     while let Some(&first) = columns.get(done) {
-        let (number, rest) = ((first / band as u32) as usize, &columns[done..]);
+        let number = (first / band as u32) as usize;
+        let rest = &columns[done..];
         let len = rest.iter().take_while(|&&column| (column as usize).wrapping_sub(number * band) < band).count();
         visit(number, done, &rest[..len]);
         done += len;

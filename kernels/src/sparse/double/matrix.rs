@@ -100,7 +100,8 @@ impl<'a> DoublesMut<'a> {
             }
             if are_rows_whole && columns >= LINE {
                 for row in 0..rows {
-                    let (to, from) = (self.first.add(row * self.strides[0]), from.first.add(row * from.strides[0]));
+                    let to = self.first.add(row * self.strides[0]);
+                    let from = from.first.add(row * from.strides[0]);
                     to.copy_from_nonoverlapping(from, columns);
                 }
                 return;

@@ -96,7 +96,8 @@ fn every_plan_sums_in_the_order_of_the_columns() {
         for [row, inner, place] in entries(&pattern, transposed) {
             for column in 0..n {
                 let sum = &mut expected[if batch_major { column * m + row } else { row * n + column }];
-                let [a, b] = [values[place], x_at(inner, column)];
+                let a = values[place];
+                let b = x_at(inner, column);
                 *sum = if target.simd == Isa::Scalar { a * b + *sum } else { a.mul_add(b, *sum) };
             }
         }

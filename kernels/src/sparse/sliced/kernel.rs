@@ -99,7 +99,8 @@ trait Column: Copy + Into<u32> {
     /// Number `index` from `first` on. Loads are scarce, so neighbours share one of four bytes.
     #[inline(always)]
     unsafe fn read(first: *const Self, index: usize) -> usize {
-        let (bits, per_load) = (8 * size_of::<Self>(), size_of::<u32>() / size_of::<Self>());
+        let bits = 8 * size_of::<Self>();
+        let per_load = size_of::<u32>() / size_of::<Self>();
         let place = if cfg!(target_endian = "little") { index % per_load } else { per_load - 1 - index % per_load };
         // SAFETY: the caller vouches for the number and for the spare ones after it.
         let several = unsafe { first.cast::<u32>().add(index / per_load).read_unaligned() };
@@ -146,7 +147,8 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
     /// The pointers must be at the start of `index`'s lists, of its values and of an `x` that suits it.
     #[inline(always)]
     unsafe fn sum_chunk(mut self, index: &Index, sums: &mut [f32]) -> bool {
-        let (simd, mut all) = (self.simd, self.simd.zero());
+        let simd = self.simd;
+        let mut all = self.simd.zero();
         let (slice_sums, long_sums) = sums.split_at_mut(index.slices.len() * S::LANES * PITCH);
         for (&steps, sums) in index.long.iter().zip(long_sums.chunks_exact_mut(PITCH)) {
             // SAFETY: `Index` has the steps that it lists.
@@ -184,7 +186,8 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
             sums[0] = self.simd.sum(total);
             return;
         }
-        let (mut lanes, mut row) = ([0f32; MAX_LANES], [0f32; PITCH]);
+        let mut lanes = [0f32; MAX_LANES];
+        let mut row = [0f32; PITCH];
         self.simd.store(&mut lanes, total);
         for lane in 0..S::LANES {
             row[lane % PITCH] += lanes[lane];
@@ -208,7 +211,8 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
 
     #[inline(always)]
     unsafe fn gather_steps_by<const MASKS: bool, const GATHERS: bool>(&mut self, steps: u32) -> [S::Vector; PITCH] {
-        let (simd, loads) = (self.simd, S::LANES / RUN);
+        let simd = self.simd;
+        let loads = S::LANES / RUN;
         let mut totals = [simd.zero(); PITCH];
         for _ in 0..steps {
             // SAFETY: the caller vouches for the steps, and `Index` keeps their columns within `x`.
@@ -231,7 +235,8 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
                     };
                     totals[part] = self.add_product(totals[part], self.spread(values, part), x, MASKS);
                 }
-                (self.columns, self.values) = (self.columns.add(loads * PITCH), self.values.add(S::LANES));
+                self.columns = self.columns.add(loads * PITCH);
+                self.values = self.values.add(S::LANES);
             }
         }
         totals
@@ -253,11 +258,13 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
     /// The sums of the next steps, which use windows. Even and odd steps are summed apart, to hide the latency.
     #[inline(always)]
     unsafe fn window_steps<const MASKS: bool>(&mut self, steps: u32) -> S::Vector {
-        let (mut even, mut odd) = (self.simd.zero(), self.simd.zero());
+        let mut even = self.simd.zero();
+        let mut odd = self.simd.zero();
         // SAFETY: the caller vouches for the steps.
         unsafe {
             for _ in 0..steps / 2 {
-                (even, odd) = (self.window_step::<MASKS>(even), self.window_step::<MASKS>(odd));
+                even = self.window_step::<MASKS>(even);
+                odd = self.window_step::<MASKS>(odd);
             }
             if steps % 2 == 1 {
                 even = self.window_step::<MASKS>(even);
@@ -276,7 +283,8 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
             let values = simd.read(self.values);
             prefetch(self.values.wrapping_add(STEPS_AHEAD * S::LANES));
             prefetch(self.choices.wrapping_add(STEPS_AHEAD * S::LANES));
-            (self.windows, self.choices) = (self.windows.add(1), self.choices.add(S::LANES));
+            self.windows = self.windows.add(1);
+            self.choices = self.choices.add(S::LANES);
             self.values = self.values.add(S::LANES);
             self.add_product(totals, values, x, MASKS)
         }
@@ -297,7 +305,9 @@ impl<S: Simd, C: Column, const PITCH: usize, const RUN: usize> Steps<S, C, PITCH
 /// Puts the sums back in the order of the rows, and finishes them.
 #[inline(always)]
 fn store<S: Simd, T: Float>(simd: S, index: &Index, sums: &[f32], pitch: usize, y: &mut Destination<T>, top: usize) {
-    let (width, epilogue, places) = (y.shape()[1], y.epilogue(), &index.places[..]);
+    let width = y.shape()[1];
+    let epilogue = y.epilogue();
+    let places = &index.places[..];
     let place_of = |row: usize| places.get(row).map_or(row, |&place| usize::from(place));
     let has_quick_gather = pitch == 1 && gather::is_quick(simd);
     let is_a_copy = width == pitch && epilogue.is_empty() && T::DTYPE == DType::Float;
@@ -344,7 +354,8 @@ fn store<S: Simd, T: Float>(simd: S, index: &Index, sums: &[f32], pitch: usize, 
 /// Each place must name a row of `sums`.
 #[inline(always)]
 unsafe fn reorder<const PITCH: usize>(sums: &[f32], places: &[u16], to: &mut [f32]) {
-    let (sums, to) = (sums.as_chunks::<PITCH>().0, to.as_chunks_mut::<PITCH>().0);
+    let sums = sums.as_chunks::<PITCH>().0;
+    let to = to.as_chunks_mut::<PITCH>().0;
     for (to, &place) in to.iter_mut().zip(places) {
         // SAFETY: the caller's promise.
         *to = unsafe { *sums.get_unchecked(usize::from(place)) };

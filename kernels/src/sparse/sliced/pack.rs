@@ -90,7 +90,8 @@ pub fn pack(rows: Rows, slicing: Slicing) -> (Index, Vec<u32>) {
     let sorted = arrange_sorted(rows, slicing);
     let Arrangement { order, long_rows, slices, .. } = arrange_in_order(rows, slicing, sorted.cost).unwrap_or(sorted);
 
-    let (lanes, mut packing) = (slicing.lanes, Packing::default());
+    let lanes = slicing.lanes;
+    let mut packing = Packing::default();
     let long = order[..long_rows].iter().map(|&row| packing.add_long(rows, row.into(), slicing)).collect();
     for (members, slice) in order[long_rows..].chunks(lanes).zip(&slices) {
         if slice.uses_windows {
@@ -128,7 +129,8 @@ fn arrange_sorted(rows: Rows, Slicing { lanes, in_blocks, window_cost, .. }: Sli
     let length_at = |rank: usize| lengths[usize::from(order[rank])];
 
     // The steps if the rows from each rank on form slices, and if those before it are long.
-    let (mut sliced_from, mut long_before) = (vec![0; order.len() + lanes], vec![0]);
+    let mut sliced_from = vec![0; order.len() + lanes];
+    let mut long_before = vec![0];
     for rank in (0..order.len()).rev() {
         sliced_from[rank] = length_at(rank) + sliced_from[rank + lanes];
     }
@@ -142,7 +144,8 @@ fn arrange_sorted(rows: Rows, Slicing { lanes, in_blocks, window_cost, .. }: Sli
     };
     let long_rows = if in_blocks { order.len() } else { (0..=order.len()).min_by_key(cost_with).unwrap_or(0) };
 
-    let (mut slices, mut cost) = (Vec::new(), long_before[long_rows] * GATHER_COST);
+    let mut slices = Vec::new();
+    let mut cost = long_before[long_rows] * GATHER_COST;
     for members in order[long_rows..].chunks(lanes) {
         let (slice, slice_cost) = cheapest_slice(rows, members, lanes, window_cost);
         slices.push(slice);
@@ -156,7 +159,8 @@ fn arrange_sorted(rows: Rows, Slicing { lanes, in_blocks, window_cost, .. }: Sli
 fn arrange_in_order(rows: Rows, Slicing { lanes, window_cost, .. }: Slicing, budget: usize) -> Option<Arrangement> {
     window_cost?;
     let order: Vec<u16> = (0..rows.count() as u16).collect();
-    let (mut slices, mut cost) = (Vec::new(), 0);
+    let mut slices = Vec::new();
+    let mut cost = 0;
     for members in order.chunks(lanes) {
         let (slice, slice_cost) = cheapest_slice(rows, members, lanes, window_cost);
         // A loop whose length differs from the last one's is likely to be mispredicted.
@@ -226,7 +230,8 @@ struct Packing {
 impl Packing {
     /// Returns its steps.
     fn add_long(&mut self, rows: Rows, row: usize, Slicing { lanes, in_blocks, .. }: Slicing) -> u32 {
-        let (columns, run) = (rows.columns(row), if in_blocks { NEIGHBOURS } else { 1 });
+        let columns = rows.columns(row);
+        let run = if in_blocks { NEIGHBOURS } else { 1 };
         let steps = columns.len().div_ceil(lanes);
         let ends = (self.words.len() + steps * lanes, self.columns.len() + steps * lanes / run);
         assert!(columns.iter().step_by(run).all(|&column| column as usize + run <= rows.width));
@@ -238,7 +243,8 @@ impl Packing {
     }
 
     fn add_gathers(&mut self, rows: Rows, members: &[u16], lanes: usize, steps: usize) {
-        let (first_word, first_column) = (self.words.len(), self.columns.len());
+        let first_word = self.words.len();
+        let first_column = self.columns.len();
         self.words.resize(first_word + steps * lanes, PADDING);
         self.columns.resize(first_column + steps * lanes, 0);
         for (lane, &row) in members.iter().enumerate() {
@@ -252,7 +258,8 @@ impl Packing {
     fn add_windows(&mut self, rows: Rows, members: &[u16], lanes: usize) {
         let mut taken = [0; MAX_LANES];
         for (start, mut takers) in Windows::new(rows, members, lanes) {
-            let (first_word, first_choice) = (self.words.len(), self.choices.len());
+            let first_word = self.words.len();
+            let first_choice = self.choices.len();
             self.words.resize(first_word + lanes, PADDING);
             self.choices.resize(first_choice + lanes, 0);
             self.windows.push(start);

@@ -50,7 +50,8 @@ impl Curves {
 
         // Keys that are tied to the first name no curve, unless only they tell two choices apart.
         let skipped = if ticks.len() == values.len() { first.keys.len() } else { 1 };
-        let (mut curves, mut known) = (Vec::new(), HashMap::new());
+        let mut curves = Vec::new();
+        let mut known = HashMap::new();
         for row in rows {
             let Some(cost) = unit.cost(&row.figures) else { continue };
             let others = &row.values[skipped..];

@@ -42,7 +42,8 @@ impl Varied {
 
 /// Splits at the commas outside quotes. A quote can open only at the start of a part of a dotted key.
 fn split_keys(keys: &str) -> Vec<String> {
-    let (mut quote, mut previous) = (None, ',');
+    let mut quote = None;
+    let mut previous = ',';
     let separates = |character: char| {
         match quote {
             Some(open) if character == open => quote = None,
@@ -57,7 +58,10 @@ fn split_keys(keys: &str) -> Vec<String> {
 
 /// Splits at the commas outside TOML's brackets and quotes, and outside parentheses if they `group`.
 fn split(list: &str, group: bool) -> Result<Vec<String>> {
-    let (mut values, mut start, mut depth, mut quote) = (Vec::new(), 0, 0usize, None);
+    let mut values = Vec::new();
+    let mut start = 0;
+    let mut depth = 0usize;
+    let mut quote = None;
     let mut characters = list.char_indices();
     while let Some((at, character)) = characters.next() {
         match (quote, character) {
@@ -85,7 +89,8 @@ fn split(list: &str, group: bool) -> Result<Vec<String>> {
 pub fn combinations(varied: &[Varied]) -> Result<Vec<Vec<&str>>> {
     let count = varied.iter().fold(1usize, |count, varied| count.saturating_mul(varied.choices.len()));
     ensure!(count <= MOST_COMBINATIONS, "a sweep has at most {MOST_COMBINATIONS} combinations, not {count}");
-    let (mut combinations, mut seen) = (vec![Vec::new()], HashSet::new());
+    let mut combinations = vec![Vec::new()];
+    let mut seen = HashSet::new();
     for Varied { keys, choices } in varied {
         for key in keys {
             ensure!(seen.insert(key), "`{key}` is varied twice; list its values once");

@@ -77,7 +77,9 @@ impl Sweep {
         let mut files = self.prepare_files(&configs, &plugins)?;
         let keys: Vec<_> = self.keys().chain(self.by_step.then_some(STEP)).collect();
 
-        let (mut rows, mut written, mut csv) = (Vec::new(), 0, None);
+        let mut rows = Vec::new();
+        let mut written = 0;
+        let mut csv = None;
         let work = |place: usize| measure(&configs[place], &plugins[&configs[place].plugin_search()], self.repeat);
         // A run that is timed must have the machine to itself.
         let is_timed = configs.iter().any(|config| config.target.is_host());
@@ -114,7 +116,8 @@ impl Sweep {
 
     /// Finds every mistake that needs no data, before any file is touched. Returns each combination's config.
     fn check(&self, combinations: &[Vec<&str>]) -> Result<(Vec<Config>, PluginsBySearch)> {
-        let (mut configs, mut plugins) = (Vec::new(), HashMap::new());
+        let mut configs = Vec::new();
+        let mut plugins = HashMap::new();
         for values in combinations {
             let settings = self.keys().zip(values).map(|(key, &value)| (key.into(), value.into()));
             let config = self.source.open(settings)?;
@@ -154,7 +157,8 @@ fn in_order<T: Send>(
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left").map_err(Error::new)?;
     let progress = ProgressBar::new(count as u64).with_style(style).with_finish(ProgressFinish::AndClear);
     progress.tick();
-    let (next, work) = (&AtomicUsize::new(0), &work);
+    let next = &AtomicUsize::new(0);
+    let work = &work;
     thread::scope(|scope| {
         let (sender, results) = mpsc::channel();
         for sender in std::iter::repeat_n(sender, threads.min(count)) {
@@ -162,7 +166,8 @@ fn in_order<T: Send>(
             let worker = move || places.map(|place| (place, work(place))).try_for_each(|done| sender.send(done).ok());
             thread::Builder::new().spawn_scoped(scope, worker).context(|| "cannot start a thread; lower --jobs")?;
         }
-        let (mut early, mut due) = (HashMap::new(), 0);
+        let mut early = HashMap::new();
+        let mut due = 0;
         for (place, result) in results {
             progress.inc(1);
             early.insert(place, result);

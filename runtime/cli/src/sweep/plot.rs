@@ -37,9 +37,11 @@ pub fn render(data: &Curves, title: &str) -> Result<String, Box<dyn std::error::
     let (above, legend) = page.split_vertically(SIZE.1 - 10);
 
     let costs: Vec<_> = curves.iter().flat_map(|curve| curve.costs.iter().flatten().copied()).collect();
-    let (x, y) = (Axis::of_values(data), Axis::of_costs(&costs, data.unit));
+    let x = Axis::of_values(data);
+    let y = Axis::of_costs(&costs, data.unit);
     let label = |name: &str, axis: &Axis| format!("{name}{}", if axis.is_logarithmic { " (log scale)" } else { "" });
-    let (x_name, y_name) = (label(&data.key, &x), label(if data.unit == Unit::Cycles { "cycles" } else { "time" }, &y));
+    let x_name = label(&data.key, &x);
+    let y_name = label(if data.unit == Unit::Cycles { "cycles" } else { "time" }, &y);
     let mut chart = ChartBuilder::on(&above)
         .caption(clipped(title, 80), (FONT.0, 22))
         .margin(MARGIN)
@@ -53,8 +55,10 @@ pub fn render(data: &Curves, title: &str) -> Result<String, Box<dyn std::error::
 
     for (number, curve) in curves.iter().enumerate() {
         // Colours repeat with larger, hollow markers.
-        let (colour, round) = (COLOURS[number % COLOURS.len()], (number / COLOURS.len()) as u32);
-        let (marker, radius) = (if round == 0 { colour.filled() } else { colour.stroke_width(1) }, 3 + round * 2);
+        let colour = COLOURS[number % COLOURS.len()];
+        let round = (number / COLOURS.len()) as u32;
+        let marker = if round == 0 { colour.filled() } else { colour.stroke_width(1) };
+        let radius = 3 + round * 2;
         let points: Vec<_> = data.ticks.iter().zip(&curve.costs).map(|((x, _), y)| y.map(|y| (*x, y))).collect();
         for unbroken in points.split(Option::is_none) {
             chart.draw_series(LineSeries::new(unbroken.iter().flatten().copied(), colour.stroke_width(2)))?;
@@ -94,7 +98,8 @@ impl Axis {
         const CHARACTER_WIDTH: i32 = 8;
         const AXIS_WIDTH: u32 = SIZE.0 - MARGIN - RIGHT_MARGIN - Y_LABEL_WIDTH;
 
-        let (mut axis, mut free) = (Self::spanning(data.ticks.iter().map(|(place, _)| *place)), i32::MIN);
+        let mut axis = Self::spanning(data.ticks.iter().map(|(place, _)| *place));
+        let mut free = i32::MIN;
         if !data.is_numeric {
             axis.range = -0.5..data.ticks.len() as f64 - 0.5;
         }
@@ -135,7 +140,8 @@ impl Ranged for Axis {
 
     fn map(&self, value: &f64, (first, last): (i32, i32)) -> i32 {
         let scaled = |value: f64| if self.is_logarithmic { value.ln() } else { value };
-        let (start, end) = (scaled(self.range.start), scaled(self.range.end));
+        let start = scaled(self.range.start);
+        let end = scaled(self.range.end);
         first + ((scaled(*value) - start) / (end - start) * f64::from(last - first)).round() as i32
     }
 

@@ -31,7 +31,8 @@ pub struct StepRow {
 impl StepRow {
     fn of_group(group: &Group, report: &Report) -> Self {
         let steps = steps_of(group, report);
-        let (first, count) = (steps[0], steps.len());
+        let first = steps[0];
+        let count = steps.len();
         let densities: Option<Vec<_>> = steps.iter().map(|step| step.density).collect();
         let mean_density = densities.map(|densities| densities.iter().sum::<f64>() / count as f64);
         // Without a name, the op is in the row already.

@@ -25,7 +25,8 @@ impl Timed {
 
     /// The phases that took any time.
     pub fn phases(&self) -> impl Iterator<Item = (&'static str, Range<f64>)> {
-        let (cycles, mut done) = (self.span.cycles, 0);
+        let cycles = self.span.cycles;
+        let mut done = 0;
         let at = move |done: u64| self.time.start + self.seconds() * done as f64 / cycles.total as f64;
         PHASES.into_iter().filter(move |(_, part)| part(cycles) > 0).map(move |(name, part)| {
             let start = at(done);
@@ -45,7 +46,8 @@ impl Timed {
 
 /// The spans that took any time. An estimate for the host has none.
 pub fn spans(profile: &Profile) -> impl Iterator<Item = Timed> {
-    let (report, mut now) = (&profile.report, 0.0);
+    let report = &profile.report;
+    let mut now = 0.0;
     let length = move |span: &Span| match report.cycles {
         Some(_) => span.cycles.total as f64 / report.target.clock_hz as f64,
         None if report.host.run_seconds.is_empty() => 0.0,
@@ -86,11 +88,13 @@ pub struct Total {
 pub fn totals(profile: &Profile) -> Vec<Total> {
     let mut totals = std::collections::BTreeMap::new();
     for timed in spans(profile) {
-        let (span, seconds) = (timed.span, timed.seconds());
+        let span = timed.span;
+        let seconds = timed.seconds();
         let add = |total: &mut Total| {
             total.sum.cycles = total.sum.cycles + span.cycles;
             total.sum.exchange_bytes = total.sum.exchange_bytes.saturating_add(span.exchange_bytes);
-            (total.seconds, total.runs) = (total.seconds + seconds, total.runs + 1);
+            total.seconds = total.seconds + seconds;
+            total.runs = total.runs + 1;
         };
         let name = span.superstep.map(|superstep| &profile.supersteps[superstep].name);
         totals.entry((span.step, name)).and_modify(add).or_insert(Total { sum: span, seconds, runs: 1 });

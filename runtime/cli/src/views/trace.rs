@@ -36,7 +36,8 @@ pub fn write(profile: &Profile, file: impl Write) -> io::Result<()> {
         let span = &timed.span;
         let mut details = json!({"vertices": span.superstep.map(|superstep| &profile.supersteps[superstep].vertices)});
         if report.cycles.is_some() {
-            (details["cycles"], details["exchange_bytes"]) = (span.cycles.total.into(), span.exchange_bytes.into());
+            details["cycles"] = span.cycles.total.into();
+            details["exchange_bytes"] = span.exchange_bytes.into();
         }
         let whole = slice(Track::Supersteps, &timeline::name(profile, span), timed.time.clone(), details);
         let phases = timed.phases().map(|(name, time)| slice(Track::Phases, name, time, json!({})));
@@ -54,6 +55,7 @@ pub fn write(profile: &Profile, file: impl Write) -> io::Result<()> {
 fn slice(track: Track, name: &str, seconds: Range<f64>, details: Value) -> Value {
     // Viewers count in whole nanoseconds, and drop a slice that their rounding makes overlap its neighbour.
     let [start, end] = [seconds.start, seconds.end].map(|time| (time * 1e9).round());
-    let (start, length) = (start / 1e3, (end - start) / 1e3);
+    let length = (end - start) / 1e3;
+    let start = start / 1e3;
     json!({"ph": "X", "pid": 1, "tid": track as u8, "name": name, "ts": start, "dur": length, "args": details})
 }

@@ -87,7 +87,8 @@ fn clipped_middle(text: &str, limit: usize) -> String {
     if characters.len() <= limit {
         return characters.into_iter().collect();
     }
-    let (start, end) = (limit / 3, limit - limit / 3 - 1);
+    let start = limit / 3;
+    let end = limit - limit / 3 - 1;
     characters[..start].iter().chain(&['…']).chain(&characters[characters.len() - end..]).collect()
 }
 
@@ -128,16 +129,19 @@ pub fn target(report: &Report) -> String {
     if target.is_host() {
         return format!("host: {}", cpu(report));
     }
-    let (tiles, bytes) = (counted(target.tiles, "tile"), HumanBytes(target.tile_bytes as u64));
+    let tiles = counted(target.tiles, "tile");
+    let bytes = HumanBytes(target.tile_bytes as u64);
     let bytes = bytes.to_string().replace(".00", "");
-    let (clock, used) = (target.clock_hz as f64 / 1e9, HumanCount(report.tiles_used as u64));
+    let clock = target.clock_hz as f64 / 1e9;
+    let used = HumanCount(report.tiles_used as u64);
     let chips = if target.ipus > 1 { format!("{} chips, each with ", target.ipus) } else { String::new() };
     format!("{}: {chips}{tiles} of {bytes} at {clock} GHz, {used} in use", target.preset)
 }
 
 /// What this machine spent.
 pub fn cpu_time(report: &Report) -> String {
-    let (runs, planning) = (&report.host.run_seconds, time(report.host.compile_seconds));
+    let runs = &report.host.run_seconds;
+    let planning = time(report.host.compile_seconds);
     let Some(fastest) = runs.iter().copied().reduce(f64::min).map(time) else {
         return format!("Planning took {planning} on this CPU; nothing was computed.");
     };

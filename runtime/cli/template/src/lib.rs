@@ -32,7 +32,8 @@ impl Vertex for Scale {
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
-        let (given, wanted) = (self.x.len(), self.y.len());
+        let given = self.x.len();
+let wanted = self.y.len();
         ensure!(given == wanted, "x has {given} elements, y has {wanted}");
         let share = worker.share::<f32>(given);
         for (y, &x) in self.y[share.clone()].iter_mut().zip(&self.x[share]) {
@@ -82,7 +83,8 @@ impl Op for ScaleOp {
         let set = graph.compute_set("scale");
         // Each tile works on the part of x that it holds, so nothing is exchanged.
         for piece in graph.pieces(&x) {
-            let (x, y) = (x.window(&piece.ranges), y.window(&piece.ranges));
+            let x = x.window(&piece.ranges);
+let y = y.window(&piece.ranges);
             graph.map(&y, piece.tile);
             graph
                 .vertex(set, piece.tile, &Scale::name())

@@ -63,7 +63,8 @@ fn the_pages_figures_are_the_reports_and_its_parts_are_the_plans() {
     for op in ["static", "dynamic"] {
         let settings = format!("--set steps.0.op=popsparse.{op}_matmul --set tensors.x.random.shape.1=2");
         layer.call(&format!("estimate {settings} --report report.json --profile page.html"));
-        let (found, report) = (probe(&layer, 1200, false), layer.json("report.json"));
+        let found = probe(&layer, 1200, false);
+        let report = layer.json("report.json");
         let figures = json!({
             "headline": report["cycles"]["total"],
             "steps": each(&report["steps"], "/cycles/total"),

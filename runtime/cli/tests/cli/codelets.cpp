@@ -28,14 +28,16 @@ int depth(int n, const int *above) { return n == 0 ? 0 : depth(n + 1, &n) ^ *abo
 MAP(Gain, int, EACH y[i] = GAIN * x[i]);
 MAP(Divide, int, EACH y[i] = 1000 / x[i]);
 MAP(Squares, float, EACH y[i] = x[i] * x[i]);
-MAP(PairedSquares, float, for (unsigned i = 0; i < x.size() / 2; ++i) {
-  const float2 pair = reinterpret_cast<const float2 *>(&x[0])[i];
-  reinterpret_cast<float2 *>(&y[0])[i] = pair * pair;
-});
-MAP(Barrier, int, EACH {
-  y[i] = x[i];
-  asm volatile("" ::: "memory");
-});
+MAP(
+    PairedSquares, float, for (unsigned i = 0; i < x.size() / 2; ++i) {
+      const float2 pair = reinterpret_cast<const float2 *>(&x[0])[i];
+      reinterpret_cast<float2 *>(&y[0])[i] = pair * pair;
+    });
+MAP(
+    Barrier, int, EACH {
+      y[i] = x[i];
+      asm volatile("" ::: "memory");
+    });
 MAP(Print, int, EACH y[i] = printf("<%d>", x[i]));
 
 MAP(ReadsPast, int, EACH y[i] = x[i + 1]);
@@ -99,7 +101,7 @@ public:
     for (unsigned i = 0; i < x.size() / 2; ++i) {
       sum += x[i] * x[x.size() / 2 + i];
     }
-    *y = sum;
+    y = sum;
     return true;
   }
 };

@@ -100,7 +100,8 @@ fn hundreds_of_layers_fit_one_screen_and_each_is_in_the_files() {
         assert!(summary.contains("120 × /layer.*/MatMul") && summary.contains("120 × /layer.*/Tanh"), "{summary}");
         assert_eq!(summary.contains("sparse (2% stored)"), is_sparse, "{summary}");
 
-        let (page, trace) = (folder.read("page.html"), folder.json("trace.json"));
+        let page = folder.read("page.html");
+        let trace = folder.json("trace.json");
         assert!((0..120).all(|layer| page.contains(&format!("/layer.{layer}/MatMul"))));
         let events = trace["traceEvents"].as_array().unwrap();
         let of_layer = events.iter().filter(|event| event["name"] == "/layer.77/MatMul");

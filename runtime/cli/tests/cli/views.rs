@@ -101,7 +101,8 @@ fn a_program_without_figures_has_views_too() {
     for settings in ["--set target.preset=host", "--set steps=[] --set outputs={}"] {
         let output = layer.attempt(&format!("estimate --profile page.html --trace trace.json {settings}"));
         assert!(output.status.success(), "{output:?}");
-        let (summary, page) = (String::from_utf8(output.stdout).unwrap(), layer.read("page.html"));
+        let summary = String::from_utf8(output.stdout).unwrap();
+        let page = layer.read("page.html");
         assert!(page.contains("Nothing was timed") && !(page + &summary).contains("NaN"));
         assert_eq!(end_of_track(&layer.json("trace.json"), 1), 0.0);
     }

@@ -64,7 +64,8 @@ impl Dispatch {
             Work::Compute(set) => Self::compute(graph, set),
             Work::Copy(pairs) => Self::copy(graph, pairs),
             Work::CopyRows(regions) => {
-                let (to, rows) = (graph.tensor(&regions[2]), regions[2].shape[0]);
+                let to = graph.tensor(&regions[2]);
+                let rows = regions[2].shape[0];
                 let step = COPY_TASK_BYTES.div_ceil(to.shape()[1] * to.dtype().size());
                 let tasks = (0..rows).step_by(step).map(|start| start..rows.min(start + step)).collect();
                 Self { tasks, cost_varies: graph.variable(&regions[1]).is_computed(), ..Self::default() }
@@ -85,9 +86,12 @@ impl Dispatch {
     }
 
     fn add_vertex(&mut self, graph: &ProgramGraph, set: &ComputeSet, vertex: usize) {
-        let (first, mut used, mut steers) = (self.staged.len(), 0, false);
+        let first = self.staged.len();
+        let mut used = 0;
+        let mut steers = false;
         for connected in graph.connected(set, &set.vertices[vertex]) {
-            let (ty, tensor) = (connected.ty, graph.tensor(connected.region));
+            let ty = connected.ty;
+            let tensor = graph.tensor(connected.region);
             if ty.dtype.steers() {
                 steers |= ty.writes;
                 self.cost_varies |= ty.reads && graph.variable(connected.region).is_computed();
@@ -110,7 +114,8 @@ impl Dispatch {
         let mut dispatch = Self::default();
         let mut pending: Vec<_> =
             pairs.iter().rev().map(|pair| pair.each_ref().map(|region| graph.tensor(region))).collect();
-        let (mut first, mut gathered) = (0, 0);
+        let mut first = 0;
+        let mut gathered = 0;
         while let Some(pair @ [_, to]) = pending.pop() {
             let bytes = to.len() * to.dtype().size();
             let axis = (0..to.rank()).filter(|&axis| to.shape()[axis] > 1).max_by_key(|&axis| to.strides()[axis]);
@@ -125,7 +130,8 @@ impl Dispatch {
             gathered += bytes;
             if gathered >= COPY_TASK_BYTES || pending.is_empty() {
                 dispatch.tasks.push(first..dispatch.pairs.len());
-                (first, gathered) = (dispatch.pairs.len(), 0);
+                first = dispatch.pairs.len();
+                gathered = 0;
             }
         }
         dispatch
@@ -141,7 +147,8 @@ fn in_writing_order(pair @ [_, to]: [Tensor; 2]) -> [Region; 2] {
     let mut pair = pair.map(|tensor| tensor.permute(&axes));
     if selected == 0 {
         pair = with_axes_joined(pair);
-        let (from, rank) = (pair[0], pair[0].rank());
+        let from = pair[0];
+        let rank = pair[0].rank();
         if let Some(contiguous) = (0..rank.saturating_sub(2)).find(|&axis| from.strides()[axis] == 1) {
             let mut axes: Vec<_> = (0..rank).collect();
             axes[contiguous..rank - 1].rotate_left(1);

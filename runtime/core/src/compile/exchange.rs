@@ -106,7 +106,9 @@ impl Movement {
     }
 
     fn around(graph: &ProgramGraph, set: &ComputeSet, geometry: &mut Geometry) -> Self {
-        let (mut readers, mut writers, mut both) = (Users::new(), Users::new(), Vec::new());
+        let mut readers = Users::new();
+        let mut writers = Users::new();
+        let mut both = Vec::new();
         for vertex in &set.vertices {
             for tensor in graph.connected(set, vertex) {
                 if tensor.ty.reads {
@@ -271,7 +273,8 @@ impl RowHomes {
         let mut last = None;
         for (row, &to) in rows.zip(&self.to) {
             // A row of zeros is made where it is needed.
-            let (from, to) = (usize::from(self.from.get(row as usize).copied().unwrap_or(to)), usize::from(to));
+            let from = usize::from(self.from.get(row as usize).copied().unwrap_or(to));
+            let to = usize::from(to);
             if from == to {
                 ports[to].local += self.row_bytes;
             } else {

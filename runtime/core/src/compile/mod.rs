@@ -46,7 +46,8 @@ impl Compiled {
 }
 
 pub(crate) fn compile(graph: ProgramGraph, mut geometry: Geometry, ending: Ending) -> Result<Compiled> {
-    let (mut dispatches, mut movements) = (Vec::new(), Vec::new());
+    let mut dispatches = Vec::new();
+    let mut movements = Vec::new();
     for superstep in &graph.supersteps {
         let place = || format!("{}: {}", graph.steps[superstep.step].heading.label, superstep.name);
         checkpoint()?;

@@ -12,7 +12,8 @@ const SCALAR_STATE_BYTES: u64 = 4;
 
 /// By tile: the bytes of unmapped literals that its vertices read, which are loaded with its code.
 pub(super) fn copies_of_literals(graph: &ProgramGraph) -> Vec<u64> {
-    let (mut tiles, mut held) = (vec![0; graph.target.all_tiles()], HashSet::new());
+    let mut tiles = vec![0; graph.target.all_tiles()];
+    let mut held = HashSet::new();
     for superstep in &graph.supersteps {
         let Work::Compute(set) = &superstep.work else { continue };
         for vertex in &set.vertices {

@@ -48,7 +48,8 @@ impl TileMemory {
             }
             for (tile, &bytes) in now.iter().enumerate() {
                 if bytes > memory.tiles[tile] {
-                    (memory.tiles[tile], peak_places[tile]) = (bytes, place);
+                    memory.tiles[tile] = bytes;
+                    peak_places[tile] = place;
                 }
             }
             let step = liveness.order.get(place).map_or(graph.steps.len().saturating_sub(1), |&(step, _)| step);
@@ -58,7 +59,8 @@ impl TileMemory {
             dying.into_iter().flat_map(shares).for_each(|(tile, bytes)| live[tile] -= bytes);
         }
 
-        let ((tile, bytes), room) = (memory.fullest(), graph.target.tile_bytes as u64);
+        let (tile, bytes) = memory.fullest();
+        let room = graph.target.tile_bytes as u64;
         memory.peak = Peak { graph, liveness, tile, place: peak_places[tile] }.report(geometry);
         if let Some(peak) = memory.peak.as_ref().filter(|_| bytes > room) {
             let largest = peak.contents.iter().take(NAMED_IN_ERROR).map(|held| format!("{} for {held}", held.bytes));

@@ -231,7 +231,8 @@ impl Config {
             log::warn!("{} has no `[[steps]]` and no `[outputs]`, so there is nothing to do", self.origin.place(&[]));
         }
         let _mode = DefaultFloatMode::enter();
-        let (mut builder, mut inputs) = (self.builder(), Vec::new());
+        let mut builder = self.builder();
+        let mut inputs = Vec::new();
         for (name, source) in &self.file.tensors {
             let place = || self.place_of_tensor(name);
             checkpoint()?;

@@ -9,7 +9,8 @@ use toml::{Table, Value};
 
 /// Sets a dotted key, adding it if it is absent, and returns its path. The value is TOML, or else a bare string.
 pub(super) fn apply(root: &mut Value, key: &str, value: &str) -> Result<Vec<Key>> {
-    let (mut path, mut place) = (Vec::new(), root);
+    let mut path = Vec::new();
+    let mut place = root;
     for name in split(key)? {
         place = match place {
             Value::Table(table) => {

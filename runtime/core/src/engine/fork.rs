@@ -82,7 +82,8 @@ impl<T: Default> ForkSafeLock<T> {
         /// Most holders are done before a waiter has yielded this often. The rest are packing a constant, so it sleeps.
         const YIELDS: usize = 100;
 
-        let (ours, mut attempts) = (generation(), 0);
+        let ours = generation();
+        let mut attempts = 0;
         loop {
             match self.holder.fetch_update(Acquire, Relaxed, |holder| (holder != ours).then_some(ours)) {
                 Ok(holder) => return holder != FREE,

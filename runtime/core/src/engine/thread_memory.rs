@@ -40,7 +40,8 @@ impl ThreadMemory {
         // Taken out meanwhile, so that a vertex which runs a program of its own does not share it.
         let own = OWN.try_with(Cell::take).ok().flatten().filter(|memory| memory.capacity >= staging + scratch);
         let mut memory = own.map_or_else(|| Self::new(staging + scratch), Ok)?;
-        (memory.scratch.len, memory.staging) = (scratch, memory.pages.at(scratch));
+        memory.scratch.len = scratch;
+        memory.staging = memory.pages.at(scratch);
         let outcome = task(&mut memory);
         let _ = OWN.try_with(|own| own.set(Some(memory)));
         outcome

@@ -208,7 +208,8 @@ impl Graph {
 
     /// Says what a tensor holds before the first run.
     pub fn set_first_values(&mut self, tensor: &Tensor, values: Values) -> Result<()> {
-        let [needed, given] = [(tensor.len(), tensor.dtype()), (values.len(), values.dtype())];
+        let needed = (tensor.len(), tensor.dtype());
+        let given = (values.len(), values.dtype());
         ensure!(needed == given, "the tensor has {} {} elements, not {} {}", needed.0, needed.1, given.0, given.1);
         self.keep(tensor)?;
         self.first_values.push((tensor.clone(), values));

@@ -24,7 +24,8 @@ impl Area {
     pub fn element(shape: &[usize], mut offset: usize) -> Self {
         let mut start = [0; RANK];
         for (axis, &size) in shape.iter().enumerate().rev() {
-            (start[axis], offset) = ((offset % size) as u32, offset / size);
+            start[axis] = (offset % size) as u32;
+            offset = offset / size;
         }
         Self { start, end: start.map(|start| start + 1), picked: None }
     }
@@ -120,7 +121,8 @@ struct SelectedRows {
 impl Geometry {
     /// The elements of a region. The areas overlap only where the region's own windows do.
     pub fn areas(&mut self, graph: &ProgramGraph, region: &Region) -> Vec<Area> {
-        let (tensor, shape) = (graph.tensor(region), &graph.variable(region).shape);
+        let tensor = graph.tensor(region);
+        let shape = &graph.variable(region).shape;
         let mut areas = Vec::new();
         if tensor.is_empty() {
             return areas;
@@ -140,10 +142,12 @@ impl Geometry {
         if let ([area], Some((axis, axis_stride))) =
             (&mut areas[..], axes(shape).filter(|axis| stride.is_multiple_of(axis.1)).last())
         {
-            let (step, extent) = (stride / axis_stride, (area.end[axis] - area.start[axis]) as usize);
+            let step = stride / axis_stride;
+            let extent = (area.end[axis] - area.start[axis]) as usize;
             let end = area.end[axis] as usize + (most - least) as usize * step;
             if extent <= step && end <= shape[axis] {
-                let (selection, start) = (region.selection, region.selection_start);
+                let selection = region.selection;
+                let start = region.selection_start;
                 let key = SelectedRows { selection, start, count: rows.len(), step, extent };
                 let offsets = self.sorted.entry(key).or_insert_with(|| {
                     let mut rows = rows.to_vec();
@@ -202,14 +206,16 @@ fn decompose(shape: &[usize], offset: usize, dimensions: &[Dimension], areas: &m
         let Some((axis, _)) = free_axis else {
             return (0..size).for_each(|index| recurse(index, &[]));
         };
-        let (length, room) = (shape[axis], shape[axis] - area.start[axis] as usize);
+        let length = shape[axis];
+        let room = shape[axis] - area.start[axis] as usize;
         if size <= room {
             area.end[axis] = area.start[axis] + size as u32;
             continue;
         }
         // It runs off the end of the axis: the rest of this line, then whole lines, then part of one.
         let head = room % length;
-        let (lines, tail) = ((size - head) / length, (size - head) % length);
+        let lines = (size - head) / length;
+        let tail = (size - head) % length;
         if head > 0 {
             recurse(0, &[(head, stride)]);
         }

@@ -281,7 +281,8 @@ impl<'a> Builder<'a> {
         let Some(variable) = self.graph.variables.get(region.variable as usize) else {
             bail!("a tensor is not of this graph");
         };
-        let (rank, name) = (region.rank as usize, &variable.name);
+        let rank = region.rank as usize;
+        let name = &variable.name;
         let well_formed = rank <= RANK
             && (rank..RANK).all(|axis| region.shape[axis] == 0 && region.strides[axis] == 0)
             && region

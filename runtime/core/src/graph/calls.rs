@@ -44,7 +44,8 @@ impl Builder<'_> {
         }
 
         let step = self.current_step();
-        let (line, flops) = (std::mem::take(&mut step.plan), std::mem::take(&mut step.flops));
+        let line = std::mem::take(&mut step.plan);
+        let flops = std::mem::take(&mut step.flops);
         let outputs = self.add_inner_plan(op.plugin, &inputs, |builder| builder.plan_op(op, &inputs, options))?;
         self.open.is_unique |= !info.shares_plans;
         let step = self.current_step();

@@ -59,7 +59,8 @@ impl<T> AreaIndex<T> {
 }
 
 fn build<T>(rank: usize, entries: &mut [(Area, T)], node: usize, bounds: &mut [Bounds]) {
-    let (mut own, mut extents) = (Bounds { start: [u32::MAX; RANK], end: [0; RANK] }, [0.0; RANK]);
+    let mut own = Bounds { start: [u32::MAX; RANK], end: [0; RANK] };
+    let mut extents = [0.0; RANK];
     for (area, _) in entries.iter() {
         for (axis, extent) in extents.iter_mut().enumerate().take(rank) {
             own.start[axis] = own.start[axis].min(area.start[axis]);

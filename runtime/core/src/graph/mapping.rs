@@ -120,7 +120,8 @@ impl ProgramGraph {
             self.variables[variable].mapping = spread.clone();
             return Ok(());
         }
-        let (len, share) = (found.len(), found.even_share(&self.target, self.planned_tiles.len()));
+        let len = found.len();
+        let share = found.even_share(&self.target, self.planned_tiles.len());
         let all = Tensor::whole(variable as u32, found.dtype, &[len]);
         let mut boxes = Vec::new();
         for (tile, start) in self.planned_tiles.clone().zip((0..len).step_by(share)) {
@@ -136,7 +137,8 @@ impl ProgramGraph {
 
     /// Cuts a region of a placed variable into windows that each lie on one tile.
     pub fn pieces(&self, region: &Region, geometry: &mut Geometry, mut visit: impl FnMut(usize, &[Range<usize>])) {
-        let (tensor, variable) = (self.tensor(region), self.variable(region));
+        let tensor = self.tensor(region);
+        let variable = self.variable(region);
         let mut pending = vec![tensor.shape().iter().map(|&size| 0..size).collect::<Vec<_>>()];
         while let Some(mut ranges) = pending.pop().filter(|_| !tensor.is_empty()) {
             let window = tensor.window(&ranges);
@@ -154,7 +156,8 @@ impl ProgramGraph {
 
     /// Where to cut a window whose first element is in `home`: an axis and a count. `None` if all of it is there.
     fn cut(&self, window: &Tensor, home: &Area, geometry: &mut Geometry) -> Option<(usize, usize)> {
-        let (region, shape) = (window.region(), window.shape());
+        let region = window.region();
+        let shape = window.shape();
         let mut axes: Vec<_> = (0..window.rank()).filter(|&axis| shape[axis] > 1).collect();
         axes.sort_by_key(|&axis| std::cmp::Reverse(region.strides[axis]));
         for &axis in &axes {

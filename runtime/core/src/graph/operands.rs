@@ -22,7 +22,8 @@ impl Builder<'_> {
     }
 
     pub fn add_constant(&mut self, name: &Arc<str>, constant: &Constant) -> Result<ProgramOperand> {
-        let (source, owner) = (Source::Constant(constant.clone()), PatternOwner::Constant(constant.clone()));
+        let source = Source::Constant(constant.clone());
+        let owner = PatternOwner::Constant(constant.clone());
         self.add_given(name, constant.array().outline(), source, owner)
     }
 
@@ -101,7 +102,8 @@ impl Builder<'_> {
                 "a sparse matrix's values must be a whole variable in row-major order, but these are a view of `{name}`"
             );
             let pattern = self.pattern(operand.pattern)?.view();
-            let (blocks, area) = (pattern.block_count(), pattern.block().pow(2));
+            let blocks = pattern.block_count();
+            let area = pattern.block().pow(2);
             ensure!(
                 matches!(*values.shape(), [rows, columns] if rows >= blocks && columns == area),
                 "the values of {blocks} blocks need the shape [{blocks} or more, {area}], not {:?}",

@@ -21,7 +21,8 @@ pub(crate) struct Partition {
 impl Builder<'_> {
     pub(super) fn describe_partition(&mut self, pattern: u32, rows: &[usize], columns: &[usize]) -> Result<()> {
         let partition = self.partition_of(pattern)?;
-        (partition.rows, partition.columns) = (rows.into(), columns.into());
+        partition.rows = rows.into();
+        partition.columns = columns.into();
         Ok(())
     }
 
@@ -33,14 +34,16 @@ impl Builder<'_> {
             ensure!(is_inside, "a part with the rows {rows:?} and the columns {columns:?} is outside {shape:?}");
         }
         let partition = self.partition_of(pattern)?;
-        (partition.parts, partition.if_overfull) = (parts.into(), if_overfull.into());
+        partition.parts = parts.into();
+        partition.if_overfull = if_overfull.into();
         Ok(())
     }
 
     /// What the current step has said so far of this pattern.
     fn partition_of(&mut self, pattern: u32) -> Result<&mut Partition> {
         self.pattern(pattern)?;
-        let (slot, pattern) = (&mut self.current_step().partition, pattern as usize);
+        let slot = &mut self.current_step().partition;
+        let pattern = pattern as usize;
         slot.take_if(|partition| partition.pattern != pattern);
         Ok(Arc::make_mut(slot.get_or_insert_with(|| Arc::new(Partition { pattern, ..Partition::default() }))))
     }
@@ -72,7 +75,9 @@ impl Partition {
         let overfull =
             || loads.iter().filter_map(|part| Some((part.values, part.room.filter(|&room| part.values > room)?)));
         let (values, room) = overfull().max()?;
-        let (count, all, remedy) = (overfull().count(), loads.len(), &self.if_overfull);
+        let count = overfull().count();
+        let all = loads.len();
+        let remedy = &self.if_overfull;
         let fullest = format!("the fullest has {values} values and room for {room}");
         Some(format!("The matrix overflows {count} of its {all} parts: {fullest}. {remedy}").trim_end().into())
     }

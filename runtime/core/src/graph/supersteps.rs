@@ -49,7 +49,8 @@ impl Builder<'_> {
         check_planning_memory(size_of_val(pairs))?;
         let mut kept = Vec::with_capacity(pairs.len());
         for pair @ [from, to] in pairs {
-            let (from, to) = (self.check_region(from)?, self.check_region(to)?);
+            let from = self.check_region(from)?;
+            let to = self.check_region(to)?;
             ensure!(
                 from.dtype() == to.dtype() && from.shape() == to.shape(),
                 "{name}: cannot copy {} {:?} to {} {:?}",
@@ -68,7 +69,9 @@ impl Builder<'_> {
 
     pub(super) fn copy_rows(&mut self, name: &str, regions: &[Region; 3]) -> Result<()> {
         let [from, rows, to] = regions.each_ref().map(|region| self.check_region(region));
-        let (from, rows, to) = (from?, rows?, to?);
+        let from = from?;
+        let rows = rows?;
+        let to = to?;
         ensure!(
             rows.dtype() == DType::Uint && from.dtype() == to.dtype(),
             "{name}: the rows must be uint, and the matrices of one type"

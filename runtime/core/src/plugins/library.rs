@@ -50,7 +50,8 @@ fn check_file(path: &Path) -> Result<()> {
         library.segments().map(|segment| segment.file_range()).map(|(start, size)| start.saturating_add(size)).max();
     ensure!(end.unwrap_or(0) <= len, "not a whole shared library: it ends after {len} bytes");
     // For one of these, the loader says only that there is no such file.
-    let (theirs, ours) = (library.architecture(), std::env::consts::ARCH);
+    let theirs = library.architecture();
+    let ours = std::env::consts::ARCH;
     let fits = match ours {
         "x86_64" => theirs == Architecture::X86_64,
         "aarch64" => theirs == Architecture::Aarch64,

@@ -107,7 +107,8 @@ impl LoadedPlugin {
 
 fn check_abi(entry: &Entry) -> Result<()> {
     ensure!(entry.magic == MAGIC, "not a tilerun plugin: its entry does not start as one does");
-    let ([major, minor], [our_major, our_minor]) = (entry.version, VERSION);
+    let [major, minor] = entry.version;
+    let [our_major, our_minor] = VERSION;
     ensure!(
         major == our_major && minor <= our_minor,
         "the plugin needs ABI {major}.{minor}, but this tilerun has ABI {our_major}.{our_minor}"

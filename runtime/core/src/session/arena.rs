@@ -17,7 +17,8 @@ pub(crate) struct Arena {
 
 impl Arena {
     pub fn new(compiled: &Compiled, numbers: bool) -> Self {
-        let (graph, needed) = (&compiled.graph, needed_variables(compiled, numbers));
+        let graph = &compiled.graph;
+        let needed = needed_variables(compiled, numbers);
         let mut arena = Self { offsets: vec![None; needed.len()], bytes: 0 };
         let size = |variable: usize| graph.variables[variable].bytes().next_multiple_of(ALIGNMENT);
         // What steers the program never inherits another variable's bytes.

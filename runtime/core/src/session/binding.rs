@@ -94,7 +94,8 @@ impl<'a> Binding<'a> {
             let is_bound = operand.variable().is_some_and(|variable| session.is_lent[variable]);
             ensure!(is_bound || !matches!(given, Given::Nothing), "input `{name}` has not been given");
         }
-        (session.has_results, session.last_run) = (false, None);
+        session.has_results = false;
+        session.last_run = None;
         {
             let lent = Lent::new(session);
             lent.0.controller.run(&lent.0.compiled)?;

@@ -39,7 +39,8 @@ pub(crate) struct Controller {
 impl Controller {
     pub(super) fn new(machine: Machine) -> Self {
         let graph = &machine.compiled.graph;
-        let (ledger, costs) = (Ledger::new(graph), graph.supersteps.iter().map(|_| Cost::default()).collect());
+        let ledger = Ledger::new(graph);
+        let costs = graph.supersteps.iter().map(|_| Cost::default()).collect();
         Self {
             machine,
             ledger,

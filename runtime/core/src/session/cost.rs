@@ -54,8 +54,10 @@ impl Cost {
         machine: &Machine,
         Workspace { ports, copies }: &mut Workspace,
     ) {
-        let (graph, dispatch) = (&compiled.graph, &compiled.dispatches[superstep]);
-        (self.before, self.after) = (movement.before, movement.after);
+        let graph = &compiled.graph;
+        let dispatch = &compiled.dispatches[superstep];
+        self.before = movement.before;
+        self.after = movement.after;
         self.tiles.clear();
         self.vertices.clear();
         copies.clone_from(&movement.copies);
@@ -96,5 +98,6 @@ impl Cost {
 }
 
 pub(super) fn add(sum: &mut VertexCycles, more: VertexCycles) {
-    (sum.total, sum.idle) = (sum.total.saturating_add(more.total), sum.idle.saturating_add(more.idle));
+    sum.total = sum.total.saturating_add(more.total);
+    sum.idle = sum.idle.saturating_add(more.idle);
 }

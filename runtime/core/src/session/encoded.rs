@@ -119,13 +119,15 @@ fn pack_constants(graph: &ProgramGraph, numbers: bool) -> Result<Vec<Option<Arc<
 fn pack_one(graph: &ProgramGraph, encoder: &Encoder, values: &[u8]) -> Result<Packed> {
     const WHAT: &str = "a packed constant";
     let sizes: Vec<_> = encoder.outputs.iter().map(|&output| graph.variables[output].bytes()).collect();
-    let (mut offsets, mut bytes) = (Vec::new(), 0usize);
+    let mut offsets = Vec::new();
+    let mut bytes = 0usize;
     for size in &sizes {
         offsets.push(bytes);
         bytes = bytes.saturating_add(size.next_multiple_of(ALIGNMENT));
     }
     check_memory(bytes as u64, WHAT)?;
-    let (outputs, mut state) = (Pages::new(bytes, WHAT)?, (encoder.functions.new_state)());
+    let outputs = Pages::new(bytes, WHAT)?;
+    let mut state = (encoder.functions.new_state)();
     let pattern = encoder.pattern.map(|pattern| &*graph.patterns[pattern].pattern);
     let places = offsets.iter().map(|&offset| outputs.at(offset)).zip(sizes);
     // SAFETY: the state and the pages are new, and the pages have room for each output.
@@ -154,7 +156,8 @@ unsafe fn run_encoder(
         outputs: outputs.as_slice().into(),
         output_lens: output_lens.as_slice().into(),
     };
-    let (functions, _mode) = (&encoder.functions, DefaultFloatMode::enter());
+    let functions = &encoder.functions;
+    let _mode = DefaultFloatMode::enter();
     // SAFETY: the closure is this encoder's, and the caller vouches for the rest.
     let encode = |error: tilerun_abi::TextSink| unsafe { (functions.encode)(&functions.closure, state, &call, error) };
     graph.plugins[encoder.plugin].attempt(encode).context(label)

@@ -68,11 +68,13 @@ impl Session {
 
     /// Checks an input against the plan and stores it, but encodes nothing.
     pub(super) fn accept(&mut self, name: &str, array: &Array) -> Result<()> {
-        let (graph, outline) = (&self.compiled.graph, array.outline());
+        let graph = &self.compiled.graph;
+        let outline = array.outline();
         let (input, operand) = self.find_input(name)?;
         let planned = operand.pattern.map(|pattern| self.patterns[pattern].view());
         let shape = planned.map_or_else(|| operand.values.shape().to_vec(), |pattern| pattern.shape().to_vec());
-        let (dtype, given) = (operand.values.dtype(), (outline.dtype(), outline.shape()));
+        let dtype = operand.values.dtype();
+        let given = (outline.dtype(), outline.shape());
         ensure!(given == (dtype, &shape[..]), "input `{name}` is {dtype} {shape:?}, not {} {:?}", given.0, given.1);
 
         match (operand.pattern.zip(planned), outline.pattern(), operand.variable()) {
@@ -89,7 +91,8 @@ impl Session {
             }
             (Some((slot, planned)), Some(pattern), _) => {
                 if !Arc::ptr_eq(pattern, &self.patterns[slot]) && pattern.view() != planned {
-                    let (block, planned) = (pattern.view().block(), planned.block());
+                    let block = pattern.view().block();
+                    let planned = planned.block();
                     ensure!(block == planned, "input `{name}` has block = {planned}, not {block}");
                     if let Some(op) = graph.patterns[slot].fixed_by.as_ref().map(|step| &step.op) {
                         bail!("{op} was planned for the pattern that `{name}` has; use a dynamic op, or compile again");
@@ -123,7 +126,8 @@ impl Session {
     /// Runs the chosen encoders, but for those whose input has not been given yet.
     pub(super) fn encode(&mut self, chosen: impl Fn(&Encoder) -> bool) -> Result<()> {
         self.controller.forget_costs();
-        let (graph, machine) = (&self.compiled.graph, &mut self.controller.machine);
+        let graph = &self.compiled.graph;
+        let machine = &mut self.controller.machine;
         let is_awaited = |encoder: &Encoder| {
             let owner = encoder.pattern.and_then(|pattern| graph.patterns[pattern].owner.as_ref());
             matches!(owner, Some(&PatternOwner::Input(input)) if matches!(self.inputs[input], Given::Nothing))

@@ -88,8 +88,10 @@ impl Machine {
     pub fn execute(&mut self, superstep: usize) -> Result<()> {
         static EXECUTIONS: AtomicU64 = AtomicU64::new(0);
         self.execution = EXECUTIONS.fetch_add(1, Relaxed);
-        let (graph, dispatch) = (&self.compiled.graph, &self.compiled.dispatches[superstep]);
-        let (threads, tasks) = (&graph.threads, &dispatch.tasks);
+        let graph = &self.compiled.graph;
+        let dispatch = &self.compiled.dispatches[superstep];
+        let threads = &graph.threads;
+        let tasks = &dispatch.tasks;
         let wanted = |region: &Region| self.numbers || graph.variable(region).dtype.steers();
         match &graph.supersteps[superstep].work {
             Work::Compute(set) if dispatch.vertices.iter().any(|launch| self.runs(launch)) => {
@@ -181,7 +183,8 @@ impl Machine {
         data: Data,
         staging: *mut u8,
     ) -> VertexCall<'a> {
-        let (graph, vertex) = (&self.compiled.graph, &set.vertices[launch.vertex]);
+        let graph = &self.compiled.graph;
+        let vertex = &set.vertices[launch.vertex];
         VertexCall {
             context: graph.contexts[vertex.ty.plugin].as_ref().expect("adding a vertex makes its plugin's context"),
             arguments: set.arguments[vertex.arguments.clone()].into(),
@@ -212,7 +215,8 @@ impl Machine {
     }
 
     fn compute(&self, set: &ComputeSet, dispatch: &Dispatch, launch: &Launch, memory: &mut ThreadMemory) -> Result<()> {
-        let (graph, ty) = (&self.compiled.graph, set.vertices[launch.vertex].ty);
+        let graph = &self.compiled.graph;
+        let ty = set.vertices[launch.vertex].ty;
         self.stage(dispatch, launch, Data::ALL, memory);
         if memory.tagged_by.replace((self.execution, ty)) != memory.tagged_by {
             memory.scratch.tag = 0;
@@ -241,10 +245,12 @@ impl Machine {
         launch: &Launch,
         memory: &mut ThreadMemory,
     ) -> Result<VertexCycles> {
-        let (graph, ty) = (&self.compiled.graph, set.vertices[launch.vertex].ty);
+        let graph = &self.compiled.graph;
+        let ty = set.vertices[launch.vertex].ty;
         self.stage(dispatch, launch, Data::INTEGERS, memory);
         let call = self.call(set, dispatch, launch, Data::INTEGERS, memory.staging);
-        let (plugin, mut cycles) = (&graph.plugins[ty.plugin], VertexCycles::default());
+        let plugin = &graph.plugins[ty.plugin];
+        let mut cycles = VertexCycles::default();
         let function = plugin.table.estimate();
         // SAFETY: as in `compute`; what steers has memory in every session.
         let outcome = plugin.attempt(|error| unsafe { function(ty.index as u32, &call, &mut cycles, error) });

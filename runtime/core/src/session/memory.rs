@@ -37,9 +37,11 @@ impl Variables {
     /// Uses `inherited` pages if they suit, since the system takes longer to clear new ones than a short run takes.
     pub fn new(compiled: &Compiled, numbers: bool, inherited: Option<Pages>) -> Result<Self> {
         const WHAT: &str = "the program's tensors";
-        let (graph, arena) = (&compiled.graph, Arena::new(compiled, numbers));
+        let graph = &compiled.graph;
+        let arena = Arena::new(compiled, numbers);
         let inherited = inherited.filter(|pages| pages.suit(arena.bytes));
-        let (untouched, is_inherited) = (Reservation::new(arena.bytes as u64, WHAT)?, inherited.is_some());
+        let untouched = Reservation::new(arena.bytes as u64, WHAT)?;
+        let is_inherited = inherited.is_some();
         let pages = inherited.map_or_else(|| Pages::busy(arena.bytes, WHAT), Ok)?;
         let base = |(variable, offset): (&Variable, &Option<usize>)| match (variable.source.fixed_values(), offset) {
             (Some(values), _) => values.bytes().as_ptr().cast_mut(),
@@ -123,7 +125,8 @@ impl Variables {
         region: &'a Region,
         staging: *mut u8,
     ) -> View<'a, T> {
-        let (rank, rows) = (region.rank as usize, graph.selected_rows(region));
+        let rank = region.rank as usize;
+        let rows = graph.selected_rows(region);
         // SAFETY: the caller's promise.
         unsafe {
             View::from_raw_parts(self.first(region, staging), &region.shape[..rank], &region.strides[..rank], rows)
@@ -138,7 +141,8 @@ impl Variables {
         region: &'a Region,
         staging: *mut u8,
     ) -> ViewMut<'a, T> {
-        let (rank, rows) = (region.rank as usize, graph.selected_rows(region));
+        let rank = region.rank as usize;
+        let rows = graph.selected_rows(region);
         // SAFETY: the caller's promise.
         unsafe {
             ViewMut::from_raw_parts(self.first(region, staging), &region.shape[..rank], &region.strides[..rank], rows)

@@ -72,7 +72,8 @@ enum Given {
 
 impl Session {
     fn new(program: &Program, numbers: bool, inherited: Option<Pages>) -> Result<Self> {
-        let (compiled, started) = (program.compiled.clone(), Instant::now());
+        let compiled = program.compiled.clone();
+        let started = Instant::now();
         let graph = &compiled.graph;
         Ok(Self {
             controller: Controller::new(Machine::new(compiled.clone(), numbers, inherited)?),

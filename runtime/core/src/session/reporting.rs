@@ -76,7 +76,9 @@ impl RunRecord {
     }
 
     fn first_stage_report(&self) -> Report {
-        let (graph, chip, ledger) = (&self.compiled.graph, self.compiled.chip.as_ref(), &self.ledger);
+        let graph = &self.compiled.graph;
+        let chip = self.compiled.chip.as_ref();
+        let ledger = &self.ledger;
         let overflows = self.for_each_partition(Partition::overflow);
         let mut steps: Vec<_> = (graph.steps.iter().zip(overflows).enumerate())
             .map(|(step, (planned, overflow))| StepReport {
@@ -101,7 +103,8 @@ impl RunRecord {
             step.host_seconds = step.host_seconds.map(|seconds| seconds + span.seconds);
         }
 
-        let (mut counts, mut used) = (BTreeMap::<Item, usize>::new(), Vec::new());
+        let mut counts = BTreeMap::<Item, usize>::new();
+        let mut used = Vec::new();
         for (superstep, runners) in
             graph.supersteps.iter().zip(&ledger.runners).filter(|(_, runners)| runners.count > 0)
         {
@@ -114,8 +117,8 @@ impl RunRecord {
         let mut vertices: Vec<_> = (counts.into_iter())
             .map(|(ty, count)| {
                 let cycles = chip.map(|_| ledger.vertices[ty.plugin][ty.index]);
-                let (name, worker_balance) =
-                    (graph.vertex_info(ty).name.clone(), cycles.map(|cycles| self.balance(cycles)));
+                let name = graph.vertex_info(ty).name.clone();
+                let worker_balance = cycles.map(|cycles| self.balance(cycles));
                 VertexReport { name, count, cycles: cycles.map(|cycles| cycles.total), worker_balance }
             })
             .collect();
@@ -149,7 +152,8 @@ impl RunRecord {
 
     /// The run in detail.
     pub fn profile(&self) -> Profile {
-        let (graph, ledger) = (&self.compiled.graph, &self.ledger);
+        let graph = &self.compiled.graph;
+        let ledger = &self.ledger;
         let supersteps = graph.supersteps.iter().map(|superstep| {
             let mut types: Vec<_> = match &superstep.work {
                 Work::Compute(set) => set.vertices.iter().map(|vertex| vertex.ty).collect(),
@@ -169,7 +173,8 @@ impl RunRecord {
         let loads = self.for_each_partition(|partition, pattern| Arc::from(partition.loads(pattern)));
         let partitions = graph.steps.iter().zip(loads).enumerate().filter_map(|(step, (planned, parts))| {
             let (partition, parts) = planned.partition.as_ref().zip(parts)?;
-            let (rows, columns) = (partition.rows.clone(), partition.columns.clone());
+            let rows = partition.rows.clone();
+            let columns = partition.columns.clone();
             Some(PartitionProfile { step, pattern: self.patterns[partition.pattern].clone(), rows, columns, parts })
         });
         let mut profile = Profile {

@@ -7,9 +7,11 @@ use crate::{Target, compile::Compiled};
 const MODELLED_PERCENT: u64 = 82;
 
 pub(super) fn warnings(compiled: &Compiled) -> Vec<String> {
-    let (graph, target) = (&compiled.graph, &compiled.graph.target);
+    let graph = &compiled.graph;
+    let target = &compiled.graph.target;
     let Some(chip) = &compiled.chip else { return Vec::new() };
-    let ((tile, bytes), room) = (chip.memory.fullest(), target.tile_bytes as u64);
+    let (tile, bytes) = chip.memory.fullest();
+    let room = target.tile_bytes as u64;
     let mut warnings = Vec::new();
     if let Ok(real) = Target::preset(&target.preset) {
         let preset = &target.preset;

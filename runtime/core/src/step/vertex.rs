@@ -172,7 +172,8 @@ fn bind(
         let shape = binding.shape.as_deref().or(first_read.as_ref().map(Tensor::shape));
         builder.add_variable(binding.tensor.as_str(), ty.dtype, shape.ok_or_else(|| no_shape("a `shape`"))?)?
     };
-    let (axis, shape) = (binding.axis, tensor.shape());
+    let axis = binding.axis;
+    let shape = tensor.shape();
     ensure!(binding.whole || axis < shape.len(), "{shape:?} has no axis {axis} to share out");
     Ok(Shared { tensor, axis: (!binding.whole).then_some(axis) })
 }

@@ -82,7 +82,8 @@ fn a_pattern_may_change_only_if_caller_and_callee_both_allow_it() {
     let w = |column| Array::sparse(Pattern::new([1, 2], 1, vec![0, 1], vec![column]).unwrap(), vec![1f32]).unwrap();
     for [caller, callee] in [[true, true], [true, false], [false, true]] {
         plan_modern(move |graph, what, inputs| {
-            let (w, is_caller) = (inputs[0].sparse()?, what == "caller");
+            let w = inputs[0].sparse()?;
+            let is_caller = what == "caller";
             let y = if is_caller { call_modern(graph, "callee", w)? } else { graph.values_of(&w, 1) };
             if (is_caller && caller) || (!is_caller && callee) {
                 graph.allow_new_patterns(&w);

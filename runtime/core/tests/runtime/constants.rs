@@ -14,7 +14,8 @@ fn plan_reversal() -> Arc<AtomicUsize> {
     let counted = packings.clone();
     plan_modern(move |graph, what, inputs| {
         assert!(graph.is_constant(&inputs[0]));
-        let (w, counted) = (inputs[0].dense()?, counted.clone());
+        let w = inputs[0].dense()?;
+        let counted = counted.clone();
         let w = if what == "transpose" { w.transpose() } else { w };
         let packed = graph.pack_tensor(&w, "reversed", DType::Float, w.shape(), move |encoding| {
             let (Some(w), Some(packed)) = (encoding.dense::<f32>(), encoding.output::<f32>(0)) else { return Ok(()) };
@@ -43,7 +44,8 @@ fn result(program: &Program) -> Vec<f32> {
 
 #[test]
 fn a_constant_is_packed_once_for_every_step_session_and_program() {
-    let (packings, w) = (plan_reversal(), Constant::new(counting(&[2, 3])));
+    let packings = plan_reversal();
+    let w = Constant::new(counting(&[2, 3]));
     let programs = [on_constant(host(), &w, &["a", "b"]).unwrap(), on_constant(host(), &w, &["c"]).unwrap()];
     programs[0].estimate(NO_INPUTS).unwrap();
     assert_eq!(packings.load(Relaxed), 0, "an estimate packs nothing");
@@ -58,7 +60,8 @@ fn a_constant_is_packed_once_for_every_step_session_and_program() {
 
 #[test]
 fn each_view_and_each_constant_has_its_own_packed_form() {
-    let (packings, w) = (plan_reversal(), Constant::new(counting(&[2, 2])));
+    let packings = plan_reversal();
+    let w = Constant::new(counting(&[2, 2]));
     assert_eq!(result(&on_constant(host(), &w, &[""]).unwrap()), [6.0, 4.0, 2.0, 0.0]);
     assert_eq!(result(&on_constant(host(), &w, &["transpose"]).unwrap()), [6.0, 2.0, 4.0, 0.0]);
 

@@ -9,12 +9,13 @@ fn total(count: i32, flow: fn(&mut Graph, &Tensor, Body) -> Result<()>) -> (f32,
     let x = Array::dense(&[1], vec![count]).unwrap();
     let [on_host, on_chip] = [host(), chip(2)].map(|target| {
         let program = planned(target, &x, move |graph, x| {
-            let (count, total) =
-                (graph.variable("count", DType::Int, &[1]), graph.variable("total", DType::Float, &[1]));
+            let count = graph.variable("count", DType::Int, &[1]);
+            let total = graph.variable("total", DType::Float, &[1]);
             let zero = graph.constant("zero", &[0f32]);
             graph.copy("start", &[(x.dense()?, count), (zero, total)]);
             flow(graph, &count, &|graph, term| {
-                let (set, term) = (graph.compute_set("add"), graph.constant("term", &[term]));
+                let set = graph.compute_set("add");
+                let term = graph.constant("term", &[term]);
                 graph.vertex(set, 0, "test::AddTo").tensor("total", &total).tensor("terms", &term).add();
                 graph.execute(set);
                 Ok(())

@@ -5,7 +5,8 @@ use tilerun::{Array, DType, Report};
 fn broadcast(readers: &'static [usize], home: fn(usize) -> usize) -> Report {
     let x = counting(&[64]);
     let program = planned(chip(8), &x, move |graph, x| {
-        let (x, y) = (x.dense()?, graph.variable("y", DType::Float, &[readers.len(), 64]));
+        let x = x.dense()?;
+        let y = graph.variable("y", DType::Float, &[readers.len(), 64]);
         graph.map(&x, 0);
         let vertices: Vec<_> = readers.iter().enumerate().map(|(row, &tile)| (tile, x, y.at(0, row))).collect();
         vertices.iter().for_each(|(tile, _, y)| graph.map(y, home(*tile)));
@@ -46,7 +47,8 @@ fn neighbours_that_take_the_same_data_receive_it_twice_as_fast() {
     let exchange = |readers: [usize; 2]| {
         let x = counting(&[4, 64]);
         let program = planned(chip(8), &x, move |graph, x| {
-            let (x, y) = (x.dense()?, graph.variable("y", DType::Float, &[2, 4, 64]));
+            let x = x.dense()?;
+            let y = graph.variable("y", DType::Float, &[2, 4, 64]);
             (0..4).for_each(|row| graph.map(&x.at(0, row), 4 + row));
             (0..2).for_each(|copy| graph.map(&y.at(0, copy), readers[copy]));
             double(graph, &[0, 1].map(|copy| (readers[copy], x, y.at(0, copy))));
@@ -61,7 +63,8 @@ fn neighbours_that_take_the_same_data_receive_it_twice_as_fast() {
 fn only_selected_rows_are_exchanged() {
     let x = counting(&[100, 2]);
     let program = planned(chip(2), &x, |graph, x| {
-        let (x, y) = (x.dense()?, graph.variable("y", DType::Float, &[3, 2]));
+        let x = x.dense()?;
+        let y = graph.variable("y", DType::Float, &[3, 2]);
         graph.map(&x, 0);
         graph.map(&y, 1);
         let rows = x.select(graph.selection(&[90, 3, 40]));
@@ -76,7 +79,8 @@ fn only_selected_rows_are_exchanged() {
 fn a_copy_moves_what_changes_tile_and_rearranges_the_rest() {
     let x = counting(&[8, 8]);
     let program = planned(chip(2), &x, |graph, x| {
-        let (x, y) = (x.dense()?, graph.variable("y", DType::Float, &[8, 8]));
+        let x = x.dense()?;
+        let y = graph.variable("y", DType::Float, &[8, 8]);
         for (tile, rows) in [0..4, 4..8].into_iter().enumerate() {
             graph.map(&x.slice(0, rows.clone()), tile);
             graph.map(&y.slice(0, rows), tile);

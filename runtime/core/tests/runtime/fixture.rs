@@ -158,7 +158,9 @@ pub fn plugins() -> Plugins {
 pub fn chip(tiles: usize) -> Target {
     let mut target = Target::preset("mk2").unwrap();
     target.tiles = tiles;
-    (target.exchange_latency_cycles, target.message_cycles, target.launch_cycles) = (0, 0, 0);
+    target.exchange_latency_cycles = 0;
+    target.message_cycles = 0;
+    target.launch_cycles = 0;
     target
 }
 
@@ -189,7 +191,8 @@ pub fn build(builder: ProgramBuilder) -> Result<Program> {
 pub fn run<T: Element>(program: &Program, x: &Array) -> (Vec<T>, Report) {
     let mut session = program.session([("x", x)]).unwrap();
     session.run().unwrap();
-    let (report, estimate) = (session.report(), program.estimate([("x", x)]).unwrap());
+    let report = session.report();
+    let estimate = program.estimate([("x", x)]).unwrap();
     assert_eq!(
         (report.cycles, report.memory, &report.vertices),
         (estimate.cycles, estimate.memory, &estimate.vertices)

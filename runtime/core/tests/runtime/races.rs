@@ -56,7 +56,8 @@ impl Recipe {
     fn apply(&self, graph: &mut Graph, tensor: Tensor) -> Tensor {
         let mut view = tensor.reshape(SHAPES[self.shape]);
         for (axis, (start, len, step)) in self.cuts.into_iter().enumerate().take(view.rank()) {
-            let (size, start) = (view.shape()[axis], start % view.shape()[axis]);
+            let size = view.shape()[axis];
+            let start = start % view.shape()[axis];
             view = view.slice(axis, start..start + 1 + len % (size - start)).step_by(axis, step);
         }
         view = view.permute(&(0..view.rank()).map(|axis| (axis + self.turns) % view.rank()).collect::<Vec<_>>());
@@ -69,7 +70,8 @@ impl Recipe {
 
     /// The elements of the view, found by copying them out of a tensor that counts.
     fn elements(&self) -> Vec<usize> {
-        let (x, recipe) = (counting(&[120]), self.clone());
+        let x = counting(&[120]);
+        let recipe = self.clone();
         let program = planned(host(), &x, move |graph, x| {
             let view = recipe.apply(graph, x.dense()?);
             let y = graph.variable("y", DType::Float, view.shape());

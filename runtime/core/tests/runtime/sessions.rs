@@ -14,7 +14,9 @@ fn one_program_serves_sessions_on_several_threads_with_their_own_buffers() {
             let mut session = program.session([("x", counting(&[100]))]).unwrap();
             scope.spawn(move || {
                 for round in 0..20 {
-                    let (x, mut y, mut echo) = ([(thread * round) as f32; 100], [0f32; 100], [0f32; 100]);
+                    let x = [(thread * round) as f32; 100];
+                    let mut y = [0f32; 100];
+                    let mut echo = [0f32; 100];
                     let binding = session.bind().output("x", &mut echo).unwrap().input("x", &x).unwrap();
                     binding.output("y", &mut y).unwrap().run().unwrap();
                     assert_eq!((y, echo), (x.map(|x| 2.0 * x), x));
@@ -49,7 +51,8 @@ fn sparse_doubling(dynamic: bool) -> tilerun::Session {
         if dynamic {
             graph.allow_new_patterns(&x);
         }
-        let (values, y) = (graph.values_of(&x, 2), graph.variable("y", DType::Float, &[2, 1]));
+        let values = graph.values_of(&x, 2);
+        let y = graph.variable("y", DType::Float, &[2, 1]);
         double(graph, &[(0, values, y)]);
         Ok(x.with_values(y))
     });

@@ -15,14 +15,16 @@ fn outcome(program: &Program, inputs: &[(&str, Array)]) -> (Array, Report) {
     let mut report = session.report();
     assert_eq!(report.cycles, program.estimate(inputs.to_vec()).unwrap().cycles);
     report.steps.iter_mut().for_each(|step| step.host_seconds = None);
-    (report.host.compile_seconds, report.host.run_seconds) = (0.0, Vec::new());
+    report.host.compile_seconds = 0.0;
+    report.host.run_seconds = Vec::new();
     (session.output("y").unwrap(), report)
 }
 
 /// Four times the first input, through a temporary, plus the sum of the last.
 fn layer(graph: &mut Graph, _: &str, inputs: &[Operand]) -> Result<Tensor> {
     let twice = doubled(graph, inputs[0].dense()?);
-    let (y, set) = (doubled(graph, twice), graph.compute_set("add"));
+    let y = doubled(graph, twice);
+    let set = graph.compute_set("add");
     graph.vertex(set, 1, "test::AddTo").tensor("total", &y).tensor("terms", &inputs[inputs.len() - 1].dense()?).add();
     graph.execute(set);
     graph.describe_plan("a layer", 7.0);
@@ -49,7 +51,8 @@ fn replayed_steps_give_the_numbers_cycles_and_memory_of_steps_planned_apart() {
             let steps = wiring.iter().enumerate().map(|(step, (inputs, output))| modern(&what(step), inputs, output));
             (outcome(&program(target.clone(), &inputs, steps), &inputs), calls.get())
         };
-        let ((apart, all), (shared, few)) = (with(|step| step.to_string()), with(|_| String::new()));
+        let (apart, all) = with(|step| step.to_string());
+        let (shared, few) = with(|_| String::new());
         assert_eq!(shared, apart);
         assert!(all == wiring.len() && few <= 5, "{few} plans");
     }
@@ -58,7 +61,8 @@ fn replayed_steps_give_the_numbers_cycles_and_memory_of_steps_planned_apart() {
 #[test]
 fn a_replay_is_costed_from_its_own_integers() {
     let calls = plan_modern(|graph, _, inputs| {
-        let (count, set) = (graph.variable("count", DType::Int, &[1]), graph.compute_set("count"));
+        let count = graph.variable("count", DType::Int, &[1]);
+        let set = graph.compute_set("count");
         graph.copy("start", &[(inputs[0].dense()?, count)]);
         graph.repeat_by(&inputs[0].dense()?, |graph| {
             graph.vertex(set, 0, "test::CountDown").tensor("count", &count).add();

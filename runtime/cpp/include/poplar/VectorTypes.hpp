@@ -30,6 +30,12 @@ public:
   operator T &() const { return *this->elements(); }
   T &operator*() const { return *this->elements(); }
   T *operator->() const { return this->elements(); }
+  // NOLINTNEXTLINE(misc-unconventional-assign-operator): it sets the element, as a reference would.
+  T &operator=(const T &value) const { return **this = value; }
+  T &operator+=(const T &value) const { return **this += value; }
+  T &operator-=(const T &value) const { return **this -= value; }
+  T &operator*=(const T &value) const { return **this *= value; }
+  T &operator/=(const T &value) const { return **this /= value; }
   [[nodiscard]] const quarter_metadata_type *getMetadata() const;
 };
 
@@ -85,14 +91,18 @@ template <typename T, VectorListLayout layout = VectorListLayout::DELTANELEMENTS
 class VectorList : public Vector<Vector<T, VectorLayout::SPAN, alignment, interleaved>> {};
 
 // Writing to an input compiles if it is a vector, as it does for the chip, and is an error when it runs.
-template <typename T> class Input : public tilerun::Scalar<const T> {};
-template <typename T> class Output : public tilerun::Scalar<T> {};
-template <typename T> class InOut : public tilerun::Scalar<T> {};
+template <typename T> struct Input : tilerun::Scalar<const T> {};
+template <typename T> struct Output : tilerun::Scalar<T> {
+  using tilerun::Scalar<T>::operator=;
+};
+template <typename T> struct InOut : tilerun::Scalar<T> {
+  using tilerun::Scalar<T>::operator=;
+};
 
 #define TILERUN_CONNECT(Direction, Kind)                                                                               \
   template <typename T, Kind##Layout layout, unsigned alignment, bool interleaved>                                     \
-  class Direction<Kind<T, layout, alignment, interleaved>>                                                             \
-      : public tilerun::ConnectedVector<Kind<T, layout, alignment, interleaved>> {}
+  struct Direction<Kind<T, layout, alignment, interleaved>>                                                            \
+      : tilerun::ConnectedVector<Kind<T, layout, alignment, interleaved>> {}
 
 TILERUN_CONNECT(Input, Vector);
 TILERUN_CONNECT(Output, Vector);

@@ -5,9 +5,10 @@
 #include "runtime.hpp"
 
 #define TILERUN_UNARY_FUNCTIONS(F)                                                                                     \
-  F(acos) F(acosh) F(asin) F(asinh) F(atan) F(atanh) F(cbrt) F(ceil) F(cos) F(cosh) F(erf) F(erfc) F(exp) F(exp2)      \
-  F(expm1) F(fabs) F(floor) F(lgamma) F(log) F(log10) F(log1p) F(log2) F(nearbyint) F(rint) F(round) F(sin) F(sinh)    \
-  F(sqrt) F(tan) F(tanh) F(tgamma) F(trunc)
+  F(acos)                                                                                                              \
+  F(acosh) F(asin) F(asinh) F(atan) F(atanh) F(cbrt) F(ceil) F(cos) F(cosh) F(erf) F(erfc) F(exp) F(exp2) F(expm1)     \
+      F(fabs) F(floor) F(lgamma) F(log) F(log10) F(log1p) F(log2) F(nearbyint) F(rint) F(round) F(sin) F(sinh) F(sqrt) \
+          F(tan) F(tanh) F(tgamma) F(trunc)
 #define TILERUN_BINARY_FUNCTIONS(F) F(atan2) F(copysign) F(fdim) F(fmax) F(fmin) F(fmod) F(hypot) F(pow) F(remainder)
 
 namespace tilerun::maths {
@@ -15,7 +16,7 @@ namespace tilerun::maths {
 // Each function is a type, whose name the passes find in that of `apply`.
 #define TILERUN_FUNCTION(name)                                                                                         \
   struct name {                                                                                                        \
-    template <typename... Floats> float operator()(Floats... x) const { return __builtin_##name##f(x...); }           \
+    template <typename... Floats> float operator()(Floats... x) const { return __builtin_##name##f(x...); }            \
   };
 TILERUN_UNARY_FUNCTIONS(TILERUN_FUNCTION)
 TILERUN_BINARY_FUNCTIONS(TILERUN_FUNCTION)

@@ -49,7 +49,8 @@ fn zipped(mut members: &[u8]) -> Option<Vec<u8>> {
 
 fn load(path: &Path, dtype: Option<DType>) -> Result<Array> {
     let mut source = TensorSource::default();
-    (source.file, source.dtype) = (Some(path.into()), dtype);
+    source.file = Some(path.into());
+    source.dtype = dtype;
     source.load(Path::new(""))
 }
 

@@ -197,7 +197,8 @@ impl Reader {
             Symmetry::Symmetric => column,
             Symmetry::Skew => column + 1,
         };
-        let (mut row, mut column) = (first_row(0), 0);
+        let mut row = first_row(0);
+        let mut column = 0;
         for (_, values) in pieces {
             let elements = Elements::of(&values);
             for bits in (0..elements.len()).map(|at| elements.bits(at)) {

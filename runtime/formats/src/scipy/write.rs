@@ -16,7 +16,8 @@ pub(crate) fn write(
     encoding: Encoding,
     archive: &mut Writer<'_>,
 ) -> Result<()> {
-    let (elements, count) = (Elements::of(values), pattern.value_count());
+    let elements = Elements::of(values);
+    let count = pattern.value_count();
     let index = Encoding::new(Kind::Signed, if i32::try_from(count).is_ok() { 4 } else { 8 });
     let places = || layout::entries(pattern).map(|(_, _, at)| at);
     archive.add("format", &|out| {

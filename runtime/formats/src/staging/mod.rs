@@ -78,7 +78,8 @@ impl Staging {
     }
 
     fn stage(&mut self, path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-        let (name, destination) = (path.to_owned(), self.resolve(path)?);
+        let name = path.to_owned();
+        let destination = self.resolve(path)?;
         if stream::is_stream(&destination) {
             let mut content = tempfile::tempfile().map_err(Error::new)?;
             write(&mut content)?;
@@ -106,7 +107,8 @@ impl Staging {
         check_not_folder(path)?;
         let mut path = path::absolute(path).map_err(Error::new)?;
         for _ in 0..MOST_LINKS {
-            let (folder, name) = (folder_of(&path), path.file_name().unwrap_or_default());
+            let folder = folder_of(&path);
+            let name = path.file_name().unwrap_or_default();
             self.make_folder(folder).context(|| format!("cannot make the folder {}", folder.display()))?;
             let folder = fs::canonicalize(folder).map_err(Error::new)?;
             let real = folder.join(name);
@@ -140,7 +142,8 @@ impl Staging {
         for stream in &mut self.streams {
             stream::send(&mut stream.content, &stream.destination).context(|| stream.name.display())?;
         }
-        let (mut traces, mut renames) = (Traces::lock(), Vec::new());
+        let mut traces = Traces::lock();
+        let mut renames = Vec::new();
         let outcome = self.rename_all(&mut traces, &mut renames).and_then(|()| self.sync_folders());
         if outcome.is_ok() {
             self.made_folders.iter().for_each(|folder| traces.keep(folder));
@@ -153,7 +156,8 @@ impl Staging {
 
     fn rename_all(&self, traces: &mut Traces, done: &mut Vec<Rename>) -> Result<()> {
         for Staged { name, destination, content } in &self.files {
-            let (existed, backup) = (destination.exists(), traces.link_to(destination).ok());
+            let existed = destination.exists();
+            let backup = traces.link_to(destination).ok();
             if let Err(error) = fs::rename(content, destination) {
                 backup.inspect(|backup| traces.remove(backup));
                 return Err(error).context(|| name.display());

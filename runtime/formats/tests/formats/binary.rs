@@ -114,7 +114,8 @@ fn every_scipy_format_gives_the_same_matrix() {
 #[test]
 fn spare_room_and_padding_may_hold_anything_and_repeats_are_rounded_once() {
     const JUNK: f64 = 1e300;
-    let (large, small) = (1e9 + 4.0, -1e9);
+    let large = 1e9 + 4.0;
+    let small = -1e9;
     let mut wide_diagonals = [JUNK; 18];
     wide_diagonals[..2].copy_from_slice(&[4.0, 5.0]);
     wide_diagonals[6..10].fill(0.0);
@@ -197,8 +198,8 @@ fn one_tensor_of_a_huge_checkpoint_costs_only_its_size() {
         "small": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]},
         "large": {"dtype": "U8", "shape": [1 << 19, 1 << 19], "data_offsets": [4, 4 + HOLE]},
     });
-    let (content, mut file) =
-        (safetensors(header, &2f32.to_le_bytes()), tempfile::NamedTempFile::with_suffix(".safetensors").unwrap());
+    let content = safetensors(header, &2f32.to_le_bytes());
+    let mut file = tempfile::NamedTempFile::with_suffix(".safetensors").unwrap();
     file.write_all(&content).unwrap();
     file.as_file().set_len(content.len() as u64 + HOLE).unwrap();
     let source = |key| crate::source(json!({"file": file.path(), "key": key, "dtype": "float"}));

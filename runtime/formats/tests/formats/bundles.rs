@@ -20,7 +20,8 @@ fn pair() -> Array {
 /// What the file `name` becomes when it holds `earlier` and gets `array` as `key`.
 fn updated(name: &str, earlier: impl AsRef<[u8]>, key: &str, array: &Array) -> Result<Vec<u8>> {
     let folder = tempfile::tempdir().unwrap();
-    let (path, new) = (folder.path().join(name), folder.path().join("new"));
+    let path = folder.path().join(name);
+    let new = folder.path().join("new");
     fs::write(&path, earlier).unwrap();
     write_keeping_others(array, key, &path, &mut fs::File::create(&new).unwrap())?;
     Ok(fs::read(new).unwrap())

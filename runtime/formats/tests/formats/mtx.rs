@@ -77,7 +77,8 @@ fn repeats_are_summed_before_they_are_rounded() {
 #[cfg(unix)]
 #[test]
 fn repeats_are_summed_from_a_pipe_too() {
-    let (folder, (reader, mut writer)) = (tempfile::tempdir().unwrap(), std::io::pipe().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let (reader, mut writer) = std::io::pipe().unwrap();
     let text = "%%MatrixMarket matrix coordinate real general\n1 1 2\n1 1 1000000004\n1 1 -1e9";
     std::io::Write::write_all(&mut writer, text.as_bytes()).unwrap();
     drop(writer);
@@ -166,9 +167,11 @@ fn a_file_of_many_chunks_keeps_its_entries_and_its_line_numbers() {
     const SIDE: usize = 500;
     const LINES: usize = 300_000;
 
-    let (mut body, mut expected) = (format!("{SIDE} {SIDE} {LINES}\r\n"), vec![0.0; SIDE * SIDE]);
+    let mut body = format!("{SIDE} {SIDE} {LINES}\r\n");
+    let mut expected = vec![0.0; SIDE * SIDE];
     for line in 0..LINES {
-        let (place, value) = (line * 7919 % (SIDE * SIDE), (line % 1000) as f32 / 8.0);
+        let place = line * 7919 % (SIDE * SIDE);
+        let value = (line % 1000) as f32 / 8.0;
         expected[place] += value;
         write!(body, "{} {} {value:e}\r\n", place / SIDE + 1, place % SIDE + 1).unwrap();
     }

@@ -16,7 +16,8 @@ fn names(folder: &Path) -> Vec<String> {
 
 /// A folder that holds the file `a` of an earlier run, and a staging that will replace it.
 fn replacing_a() -> (tempfile::TempDir, Staging) {
-    let (folder, mut staging) = (tempfile::tempdir().unwrap(), Staging::new());
+    let folder = tempfile::tempdir().unwrap();
+    let mut staging = Staging::new();
     fs::write(folder.path().join("a"), "old").unwrap();
     add(&mut staging, folder.path().join("a")).unwrap();
     (folder, staging)
@@ -71,7 +72,8 @@ fn a_failed_rename_puts_the_earlier_files_back() {
 
 #[test]
 fn a_read_only_file_is_refused() {
-    let (folder, mut staging) = (tempfile::tempdir().unwrap(), Staging::new());
+    let folder = tempfile::tempdir().unwrap();
+    let mut staging = Staging::new();
     let path = folder.path().join("a");
     fs::write(&path, "old").unwrap();
     let mut permissions = fs::metadata(&path).unwrap().permissions();
@@ -84,7 +86,8 @@ fn a_read_only_file_is_refused() {
 
 #[test]
 fn announcing_finds_a_clash_and_leaves_no_trace() {
-    let (folder, mut staging) = (tempfile::tempdir().unwrap(), Staging::new());
+    let folder = tempfile::tempdir().unwrap();
+    let mut staging = Staging::new();
     staging.announce(&folder.path().join("x/y/b")).unwrap();
     assert_refused(staging.announce(&folder.path().join("x/z/../y/b")), &["same file"]);
     drop(staging);
@@ -104,7 +107,8 @@ mod unix {
 
     #[test]
     fn new_files_get_ordinary_permissions_and_replaced_ones_keep_theirs() {
-        let (folder, mut staging) = (tempfile::tempdir().unwrap(), Staging::new());
+        let folder = tempfile::tempdir().unwrap();
+        let mut staging = Staging::new();
         let mode = |name| fs::metadata(folder.path().join(name)).unwrap().permissions().mode() & 0o777;
         fs::write(folder.path().join("ordinary"), "").unwrap();
         fs::File::create(folder.path().join("own")).unwrap().set_permissions(PermissionsExt::from_mode(0o604)).unwrap();
@@ -116,7 +120,8 @@ mod unix {
 
     #[test]
     fn a_replaced_file_keeps_its_owner() {
-        let (folder, mut staging) = (tempfile::tempdir().unwrap(), Staging::new());
+        let folder = tempfile::tempdir().unwrap();
+        let mut staging = Staging::new();
         let path = folder.path().join("a");
         let owner = || fs::metadata(&path).map(|found| (found.uid(), found.gid())).unwrap();
         fs::write(&path, "old").unwrap();
@@ -145,7 +150,8 @@ mod unix {
 
     #[test]
     fn pipes_and_redirected_streams_are_written_to_and_not_replaced() {
-        let ((mut reader, writer), mut log) = (std::io::pipe().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let (mut reader, writer) = std::io::pipe().unwrap();
+        let mut log = tempfile::NamedTempFile::new().unwrap();
         log.write_all(b"old ").unwrap();
         let mut staging = Staging::new();
         for descriptor in [writer.as_raw_fd(), log.as_raw_fd()] {

@@ -13,7 +13,8 @@ fn outline(port: &Port) -> Result<Outline> {
 }
 
 fn plan(file: &[u8]) -> Result<()> {
-    let model = Model::from_bytes(&tilerun_stock::engine()?, file.to_vec(), Target::preset("host")?, &Options::default())?;
+    let model =
+        Model::from_bytes(&tilerun_stock::engine()?, file.to_vec(), Target::preset("host")?, &Options::default())?;
     model.program(&model.inputs().iter().map(outline).collect::<Result<Vec<_>>>()?).map(drop)
 }
 

@@ -99,7 +99,8 @@ fn read_sparse(storage: &Storage, tensor: &SparseTensorProto, element: Element) 
         let array = Array::dense(&shape, Values::from_bytes(dtype, &bytes))?;
         return Ok(Weight::new(array).flagged(element == Element::Bool));
     }
-    let (rows, columns) = (shape[0], count / shape[0]);
+    let rows = shape[0];
+    let columns = count / shape[0];
     let mut offsets = vec![0; rows + 1];
     places.iter().for_each(|place| offsets[place / columns + 1] += 1);
     (0..rows).for_each(|row| offsets[row + 1] += offsets[row]);

@@ -53,7 +53,8 @@ impl Blocks {
             None => offset,
             Some(zeros) => {
                 let zeros = move_axis(graph, zeros, axis, last)?;
-                let [zeros, offset] = [graph.widened(zeros)?, graph.widened(offset)?];
+                let zeros = graph.widened(zeros)?;
+                let offset = graph.widened(offset)?;
                 let raised = graph.compute(ADD, [zeros, offset])?;
                 graph.convert(raised, Element::Uint8)?
             }

@@ -50,13 +50,17 @@ pub fn range(graph: &mut Graph, call: &Call) -> Result<Value> {
     if element.is_float() {
         let number = |input| call.fixed_numbers(graph, input).map(|numbers| numbers.map_or(0.0, |numbers| numbers[0]));
         let [start, limit, step] = [0, 1, 2].map(number);
-        let [start, limit, step] = [start?, limit?, step?];
+        let start = start?;
+        let limit = limit?;
+        let step = step?;
         let count = ((limit - start) / step).ceil() as usize;
         call.check_table(graph, count)?;
         return graph.numbers(element, &[count], (0..count).map(|at| start + at as f64 * step));
     }
     let [start, limit, step] = [0, 1, 2].map(|input| call.size(graph, input).map(Option::unwrap_or_default));
-    let [start, limit, step] = [start?, limit?, step?];
+    let start = start?;
+    let limit = limit?;
+    let step = step?;
     let count = steps_before(graph, &start, &limit, &step);
     counting_in(graph, call, element.dtype(), [start, step, count])
 }
@@ -64,7 +68,9 @@ pub fn range(graph: &mut Graph, call: &Call) -> Result<Value> {
 /// A range of floats whose length is known only when the model runs.
 fn computed_range(graph: &mut Graph, call: &Call, bounds: [Value; 3]) -> Result<Value> {
     let [start, limit, step] = bounds.map(|bound| graph.convert(bound, Element::Float));
-    let [start, limit, step] = [start?, limit?, step?];
+    let start = start?;
+    let limit = limit?;
+    let step = step?;
     let distance = graph.compute(SUB, [limit, start])?;
     let steps = graph.compute(DIV, [distance, step])?;
     let steps = graph.compute("popops.ceil", [steps])?;

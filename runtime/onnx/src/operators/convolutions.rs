@@ -175,7 +175,10 @@ fn weights_of_phases(graph: &mut Graph, call: &Call, w: Value, window: &[Slide],
     call.check_table(graph, phases.saturating_mul(all_taps))?;
     // The weight that a tap of a phase has, or else the zero that follows all weights.
     let source = |entry: usize| {
-        let [mut phase, mut tap, mut source, mut stride] = [entry / all_taps, entry % all_taps, 0, 1];
+        let mut phase = entry / all_taps;
+        let mut tap = entry % all_taps;
+        let mut source = 0;
+        let mut stride = 1;
         for (slide, &taps) in window.iter().zip(&taps).rev() {
             let place = (taps - 1 - tap % taps) * slide.stride + phase % slide.stride;
             if !place.is_multiple_of(slide.dilation) || place >= slide.extent() {

@@ -126,7 +126,8 @@ fn contract(graph: &mut Graph, a: Term, b: Term, later: &[Label]) -> Result<Term
     let (batch, summed): (Vec<_>, Vec<_>) = shared.iter().partition(|label| later.contains(label));
     let columns: Vec<_> = b.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
     let depths = broadcast([&a.sizes(graph, &summed)[..], &b.sizes(graph, &summed)])?;
-    let [row_sizes, column_sizes] = [a.sizes(graph, &rows), b.sizes(graph, &columns)];
+    let row_sizes = a.sizes(graph, &rows);
+    let column_sizes = b.sizes(graph, &columns);
 
     let mut matrices = |term: &Term, labels: [&[Label]; 2], sizes: [&[Size]; 2]| {
         let batch_sizes = term.sizes(graph, &batch);

@@ -159,7 +159,8 @@ fn scatter(graph: &mut Graph, call: &Call, [data, indices, mut updates]: [Value;
         "mean" => {
             let sums = scatter(graph, "add", part, updates)?;
             let working = graph.element(part);
-            let [own, each] = [graph.repeated(working, &shape, 1.0)?, graph.repeated(working, &update_shape, 1.0)?];
+            let own = graph.repeated(working, &shape, 1.0)?;
+            let each = graph.repeated(working, &update_shape, 1.0)?;
             let counts = scatter(graph, "add", own, each)?;
             mean(graph, sums, counts)?
         }

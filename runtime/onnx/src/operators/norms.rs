@@ -103,7 +103,10 @@ pub fn skip_norm(graph: &mut Graph, call: &Call, centred: bool) -> Result<Vec<Va
 
 /// The norm of the sum of a word's, a position's and a segment's embeddings, then each mask's length, and then that sum.
 pub fn embed_norm(graph: &mut Graph, call: &Call) -> Result<Vec<Value>> {
-    let [ids, words, positions, scale] = [call.input(0)?, call.input(2)?, call.input(3)?, call.input(5)?];
+    let ids = call.input(0)?;
+    let words = call.input(2)?;
+    let positions = call.input(3)?;
+    let scale = call.input(5)?;
     let [batch, length] = graph.dimensions(ids, "the ids")?;
     let mut terms = vec![graph.rows(words, ids)?];
     terms.push(match call.optional(8) {

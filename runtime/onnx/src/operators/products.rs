@@ -81,7 +81,8 @@ pub fn gemm(graph: &mut Graph, call: &Call) -> Result<Value> {
     if call.flag("transB", false)? {
         b = graph.transpose(b)?;
     }
-    let [alpha, beta] = [call.float("alpha", 1.0)?, call.float("beta", 1.0)?];
+    let alpha = call.float("alpha", 1.0)?;
+    let beta = call.float("beta", 1.0)?;
     let mut product = multiply(graph, a, b)?;
     let element = graph.element(product);
     ensure!(
@@ -102,7 +103,8 @@ pub fn gemm(graph: &mut Graph, call: &Call) -> Result<Value> {
                 return graph.apply(MATMUL, &[a, b, bias]);
             }
             _ => {
-                let [a, b] = [graph.unrounded(a)?, graph.unrounded(b)?];
+                let a = graph.unrounded(a)?;
+                let b = graph.unrounded(b)?;
                 product = multiply(graph, a, b)?;
             }
         }

@@ -29,7 +29,8 @@ pub fn parameter(graph: &mut Graph, given: Option<Value>, x: Value, axis: Result
         1 => graph.along(floats, axis?, graph.rank(x))?,
         _ => floats,
     };
-    let [own, whole] = [graph.shape(given), graph.shape(x)];
+    let own = graph.shape(given);
+    let whole = graph.shape(x);
     let fits = graph.fact(shaped).may_stretch_to(&whole);
     ensure!(fits, "a scale or a zero point of shape {own:?} does not fit shape {whole:?}");
     Ok(shaped)
@@ -159,15 +160,16 @@ pub fn integer_sums(
     axes: [usize; 2],
     conv: Option<Json>,
 ) -> Result<Value> {
-    let ([mut a, mut b], elements) = (factors, factors.map(|factor| graph.element(factor)));
+    let [mut a, mut b] = factors;
+    let elements = factors.map(|factor| graph.element(factor));
     ensure!(
         elements.iter().all(|element| element.is_byte()),
         "it takes int8 or uint8, not {} and {}",
         elements[0],
         elements[1]
     );
-    let (mut a_zero, b_zero) =
-        (parameter(graph, zeros[0], a, Ok(axes[0]))?, parameter(graph, zeros[1], b, Ok(axes[1]))?);
+    let mut a_zero = parameter(graph, zeros[0], a, Ok(axes[0]))?;
+    let b_zero = parameter(graph, zeros[1], b, Ok(axes[1]))?;
     // The op takes just one zero point for each factor.
     if graph.elements(a_zero) != 1 {
         a = centred(graph, a, a_zero)?;

@@ -43,12 +43,14 @@ fn tensor(graph: &mut Graph, call: &Call, options: Json) -> Result<Value> {
 }
 
 pub fn normal(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let [mean, scale] = [call.real("mean", 0.0)?, call.real("scale", 1.0)?];
+    let mean = call.real("mean", 0.0)?;
+    let scale = call.real("scale", 1.0)?;
     tensor(graph, call, json!({ "distribution": "normal", "offset": mean, "scale": scale }))
 }
 
 pub fn uniform(graph: &mut Graph, call: &Call) -> Result<Value> {
-    let [low, high] = [call.real("low", 0.0)?, call.real("high", 1.0)?];
+    let low = call.real("low", 0.0)?;
+    let high = call.real("high", 1.0)?;
     tensor(graph, call, json!({ "offset": low, "scale": f64::from(high) - f64::from(low) }))
 }
 

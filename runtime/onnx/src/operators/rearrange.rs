@@ -56,7 +56,8 @@ pub fn reshape(graph: &mut Graph, call: &Call) -> Result<Value> {
 
 pub fn slice(graph: &mut Graph, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
-    let [given_starts, ends] = [call.listed_sizes(graph, "starts", 1)?, call.listed_sizes(graph, "ends", 2)?];
+    let given_starts = call.listed_sizes(graph, "starts", 1)?;
+    let ends = call.listed_sizes(graph, "ends", 2)?;
     let listed = call.attribute_or_input(graph, "axes", 3)?.unwrap_or_else(|| (0..ends.len() as i64).collect());
     let given_steps = call.fixed_ints(graph, 4)?.unwrap_or_else(|| vec![1; ends.len()]);
     ensure!(

@@ -18,7 +18,8 @@ fn over_axes(
     call: &Call,
     combine: impl FnOnce(&mut Graph, Value, Vec<usize>) -> Result<Value>,
 ) -> Result<Value> {
-    let (x, listed) = (call.input(0)?, call.attribute_or_input(graph, "axes", 1)?.unwrap_or_default());
+    let x = call.input(0)?;
+    let listed = call.attribute_or_input(graph, "axes", 1)?.unwrap_or_default();
     let is_all = listed.is_empty() && !call.flag("noop_with_empty_axes", false)?;
     let axes = axes_or_all((!is_all).then_some(&listed), graph.rank(x))?;
     let kept = combine(graph, x, axes.clone())?;
@@ -120,8 +121,10 @@ pub fn merged_from(graph: &mut Graph, x: Value, axis: usize) -> Result<Value> {
 
 /// Before opset 13, it is over the axis and all later ones.
 pub fn softmax(graph: &mut Graph, call: &Call, log: bool) -> Result<Value> {
-    let (x, is_old) = (call.input(0)?, call.opset() < 13);
-    let (axis, shape) = (call.axis(graph, x, if is_old { 1 } else { -1 })?, graph.shape(x));
+    let x = call.input(0)?;
+    let is_old = call.opset() < 13;
+    let axis = call.axis(graph, x, if is_old { 1 } else { -1 })?;
+    let shape = graph.shape(x);
     let rows = if is_old { merged_from(graph, x, axis)? } else { x };
     let result = graph.add("popnn.softmax", &[rows], json!({ "axis": axis, "log": log }))?;
     graph.reshape(result, &shape)

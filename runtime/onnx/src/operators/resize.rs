@@ -285,7 +285,8 @@ impl Method {
         let taps = (2.0 * each_side) as usize;
         call.check_table(graph, taps.saturating_mul(stretch.new))?;
 
-        let (mut sources, mut weights) = (Vec::new(), Vec::new());
+        let mut sources = Vec::new();
+        let mut weights = Vec::new();
         for &origin in origins {
             let near = (0..taps).map(|tap| origin.floor() + 1.0 - each_side + tap as f64);
             let weight = |source: f64| {

@@ -55,8 +55,9 @@ pub fn window(call: &Call, images: &[Size], kernel: &[usize]) -> Result<Vec<Slid
         Some(ints) if ints.len() == count => ints.iter().map(|&int| size(int)).collect(),
         Some(ints) => bail!("`{name}` needs {count} entries, not {}", ints.len()),
     };
-    let [strides, dilations, pads] =
-        [list("strides", axes, 1)?, list("dilations", axes, 1)?, list("pads", 2 * axes, 0)?];
+    let strides = list("strides", axes, 1)?;
+    let dilations = list("dilations", axes, 1)?;
+    let pads = list("pads", 2 * axes, 0)?;
     ensure!(![kernel, &strides, &dilations].concat().contains(&0), "no kernel size, stride or dilation can be zero");
     let padding = call.choice("auto_pad", &PADDINGS)?;
     let slide = |axis: usize| {

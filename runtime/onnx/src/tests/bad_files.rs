@@ -198,13 +198,16 @@ fn bad_external_data_is_refused() {
 fn a_mutated_file_gives_a_result_or_a_printable_error() {
     const EXTREMES: [i64; 9] = [0, -1, 1, 2, -5, 9, 1 << 40, i64::MAX, i64::MIN];
 
-    let (mut rng, mut results) = (fastrand::Rng::with_seed(1), 0);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut results = 0;
     let rounds = std::env::var("MUTATIONS").map_or(4000, |rounds| rounds.parse().unwrap());
     let sketches: Vec<_> = super::operators::sketches().map(|(sketch, x, _)| sketch.input("x", &x)).collect();
     for round in 0..rounds {
         let mut sketch = sketches[round % sketches.len()].clone();
-        let (graph, extreme) = (&mut sketch.graph, rng.choice(EXTREMES).unwrap());
-        let (other, is_structural) = (&rng.choice(&sketches).unwrap().graph, rng.bool());
+        let graph = &mut sketch.graph;
+        let extreme = rng.choice(EXTREMES).unwrap();
+        let other = &rng.choice(&sketches).unwrap().graph;
+        let is_structural = rng.bool();
         match rng.usize(..5) {
             _ if !is_structural => {}
             0 => graph.node[0].op_type = other.node[0].op_type.clone(),

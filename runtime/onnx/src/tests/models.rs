@@ -180,7 +180,8 @@ fn a_sparse_input_stays_sparse() {
 fn sparse_initializers() {
     let with = |formula, values, indices| {
         let mut sketch = Sketch::new(formula).input("x", &literal("[1.0, 10, 100]")).outputs("y");
-        let (values, indices) = (tensor("w", &literal(values)), tensor("", &literal(indices)));
+        let values = tensor("w", &literal(values));
+        let indices = tensor("", &literal(indices));
         sketch.graph.sparse_initializer.push(SparseTensorProto { values, indices, dims: vec![2, 3] });
         sketch
     };

@@ -223,7 +223,8 @@ pub fn sketches() -> impl Iterator<Item = (Sketch, Literal, Literal)> {
 #[test]
 fn every_case_is_right_on_the_host_on_a_chip_and_when_folded() {
     for ((formula, ..), (sketch, x, y)) in CASES.iter().zip(sketches()) {
-        let (fed, folded) = (sketch.clone().input("x", &x), sketch.weight("x", &x));
+        let fed = sketch.clone().input("x", &x);
+        let folded = sketch.weight("x", &x);
         let on_a_chip = if formula.starts_with("NonZero") { &folded } else { &fed };
         for (sketch, target) in [(&fed, host()), (on_a_chip, chip()), (&folded, host())] {
             let run = sketch.run(target, &Options::default()).unwrap_or_else(|error| panic!("{formula}: {error}"));

@@ -28,10 +28,13 @@ const PIECES: &[&str] = &[
 
 fn random_sketch(seed: u64) -> Sketch {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let (mut text, mut tensors) = (String::new(), vec!["x".to_owned()]);
+    let mut text = String::new();
+    let mut tensors = vec!["x".to_owned()];
     for number in 0..rng.usize(3..8) {
-        let (piece, name) = (PIECES[rng.usize(..PIECES.len())], format!("t{number}_"));
-        let (a, b) = (tensors.last().unwrap(), &tensors[rng.usize(..tensors.len())]);
+        let piece = PIECES[rng.usize(..PIECES.len())];
+        let name = format!("t{number}_");
+        let a = tensors.last().unwrap();
+        let b = &tensors[rng.usize(..tensors.len())];
         let piece = piece.replace("(A", &format!("({a}")).replace(" A)", &format!(" {a})"));
         text += &format!("{}\n", piece.replace(" B)", &format!(" {b})")).replace('@', &name));
         let inner = (1..5).map(|part| format!("{name}{part}")).filter(|inner| text.contains(&format!("{inner} =")));

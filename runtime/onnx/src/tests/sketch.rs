@@ -45,7 +45,8 @@ pub fn literal(text: &str) -> Literal {
         }
         items.iter().for_each(|item| flatten(item, depth + 1, shape, leaves));
     }
-    let (mut shape, mut leaves) = (Vec::new(), Vec::new());
+    let mut shape = Vec::new();
+    let mut leaves = Vec::new();
     flatten(&serde_json::from_str(text).expect(text), 0, &mut shape, &mut leaves);
     if leaves.iter().any(|leaf| leaf.is_f64()) {
         return Literal::numbers(Element::Float, &shape, leaves.iter().map(|leaf| leaf.as_f64().unwrap()));
@@ -65,7 +66,8 @@ pub fn assert_near(got: &[Array], expected: &[Array], tolerance: f64, what: &str
     assert_eq!(got.len(), expected.len(), "{what}");
     for (got, expected) in got.iter().zip(expected) {
         assert_eq!(got.outline(), expected.outline(), "{what}");
-        let (got, expected) = (numbers(got), numbers(expected));
+        let got = numbers(got);
+        let expected = numbers(expected);
         let largest =
             expected.iter().filter(|number| number.is_finite()).fold(1e-3, |most, number| number.abs().max(most));
         for (a, b) in got.iter().zip(&expected) {
@@ -83,7 +85,8 @@ fn data_type(element: Element) -> i32 {
 
 pub fn tensor(name: &str, literal: &Literal) -> TensorProto {
     let raw_data = literal.to_array().values().bytes().to_vec();
-    let (dims, data_type) = (literal.shape.iter().map(|&size| size as i64).collect(), data_type(literal.element));
+    let dims = literal.shape.iter().map(|&size| size as i64).collect();
+    let data_type = data_type(literal.element);
     TensorProto { name: name.into(), dims, data_type, raw_data, ..TensorProto::default() }
 }
 

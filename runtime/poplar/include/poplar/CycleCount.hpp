@@ -16,7 +16,8 @@ inline poplar::Tensor add_count(poplar::Graph &graph, unsigned tile, const popla
 namespace poplar {
 
 // Times all that `sequence` has so far.
-inline Tensor cycleCount(Graph &graph, program::Sequence &sequence, unsigned tile, SyncType, const DebugContext &context = {}) {
+inline Tensor cycleCount(Graph &graph, program::Sequence &sequence, unsigned tile, SyncType,
+                         const DebugContext &context = {}) {
   Tensor count = tilerun::add_count(graph, tile, context);
   sequence = program::Sequence{program::Program(tr_time(sequence.joined().get(), count.get()), {sequence})};
   return count;
@@ -26,7 +27,8 @@ inline Tensor cycleCount(Graph &graph, program::Sequence &sequence, unsigned til
   return cycleCount(graph, sequence, tile, SyncType::INTERNAL, context);
 }
 
-inline Tensor cycleStamp(Graph &graph, program::Sequence &sequence, unsigned tile, SyncType, const DebugContext &context = {}) {
+inline Tensor cycleStamp(Graph &graph, program::Sequence &sequence, unsigned tile, SyncType,
+                         const DebugContext &context = {}) {
   Tensor count = tilerun::add_count(graph, tile, context);
   sequence.add(program::Program(tr_time(nullptr, count.get())));
   return count;

@@ -30,7 +30,8 @@ class Engine {
   }
 
   static void *room(void *engine, std::size_t stream, std::size_t bytes) {
-    return atPort<void *>(engine, stream, [bytes](const tilerun::Port &port, tilerun::Host &host) { return port.room(host, bytes); });
+    return atPort<void *>(engine, stream,
+                          [bytes](const tilerun::Port &port, tilerun::Host &host) { return port.room(host, bytes); });
   }
 
   static bool finish(void *engine, std::size_t stream) {
@@ -47,11 +48,11 @@ class Engine {
   }
 
 public:
-  Engine(const Graph &graph, ArrayRef<program::Program> programs, const OptionFlags &options = {}, const ProgressFunc &progress = {},
-         const DebugContext & = {})
+  Engine(const Graph &graph, ArrayRef<program::Program> programs, const OptionFlags &options = {},
+         const ProgressFunc &progress = {}, const DebugContext & = {})
       : Engine(compileGraph(graph, programs, options, progress)) {}
-  Engine(const Graph &graph, const program::Program &program, const OptionFlags &options = {}, const ProgressFunc &progress = {},
-         const DebugContext & = {})
+  Engine(const Graph &graph, const program::Program &program, const OptionFlags &options = {},
+         const ProgressFunc &progress = {}, const DebugContext & = {})
       : Engine(compileGraph(graph, {program}, options, progress)) {}
 
   Engine(Executable &&compiled, const OptionFlags &options = {}) : executable(std::move(compiled)) {
@@ -66,7 +67,8 @@ public:
 
   void load(const Device &device) {
     const Target &given = device.getTarget();
-    const bool fits = given.getNumIPUs() >= executable.target.getNumIPUs() && given.getTilesPerIPU() >= executable.target.getTilesPerIPU();
+    const bool fits = given.getNumIPUs() >= executable.target.getNumIPUs() &&
+                      given.getTilesPerIPU() >= executable.target.getTilesPerIPU();
     tilerun::require(fits, "the device has fewer chips or tiles than the graph's target");
     isLoaded = true;
   }
@@ -102,7 +104,8 @@ public:
     connection.callback = nullptr;
   }
   void connectStream(const std::string &handle, void *buffer) {
-    connectStream(handle, buffer, static_cast<char *>(buffer) + tilerun::find_handle(executable.handles.streams, handle).bytes());
+    connectStream(handle, buffer,
+                  static_cast<char *>(buffer) + tilerun::find_handle(executable.handles.streams, handle).bytes());
   }
   template <typename T> void connectStream(const std::string &handle, std::vector<T> &buffer) {
     connectStream(handle, buffer.data(), buffer.data() + buffer.size());
@@ -114,16 +117,20 @@ public:
   }
 
   void readTensor(const std::string &handle, void *begin, void *end) {
-    tilerun::checked(tr_read(runner(), tilerun::find_handle(executable.handles.readable, handle).get(), begin, distance(begin, end)));
+    tilerun::checked(tr_read(runner(), tilerun::find_handle(executable.handles.readable, handle).get(), begin,
+                             distance(begin, end)));
   }
   void readTensor(const std::string &handle, void *buffer) {
-    readTensor(handle, buffer, static_cast<char *>(buffer) + bytesOf(tilerun::find_handle(executable.handles.readable, handle)));
+    readTensor(handle, buffer,
+               static_cast<char *>(buffer) + bytesOf(tilerun::find_handle(executable.handles.readable, handle)));
   }
   void writeTensor(const std::string &handle, const void *begin, const void *end) {
-    tilerun::checked(tr_write(runner(), tilerun::find_handle(executable.handles.writable, handle).get(), begin, distance(begin, end)));
+    tilerun::checked(tr_write(runner(), tilerun::find_handle(executable.handles.writable, handle).get(), begin,
+                              distance(begin, end)));
   }
   void writeTensor(const std::string &handle, const void *buffer) {
-    writeTensor(handle, buffer, static_cast<const char *>(buffer) + bytesOf(tilerun::find_handle(executable.handles.writable, handle)));
+    writeTensor(handle, buffer,
+                static_cast<const char *>(buffer) + bytesOf(tilerun::find_handle(executable.handles.writable, handle)));
   }
 
   void copyFromRemoteBuffer(const std::string &handle, void *to, std::size_t row, unsigned = 0) {

@@ -21,7 +21,8 @@ public:
   Executable() = default;
 
   Executable(const Graph &graph, ArrayRef<program::Program> all, OptionFlags flags)
-      : programs(all.cloneTo()), handles(graph.handles()), target(graph.getTopLevelGraph().getTarget()), options(std::move(flags)) {
+      : programs(all.cloneTo()), handles(graph.handles()), target(graph.getTopLevelGraph().getTarget()),
+        options(std::move(flags)) {
     std::vector<std::shared_ptr<TrAction>> joined;
     std::vector<const TrAction *> actions;
     for (const program::Program &program : programs) {

@@ -38,7 +38,8 @@ template <typename T> const T &find_handle(const std::map<std::string, T> &handl
   return found->second;
 }
 
-template <typename T> using IfNumber = typename std::enable_if<std::is_arithmetic<T>::value || std::is_enum<T>::value>::type;
+template <typename T>
+using IfNumber = typename std::enable_if<std::is_arithmetic<T>::value || std::is_enum<T>::value>::type;
 
 } // namespace tilerun
 
@@ -63,21 +64,26 @@ class Graph {
 
   std::size_t tileOfDevice(unsigned tile) const {
     if (tile >= target.getNumTiles()) {
-      throw poplar_error("there is no tile " + std::to_string(tile) + ": the graph has " + std::to_string(target.getNumTiles()));
+      throw poplar_error("there is no tile " + std::to_string(tile) + ": the graph has " +
+                         std::to_string(target.getNumTiles()));
     }
     return firstTile + tile;
   }
 
-  static std::string nameOf(const DebugContext &context) { return context.getPathName().empty() ? "unnamed" : context.getPathName(); }
+  static std::string nameOf(const DebugContext &context) {
+    return context.getPathName().empty() ? "unnamed" : context.getPathName();
+  }
 
   template <typename T> void setValues(const FieldRef &field, const T *values, std::size_t count) {
     const std::size_t first = field.entry == SIZE_MAX ? 0 : field.entry;
     std::vector<double> reals;
     std::vector<int64_t> wholes;
     for (const T *value = values; value != values + count; ++value) {
-      std::is_floating_point<T>::value ? reals.push_back(static_cast<double>(*value)) : wholes.push_back(static_cast<int64_t>(*value));
+      std::is_floating_point<T>::value ? reals.push_back(static_cast<double>(*value))
+                                       : wholes.push_back(static_cast<int64_t>(*value));
     }
-    tilerun::checked(tr_set_values(get(), field.vertex, field.name.c_str(), first, reals.empty() ? nullptr : reals.data(), wholes.data(), count));
+    tilerun::checked(tr_set_values(get(), field.vertex, field.name.c_str(), first,
+                                   reals.empty() ? nullptr : reals.data(), wholes.data(), count));
   }
 
 public:
@@ -100,7 +106,8 @@ public:
   };
 
   Graph(const Target &machine)
-      : shared(new Shared{{tilerun::checked(tr_graph_new(&machine.fields())), tr_graph_free}, machine, {}}), target(machine) {}
+      : shared(new Shared{{tilerun::checked(tr_graph_new(&machine.fields())), tr_graph_free}, machine, {}}),
+        target(machine) {}
   Graph(const Device &device) : Graph(device.getTarget()) {}
 
   TrGraph *get() const { return shared->graph.get(); }
@@ -119,9 +126,11 @@ public:
   // The tiles must be some of one chip's, or whole chips.
   Graph createVirtualGraph(unsigned lowerTile, unsigned upperTile) const {
     const unsigned perChip = target.getTilesPerIPU();
-    tilerun::require(lowerTile < upperTile && upperTile <= target.getNumTiles(), "a virtual graph needs some of its parent's tiles");
+    tilerun::require(lowerTile < upperTile && upperTile <= target.getNumTiles(),
+                     "a virtual graph needs some of its parent's tiles");
     const unsigned ipus = (upperTile - 1) / perChip - lowerTile / perChip + 1;
-    tilerun::require(ipus == 1 || upperTile - lowerTile == ipus * perChip, "a virtual graph on several chips needs all their tiles");
+    tilerun::require(ipus == 1 || upperTile - lowerTile == ipus * perChip,
+                     "a virtual graph on several chips needs all their tiles");
     Graph part = *this;
     part.target = target.createVirtualTarget(ipus, (upperTile - lowerTile) / ipus);
     part.firstTile = firstTile + lowerTile;
@@ -144,27 +153,38 @@ public:
   }
 
   Tensor addVariable(const Type &type, ArrayRef<std::size_t> shape, const DebugContext &context = {}) {
-    return {tr_add_variable(get(), nameOf(context).c_str(), static_cast<std::size_t>(type.element()), tilerun::sizes(shape), 0, 0), type};
+    return {tr_add_variable(get(), nameOf(context).c_str(), static_cast<std::size_t>(type.element()),
+                            tilerun::sizes(shape), 0, 0),
+            type};
   }
-  Tensor addVariable(const Type &type, ArrayRef<std::size_t> shape, VariableMappingMethod method, const DebugContext &context = {}) {
-    return method == VariableMappingMethod::NONE ? addVariable(type, shape, context) : addUnplaced(type, shape, context);
+  Tensor addVariable(const Type &type, ArrayRef<std::size_t> shape, VariableMappingMethod method,
+                     const DebugContext &context = {}) {
+    return method == VariableMappingMethod::NONE ? addVariable(type, shape, context)
+                                                 : addUnplaced(type, shape, context);
   }
   // It lies as the first function that reads it prefers, or else evenly on the graph's tiles.
   Tensor addUnplaced(const Type &type, ArrayRef<std::size_t> shape, const DebugContext &context = {}) {
     const auto element = static_cast<std::size_t>(type.element());
-    return {tr_add_variable(get(), nameOf(context).c_str(), element, tilerun::sizes(shape), firstTile, tilesOfDevice().end()), type};
+    return {tr_add_variable(get(), nameOf(context).c_str(), element, tilerun::sizes(shape), firstTile,
+                            tilesOfDevice().end()),
+            type};
   }
 
-  template <typename T> Tensor addConstant(const Type &type, ArrayRef<std::size_t> shape, ArrayRef<T> values, const DebugContext &context = {}) {
+  template <typename T>
+  Tensor addConstant(const Type &type, ArrayRef<std::size_t> shape, ArrayRef<T> values,
+                     const DebugContext &context = {}) {
     const std::vector<char> bytes = tilerun::encode(type, values.data(), values.size());
     const auto element = static_cast<std::size_t>(type.element());
-    return {tr_add_constant(get(), nameOf(context).c_str(), element, tilerun::sizes(shape), bytes.data(), bytes.size()), type};
+    return {tr_add_constant(get(), nameOf(context).c_str(), element, tilerun::sizes(shape), bytes.data(), bytes.size()),
+            type};
   }
   template <typename T, typename Allocator>
-  Tensor addConstant(const Type &type, ArrayRef<std::size_t> shape, const std::vector<T, Allocator> &values, const DebugContext &context = {}) {
+  Tensor addConstant(const Type &type, ArrayRef<std::size_t> shape, const std::vector<T, Allocator> &values,
+                     const DebugContext &context = {}) {
     return addConstant(type, shape, ArrayRef<T>(values.data(), values.size()), context);
   }
-  template <typename T> Tensor addConstant(const Type &type, ArrayRef<std::size_t> shape, const T *values, const DebugContext &context = {}) {
+  template <typename T>
+  Tensor addConstant(const Type &type, ArrayRef<std::size_t> shape, const T *values, const DebugContext &context = {}) {
     return addConstant(type, shape, ArrayRef<T>(values, tilerun::product(shape.cloneTo(), 0, shape.size())), context);
   }
   template <typename T, typename = tilerun::IfNumber<T>>
@@ -185,8 +205,12 @@ public:
     return clone(like.elementType(), like, context);
   }
 
-  void setTileMapping(VertexRef vertex, unsigned tile) { tilerun::checked(tr_map_vertex(get(), vertex.getId(), tileOfDevice(tile))); }
-  void setTileMapping(const Tensor &tensor, unsigned tile) { tilerun::checked(tr_map(get(), tensor.get(), tileOfDevice(tile))); }
+  void setTileMapping(VertexRef vertex, unsigned tile) {
+    tilerun::checked(tr_map_vertex(get(), vertex.getId(), tileOfDevice(tile)));
+  }
+  void setTileMapping(const Tensor &tensor, unsigned tile) {
+    tilerun::checked(tr_map(get(), tensor.get(), tileOfDevice(tile)));
+  }
   void setTileMapping(const Tensor &tensor, const TileToTensorMapping &mapping) {
     for (unsigned tile = 0; tile < mapping.size(); ++tile) {
       tilerun::Shape ends;
@@ -212,7 +236,8 @@ public:
         mapped += run.size();
       }
     }
-    tilerun::require(!requireComplete || mapped == tensor.numElements(), "some of a tensor is not mapped to this graph's tiles");
+    tilerun::require(!requireComplete || mapped == tensor.numElements(),
+                     "some of a tensor is not mapped to this graph's tiles");
     return own;
   }
 
@@ -246,8 +271,12 @@ public:
     tilerun::checked(tr_resize_field(get(), field.vertex, field.name.c_str(), size));
   }
 
-  template <typename T, typename = tilerun::IfNumber<T>> void setInitialValue(const FieldRef &field, T value) { setValues(field, &value, 1); }
-  template <typename T> void setInitialValue(const FieldRef &field, ArrayRef<T> values) { setValues(field, values.data(), values.size()); }
+  template <typename T, typename = tilerun::IfNumber<T>> void setInitialValue(const FieldRef &field, T value) {
+    setValues(field, &value, 1);
+  }
+  template <typename T> void setInitialValue(const FieldRef &field, ArrayRef<T> values) {
+    setValues(field, values.data(), values.size());
+  }
   template <typename T> void setInitialValue(const FieldRef &field, const std::vector<T> &values) {
     setValues(field, values.data(), values.size());
   }
@@ -266,17 +295,22 @@ public:
   void setPerfEstimate(VertexRef, uint64_t, uint64_t = 0) {}
   void setCycleEstimate(VertexRef, uint64_t) {}
 
-  Function addFunction(const program::Program &body) { return {body}; } // NOLINT(readability-convert-member-functions-to-static)
+  Function addFunction(const program::Program &body) {
+    return {body};
+  } // NOLINT(readability-convert-member-functions-to-static)
 
   DataStream addHostToDeviceFIFO(const std::string &handle, const Type &type, std::size_t elements,
                                  ReplicatedStreamMode = ReplicatedStreamMode::REPLICATE, const OptionFlags & = {}) {
-    return tilerun::add_handle(shared->handles.streams, handle, DataStream(handle, type, elements, DataStreamType::HostToDeviceFIFO));
+    return tilerun::add_handle(shared->handles.streams, handle,
+                               DataStream(handle, type, elements, DataStreamType::HostToDeviceFIFO));
   }
-  DataStream addDeviceToHostFIFO(const std::string &handle, const Type &type, std::size_t elements, const OptionFlags & = {}) {
-    return tilerun::add_handle(shared->handles.streams, handle, DataStream(handle, type, elements, DataStreamType::DeviceToHostFIFO));
+  DataStream addDeviceToHostFIFO(const std::string &handle, const Type &type, std::size_t elements,
+                                 const OptionFlags & = {}) {
+    return tilerun::add_handle(shared->handles.streams, handle,
+                               DataStream(handle, type, elements, DataStreamType::DeviceToHostFIFO));
   }
-  RemoteBuffer addRemoteBuffer(const std::string &handle, const Type &type, std::size_t elements, std::size_t repeats = 1,
-                               bool = false, bool = false) {
+  RemoteBuffer addRemoteBuffer(const std::string &handle, const Type &type, std::size_t elements,
+                               std::size_t repeats = 1, bool = false, bool = false) {
     return tilerun::add_handle(shared->handles.remote_buffers, handle, RemoteBuffer(handle, type, elements, repeats));
   }
   void createHostRead(const std::string &handle, const Tensor &tensor, bool = false) {
@@ -290,8 +324,12 @@ public:
 
   // Either format gives tilerun's own JSON, which Graphcore's tools do not read.
   void serialize(std::ostream &out, SerializationFormat) const { out << tilerun::checked(tr_describe(get(), 0)); }
-  void outputComputeGraph(std::ostream &out, ArrayRef<program::Program> = {}) const { out << tilerun::checked(tr_describe(get(), 1)); }
-  void outputVertexGraph(std::ostream &out, ArrayRef<program::Program> = {}) const { out << tilerun::checked(tr_describe(get(), 2)); }
+  void outputComputeGraph(std::ostream &out, ArrayRef<program::Program> = {}) const {
+    out << tilerun::checked(tr_describe(get(), 1));
+  }
+  void outputVertexGraph(std::ostream &out, ArrayRef<program::Program> = {}) const {
+    out << tilerun::checked(tr_describe(get(), 2));
+  }
 };
 
 } // namespace poplar

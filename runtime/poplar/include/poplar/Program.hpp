@@ -32,7 +32,8 @@ protected:
     append(std::make_shared<Part>(Part{{tilerun::checked(action), tr_action_free}, std::move(inner), std::move(port)}));
   }
 
-  void transfer(decltype(tr_send) direction, const std::shared_ptr<tilerun::Port> &port, const std::string &name, const Tensor &tensor) {
+  void transfer(decltype(tr_send) direction, const std::shared_ptr<tilerun::Port> &port, const std::string &name,
+                const Tensor &tensor) {
     append(direction(reinterpret_cast<std::size_t>(port.get()), name.c_str(), tensor.get()), {}, port);
   }
 
@@ -61,7 +62,8 @@ public:
     }
   }
   template <typename... More, typename = decltype(std::initializer_list<Program>{std::declval<const More &>()...})>
-  explicit Sequence(const Program &first, const More &...more) : Sequence(std::initializer_list<Program>{first, more...}) {}
+  explicit Sequence(const Program &first, const More &...more)
+      : Sequence(std::initializer_list<Program>{first, more...}) {}
 
   void add(const Program &program) { append(program); }
 };
@@ -71,7 +73,8 @@ struct Execute : Program {
 };
 
 struct Repeat : Program {
-  Repeat(unsigned count, const Program &body, const DebugContext & = {}) : Program(tr_repeat(count, body.joined().get()), {body}) {}
+  Repeat(unsigned count, const Program &body, const DebugContext & = {})
+      : Program(tr_repeat(count, body.joined().get()), {body}) {}
 };
 
 struct RepeatWhileTrue : Program {
@@ -111,7 +114,8 @@ class Switch : public Program {
     Program chain = otherwise;
     for (auto entry = cases.rbegin(); entry != cases.rend(); ++entry) {
       const int64_t value = entry->first;
-      chain = Program(tr_branch(control.get(), &value, entry->second.joined().get(), chain.joined().get()), {entry->second, chain});
+      chain = Program(tr_branch(control.get(), &value, entry->second.joined().get(), chain.joined().get()),
+                      {entry->second, chain});
     }
     Program::operator=(chain);
   }
@@ -136,8 +140,8 @@ public:
 class Copy : public Program {
   static void check(const Tensor &tensor, const Type &type, std::size_t count, const std::string &handle) {
     if (tensor.elementType().element() != type.element() || tensor.numElements() != count) {
-      throw poplar_error(handle + " carries " + std::to_string(count) + " of " + type.toString() + ", but the tensor is " +
-                         tensor.elementType().toString() + " " + tensor.shapeToString());
+      throw poplar_error(handle + " carries " + std::to_string(count) + " of " + type.toString() +
+                         ", but the tensor is " + tensor.elementType().toString() + " " + tensor.shapeToString());
     }
   }
 
@@ -151,7 +155,8 @@ class Copy : public Program {
   }
 
   void remote(const RemoteBuffer &buffer, const Tensor &tensor, const Tensor &offsets, bool is_inward) {
-    check(tensor, buffer.elementType(), buffer.numElements() * (offsets.valid() ? offsets.numElements() : 1), buffer.handle());
+    check(tensor, buffer.elementType(), buffer.numElements() * (offsets.valid() ? offsets.numElements() : 1),
+          buffer.handle());
     if (offsets.valid()) {
       tilerun::require(!offsets.elementType().isFloatingPoint(), "the offsets into a remote buffer must be integers");
       transfer(tr_send, std::make_shared<tilerun::OffsetPort>(offsets), buffer.handle() + " offsets", offsets);
@@ -161,7 +166,8 @@ class Copy : public Program {
   }
 
 public:
-  Copy(const Tensor &from, const Tensor &to, bool = false, const DebugContext & = {}) : Program(tr_copy(from.get(), to.get())) {}
+  Copy(const Tensor &from, const Tensor &to, bool = false, const DebugContext & = {})
+      : Program(tr_copy(from.get(), to.get())) {}
   Copy(const DataStream &from, const Tensor &to, bool = false, const DebugContext & = {}) {
     stream(from, to, DataStreamType::HostToDeviceFIFO);
   }
@@ -170,8 +176,12 @@ public:
   }
   Copy(const RemoteBuffer &from, const Tensor &to, const DebugContext & = {}) { remote(from, to, {}, true); }
   Copy(const Tensor &from, const RemoteBuffer &to, const DebugContext & = {}) { remote(to, from, {}, false); }
-  Copy(const RemoteBuffer &from, const Tensor &to, const Tensor &offsets, const DebugContext & = {}) { remote(from, to, offsets, true); }
-  Copy(const Tensor &from, const RemoteBuffer &to, const Tensor &offsets, const DebugContext & = {}) { remote(to, from, offsets, false); }
+  Copy(const RemoteBuffer &from, const Tensor &to, const Tensor &offsets, const DebugContext & = {}) {
+    remote(from, to, offsets, true);
+  }
+  Copy(const Tensor &from, const RemoteBuffer &to, const Tensor &offsets, const DebugContext & = {}) {
+    remote(to, from, offsets, false);
+  }
 };
 
 struct PrintTensor : Program {

@@ -83,7 +83,8 @@ public:
 
   Tensor operator[](std::size_t index) const { return slice(index, index + 1).replace(0, 1, {}); }
   Tensor index(ArrayRef<std::size_t> indices) const {
-    return std::accumulate(indices.begin(), indices.end(), *this, [](const Tensor &t, std::size_t at) { return t[at]; });
+    return std::accumulate(indices.begin(), indices.end(), *this,
+                           [](const Tensor &t, std::size_t at) { return t[at]; });
   }
 
   Tensor slice(std::size_t begin, std::size_t end, unsigned dimension = 0) const {
@@ -117,7 +118,9 @@ public:
   Tensor reverse(unsigned dimension) const { return like(tr_reverse(get(), dimension)); }
 
   Tensor reshape(ArrayRef<std::size_t> sizes) const { return like(tr_reshape(get(), tilerun::sizes(sizes))); }
-  Tensor reshapePartial(unsigned begin, unsigned end, ArrayRef<std::size_t> sizes) const { return replace(begin, end, sizes); }
+  Tensor reshapePartial(unsigned begin, unsigned end, ArrayRef<std::size_t> sizes) const {
+    return replace(begin, end, sizes);
+  }
   Tensor flatten() const { return reshape({numElements()}); }
   Tensor flatten(unsigned begin, unsigned end) const {
     return replace(begin, end, {tilerun::product(shape(), begin, std::min(end, rank()))});
@@ -126,12 +129,14 @@ public:
   Tensor expand(ArrayRef<std::size_t> indices) const {
     Shape places = indices.cloneTo();
     std::sort(places.rbegin(), places.rend());
-    return std::accumulate(places.begin(), places.end(), *this, [](const Tensor &t, std::size_t at) { return t.replace(at, at, {1}); });
+    return std::accumulate(places.begin(), places.end(), *this,
+                           [](const Tensor &t, std::size_t at) { return t.replace(at, at, {1}); });
   }
   Tensor squeeze(ArrayRef<std::size_t> indices) const {
     Shape places = indices.cloneTo();
     std::sort(places.rbegin(), places.rend());
-    return std::accumulate(places.begin(), places.end(), *this, [](const Tensor &t, std::size_t at) { return t.replace(at, at + 1, {}); });
+    return std::accumulate(places.begin(), places.end(), *this,
+                           [](const Tensor &t, std::size_t at) { return t.replace(at, at + 1, {}); });
   }
 
   Tensor dimShuffle(ArrayRef<unsigned> order) const {

@@ -8,8 +8,9 @@ namespace popnn {
 enum class NonLinearityType { SIGMOID, HARD_SIGMOID, RELU, TANH, GELU, GELU_ERF, SWISH, SOFTMAX, SOFTMAX_STABLE };
 
 inline poplar::Tensor nonLinearity(poplar::Graph &graph, NonLinearityType type, const poplar::Tensor &x, TILERUN_TAIL) {
-  static const char *const OPS[] = {"popops.sigmoid", "popops.hard_sigmoid", "popops.relu",   "popops.tanh",  "popops.gelu_tanh",
-                                    "popops.gelu",    "popops.silu",         "popnn.softmax", "popnn.softmax"};
+  static const char *const OPS[] = {"popops.sigmoid", "popops.hard_sigmoid", "popops.relu",
+                                    "popops.tanh",    "popops.gelu_tanh",    "popops.gelu",
+                                    "popops.silu",    "popnn.softmax",       "popnn.softmax"};
   return tilerun::Ops(graph, sequence, context).apply(OPS[static_cast<std::size_t>(type)], {x});
 }
 

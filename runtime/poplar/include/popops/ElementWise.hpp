@@ -9,7 +9,8 @@
 
 namespace popops {
 
-inline poplar::Tensor map(poplar::Graph &graph, const expr::Expr &formula, const std::vector<poplar::Tensor> &tensors, TILERUN_TAIL) {
+inline poplar::Tensor map(poplar::Graph &graph, const expr::Expr &formula, const std::vector<poplar::Tensor> &tensors,
+                          TILERUN_TAIL) {
   tilerun::Ops ops(graph, sequence, context);
   return formula.evaluate({ops, tensors, tensors.empty() ? poplar::FLOAT : tensors[0].elementType()});
 }
@@ -20,7 +21,8 @@ inline void mapWithOutput(poplar::Graph &graph, const expr::Expr &formula, const
   tilerun::Ops(graph, sequence, context).assign(result.broadcastTo(out.shape()), out);
 }
 
-inline void mapInPlace(poplar::Graph &graph, const expr::Expr &formula, const std::vector<poplar::Tensor> &tensors, TILERUN_TAIL) {
+inline void mapInPlace(poplar::Graph &graph, const expr::Expr &formula, const std::vector<poplar::Tensor> &tensors,
+                       TILERUN_TAIL) {
   tilerun::require(!tensors.empty(), "a formula that works in place needs a tensor");
   mapWithOutput(graph, formula, tensors, tensors[0], sequence, context);
 }
@@ -29,7 +31,8 @@ inline void mapInPlace(poplar::Graph &graph, const expr::Expr &formula, const st
   inline poplar::Tensor function(poplar::Graph &graph, const poplar::Tensor &a, TILERUN_TAIL) {                        \
     return map(graph, expr::Node(expr::PlaceHolder(1)), {a}, sequence, context);                                       \
   }                                                                                                                    \
-  inline void function##WithOutput(poplar::Graph &graph, const poplar::Tensor &a, const poplar::Tensor &out, TILERUN_TAIL) { \
+  inline void function##WithOutput(poplar::Graph &graph, const poplar::Tensor &a, const poplar::Tensor &out,           \
+                                   TILERUN_TAIL) {                                                                     \
     mapWithOutput(graph, expr::Node(expr::PlaceHolder(1)), {a}, out, sequence, context);                               \
   }                                                                                                                    \
   inline void function##InPlace(poplar::Graph &graph, const poplar::Tensor &a, TILERUN_TAIL) {                         \
@@ -38,7 +41,8 @@ inline void mapInPlace(poplar::Graph &graph, const expr::Expr &formula, const st
 
 // Either operand may be a number.
 #define TILERUN_BINARY(function, Node, ...)                                                                            \
-  template <typename A, typename B> poplar::Tensor function(poplar::Graph &graph, const A &a, const B &b, TILERUN_TAIL) { \
+  template <typename A, typename B>                                                                                    \
+  poplar::Tensor function(poplar::Graph &graph, const A &a, const B &b, TILERUN_TAIL) {                                \
     std::vector<poplar::Tensor> tensors;                                                                               \
     const expr::Node formula{operand(a, tensors), operand(b, tensors)};                                                \
     return map(graph, formula, tensors, sequence, context);                                                            \
@@ -47,7 +51,8 @@ inline void mapInPlace(poplar::Graph &graph, const expr::Expr &formula, const st
   void function##WithOutput(poplar::Graph &graph, const A &a, const B &b, const poplar::Tensor &out, TILERUN_TAIL) {   \
     tilerun::Ops(graph, sequence, context).assign(function(graph, a, b, sequence, context), out);                      \
   }                                                                                                                    \
-  template <typename B> void function##InPlace(poplar::Graph &graph, const poplar::Tensor &a, const B &b, TILERUN_TAIL) { \
+  template <typename B>                                                                                                \
+  void function##InPlace(poplar::Graph &graph, const poplar::Tensor &a, const B &b, TILERUN_TAIL) {                    \
     function##WithOutput(graph, a, b, a, sequence, context);                                                           \
   }
 
@@ -56,7 +61,8 @@ inline expr::Expr operand(const poplar::Tensor &tensor, std::vector<poplar::Tens
   return expr::PlaceHolder(tensors.size());
 }
 
-template <typename Number, typename = tilerun::IfNumber<Number>> expr::Expr operand(Number number, std::vector<poplar::Tensor> &) {
+template <typename Number, typename = tilerun::IfNumber<Number>>
+expr::Expr operand(Number number, std::vector<poplar::Tensor> &) {
   return number;
 }
 

@@ -10,7 +10,8 @@ template <typename Number> void iota(poplar::Graph &graph, const poplar::Tensor 
 }
 
 // `encoded` has a row for each index.
-inline void encodeOneHot(poplar::Graph &graph, const poplar::Tensor &indices, const poplar::Tensor &encoded, TILERUN_TAIL) {
+inline void encodeOneHot(poplar::Graph &graph, const poplar::Tensor &indices, const poplar::Tensor &encoded,
+                         TILERUN_TAIL) {
   const poplar::Tensor columns = tilerun::Ops(graph, sequence, context).counting(indices.elementType(), encoded.dim(1));
   eqWithOutput(graph, indices.reshape({encoded.dim(0), 1}), columns, encoded, sequence, context);
 }

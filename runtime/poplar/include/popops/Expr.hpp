@@ -77,7 +77,8 @@ protected:
     return results;
   }
 
-  static Evaluation applying(const std::string &op, const std::string &options, const std::vector<Expr> &operands, bool givesBool = false) {
+  static Evaluation applying(const std::string &op, const std::string &options, const std::vector<Expr> &operands,
+                             bool givesBool = false) {
     return [=](const Scope &scope) {
       const std::vector<poplar::Tensor> inputs = evaluateAll(operands, scope);
       return scope.ops.apply("popops." + op, inputs, options, givesBool ? poplar::BOOL : inputs[0].elementType());
@@ -148,12 +149,14 @@ struct Select : Expr {
   Select(const Expr &ifSet, const Expr &ifClear, const Expr &flag)
       : Expr([=](const Scope &scope) {
           const std::vector<poplar::Tensor> sides = evaluateAll({ifSet, ifClear}, scope);
-          return scope.ops.apply("popops.select", {flag.evaluate(scope), sides[0], sides[1]}, "", sides[0].elementType());
+          return scope.ops.apply("popops.select", {flag.evaluate(scope), sides[0], sides[1]}, "",
+                                 sides[0].elementType());
         }) {}
 };
 
 struct Cast : Expr {
-  Cast(const Expr &a, const poplar::Type &type) : Expr([=](const Scope &scope) { return scope.ops.cast(a.evaluate(scope), type); }) {}
+  Cast(const Expr &a, const poplar::Type &type)
+      : Expr([=](const Scope &scope) { return scope.ops.cast(a.evaluate(scope), type); }) {}
 };
 
 #define TILERUN_OPERATOR(symbol, Node)                                                                                 \

@@ -14,7 +14,8 @@ struct ReduceParams {
   poplar::Tensor scale;
 
   ReduceParams() = default;
-  ReduceParams(Operation operation, bool adds = false, poplar::Tensor factor = {}) : op(operation), update(adds), scale(std::move(factor)) {}
+  ReduceParams(Operation operation, bool adds = false, poplar::Tensor factor = {})
+      : op(operation), update(adds), scale(std::move(factor)) {}
 };
 
 inline poplar::Tensor reduce(poplar::Graph &graph, const poplar::Tensor &in, const poplar::Type &type,
@@ -22,14 +23,16 @@ inline poplar::Tensor reduce(poplar::Graph &graph, const poplar::Tensor &in, con
   static const char *const NAMES[] = {"sum", "product", "min", "max", "min", "max", "sum"};
   tilerun::Ops ops(graph, sequence, context);
   const bool isLogical = params.op == Operation::LOGICAL_AND || params.op == Operation::LOGICAL_OR;
-  const bool isWidened = type == poplar::FLOAT || (in.elementType() == poplar::HALF && params.op == Operation::SQUARE_ADD);
+  const bool isWidened =
+      type == poplar::FLOAT || (in.elementType() == poplar::HALF && params.op == Operation::SQUARE_ADD);
   poplar::Tensor terms = ops.as(in, isLogical ? poplar::BOOL : isWidened ? poplar::FLOAT : in.elementType());
   if (params.op == Operation::SQUARE_ADD) {
     terms = square(graph, terms, sequence, context);
   }
   const std::string with = NAMES[static_cast<std::size_t>(params.op)];
   const std::string options = tilerun::WRAP + (R"(,"with":")" + with + R"(","axis":)") + tilerun::json_list(dimensions);
-  const poplar::Tensor result = dimensions.empty() ? ops.cast(terms, type) : ops.apply("popops.reduce", {terms}, options, type);
+  const poplar::Tensor result =
+      dimensions.empty() ? ops.cast(terms, type) : ops.apply("popops.reduce", {terms}, options, type);
   return params.scale.valid() ? mul(graph, result, ops.as(params.scale, type), sequence, context) : result;
 }
 
@@ -40,7 +43,8 @@ inline poplar::Tensor reduce(poplar::Graph &graph, const poplar::Tensor &in, con
 
 inline void reduceWithOutput(poplar::Graph &graph, const poplar::Tensor &in, const poplar::Tensor &out,
                              const std::vector<std::size_t> &dimensions, const ReduceParams &params, TILERUN_TAIL) {
-  const poplar::Tensor result = reduce(graph, in, out.elementType(), dimensions, params, sequence, context).reshape(out.shape());
+  const poplar::Tensor result =
+      reduce(graph, in, out.elementType(), dimensions, params, sequence, context).reshape(out.shape());
   params.update ? addInPlace(graph, out, result, sequence, context) : sequence.add(poplar::program::Copy(result, out));
 }
 

@@ -5,12 +5,15 @@
 
 namespace popops {
 
-inline void scaledAddTo(poplar::Graph &graph, const poplar::Tensor &a, const poplar::Tensor &b, const poplar::Tensor &scale, TILERUN_TAIL) {
+inline void scaledAddTo(poplar::Graph &graph, const poplar::Tensor &a, const poplar::Tensor &b,
+                        const poplar::Tensor &scale, TILERUN_TAIL) {
   tilerun::Ops ops(graph, sequence, context);
-  addInPlace(graph, a, mul(graph, ops.as(b, a.elementType()), ops.as(scale, a.elementType()), sequence, context), sequence, context);
+  addInPlace(graph, a, mul(graph, ops.as(b, a.elementType()), ops.as(scale, a.elementType()), sequence, context),
+             sequence, context);
 }
 
-inline void scaledAddTo(poplar::Graph &graph, const poplar::Tensor &a, const poplar::Tensor &b, float scale, TILERUN_TAIL) {
+inline void scaledAddTo(poplar::Graph &graph, const poplar::Tensor &a, const poplar::Tensor &b, float scale,
+                        TILERUN_TAIL) {
   tilerun::Ops ops(graph, sequence, context);
   const poplar::Type type = a.elementType();
   if (!type.isFloatingPoint()) {
@@ -19,19 +22,20 @@ inline void scaledAddTo(poplar::Graph &graph, const poplar::Tensor &a, const pop
   ops.assign(ops.apply("popops.scaled_add", {a, ops.as(b, type)}, R"("scale":)" + tilerun::json_number(scale)), a);
 }
 
-inline void scaledSubtractFrom(poplar::Graph &graph, const poplar::Tensor &a, const poplar::Tensor &b, float scale, TILERUN_TAIL) {
+inline void scaledSubtractFrom(poplar::Graph &graph, const poplar::Tensor &a, const poplar::Tensor &b, float scale,
+                               TILERUN_TAIL) {
   scaledAddTo(graph, a, b, -scale, sequence, context);
 }
 
-inline void scaledSubtractFrom(poplar::Graph &graph, const poplar::Tensor &a, const poplar::Tensor &b, const poplar::Tensor &scale,
-                               TILERUN_TAIL) {
+inline void scaledSubtractFrom(poplar::Graph &graph, const poplar::Tensor &a, const poplar::Tensor &b,
+                               const poplar::Tensor &scale, TILERUN_TAIL) {
   scaledAddTo(graph, a, b, neg(graph, scale, sequence, context), sequence, context);
 }
 
 // a = scaleOfA * a + scaleOfB * b
 template <typename Scale>
-void scaledAddTo(poplar::Graph &graph, const poplar::Tensor &a, const Scale &scaleOfA, const poplar::Tensor &b, const Scale &scaleOfB,
-                 TILERUN_TAIL) {
+void scaledAddTo(poplar::Graph &graph, const poplar::Tensor &a, const Scale &scaleOfA, const poplar::Tensor &b,
+                 const Scale &scaleOfB, TILERUN_TAIL) {
   // `b` may be `a` itself.
   const poplar::Tensor sum = mul(graph, a, scaleOfA, sequence, context);
   scaledAddTo(graph, sum, b, scaleOfB, sequence, context);

@@ -13,7 +13,8 @@ class ProductSizes {
 
 public:
   ProductSizes() = default;
-  ProductSizes(std::size_t groups, std::size_t rows, std::size_t depth, std::size_t columns) : m(rows), k(depth), n(columns) {
+  ProductSizes(std::size_t groups, std::size_t rows, std::size_t depth, std::size_t columns)
+      : m(rows), k(depth), n(columns) {
     if (groups != 1) {
       unsupported("a sparse product of several groups");
     }
@@ -35,7 +36,9 @@ using tilerun::PlanningCache;
 struct MatMulParams : tilerun::ProductSizes {
   using ProductSizes::ProductSizes;
 
-  static MatMulParams createForSparseDense(std::size_t groups, std::size_t m, std::size_t k, std::size_t n) { return {groups, m, k, n}; }
+  static MatMulParams createForSparseDense(std::size_t groups, std::size_t m, std::size_t k, std::size_t n) {
+    return {groups, m, k, n};
+  }
 };
 
 } // namespace static_
@@ -78,7 +81,8 @@ public:
 
   static MatMulParams createWithNzRatio(const SparsityParams &sparsity, double ratio, std::size_t groups, std::size_t m,
                                         std::size_t k, std::size_t n) {
-    return createWithNumNonZeroValues(sparsity, static_cast<std::size_t>(std::ceil(ratio * static_cast<double>(m * k))), groups, m, k, n);
+    return createWithNumNonZeroValues(sparsity, static_cast<std::size_t>(std::ceil(ratio * static_cast<double>(m * k))),
+                                      groups, m, k, n);
   }
 
   const SparsityParams &getSparsityParams() const { return sparsity; }

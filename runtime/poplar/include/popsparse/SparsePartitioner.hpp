@@ -39,8 +39,10 @@ public:
 
   template <typename Matrix> SparsityDataImpl<T> createSparsityDataImpl(const Matrix &matrix) const {
     tilerun::Blocks<T> blocks(matrix);
-    tilerun::require(blocks.side == params.getSparsityParams().blockDimensions[0], "a sparse matrix has other blocks than its product");
-    tilerun::require(blocks.positions.size() <= params.getNumBlocks(), "a sparse matrix has more values than its product has room for");
+    tilerun::require(blocks.side == params.getSparsityParams().blockDimensions[0],
+                     "a sparse matrix has other blocks than its product");
+    tilerun::require(blocks.positions.size() <= params.getNumBlocks(),
+                     "a sparse matrix has more values than its product has room for");
     SparsityDataImpl<T> data{{}, std::move(blocks.values)};
     for (const auto &position : blocks.positions) {
       data.metaInfo.insert(data.metaInfo.end(), {position.first, position.second});

@@ -48,13 +48,16 @@ template <typename T> struct Blocks {
     require(side > 0 && side == matrix.blockDimensions[1], "a sparse matrix's blocks must be square");
     require(matrix.rowIndices.size() == count && matrix.nzValues.size() == count * side * side,
             "a sparse matrix needs a row, a column and values for each block");
-    const auto position = [&](std::size_t block) { return std::make_pair(matrix.rowIndices[block] / side, matrix.columnIndices[block] / side); };
+    const auto position = [&](std::size_t block) {
+      return std::make_pair(matrix.rowIndices[block] / side, matrix.columnIndices[block] / side);
+    };
     Shape order(count);
     std::iota(order.begin(), order.end(), 0);
     std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) { return position(a) < position(b); });
     for (const std::size_t block : order) {
       positions.push_back(position(block));
-      values.insert(values.end(), matrix.nzValues.begin() + block * side * side, matrix.nzValues.begin() + (block + 1) * side * side);
+      values.insert(values.end(), matrix.nzValues.begin() + block * side * side,
+                    matrix.nzValues.begin() + (block + 1) * side * side);
     }
   }
 
@@ -64,7 +67,8 @@ private:
   static popsparse::COOMatrix<T> with_rows(const popsparse::CSRMatrix<T> &matrix) {
     Shape rows;
     for (std::size_t row = 0; row + 1 < matrix.rowIndices.size(); ++row) {
-      require(matrix.getBlockSize() > 0 && matrix.rowIndices[row] <= matrix.rowIndices[row + 1], "a sparse matrix's rows are out of order");
+      require(matrix.getBlockSize() > 0 && matrix.rowIndices[row] <= matrix.rowIndices[row + 1],
+              "a sparse matrix's rows are out of order");
       rows.resize(matrix.rowIndices[row + 1] / matrix.getBlockSize(), row * matrix.blockDimensions[0]);
     }
     return {matrix.nzValues, matrix.columnIndices, rows, matrix.blockDimensions};

@@ -21,7 +21,8 @@ public:
   // `blocks` are in order.
   SparseTensor(poplar::Tensor nzValues, poplar::Tensor metaInfo, const ProductSizes &sizes, std::size_t block,
                const std::vector<std::pair<std::size_t, std::size_t>> &blocks)
-      : values(std::move(nzValues)), positions(std::move(metaInfo)), product(sizes), side(block), offsets(sizes.getM() / block + 1) {
+      : values(std::move(nzValues)), positions(std::move(metaInfo)), product(sizes), side(block),
+        offsets(sizes.getM() / block + 1) {
     for (const auto &position : blocks) {
       require(position.first + 1 < offsets.size(), "a sparse matrix has a block below its last row");
       ++offsets[position.first + 1];
@@ -34,10 +35,14 @@ public:
   const poplar::Tensor &getMetaInfoTensor() const { return positions; }
 
   // `right` is 1×k×n, or 1×n×k if it is transposed. The result is 1×m×n.
-  poplar::Tensor multiply(Ops ops, const std::string &op, const poplar::Tensor &right, bool isRightTransposed, const std::string &options) const {
+  poplar::Tensor multiply(Ops ops, const std::string &op, const poplar::Tensor &right, bool isRightTransposed,
+                          const std::string &options) const {
     require(right.rank() == 3 && right.dim(0) == 1, "the dense factor of a sparse product must have one group");
     const poplar::Tensor matrix = isRightTransposed ? right[0].transpose() : right[0];
-    const TrArgument left{values.get(), positions.valid() ? positions.get() : nullptr, product.getM(), product.getK(), side, sizes(offsets), sizes(columns)};
+    const TrArgument left{values.get(),   positions.valid() ? positions.get() : nullptr,
+                          product.getM(), product.getK(),
+                          side,           sizes(offsets),
+                          sizes(columns)};
     return ops.call(op, {left, dense(matrix)}, options, values.elementType()).expand({0});
   }
 };

@@ -6,7 +6,8 @@
 
 namespace poputil {
 
-inline void mapTensorLinearly(poplar::Graph &graph, const poplar::Tensor &tensor, unsigned minElementsPerTile, unsigned grainSize) {
+inline void mapTensorLinearly(poplar::Graph &graph, const poplar::Tensor &tensor, unsigned minElementsPerTile,
+                              unsigned grainSize) {
   const poplar::Interval tiles = graph.tilesOfDevice();
   tilerun::checked(tr_map_evenly(graph.get(), tensor.get(), tiles.begin(), tiles.end(), minElementsPerTile, grainSize));
 }

@@ -46,25 +46,29 @@ public:
       : graph(owner), sequence(program), name(context.getPathName()) {}
 
   // `options` are the members of a JSON object. The result is converted to `type` if the op gives another.
-  Tensor call(const std::string &op, const std::vector<TrArgument> &arguments, const std::string &options, const Type &type) {
+  Tensor call(const std::string &op, const std::vector<TrArgument> &arguments, const std::string &options,
+              const Type &type) {
     const poplar::Interval tiles = graph.tilesOfDevice();
     const std::string object = "{" + options + "}";
     TrTensor *made = nullptr;
-    sequence.add(poplar::program::Program(
-        tr_call(graph.get(), tiles.begin(), tiles.end(), name.c_str(), op.c_str(), arguments.data(), arguments.size(), object.c_str(), &made)));
+    sequence.add(poplar::program::Program(tr_call(graph.get(), tiles.begin(), tiles.end(), name.c_str(), op.c_str(),
+                                                  arguments.data(), arguments.size(), object.c_str(), &made)));
     const Tensor result(made, type);
     return tr_type(result.get()) == static_cast<std::size_t>(type.element()) ? result : cast(result, type);
   }
 
   // It always makes a new tensor.
   Tensor cast(const Tensor &tensor, const Type &type) {
-    static const char *const NAMES[] = {"float", "half", "int", "short", "uint", "ushort", "int8", "uint8", "double", "int64", "bool", "quarter"};
+    static const char *const NAMES[] = {"float", "half",  "int",    "short", "uint", "ushort",
+                                        "int8",  "uint8", "double", "int64", "bool", "quarter"};
     const std::string dtype = NAMES[static_cast<std::size_t>(type.element())];
     const std::string overflow = type.isFloatingPoint() ? "infinity" : "wrap";
     return call("popops.cast", {dense(tensor)}, R"("dtype":")" + dtype + R"(","overflow":")" + overflow + '"', type);
   }
 
-  Tensor as(const Tensor &tensor, const Type &type) { return tensor.elementType() == type ? tensor : cast(tensor, type); }
+  Tensor as(const Tensor &tensor, const Type &type) {
+    return tensor.elementType() == type ? tensor : cast(tensor, type);
+  }
 
   // An op on numbers of any type.
   Tensor apply(const std::string &op, std::vector<Tensor> inputs, const std::string &options, const Type &type) {
@@ -97,7 +101,9 @@ public:
     return values;
   }
 
-  void assign(const Tensor &from, const Tensor &to) { sequence.add(poplar::program::Copy(as(from, to.elementType()), to)); }
+  void assign(const Tensor &from, const Tensor &to) {
+    sequence.add(poplar::program::Copy(as(from, to.elementType()), to));
+  }
 };
 
 // Integers wrap around, as they do on the chip.

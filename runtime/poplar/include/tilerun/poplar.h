@@ -1,7 +1,7 @@
 /* The functions of libpoplar, over which the C++ headers are a thin layer. Programs use those headers, and never this.
  *
- * A function that fails returns zero, and leaves its cause for `tr_take_error`. Text that a function returns lasts until
- * the thread's next call. A type is a place in tilerun's `DType::ALL`. */
+ * A function that fails returns zero, and leaves its cause for `tr_take_error`. Text that a function returns lasts
+ * until the thread's next call. A type is a place in tilerun's `DType::ALL`. */
 #pragma once
 
 #include <stddef.h>
@@ -48,13 +48,17 @@ TrGraph *tr_graph_new(const TrTarget *target);
 void tr_graph_free(TrGraph *graph);
 bool tr_add_codelets(TrGraph *graph, const char *path, const char *flags);
 /* It has to be mapped if `end_tile` is zero. */
-TrTensor *tr_add_variable(TrGraph *graph, const char *name, size_t type, TrSizes shape, size_t first_tile, size_t end_tile);
-TrTensor *tr_add_constant(TrGraph *graph, const char *name, size_t type, TrSizes shape, const void *values, size_t bytes);
+TrTensor *tr_add_variable(TrGraph *graph, const char *name, size_t type, TrSizes shape, size_t first_tile,
+                          size_t end_tile);
+TrTensor *tr_add_constant(TrGraph *graph, const char *name, size_t type, TrSizes shape, const void *values,
+                          size_t bytes);
 bool tr_map(TrGraph *graph, const TrTensor *tensor, size_t tile);
 /* `runs` has the start and the end of each. */
 bool tr_map_runs(TrGraph *graph, const TrTensor *tensor, TrSizes runs, size_t tile);
-bool tr_map_evenly(TrGraph *graph, const TrTensor *tensor, size_t first_tile, size_t end_tile, size_t least, size_t grain);
-bool tr_mapping(TrGraph *graph, const TrTensor *tensor, void *context, void (*visit)(void *context, size_t tile, TrSizes runs));
+bool tr_map_evenly(TrGraph *graph, const TrTensor *tensor, size_t first_tile, size_t end_tile, size_t least,
+                   size_t grain);
+bool tr_mapping(TrGraph *graph, const TrTensor *tensor, void *context,
+                void (*visit)(void *context, size_t tile, TrSizes runs));
 bool tr_is_unplaced(TrGraph *graph, const TrTensor *tensor);
 bool tr_keep(TrGraph *graph, const TrTensor *tensor);
 bool tr_set_first_values(TrGraph *graph, const TrTensor *tensor, const void *values, size_t bytes);
@@ -66,8 +70,10 @@ bool tr_map_vertex(TrGraph *graph, size_t vertex, size_t tile);
 bool tr_connect(TrGraph *graph, size_t vertex, const char *field, size_t entry, const TrTensor *tensor);
 bool tr_resize_field(TrGraph *graph, size_t vertex, const char *field, size_t count);
 /* One of `reals` and `wholes` is null. */
-bool tr_set_values(TrGraph *graph, size_t vertex, const char *field, size_t first, const double *reals, const int64_t *wholes, size_t count);
-TrAction *tr_call(TrGraph *graph, size_t first_tile, size_t end_tile, const char *name, const char *op, const TrArgument *arguments, size_t count, const char *options, TrTensor **result);
+bool tr_set_values(TrGraph *graph, size_t vertex, const char *field, size_t first, const double *reals,
+                   const int64_t *wholes, size_t count);
+TrAction *tr_call(TrGraph *graph, size_t first_tile, size_t end_tile, const char *name, const char *op,
+                  const TrArgument *arguments, size_t count, const char *options, TrTensor **result);
 /* The formats are JSON, and Graphviz with a node for each compute set or for each vertex. */
 const char *tr_describe(TrGraph *graph, size_t format);
 

@@ -1,4 +1,5 @@
-// The host's side of a running program. To the library, every kind of transfer is a stream, numbered by its port's address.
+// The host's side of a running program. To the library, every kind of transfer is a stream, numbered by its port's
+// address.
 #pragma once
 
 #include "../poplar/DataStream.hpp"
@@ -112,7 +113,9 @@ class RemotePort final : public Port {
   bool is_inward;
   bool has_offsets;
 
-  std::vector<std::size_t> rows(const Host &host) const { return has_offsets ? host.offsets : std::vector<std::size_t>{0}; }
+  std::vector<std::size_t> rows(const Host &host) const {
+    return has_offsets ? host.offsets : std::vector<std::size_t>{0};
+  }
 
 public:
   RemotePort(poplar::RemoteBuffer remote, bool inward, bool with_offsets)

@@ -161,7 +161,8 @@ void streams() {
   trial.run([&](Engine &engine) {
     engine.setPrintTensorStream(printed);
     engine.connectStream("in", ring);
-    engine.connectStreamToCallback("out", [&](void *pair) { std::copy_n(static_cast<float *>(pair), 2, back_inserter(received)); });
+    engine.connectStreamToCallback(
+        "out", [&](void *pair) { std::copy_n(static_cast<float *>(pair), 2, back_inserter(received)); });
   });
   check(received == Floats{2, 1, 4, 3, 2, 1}, __LINE__);
   check(printed.str() == "x: [3.0000000 4.0000000]\n", __LINE__);
@@ -217,7 +218,8 @@ void products() {
   trial.run();
 }
 
-void expect_refusal(const std::string &mention, const std::function<void(Trial &)> &build, int line = __builtin_LINE()) {
+void expect_refusal(const std::string &mention, const std::function<void(Trial &)> &build,
+                    int line = __builtin_LINE()) {
   std::string message;
   try {
     Trial trial;
@@ -230,14 +232,17 @@ void expect_refusal(const std::string &mention, const std::function<void(Trial &
 }
 
 void mistakes() {
-  expect_refusal("`lost`", [](Trial &trial) { trial.graph.createHostRead("x", trial.graph.addVariable(FLOAT, {2}, "lost")); });
+  expect_refusal("`lost`",
+                 [](Trial &trial) { trial.graph.createHostRead("x", trial.graph.addVariable(FLOAT, {2}, "lost")); });
   expect_refusal("`huge`", [](Trial &trial) {
     const Tensor huge = trial.graph.addVariable(FLOAT, {200000}, "huge");
     trial.graph.setTileMapping(huge, 1);
     trial.graph.createHostRead("x", huge);
   });
   expect_refusal("no tile 8", [](Trial &trial) { trial.graph.setTileMapping(trial.given({1}, {1}), 8); });
-  expect_refusal("cannot copy", [](Trial &trial) { trial.steps.add(Copy(trial.given({1}, {1}), trial.given({2}, {1, 2}))); });
+  expect_refusal("cannot copy", [](Trial &trial) {
+    trial.steps.add(Copy(trial.given({1}, {1}), trial.given({2}, {1, 2})));
+  });
   expect_refusal("not connected", [](Trial &trial) {
     trial.steps.add(Copy(trial.graph.addHostToDeviceFIFO("in", FLOAT, 1), trial.given({1}, {1})));
   });

@@ -68,7 +68,8 @@ impl<'a> VertexBuilder<'a> {
 
     /// Adds the vertex to its compute set.
     pub fn add(self) {
-        let (connections, regions) = (self.connections.as_slice().into(), self.regions.as_slice().into());
+        let connections = self.connections.as_slice().into();
+        let regions = self.regions.as_slice().into();
         call!(self.graph, add_vertex(self.set.0, self.tile, self.name.into(), connections, regions));
     }
 }

@@ -71,7 +71,8 @@ impl<'a> Encoding<'a> {
     /// If it does not hold `T`s.
     #[track_caller]
     pub fn dense<T: Element>(&self) -> Option<View<'a, T>> {
-        let (tensor, variable) = (self.dense?, self.values::<T>()?);
+        let tensor = self.dense?;
+        let variable = self.values::<T>()?;
         let first = variable.as_ptr().wrapping_add(tensor.region().offset);
         // SAFETY: the runtime checked that the view has its variable's type, selects no rows and lies inside it.
         Some(unsafe { View::from_raw_parts(first, tensor.shape(), tensor.strides(), None) })

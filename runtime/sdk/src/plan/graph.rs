@@ -191,7 +191,8 @@ impl<'a> Graph<'a> {
     #[doc(hidden)]
     pub fn element_wise(&mut self, name: &str, vertex: &str, inputs: &[(&str, Tensor)], result: DType) -> Tensor {
         let first = inputs[0].1;
-        let (out, set) = (self.variable(name, result, first.shape()), self.compute_set(name));
+        let out = self.variable(name, result, first.shape());
+        let set = self.compute_set(name);
         for piece in self.pieces(&first) {
             let out = out.window(&piece.ranges);
             self.map(&out, piece.tile);

@@ -50,7 +50,8 @@ impl Graph<'_> {
         shape: &[usize],
         packer: impl Fn(&mut Encoding) -> Result<()> + Send + Sync + 'static,
     ) -> Tensor {
-        let (operand, layout) = (Operand::from(*constant), format!("{layout} as {dtype} {shape:?}"));
+        let operand = Operand::from(*constant);
+        let layout = format!("{layout} as {dtype} {shape:?}");
         self.once_for(&operand, &layout, |graph| {
             let packed = graph.variable("packed", dtype, shape);
             graph.add_packer(&operand, &layout, &[packed], Box::new(move |encoding, _| packer(encoding)));

@@ -122,7 +122,8 @@ impl<'a> Graph<'a> {
 
 /// A pattern as it crosses the ABI.
 pub fn pattern_parts(pattern: PatternRef) -> PatternParts {
-    let (offsets, columns) = (pattern.offsets().into(), pattern.columns().into());
+    let offsets = pattern.offsets().into();
+    let columns = pattern.columns().into();
     PatternParts { shape: pattern.shape(), block: pattern.block(), offsets, columns }
 }
 

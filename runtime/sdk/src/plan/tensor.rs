@@ -23,9 +23,11 @@ pub struct Selection {
 }
 
 pub(crate) fn row_major_strides(shape: &[usize]) -> [usize; RANK] {
-    let (mut strides, mut stride) = ([0; RANK], 1usize);
+    let mut strides = [0; RANK];
+    let mut stride = 1usize;
     for (axis, &size) in shape.iter().enumerate().rev() {
-        (strides[axis], stride) = (stride, stride.saturating_mul(size.max(1)));
+        strides[axis] = stride;
+        stride = stride.saturating_mul(size.max(1));
     }
     strides
 }
@@ -186,7 +188,8 @@ impl Tensor {
         if !self.is_empty() {
             // From the innermost axis out, new axes use up a run of elements, which grows by joining old axes.
             let mut old = self.dimensions().skip(kept).rev().filter(|&(size, _)| size != 1);
-            let (mut left, mut stride) = (1, 1);
+            let mut left = 1;
+            let mut stride = 1;
             for axis in (kept..shape.len()).rev() {
                 while left % shape[axis] != 0 {
                     let (next_size, next_stride) = old.next()?;
@@ -197,7 +200,9 @@ impl Tensor {
                     }
                     left *= next_size;
                 }
-                (strides[axis], left, stride) = (stride, left / shape[axis], stride * shape[axis]);
+                strides[axis] = stride;
+                left = left / shape[axis];
+                stride = stride * shape[axis];
             }
         }
         Some(self.with_dimensions(shape.iter().copied().zip(strides)))
@@ -234,7 +239,8 @@ impl Tensor {
         self.assert_rows_stay(false);
         let fits = self.shape().first().is_some_and(|&rows| selection.bound <= rows);
         assert!(fits, "the selection needs {} rows, but the shape is {:?}", selection.bound, self.shape());
-        (self.region.selection, self.region.shape[0]) = (selection.id, selection.len);
+        self.region.selection = selection.id;
+        self.region.shape[0] = selection.len;
         self
     }
 
@@ -252,9 +258,12 @@ impl Tensor {
     }
 
     fn with_dimensions(mut self, dimensions: impl Iterator<Item = (usize, usize)>) -> Self {
-        (self.region.rank, self.region.shape, self.region.strides) = (0, [0; RANK], [0; RANK]);
+        self.region.rank = 0;
+        self.region.shape = [0; RANK];
+        self.region.strides = [0; RANK];
         for (axis, (size, stride)) in dimensions.enumerate() {
-            (self.region.shape[axis], self.region.strides[axis]) = (size, stride);
+            self.region.shape[axis] = size;
+            self.region.strides[axis] = stride;
             self.region.rank += 1;
         }
         self

@@ -222,7 +222,8 @@ impl<'a, T: Element> ViewMut<'a, T> {
     /// Sets the elements, in row-major order, from a slice of the same length.
     #[track_caller]
     pub fn copy_from(&mut self, elements: &[T]) {
-        let (shape, strides) = (self.shape(), row_major_strides(self.shape(), elements.len()));
+        let shape = self.shape();
+        let strides = row_major_strides(self.shape(), elements.len());
         copy_view(
             View { first: elements.as_ptr(), shape, strides: &strides[..shape.len()], rows: None },
             self.reborrow(),
@@ -252,9 +253,11 @@ pub fn copy_view<T: Element>(from: View<T>, mut to: ViewMut<T>) {
     }
     match *from.shape {
         [rows, columns] => {
-            let (step_from, step_to) = (from.strides[1], to.strides()[1]);
+            let step_from = from.strides[1];
+            let step_to = to.strides()[1];
             for row in 0..rows {
-                let (from, to) = (from.at(row).first, to.at(row).as_mut_ptr());
+                let from = from.at(row).first;
+                let to = to.at(row).as_mut_ptr();
                 // SAFETY: both rows have `columns` elements at these steps, and `to` has its own to itself.
                 unsafe {
                     if step_from == 1 && step_to == 1 {

@@ -97,7 +97,8 @@ impl Chain {
     }
 
     fn input(&mut self, array: tilerun::Result<Array>) -> Tensor {
-        let (name, array) = (format!("input{}", self.inputs.len()), array.unwrap());
+        let name = format!("input{}", self.inputs.len());
+        let array = array.unwrap();
         let tensor = Tensor::of(&name, &array);
         if self.rng.u8(..3) == 0 {
             self.constants.insert(name.clone(), Constant::new(array.clone()));
@@ -133,8 +134,10 @@ impl Chain {
     /// A new sparse input, or one after a step of training.
     fn sparse(&mut self, dtype: DType, shape @ [rows, columns]: [usize; 2]) -> Tensor {
         let sides: Vec<_> = [1, 4, 8, 16].into_iter().filter(|side| rows % side == 0 && columns % side == 0).collect();
-        let (side, density) = (self.pick(&sides), self.pick(&[0.03, 0.2, 0.5, 1.0]));
-        let (mut offsets, mut stored) = (vec![0], Vec::new());
+        let side = self.pick(&sides);
+        let density = self.pick(&[0.03, 0.2, 0.5, 1.0]);
+        let mut offsets = vec![0];
+        let mut stored = Vec::new();
         for _ in 0..rows / side {
             stored.extend((0..(columns / side) as u32).filter(|_| self.rng.f32() < density));
             offsets.push(stored.len() as u32);
@@ -145,7 +148,8 @@ impl Chain {
             return w;
         }
         let batch = self.size();
-        let (x, dy) = (self.operand(dtype, &[batch, columns]), self.operand(dtype, &[batch, rows]));
+        let x = self.operand(dtype, &[batch, columns]);
+        let dy = self.operand(dtype, &[batch, rows]);
         let gradient = self.add("popsparse.fc_grad_weights", &[&w, &x, &dy], json!({}), &shape, move |t, i| {
             t[0].on_pattern(i, sum(batch, |n| t[2].at(&[n, i[0]]) * t[1].at(&[n, i[1]])))
         });
@@ -228,7 +232,9 @@ impl Chain {
     }
 
     fn slice(&mut self, x: &Tensor) -> Option<Tensor> {
-        let (mut starts, mut steps, mut sizes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut starts = Vec::new();
+        let mut steps = Vec::new();
+        let mut sizes = Vec::new();
         for &size in &x.shape {
             let (start, step) = self.pick(&[(0, 1isize), (0, 1), (size / 3, 1), (size / 4, 2), (size - 1, -1)]);
             let most = if step < 0 { size } else { (size - start).div_ceil(step as usize) };
@@ -262,7 +268,9 @@ impl Chain {
 
     fn concat(&mut self, x: &Tensor) -> Option<Tensor> {
         let axis = self.rng.choice(0..x.shape.len())?;
-        let (other, size, mut shape) = (self.operand(x.dtype, &x.shape), x.shape[axis], x.shape.clone());
+        let other = self.operand(x.dtype, &x.shape);
+        let size = x.shape[axis];
+        let mut shape = x.shape.clone();
         shape[axis] *= 2;
         Some(self.add("popops.concat", &[x, &other], json!({"axis": axis}), &shape, move |t, i| {
             t[i[axis] / size].at(&with_entry(i, axis, i[axis] % size))
@@ -301,7 +309,8 @@ impl Chain {
     }
 
     fn gather(&mut self, x: &Tensor) -> Option<Tensor> {
-        let (size, shape) = (*x.shape.last()?, with_last(&x.shape, self.size()));
+        let size = *x.shape.last()?;
+        let shape = with_last(&x.shape, self.size());
         let indices = self.indices(&shape, size);
         Some(self.add("gather.last_dim", &[x, &indices], json!({}), &shape, |t, i| {
             t[0].at(&with_last(i, t[1].at(i) as usize))
@@ -309,8 +318,10 @@ impl Chain {
     }
 
     fn gather_gradient(&mut self, x: &Tensor) -> Option<Tensor> {
-        let (count, size) = (*x.shape.last()?, self.size());
-        let (indices, shape) = (self.indices(&x.shape, size), with_last(&x.shape, size));
+        let count = *x.shape.last()?;
+        let size = self.size();
+        let indices = self.indices(&x.shape, size);
+        let shape = with_last(&x.shape, size);
         Some(self.add("gather.last_dim_grad", &[x, &indices], json!({"size": size}), &shape, move |t, i| {
             let sources = (0..count).map(|source| with_last(i, source));
             sources.filter(|source| t[1].at(source) as usize == i[i.len() - 1]).map(|source| t[0].at(&source)).sum()
@@ -320,7 +331,8 @@ impl Chain {
     fn matmul(&mut self, x: &Tensor) -> Option<Tensor> {
         let [rows, columns] = x.shape[..] else { return None };
         let op = self.pick(&["poplin.matmul", "popsparse.static_matmul", "popsparse.dynamic_matmul"]);
-        let (size, x_first) = (self.size(), self.rng.bool());
+        let size = self.size();
+        let x_first = self.rng.bool();
         let shape = if x_first { [columns, size] } else { [size, rows] };
         let other = if op == "poplin.matmul" { self.operand(x.dtype, &shape) } else { self.sparse(x.dtype, shape) };
         let [a, b] = if x_first { [x, &other] } else { [&other, x] };
@@ -331,10 +343,12 @@ impl Chain {
 
     fn layer(&mut self, x: &Tensor) -> Option<Tensor> {
         let [batch, width] = x.shape[..] else { return None };
-        let (size, forward) = (self.size(), self.rng.bool());
+        let size = self.size();
+        let forward = self.rng.bool();
         let oriented = move |other: usize, own: usize| if forward { [other, own] } else { [own, other] };
         let op = if forward { "popsparse.fc_forward" } else { "popsparse.fc_grad_input" };
-        let (w, options) = (self.sparse(x.dtype, oriented(size, width)), json!({"shared_buckets": self.rng.bool()}));
+        let w = self.sparse(x.dtype, oriented(size, width));
+        let options = json!({"shared_buckets": self.rng.bool()});
         Some(self.add(op, &[&w, x], options, &[batch, size], move |t, i| {
             sum(width, |k| t[0].at(&oriented(i[1], k)) * t[1].at(&[i[0], k]))
         }))
@@ -342,9 +356,12 @@ impl Chain {
 
     fn embedding(&mut self, x: &Tensor) -> Option<Tensor> {
         let [count, columns] = x.shape[..] else { return None };
-        let (rows, wanted) = (self.size(), self.size());
-        let (table, indices) = (self.sparse(x.dtype, [rows, columns]), self.indices(&[count], rows));
-        let (op, options) = ("popsparse.embedding_update_add", json!({"scale": 0.5}));
+        let rows = self.size();
+        let wanted = self.size();
+        let table = self.sparse(x.dtype, [rows, columns]);
+        let indices = self.indices(&[count], rows);
+        let op = "popsparse.embedding_update_add";
+        let options = json!({"scale": 0.5});
         let table = self.add(op, &[&table, &indices, x], options, &table.shape, move |t, i| {
             let update = sum(count, |n| if t[1].at(&[n]) as usize == i[0] { t[2].at(&[n, i[1]]) } else { 0.0 });
             t[0].on_pattern(i, t[0].at(i) + 0.5 * update)
@@ -365,8 +382,8 @@ impl Chain {
         };
         let outputs = if groups > 2 { groups } else { groups * self.rng.usize(1..20) };
         let shape = [batch, outputs, positions(0, height)?, positions(1, width)?];
-        let (kernel, flip_kernel) =
-            (self.operand(x.dtype, &[outputs, channels / groups, taps[0], taps[1]]), self.rng.bool());
+        let kernel = self.operand(x.dtype, &[outputs, channels / groups, taps[0], taps[1]]);
+        let flip_kernel = self.rng.bool();
         let options = json!({
             "stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "flip_kernel": flip_kernel
         });

@@ -30,14 +30,16 @@ fn run(chain: &Chain, target: &Target, outputs: &[Link], plugins: &Plugins) -> R
     let program = outputs.iter().fold(builder, |builder, link| builder.output(&link.result.name)).compile(plugins)?;
     let mut session = program.session(inputs())?;
     crate::poison::run_twice(&program, &mut session)?;
-    let (ran, estimated) = (session.report(), program.estimate(inputs())?);
+    let ran = session.report();
+    let estimated = program.estimate(inputs())?;
     assert_eq!((ran.cycles, ran.memory.max_tile_bytes), (estimated.cycles, estimated.memory.max_tile_bytes));
     Ok(session)
 }
 
 /// Checks a step against the inputs that it really had, so that rounding does not build up along the chain.
 fn check_link(link: &Link, tensor: impl Fn(&str) -> Array) {
-    let (got, inputs) = (tensor(&link.result.name), link.inputs.iter().map(|name| Dense::of(&tensor(name))));
+    let got = tensor(&link.result.name);
+    let inputs = link.inputs.iter().map(|name| Dense::of(&tensor(name)));
     assert_eq!((got.outline().dtype(), got.outline().shape()), (link.result.dtype, &link.result.shape[..]));
     let inputs: Vec<_> = inputs.collect();
     let expected = Dense::from_fn(&link.result.shape, |index| (link.formula)(&inputs, index));
@@ -58,7 +60,8 @@ fn check(chain: &Chain, target: &Target, plugins: &Plugins) -> Result<()> {
     chain.links.iter().for_each(|link| check_link(link, tensor));
 
     // With one output, dead tensors' memory is used again. Neither that nor the threads may change a bit.
-    let (mut target, last) = (target.clone(), &chain.links[chain.links.len() - 1..]);
+    let mut target = target.clone();
+    let last = &chain.links[chain.links.len() - 1..];
     target.threads = 3;
     assert!(run(chain, &target, last, plugins)?.output(&last[0].result.name)? == tensor(&last[0].result.name));
     Ok(())
@@ -70,7 +73,8 @@ fn random_chains_match_the_reference() {
     let seeds = std::env::var("TILERUN_CHAINS").unwrap_or("200".into());
     let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
     let failures = (first.parse().unwrap()..end.parse().unwrap()).filter(|&seed| {
-        let (chain, mut target) = (Chain::random(seed), random_target(&mut Rng::with_seed(!seed)));
+        let chain = Chain::random(seed);
+        let mut target = random_target(&mut Rng::with_seed(!seed));
         target.threads = 1;
         let attempt = std::panic::AssertUnwindSafe(|| check(&chain, &target, &plugins).unwrap());
         let failed = std::panic::catch_unwind(attempt).is_err();

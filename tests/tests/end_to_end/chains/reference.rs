@@ -21,12 +21,15 @@ impl Dense {
         let Some(pattern) = array.outline().pattern().map(|pattern| pattern.view()) else {
             return Self { shape, elements: values, stored: Vec::new() };
         };
-        let (side, len) = (pattern.block(), shape[0] * shape[1]);
-        let (mut elements, mut stored) = (vec![0.0; len], vec![false; len]);
+        let side = pattern.block();
+        let len = shape[0] * shape[1];
+        let mut elements = vec![0.0; len];
+        let mut stored = vec![false; len];
         for ((row, column), block) in pattern.positions().zip(values.chunks(side * side)) {
             for (within, &value) in block.iter().enumerate() {
                 let at = (row * side + within / side) * shape[1] + column * side + within % side;
-                (elements[at], stored[at]) = (value, true);
+                elements[at] = value;
+                stored[at] = true;
             }
         }
         Self { shape, elements, stored }
@@ -36,7 +39,8 @@ impl Dense {
         let mut index = vec![0; shape.len()];
         let elements = (0..shape.iter().product()).map(|mut at: usize| {
             for (index, size) in index.iter_mut().zip(shape).rev() {
-                (*index, at) = (at % size, at / size);
+                *index = at % size;
+                at = at / size;
             }
             element(&index)
         });
@@ -87,7 +91,8 @@ impl Convolution {
         let [outputs, channels, height, width] = kernel.shape[..] else { unreachable!() };
         let first_channel = index[1] / (outputs / self.groups) * channels;
         sum(channels * height * width, |term| {
-            let (channel, tap) = (term / (height * width), [term / width % height, term % width]);
+            let channel = term / (height * width);
+            let tap = [term / width % height, term % width];
             let place = |axis: usize| {
                 let padded = index[2 + axis] * self.stride[axis] + tap[axis] * self.dilation[axis];
                 padded.checked_sub(self.padding[axis]).filter(|&place| place < image.shape[2 + axis])

@@ -19,7 +19,9 @@ type Case = [usize; 7];
 fn filled(harness: Harness, case: Case, side: usize, rows: usize) -> Harness {
     let [units, buckets, matching, groups, _, len, _] = case;
     let mut target = Target::preset("mk2").unwrap();
-    (target.amp_units_half, target.amp_units_mixed, target.amp_units_float) = (units, units, units);
+    target.amp_units_half = units;
+    target.amp_units_mixed = units;
+    target.amp_units_float = units;
     let bucket = |bucket| (0..groups).map(|group| (bucket < matching && group == 0, Vec::new())).collect();
     let mut buckets = Buckets { groups: (0..buckets).map(bucket).collect(), side };
     buckets.groups[0][0].1 = (0..rows).map(|row| (row, (0..len as u16).collect())).collect();
@@ -107,7 +109,8 @@ fn every_strip_pays_for_its_rows_and_an_operand_out_of_reach_for_its_offsets() {
 fn rearranging_costs_each_element_of_the_operand_and_of_the_partials() {
     let harness = filled(Harness::new::<ElementWise<f32, 0>>(), [16, 1, 1, 1, 1, 1, 6], 1, 1).scalar("id", WANTED[0]);
     let harness = zeros::<f32>(zeros::<f32>(zeros::<f32>(harness, "values", &[1]), "dense", &[10, 6]), "out", &[2, 6]);
-    let (without, target) = (harness.scalar("rearrange", false), Target::preset("mk2").unwrap());
+    let without = harness.scalar("rearrange", false);
+    let target = Target::preset("mk2").unwrap();
     let before = without.cycles().unwrap();
     let extra = 60 * target.operand_instructions + 12 * target.partial_instructions;
     assert_eq!(without.scalar("rearrange", true).cycles(), Ok(before + extra));

@@ -36,7 +36,8 @@ impl Buckets {
     pub fn meta(&self, transposed: bool) -> ([usize; 2], Vec<u16>) {
         let form = Form { element_wise: self.side == 1, gradient: true, entry_words: 1, workers: 6 };
         let encode = |groups: &Vec<Group>| {
-            let (mut words, mut mirrored) = (Vec::new(), Vec::new());
+            let mut words = Vec::new();
+            let mut mirrored = Vec::new();
             for (wanted, rows) in groups {
                 let counts: Vec<_> = rows.iter().map(|(index, columns)| [*index, columns.len()]).collect();
                 let columns: Vec<_> = rows.iter().flat_map(|(_, columns)| columns).copied().collect();
@@ -65,7 +66,8 @@ impl Buckets {
 
     /// The row, the column and the value's place of every wanted element.
     pub fn wanted(&self) -> Vec<[usize; 3]> {
-        let (side, mut elements) = (self.side, Vec::new());
+        let side = self.side;
+        let mut elements = Vec::new();
         for (bucket, groups) in self.groups.iter().enumerate() {
             let mut place = bucket * self.size();
             for (wanted, (row, columns)) in

@@ -31,9 +31,11 @@ fn check_product<T: Float, P: Float>(vertex: fn() -> Harness, side: usize, backw
         let grid = if side == 1 { [13, 9] } else { [3, 2] };
         let buckets = Buckets::random(3, grid, side, rng);
         let [outputs, inputs] = if backward { [grid[1], grid[0]] } else { grid }.map(|blocks| blocks * side);
-        let (values, input, before) =
-            (buckets.values(rng), whole_numbers(inputs * batch, rng), whole_numbers(outputs * batch, rng));
-        let (zero, mut expected) = (rng.usize(0..=outputs), before.clone());
+        let values = buckets.values(rng);
+        let input = whole_numbers(inputs * batch, rng);
+        let before = whole_numbers(outputs * batch, rng);
+        let zero = rng.usize(0..=outputs);
+        let mut expected = before.clone();
         expected[..zero * batch].fill(0.0);
         for [row, column, place] in buckets.wanted() {
             let (to, from) = if backward { (column, row) } else { (row, column) };
@@ -78,9 +80,10 @@ fn check_gradient<T: Float, P: Float>(vertex: fn() -> Harness, side: usize, amp:
     for (target, batch) in targets().flat_map(|target| batches.map(|batch| (target.clone(), batch))) {
         let grid = if side < 8 { [8, 7] } else { [2, 3] };
         let buckets = Buckets::random(1, grid, side, rng);
-        let (before, [gradient, input]) =
-            (buckets.values(rng), grid.map(|blocks| whole_numbers(blocks * side * batch, rng)));
-        let (zero, mut expected) = (rng.usize(0..=before.len()), before.clone());
+        let before = buckets.values(rng);
+        let [gradient, input] = grid.map(|blocks| whole_numbers(blocks * side * batch, rng));
+        let zero = rng.usize(0..=before.len());
+        let mut expected = before.clone();
         expected[..zero].fill(0.0);
         for [row, column, place] in buckets.wanted() {
             expected[place] += (0..batch).map(|z| gradient[row * batch + z] * input[column * batch + z]).sum::<f32>();
@@ -150,7 +153,8 @@ fn half_partials_are_rounded_after_each_block() {
 
 /// A gather of `offsets` from the numbers 0 to 49.
 pub(super) fn gather<T: Float>(offsets: &[u16]) -> Harness {
-    let (len, width) = (offsets.len(), Target::vector_width(T::DTYPE));
+    let len = offsets.len();
+    let width = Target::vector_width(T::DTYPE);
     Harness::new::<Gather<T>>()
         .tensor("values", &(0..50).map(|value| T::from_f32(value as f32)).collect::<Vec<_>>())
         .tensor("offsets", offsets)
@@ -162,7 +166,8 @@ pub(super) fn gather<T: Float>(offsets: &[u16]) -> Harness {
 #[test]
 fn gathering_follows_byte_offsets() {
     fn check<T: Float>() {
-        let (rng, size) = (&mut Rng::with_seed(0), size_of::<T>() as u16);
+        let rng = &mut Rng::with_seed(0);
+        let size = size_of::<T>() as u16;
         for len in 0..60 {
             let picks: Vec<u16> = (0..len).map(|_| rng.u16(0..50)).collect();
             let mut harness = gather::<T>(&picks.iter().map(|pick| pick * size).collect::<Vec<_>>());

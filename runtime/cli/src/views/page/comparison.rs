@@ -13,7 +13,8 @@ use tilerun::Report;
 const MOST_ROWS: usize = 12;
 
 pub fn section(ours: &Report, theirs: &Report) -> Markup {
-    let (our_times, their_times) = (times(ours), times(theirs).into_iter().collect::<HashMap<_, _>>());
+    let our_times = times(ours);
+    let their_times = times(theirs).into_iter().collect::<HashMap<_, _>>();
     let row = |name: &str, [ours, theirs]: [f64; 2]| {
         // An estimate for the host has no times.
         let [ours, theirs] = [ours, theirs].map(|seconds| if seconds > 0.0 { seconds } else { f64::NAN });

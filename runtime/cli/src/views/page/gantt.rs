@@ -16,7 +16,8 @@ const FINEST: f64 = 1.0 / 400.0;
 const NAMED: f64 = 0.04;
 
 pub fn section(profile: &Profile) -> Markup {
-    let (report, steps) = (&profile.report, timeline::steps(profile));
+    let report = &profile.report;
+    let steps = timeline::steps(profile);
     let Some(end) = steps.last().map(|step| step.time.end) else { return html! {} };
     let is_short = |timed: &Timed| timed.seconds() < end * FINEST;
     let steps = timeline::merged(steps, |last, next| is_short(last) && is_short(next));
@@ -31,7 +32,8 @@ pub fn section(profile: &Profile) -> Markup {
         html! { div style=(place(&timed.time)) title=(details) { @if timed.seconds() > end * NAMED { bdi { (name) } } } }
     };
     let step_name = |timed: &Timed| {
-        let (number, step) = (timed.span.step, &report.steps[timed.span.step]);
+        let number = timed.span.step;
+        let step = &report.steps[timed.span.step];
         let alone = timed.seconds() <= steps::seconds(step, report) * 1.000_001;
         if alone { words::numbered_step(report, number) } else { format!("steps from {number}") }
     };
@@ -75,10 +77,12 @@ fn tick_label(seconds: f64) -> String {
 }
 
 fn details(timed: &Timed) -> String {
-    let (time, span) = (words::time(timed.seconds()), &timed.span);
+    let time = words::time(timed.seconds());
+    let span = &timed.span;
     if span.cycles.total == 0 {
         return time;
     }
-    let (cycles, bytes) = (Cell::count(span.cycles.total).text, Cell::bytes(span.exchange_bytes).text);
+    let cycles = Cell::count(span.cycles.total).text;
+    let bytes = Cell::bytes(span.exchange_bytes).text;
     format!("{time}, {cycles} cycles, {bytes} exchanged")
 }

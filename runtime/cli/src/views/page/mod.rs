@@ -17,7 +17,8 @@ use tilerun::{Profile, Report};
 
 /// `other` is the same program's report for another target.
 pub fn render(profile: &Profile, other: Option<&Report>, title: &str) -> String {
-    let (report, bottleneck) = (&profile.report, bottleneck::sentences(profile).join(" "));
+    let report = &profile.report;
+    let bottleneck = bottleneck::sentences(profile).join(" ");
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -125,7 +126,8 @@ mod tests {
 
     #[test]
     fn the_largest_profile_makes_a_small_page() {
-        let (name, side) = ("<\"&>".repeat(500), 512);
+        let name = "<\"&>".repeat(500);
+        let side = 512;
         let mut columns: Vec<Vec<u32>> = vec![Vec::new(); side];
         for (row, columns) in columns.iter_mut().enumerate() {
             columns.extend((0..side).filter(|column| (row * row + column * column * row) % 7 < 2).map(|at| at as u32));
@@ -140,15 +142,18 @@ mod tests {
         let program = builder.compile(&crate::plugins::find_plugins(&[]).unwrap()).unwrap();
         let mut profile = program.estimate_profile([("x", &x); 0]).unwrap();
 
-        let (count, span) = (100_000, *profile.timeline.iter().max_by_key(|span| span.cycles.total).unwrap());
+        let count = 100_000;
+        let span = *profile.timeline.iter().max_by_key(|span| span.cycles.total).unwrap();
         profile.report.steps = vec![profile.report.steps[0].clone(); 2_000];
         for (number, step) in profile.report.steps.iter_mut().enumerate() {
-            (step.name, step.plan) = (Some(format!("/{}/{name}{number}", number / 9)), "a plan ".repeat(100));
+            step.name = Some(format!("/{}/{name}{number}", number / 9));
+            step.plan = "a plan ".repeat(100);
         }
         profile.supersteps = vec![profile.supersteps[span.superstep.unwrap()].clone(); count];
         profile.timeline = vec![span; count];
         for (place, span) in profile.timeline.iter_mut().enumerate() {
-            (span.step, span.superstep) = (place / 50, Some(place));
+            span.step = place / 50;
+            span.superstep = Some(place);
         }
         profile.tiles = profile.tiles.iter().copied().cycle().take(tilerun_model::limits::TILES).collect();
         profile.partitions = vec![profile.partitions[0].clone(); 2_000];

@@ -111,7 +111,8 @@ pub fn vertices(report: &Report) -> Markup {
 pub fn supersteps(profile: &Profile) -> Markup {
     let totals = timeline::totals(profile);
     let rows = totals.iter().take(MOST_SUPERSTEPS).map(|total| {
-        let (span, cycles) = (&total.sum, total.sum.cycles);
+        let span = &total.sum;
+        let cycles = total.sum.cycles;
         let runs = if span.superstep.is_some() { Cell::count(total.runs) } else { Cell::share(f64::NAN) };
         let mut row = vec![
             Cell::text(timeline::name(profile, span)),

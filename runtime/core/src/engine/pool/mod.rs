@@ -46,7 +46,8 @@ impl Threads {
     /// thread met it, and it starts no task after that one.
     pub fn try_run(&self, tasks: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
         ensure!(u32::try_from(tasks).is_ok(), "{tasks} tasks are too many");
-        let (needed, failure) = (AtomicUsize::new(tasks), Mutex::new(None::<Error>));
+        let needed = AtomicUsize::new(tasks);
+        let failure = Mutex::new(None::<Error>);
         let attempt = |signal: StopSignal, number: usize| {
             if number >= needed.load(Relaxed) {
                 return;

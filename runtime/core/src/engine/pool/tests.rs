@@ -44,7 +44,8 @@ fn a_batch_gets_a_thread_for_each_task_and_no_more() {
     let threads = Threads::new(Arc::default(), 64);
     // No task ends until all have begun, so each is on a thread of its own.
     let names = |tasks| {
-        let (all_begun, names) = (Barrier::new(tasks), Mutex::new(HashSet::new()));
+        let all_begun = Barrier::new(tasks);
+        let names = Mutex::new(HashSet::new());
         threads.run(tasks, &|_| {
             names.lock().unwrap().insert(thread::current().name().unwrap().to_owned());
             all_begun.wait();
@@ -61,7 +62,8 @@ fn a_batch_gets_a_thread_for_each_task_and_no_more() {
 #[test]
 fn idle_helpers_sleep() {
     let threads = Threads::new(Arc::default(), 3);
-    let (all_begun, folders) = (Barrier::new(3), Mutex::new(Vec::new()));
+    let all_begun = Barrier::new(3);
+    let folders = Mutex::new(Vec::new());
     threads.run(3, &|task| {
         all_begun.wait();
         folders.lock().unwrap().extend((task > 0).then(|| std::fs::canonicalize("/proc/thread-self").unwrap()));
@@ -74,7 +76,8 @@ fn idle_helpers_sleep() {
         lines.filter(|line| line.starts_with("State") || line.contains("ctxt_switches")).collect::<Vec<_>>()
     };
     let is_still = |_| {
-        let (before, after) = (switches(), switches());
+        let before = switches();
+        let after = switches();
         before == after && after.iter().filter(|line| line.contains("sleeping")).count() == 2
     };
     assert!((0..100).any(is_still));
@@ -92,7 +95,8 @@ fn the_first_failure_is_reported_whichever_thread_meets_it() {
 
 #[test]
 fn an_interruption_stops_every_thread() {
-    let (threads, done) = (Threads::new(Arc::default(), 2), AtomicUsize::new(0));
+    let threads = Threads::new(Arc::default(), 2);
+    let done = AtomicUsize::new(0);
     let slow = |_| {
         thread::sleep(Duration::from_millis(5));
         done.fetch_add(1, Relaxed);

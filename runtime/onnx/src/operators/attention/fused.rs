@@ -91,7 +91,8 @@ fn heads(
     inputs: [usize; 2],
 ) -> Result<Heads> {
     let new_keys = length(graph, k)?;
-    let [k, v] = [appended(graph, past[0], k)?, appended(graph, past[1], v)?];
+    let k = appended(graph, past[0], k)?;
+    let v = appended(graph, past[1], v)?;
     let mut bias = Bias::new(graph, call, [q, k])?;
     if let Some(mask) = call.optional(inputs[0]) {
         add_mask(graph, &mut bias, mask, &graph.shape(q)[0], call.float("mask_filter_value", -10_000.0)?)?;

@@ -15,7 +15,8 @@ pub fn attention(graph: &mut Graph, call: &Call) -> Result<Vec<Value>> {
     let last_keys = for_each_member(graph, call.input(5)?)?;
     // A first prompt starts at 0 however much of it is padding.
     let [new, all, zero] = [&length, &total, &0.into()].map(|size| graph.integers(&[], [size]));
-    let [new, zero] = [new?, zero?];
+    let new = new?;
+    let zero = zero?;
     let is_first = graph.compute("popops.equal", [new, all?])?;
     let lengths = graph.with_number(ADD, last_keys, 1.0)?;
     let earlier = graph.compute(SUB, [lengths, new])?;
@@ -50,7 +51,8 @@ pub fn attention(graph: &mut Graph, call: &Call) -> Result<Vec<Value>> {
 /// The new q, k and v, which may come packed in one tensor.
 fn heads(graph: &mut Graph, call: &Call) -> Result<[Value; 3]> {
     let query = call.input(0)?;
-    let [of_queries, of_keys] = [call.count("num_heads")?, call.count("kv_num_heads")?];
+    let of_queries = call.count("num_heads")?;
+    let of_keys = call.count("kv_num_heads")?;
     let counts = [of_queries, of_keys, of_keys];
     let mut tensors = match call.optional(1) {
         Some(key) => [query, key, call.input(2)?],

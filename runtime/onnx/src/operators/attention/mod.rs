@@ -154,7 +154,8 @@ impl Heads {
 
     /// In float: the scaled scores, those under the cap, those with the bias, and the weights.
     fn stages(&self, graph: &mut Graph) -> Result<[Value; 4]> {
-        let [q, k] = [graph.unrounded(self.q)?, graph.unrounded(self.k)?];
+        let q = graph.unrounded(self.q)?;
+        let k = graph.unrounded(self.k)?;
         let k = graph.transpose(k)?;
         let factors = [self.in_groups(graph, q)?, self.in_groups(graph, k)?];
         let products = graph.apply("poplin.matmul", &factors)?;

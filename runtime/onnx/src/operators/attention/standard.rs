@@ -17,7 +17,8 @@ pub fn attention(graph: &mut Graph, call: &Call) -> Result<Vec<Value>> {
     let q = split_heads(graph, query, || call.count("q_num_heads"))?;
     let new_keys = split_heads(graph, key, || call.count("kv_num_heads"))?;
     let new_values = split_heads(graph, value, || call.count("kv_num_heads"))?;
-    let [k, v] = [appended(graph, past_keys, new_keys)?, appended(graph, past_values, new_values)?];
+    let k = appended(graph, past_keys, new_keys)?;
+    let v = appended(graph, past_values, new_values)?;
 
     let mut bias = Bias::new(graph, call, [q, k])?;
     if let Some(mask) = call.optional(3) {
@@ -32,7 +33,8 @@ pub fn attention(graph: &mut Graph, call: &Call) -> Result<Vec<Value>> {
         }
         None => graph.integers(&[], [&bias.keys - length(graph, new_keys)?])?,
     };
-    let [left, right] = [call.int("left_window_size", -1)?, call.int("right_window_size", -1)?];
+    let left = call.int("left_window_size", -1)?;
+    let right = call.int("right_window_size", -1)?;
     let right = if call.flag("is_causal", false)? { 0 } else { right };
     let may_mask_a_row = bias.sum.is_some() || left >= 0;
     bias.window(graph, offset, [left, right].map(|reach| (reach >= 0).then_some(reach)))?;
