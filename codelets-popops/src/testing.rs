@@ -43,7 +43,7 @@ impl<T: Element> Scattered<T> {
             if !repeats || rng.u8(..6) > 0 {
                 len += usize::from(rng.u8(..6) == 0);
                 strides[axis] = len;
-                len = len * shape[axis].max(1);
+                len *= shape[axis].max(1);
             }
         }
         let selection = shape.first().filter(|_| rng.u8(..3) == 0).map(|&rows| (0..rows as u32).rev().collect());

@@ -112,8 +112,8 @@ impl Share {
                 count = left;
             } else {
                 longest.start = middle;
-                rank = rank - left;
-                count = count - left;
+                rank -= left;
+                count -= left;
             }
         }
         ranges.iter().all(|range| !range.is_empty()).then_some(Self(ranges))

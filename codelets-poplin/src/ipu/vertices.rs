@@ -48,7 +48,8 @@ macro_rules! conv_partial {
             }
 
             fn arithmetic(&self, target: &Target) -> Result<Arithmetic> {
-                let (unit, block) = (self.unit(target)?, self.block()?);
+                let unit = self.unit(target)?;
+                let block = self.block()?;
                 let (mut walk, row_step) = self.walk(&unit)?;
                 walk.lead = [self.pad_top as usize, self.pad_left as usize];
                 Arithmetic::new(&unit, block, [self.input.shape()[3], self.input.shape()[4]], walk, row_step)

@@ -73,7 +73,8 @@ proptest! {
         (dtype, partials) in select(&TYPES),
     ) {
         let [outer, inner] = [0, 1].map(|axis| if a.repeats[axis] && b.repeats[axis] { 1 } else { batch[axis] });
-        let (a, b) = (Stored::new(a, [outer, inner, m, k], 1), Stored::new(b, [outer, inner, k, n], 2));
+        let a = Stored::new(a, [outer, inner, m, k], 1);
+        let b = Stored::new(b, [outer, inner, k, n], 2);
         let shape = [outer, inner, m, n];
         let bias = bias.map(|bias| Stored::new(bias, shape, 3));
         let output = |index @ [outer, inner, row, column]: [usize; 4]| {

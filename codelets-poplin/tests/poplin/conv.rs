@@ -43,11 +43,14 @@ proptest! {
 
     #[test]
     fn conv1d_is_the_plain_convolution_of_one_row(case in cases(), target in targets(), types in select(&TYPES)) {
-        let ([batch, channels, _, length], [filters, ins, _, kernel]) = (case.images, case.weights);
-        let (images, weights) = ([batch, channels, 1, length], [filters, ins, 1, kernel]);
+        let [batch, channels, _, length] = case.images;
+        let [filters, ins, _, kernel] = case.weights;
+        let images = [batch, channels, 1, length];
+        let weights = [filters, ins, 1, kernel];
         let [_, left, _, right] = case.padding;
         let case = Case { images, weights, padding: [0, left, 0, right], ..case };
-        let (signals, weights) = (numbers(&images, 1, 1), numbers(&weights, 2, 1));
+        let signals = numbers(&images, 1, 1);
+        let weights = numbers(&weights, 2, 1);
         let ([.., outputs], expected) = case.convolve(&signals, &weights);
         let step = (Step::new("poplin.conv1d", ["a", "b"], ["y"]).option("partials", types.1))
             .option("stride", case.stride[1])

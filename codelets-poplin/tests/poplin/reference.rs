@@ -195,7 +195,7 @@ pub fn indices<const N: usize>(shape: [usize; N]) -> impl Iterator<Item = [usize
         let mut index = [0; N];
         for axis in (0..N).rev() {
             index[axis] = flat % shape[axis];
-            flat = flat / shape[axis];
+            flat /= shape[axis];
         }
         index
     })

@@ -86,7 +86,8 @@ proptest! {
         prop_assert_eq!(reverse_transformed_in_stride_nx1(transformed_in_stride_nx1(height, next, row)?, second)?, next);
 
         // A pointer that steps by one within a kernel row, and by these between rows, lands on the next position.
-        let (height, loads) = (height as i32, loads as i32);
+        let height = height as i32;
+        let loads = loads as i32;
         prop_assert_eq!(height * (loads - 1) + (height - 1) * row + next, stride * loads);
     }
 

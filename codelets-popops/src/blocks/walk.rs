@@ -70,13 +70,13 @@ impl Walk {
             visit(from, to);
             for (axis, index) in self.axes[..self.rank].iter().zip(&mut index).rev() {
                 if *index + 1 < axis.size {
-                    *index = *index + 1;
-                    from = from + axis.from;
-                    to = to + axis.to;
+                    *index += 1;
+                    from += axis.from;
+                    to += axis.to;
                     continue 'elements;
                 }
-                from = from - *index * axis.from;
-                to = to - *index * axis.to;
+                from -= *index * axis.from;
+                to -= *index * axis.to;
                 *index = 0;
             }
             return;

@@ -189,9 +189,9 @@ fn gather_rows<T: Element>(view: View<T>, shape: [usize; 2], strides: [usize; 2]
                 _ => (0..len).for_each(|index| rest[index] = *first.add(index * stride)),
             }
         }
-        row = row + 1;
+        row += 1;
         column = 0;
-        done = done + len;
+        done += len;
     }
 }
 

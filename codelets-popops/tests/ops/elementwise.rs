@@ -10,9 +10,9 @@ fn broadcast_offset(mut at: usize, shape: &[usize], within: &[usize]) -> usize {
     let mut offset = 0;
     let mut stride = 1;
     for (&size, &own) in shape.iter().rev().zip(within.iter().rev()) {
-        offset = offset + at % size % own * stride;
-        stride = stride * own;
-        at = at / size;
+        offset += at % size % own * stride;
+        stride *= own;
+        at /= size;
     }
     offset
 }

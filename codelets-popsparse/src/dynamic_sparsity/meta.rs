@@ -228,7 +228,7 @@ impl<'a> Iterator for Rows<'a> {
         let (first_value, entries);
         (entries, self.words) = rest.split_at(usize::from(count) * self.entry_words);
         first_value = self.first_value;
-        self.first_value = self.first_value + usize::from(count);
+        self.first_value += usize::from(count);
         Some(Row { index: index.into(), first_value, entries })
     }
 }

@@ -20,8 +20,8 @@ pub(super) struct RowEntries {
 impl RowEntries {
     fn take(&mut self, count: usize) -> Self {
         let taken = Self { len: self.len.min(count as u32), ..*self };
-        self.start = self.start + taken.len;
-        self.len = self.len - taken.len;
+        self.start += taken.len;
+        self.len -= taken.len;
         taken
     }
 }
@@ -100,7 +100,7 @@ fn partitions(plan: &Plan, pattern: PatternRef) -> Vec<Group> {
             let len = columns.partition_point(|&column| (column as usize) < (y + 1) * width);
             groups[row / height * ys + y].push(RowEntries { row: row as u32, start, len: len as u32 });
             columns = &columns[len..];
-            start = start + len as u32;
+            start += len as u32;
         }
     }
     groups

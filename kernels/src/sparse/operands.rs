@@ -345,7 +345,7 @@ impl<'a, T: Float> Destination<'a, T> {
                 }
             }
             start = end;
-            end = end + SLAB_ROWS;
+            end += SLAB_ROWS;
         }
     }
 }

@@ -113,6 +113,7 @@ impl TilerunTensor {
     unsafe fn outline(&self) -> Result<Outline> {
         // SAFETY: the caller's promise.
         let dtype = dtype(self.dtype)?;
+        // SAFETY: as above.
         let shape = unsafe { dimensions(self.shape, self.rank) }?;
         match (self.block, shape) {
             (0, _) if self.offset_count == 0 && self.column_count == 0 => Ok(Outline::dense(dtype, shape)?),

@@ -99,7 +99,8 @@ unsafe fn multiply(matrix: &SparseMatrix, side: Side, x: &TilerunShapedInput, y:
         let y = y.lent()?;
         let vectors = vector_count(matrix, side, &x, &y)?;
         with_element!(x.dtype, T => {
-            let (x, y) = (slice("x", x.data.cast::<T>(), x.count)?, &mut *checked("y", y.data.cast::<T>(), y.count)?);
+            let x = slice("x", x.data.cast::<T>(), x.count)?;
+            let y = &mut *checked("y", y.data.cast::<T>(), y.count)?;
             match side {
                 Side::Left => Ok(matrix.multiply_left(x, vectors, y)?),
                 Side::Right => Ok(matrix.multiply(x, vectors, y)?),

@@ -51,7 +51,7 @@ fn take_run(text: &mut &[u8], value: &mut f64) -> Option<usize> {
     loop {
         let (digits, count) = take_eight(text)?;
         *value = *value * POWERS[REACH + count] + f64::from(digits);
-        total = total + count;
+        total += count;
         if count < 8 {
             return Some(total);
         }
@@ -106,7 +106,7 @@ pub(crate) fn take_real(text: &mut &[u8]) -> Option<[f64; 2]> {
     if let [b'.', rest @ ..] = *text {
         *text = rest;
         let fraction = take_run(text, &mut value)?;
-        digits = digits + fraction;
+        digits += fraction;
         exponent = -(fraction as isize);
     }
     if let [b'e' | b'E' | b'd' | b'D', rest @ ..] = *text {

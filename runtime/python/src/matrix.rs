@@ -115,6 +115,7 @@ impl PyMatrix {
         };
         // SAFETY: `y` is new, or was found above to be writable and apart from `x`.
         let x_bytes = x.bytes();
+        // SAFETY: as above.
         let y_bytes = unsafe { y.bytes_mut() };
         on_this_thread(py, || product(matrix, x_is_left, x_bytes, vector_count, y_bytes))?;
         Ok(Some(y.into_any()))

@@ -44,7 +44,8 @@
 //!         let y = graph.variable("y", x.dtype(), x.shape());
 //!         let set = graph.compute_set("double");
 //!         for piece in graph.pieces(&x) {
-//!             let (x, y) = (x.window(&piece.ranges), y.window(&piece.ranges));
+//!             let x = x.window(&piece.ranges);
+//!             let y = y.window(&piece.ranges);
 //!             graph.map(&y, piece.tile);
 //!             graph.vertex(set, piece.tile, "demo::Double").tensor("x", &x).tensor("y", &y).add();
 //!         }

@@ -86,15 +86,18 @@ impl Simd for Avx2 {
             // Transpose the four 4x4 quarters in place, then swap the two off the diagonal.
             for top in [0, 4] {
                 let [a, b, c, d] = [rows[top], rows[top + 1], rows[top + 2], rows[top + 3]];
-                let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
-                let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+                let ab_low = _mm256_unpacklo_ps(a, b);
+                let ab_high = _mm256_unpackhi_ps(a, b);
+                let cd_low = _mm256_unpacklo_ps(c, d);
+                let cd_high = _mm256_unpackhi_ps(c, d);
                 rows[top] = _mm256_shuffle_ps::<0x44>(ab_low, cd_low);
                 rows[top + 1] = _mm256_shuffle_ps::<0xee>(ab_low, cd_low);
                 rows[top + 2] = _mm256_shuffle_ps::<0x44>(ab_high, cd_high);
                 rows[top + 3] = _mm256_shuffle_ps::<0xee>(ab_high, cd_high);
             }
             for row in 0..4 {
-                let (upper, lower) = (rows[row], rows[row + 4]);
+                let upper = rows[row];
+                let lower = rows[row + 4];
                 rows[row] = _mm256_permute2f128_ps::<0x20>(upper, lower);
                 rows[row + 4] = _mm256_permute2f128_ps::<0x31>(upper, lower);
             }

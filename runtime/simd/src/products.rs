@@ -229,7 +229,8 @@ mod arm {
 
     byte_multiplier!(Dots(Neon), "neon,dotprod", |weights, inputs, sums| sdot(weights, inputs, sums));
     byte_multiplier!(Widening(Neon), "neon", |weights, inputs, sums| {
-        let (weights, inputs) = (vreinterpretq_s8_f32(weights), vreinterpretq_s8_f32(inputs));
+        let weights = vreinterpretq_s8_f32(weights);
+        let inputs = vreinterpretq_s8_f32(inputs);
         let low = vpaddlq_s16(vmull_s8(vget_low_s8(weights), vget_low_s8(inputs)));
         let high = vpaddlq_s16(vmull_high_s8(weights, inputs));
         vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(sums), vpaddq_s32(low, high)))

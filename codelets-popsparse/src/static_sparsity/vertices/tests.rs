@@ -30,8 +30,8 @@ impl Case {
 
     fn harness<V: Vertex, T: Float, P: Float>(&self, side: usize, width: usize) -> Harness {
         let shape = |rows, z| if side == 1 { vec![rows, z] } else { vec![rows, side, z] };
-        let (lengths, columns): (Vec<_>, _) =
-            (self.rows.iter().map(|row| row.len() as u16).collect(), self.rows.concat());
+        let lengths = self.rows.iter().map(|row| row.len() as u16).collect();
+        let columns = self.rows.concat();
         Harness::new::<V>()
             .shaped("q", &shape(lengths.len(), width), &vec![P::from_f32(f32::NAN); lengths.len() * side * width])
             .tensor("r", &numbers::<T>(columns.len() * side * side, 3))

@@ -229,7 +229,7 @@ impl Pass<'_> {
                     }
                     offsets = offsets.add(4);
                     values = values.add(4);
-                    entries = entries - 4;
+                    entries -= 4;
                 }
                 while LINES < 4 && entries > 0 {
                     for line in 0..LINES {
@@ -249,7 +249,7 @@ impl Pass<'_> {
                     }
                     offsets = offsets.add(LINES);
                     values = values.add(LINES * HEIGHT);
-                    entries = entries - LINES;
+                    entries -= LINES;
                 }
                 for line in 0..LINES {
                     for inner in 0..HEIGHT {

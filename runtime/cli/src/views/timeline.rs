@@ -93,8 +93,8 @@ pub fn totals(profile: &Profile) -> Vec<Total> {
         let add = |total: &mut Total| {
             total.sum.cycles = total.sum.cycles + span.cycles;
             total.sum.exchange_bytes = total.sum.exchange_bytes.saturating_add(span.exchange_bytes);
-            total.seconds = total.seconds + seconds;
-            total.runs = total.runs + 1;
+            total.seconds += seconds;
+            total.runs += 1;
         };
         let name = span.superstep.map(|superstep| &profile.supersteps[superstep].name);
         totals.entry((span.step, name)).and_modify(add).or_insert(Total { sum: span, seconds, runs: 1 });

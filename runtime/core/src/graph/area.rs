@@ -25,7 +25,7 @@ impl Area {
         let mut start = [0; RANK];
         for (axis, &size) in shape.iter().enumerate().rev() {
             start[axis] = (offset % size) as u32;
-            offset = offset / size;
+            offset /= size;
         }
         Self { start, end: start.map(|start| start + 1), picked: None }
     }

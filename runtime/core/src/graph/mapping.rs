@@ -80,7 +80,8 @@ impl Variable {
         let Mapping::Open(boxes) = &mut self.mapping else { return Ok(()) };
         check_planning_memory(2 * size_of_val(boxes.as_slice()))?;
         let index = AreaIndex::new(self.shape.len(), std::mem::take(boxes));
-        let (name, entries): (_, &[(Area, usize)]) = (&self.name, index.entries());
+        let name = &self.name;
+        let entries = index.entries();
         for (own, (area, tile)) in entries.iter().enumerate() {
             let other = |entry: usize, _| {
                 if entry == own { ControlFlow::Continue(()) } else { ControlFlow::Break(entries[entry].1) }

@@ -87,9 +87,11 @@ proptest! {
 
     #[test]
     fn a_race_is_refused_exactly_when_two_views_share_an_element(shape in 0..SHAPES.len(), a in Recipe::any(), b in Recipe::any()) {
-        let (ours, theirs) = (a.elements(), b.elements());
+        let ours = a.elements();
+        let theirs = b.elements();
         let program = planned(host(), &counting(&[120]), move |graph, x| {
-            let (x, y) = (x.dense()?, graph.variable("y", DType::Float, SHAPES[shape]));
+            let x = x.dense()?;
+            let y = graph.variable("y", DType::Float, SHAPES[shape]);
             let vertices = [&a, &b].map(|recipe| (0, recipe.apply(graph, x), recipe.apply(graph, y)));
             double(graph, &vertices);
             Ok(y)
@@ -99,12 +101,14 @@ proptest! {
 
     #[test]
     fn any_view_is_exchanged_by_the_byte_and_cut_at_tiles(shape in 0..SHAPES.len(), view in Recipe::any(), home in Recipe::any()) {
-        let (wanted, x) = (view.elements(), counting(SHAPES[shape]));
+        let wanted = view.elements();
+        let x = counting(SHAPES[shape]);
         let local = home.elements();
         let remote = wanted.iter().filter(|element| !local.contains(element)).count();
         let program = planned(chip(2), &x, move |graph, x| {
             let x = x.dense()?;
-            let (view, home) = (view.apply(graph, x), home.apply(graph, x));
+            let view = view.apply(graph, x);
+            let home = home.apply(graph, x);
             graph.map(&home, 0);
             (0..120).filter(|element| !local.contains(element)).for_each(|element| graph.map(&x.flatten().at(0, element), 1));
             let away = graph.pieces(&view).into_iter().filter(|piece| piece.tile == 1);

@@ -54,7 +54,8 @@ impl Piece {
 /// Calls one of the runtime's graph functions.
 macro_rules! call {
     ($graph:expr, $function:ident($($argument:expr),*)) => {{
-        let (function, builder) = ($graph.table.$function(), $graph.builder);
+        let function = $graph.table.$function();
+        let builder = $graph.builder;
         // SAFETY: the builder is valid while the graph is, and the runtime checks every other argument.
         unsafe { function(builder, $($argument),*) }
     }};

@@ -201,8 +201,8 @@ impl Tensor {
                     left *= next_size;
                 }
                 strides[axis] = stride;
-                left = left / shape[axis];
-                stride = stride * shape[axis];
+                left /= shape[axis];
+                stride *= shape[axis];
             }
         }
         Some(self.with_dimensions(shape.iter().copied().zip(strides)))

@@ -40,7 +40,7 @@ impl Dense {
         let elements = (0..shape.iter().product()).map(|mut at: usize| {
             for (index, size) in index.iter_mut().zip(shape).rev() {
                 *index = at % size;
-                at = at / size;
+                at /= size;
             }
             element(&index)
         });
