@@ -32,7 +32,7 @@ template <unsigned axes> struct Diffuse : Vertex {
 
   // The sum of the cells at one place in the lines around one.
   template <typename T> T around(unsigned line, unsigned at) {
-    const auto cell = [&](unsigned other) { return reinterpret_cast<const T *>(&in[other][0])[at]; };
+    const auto cell = [&](unsigned other) { return reinterpret_cast<const T *>(in[other].data())[at]; };
     if constexpr (axes == 2) {
       return cell(line - 1) + cell(line + 1);
     } else {
@@ -42,9 +42,14 @@ template <unsigned axes> struct Diffuse : Vertex {
 
   bool compute() {
     const float kept = 1 - 2 * axes * rate;
+    unsigned line = axes == 2 ? 0 : across + 2;
+    unsigned in_plane = 0;
     for (unsigned row = 0; row < out.size(); ++row) {
-      const unsigned line = axes == 2 ? row + 1 : (row / across + 1) * (across + 2) + row % across + 1;
-      const float *cells = &in[line][0];
+      // Between two planes lie two lines of the border.
+      const bool starts_plane = axes == 3 && in_plane == across;
+      line += starts_plane ? 3 : 1;
+      in_plane = starts_plane ? 1 : in_plane + 1;
+      const float *cells = in[line].data();
       const unsigned length = out[row].size();
       // A pair starts at an even place, so the first cell is alone, and the last may be.
       for (const unsigned at : {1U, length}) {
@@ -82,7 +87,7 @@ struct Excite : Vertex {
   bool compute() {
     for (unsigned row = 0; row < out.size(); ++row) {
       const float *cells = &in[row + 1][1];
-      float *slow = &recovery[row][0];
+      float *slow = recovery[row].data();
       for (int at = 0; at < static_cast<int>(out[row].size()); ++at) {
         const float spread = in[row][at + 1] + in[row + 2][at + 1] + cells[at - 1] + cells[at + 1] - 4 * cells[at];
         const float firing = gain * cells[at] * (cells[at] - threshold) * (cells[at] - 1);

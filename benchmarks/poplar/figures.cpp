@@ -60,6 +60,14 @@ Tensor window(Tensor grid, const Box &box, std::size_t border = 0) {
   return grid;
 }
 
+// A tile also holds those of the grid's fixed cells that it borders on.
+Box with_edges(Box box, std::size_t side) {
+  for (Interval &range : box) {
+    range = {range.begin() == 1 ? 0 : range.begin(), range.end() == side - 1 ? side : range.end()};
+  }
+  return box;
+}
+
 Tensor lines(const Tensor &box) { return box.flatten(0, box.rank() - 1); }
 
 // The chips get slabs along the last axis, and a tile's workers get whole lines of its box.
@@ -76,12 +84,8 @@ ComputeSet stencil(Graph &graph, const std::string &name, std::size_t side) {
     Box slab(axes, Interval(1, side - 1));
     slab.back() = part(slab.back(), chip, target.getNumIPUs());
     for (const Box &box : cut(slab, target.getTilesPerIPU(), axes)) {
-      Box held = box;
-      for (Interval &range : held) {
-        range = {range.begin() == 1 ? 0 : range.begin(), range.end() == side - 1 ? side : range.end()};
-      }
       for (const Tensor &grid : {in, out, is_heart ? recovery : out}) {
-        graph.setTileMapping(window(grid, held), tile);
+        graph.setTileMapping(window(grid, with_edges(box, side)), tile);
       }
       for (const Box &share : cut(box, target.getNumWorkerContexts(), axes - 1)) {
         const VertexRef vertex =

@@ -94,7 +94,7 @@ impl Split {
         candidates.into_iter().min_by_key(badness).unwrap_or(self)
     }
 
-    /// The cycles and the bytes of the busiest tile. As in PopLibs' planner, starting a compute set is taken to be free.
+    /// The cycles and the bytes of the busiest tile.
     fn cost(&self, target: &Target, pass: Pass, is_placed: bool) -> (u64, usize) {
         let block = self.largest_block();
         let parts = self.parts;
@@ -103,11 +103,7 @@ impl Split {
         let table = elements(block.rows) * size;
         let picked = elements(block.lookups) * size;
         let positions = block.tables * block.lookups * size_of::<u32>();
-        let transfer = |bytes: usize| target.transfer_cycles(Traffic::receiving(bytes, 0));
-        let stage = |bytes: usize, compute| match std::env::var_os("HONEST") {
-            Some(_) => target.superstep_cycles(Traffic::receiving(bytes, 0), compute),
-            None => transfer(bytes) + compute,
-        };
+        let superstep = |bytes: usize, compute| target.superstep_cycles(Traffic::receiving(bytes, 0), compute);
         // What a tile keeps beyond an even share is charged as if it moved, so that a table is spread widely.
         let Dimensions { tables, rows, columns, .. } = self.sizes;
         let kept = table.div_ceil(parts.lookups);
@@ -115,15 +111,15 @@ impl Split {
 
         if pass == Pass::Gather {
             let received = if is_placed || parts.lookups > 1 { table } else { 0 };
-            let slicing = transfer(excess + received + positions) + block.slice(target, self.dtype).mean(target);
+            let slicing = superstep(excess + received + positions, block.slice(target, self.dtype).mean(target));
             let bytes = kept + received + positions + picked;
             if parts.rows == 1 {
                 return (slicing, bytes);
             }
             let chosen = BlockSizes { lookups: block.lookups.div_ceil(parts.rows), all_rows: block.rows, ..block };
-            return (slicing + stage(picked, chosen.slice(target, self.dtype).mean(target)), bytes + picked);
+            return (slicing + superstep(picked, chosen.slice(target, self.dtype).mean(target)), bytes + picked);
         }
-        let receiving = transfer(excess + positions + picked);
+        let receiving = superstep(excess + positions + picked, 0);
         let bytes = positions + picked + table;
         if parts.lookups == 1 {
             return (receiving + block.update(target, self.dtype).mean(target), bytes);
@@ -132,7 +128,7 @@ impl Split {
         let partial_bytes = partials * size_of::<f32>();
         let updating = cycles::zero(target, partial_bytes) + block.update(target, DType::Float).mean(target);
         let adding = cycles::reduce_add(target, DType::Float, self.dtype, parts.lookups, partials / parts.lookups);
-        (receiving + updating + stage(partial_bytes, adding), bytes + 2 * partial_bytes)
+        (receiving + updating + superstep(partial_bytes, adding), bytes + 2 * partial_bytes)
     }
 
     /// Whether the tiles can hold a result of this many bytes cut apart, on its way, and joined.

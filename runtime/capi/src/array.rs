@@ -111,9 +111,8 @@ pub(crate) unsafe fn copy<T: Copy>(name: &str, start: *const T, count: usize, ne
 
 impl TilerunTensor {
     unsafe fn outline(&self) -> Result<Outline> {
-        // SAFETY: the caller's promise.
         let dtype = dtype(self.dtype)?;
-        // SAFETY: as above.
+        // SAFETY: the caller's promise.
         let shape = unsafe { dimensions(self.shape, self.rank) }?;
         match (self.block, shape) {
             (0, _) if self.offset_count == 0 && self.column_count == 0 => Ok(Outline::dense(dtype, shape)?),

@@ -30,7 +30,6 @@ template <typename T, typename Comparison> T compare(Comparison comparison, T x,
 
 } // namespace tilerun
 
-// NOLINTBEGIN(bugprone-reserved-identifier): codelets call them by these names.
 #define TILERUN_BINARY(name, how, expression)                                                                          \
   template <typename T> T __builtin_ipu_##name(T first, std::common_type_t<T> second) {                                \
     return tilerun::how([](auto x, auto y) { return expression; }, first, second);                                     \
@@ -139,4 +138,3 @@ unsigned __builtin_ipu_shuf8x8hi(unsigned x, unsigned y);
 inline unsigned __builtin_ipu_get(unsigned index) {
   return index == CSR_W_WSR__INDEX ? tilerun_worker() : __builtin_ipu_get_of_another_register(index);
 }
-// NOLINTEND(bugprone-reserved-identifier)

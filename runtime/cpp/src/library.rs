@@ -28,6 +28,9 @@ const INLINE: &[&str] =
 const LINK: &[&str] = &[
     "-O2",
     "-ffp-contract=off",
+    // A check is one more exit from its loop.
+    "-mllvm",
+    "-unroll-runtime-multi-exit",
     "-shared",
     "-Wl,--no-undefined,--as-needed",
     "-Wframe-larger-than=700000",

@@ -113,9 +113,8 @@ impl PyMatrix {
             DType::Double => product::<f64>,
             _ => product::<f32>,
         };
-        // SAFETY: `y` is new, or was found above to be writable and apart from `x`.
         let x_bytes = x.bytes();
-        // SAFETY: as above.
+        // SAFETY: `y` is new, or was found above to be writable and apart from `x`.
         let y_bytes = unsafe { y.bytes_mut() };
         on_this_thread(py, || product(matrix, x_is_left, x_bytes, vector_count, y_bytes))?;
         Ok(Some(y.into_any()))

@@ -21,10 +21,11 @@ pub fn call(
     target: &PyTarget,
     op: &str,
     inputs: Vec<PyArray>,
-    output_count: u16,
+    output_count: Option<u16>,
     options: &str,
 ) -> PyResult<Vec<PyArray>> {
     let input_names: Vec<_> = (0..inputs.len()).map(|place| format!("input {place}")).collect();
+    let output_count = output_count.map_or_else(|| usual_outputs(engine.get().0.plugins(), op), usize::from);
     let output_names: Vec<_> = (0..output_count).map(|place| format!("output {place}")).collect();
     let mut step = Step::new(op, &input_names, &output_names);
     for (name, value) in engine::json_object(options).or_raise()? {
@@ -46,6 +47,12 @@ pub fn call(
         session.run()?;
         output_names.iter().map(|name| session.output(name).map(PyArray)).collect()
     })
+}
+
+/// One for an op, and for a vertex one for each field that it writes.
+fn usual_outputs(plugins: &tilerun::Plugins, name: &str) -> usize {
+    let writes = |field: &&tilerun::FieldInfo| matches!(field.ty, tilerun::FieldType::Tensor(tensor) if tensor.writes);
+    plugins.vertex_info(name).map_or(1, |vertex| vertex.fields.iter().filter(writes).count())
 }
 
 #[pyclass(name = "Config", module = "tilerun._native", frozen)]

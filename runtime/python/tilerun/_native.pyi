@@ -16,7 +16,7 @@ def sum_entries(
     shape: Sequence[int], rows: _Indices, columns: _Indices, values: NDArray[Any]
 ) -> tuple[_Indices, _Indices, NDArray[Any]]: ...
 def call(
-    engine: Engine, target: Target, op: str, inputs: list[Array], output_count: int, options: str
+    engine: Engine, target: Target, op: str, inputs: list[Array], output_count: int | None, options: str
 ) -> list[Array]: ...
 
 @final

@@ -47,7 +47,7 @@ def call(
     target: TargetLike = "host",
     plugins: PluginPaths = (),
     threads: int | None = None,
-    outputs: int = 1,
+    outputs: int | None = None,
     **options: Any,
 ) -> Any:
     """Plans one op and runs it once.
@@ -63,7 +63,7 @@ def call(
         target: A preset's name, or a dict like a config's `[target]`.
         plugins: Libraries, folders of them or C++ files, to search before the built-in plugins.
         threads: The most threads that compute; by default, one for each core.
-        outputs: How many results the op has.
+        outputs: How many results the op has; by default one, or all of a vertex's.
         **options: The op's options, as `tilerun describe` lists them. Write `with_` for `with`, which Python reserves.
 
     Returns:
@@ -78,7 +78,7 @@ def call(
         machine,
         name,
         arrays,
-        _arguments.count(outputs, "outputs", most=2**16 - 1),
+        None if outputs is None else _arguments.count(outputs, "outputs", most=2**16 - 1),
         _arguments.options({_without_escape(name): value for name, value in options.items()}),
     )
     values = tuple(_from_array(array, like=inputs) for array in results)

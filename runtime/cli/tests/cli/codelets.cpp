@@ -30,8 +30,8 @@ MAP(Divide, int, EACH y[i] = 1000 / x[i]);
 MAP(Squares, float, EACH y[i] = x[i] * x[i]);
 MAP(
     PairedSquares, float, for (unsigned i = 0; i < x.size() / 2; ++i) {
-      const float2 pair = reinterpret_cast<const float2 *>(&x[0])[i];
-      reinterpret_cast<float2 *>(&y[0])[i] = pair * pair;
+      const float2 pair = reinterpret_cast<const float2 *>(x.data())[i];
+      reinterpret_cast<float2 *>(y.data())[i] = pair * pair;
     });
 MAP(
     Barrier, int, EACH {
@@ -45,9 +45,10 @@ MAP(Indexes, int, EACH y[x[i]] = 1);
 MAP(WritesInput, int, x[0] = 1);
 MAP(LocalArray, int, int few[3] = {}; EACH few[x[i]] = i; EACH y[i] = few[x[i] % 3]);
 MAP(Asserts, int, EACH assert(x[i] < 3));
-MAP(Fails, int, if (x[0] > 0) return false);
-MAP(Recurses, int, y[0] = depth(x[0], &x[0]));
+MAP(Fails, int, return x[0] == 0);
+MAP(Recurses, int, y[0] = depth(x[0], x.data()));
 MAP(Assembly, int, __asm__ volatile("add %0, %1, 1" : "=r"(y[0]) : "r"(x[0]) : "$m0"));
+MAP(Circles, int, printf("started\n"); for (unsigned char at = 0; x[at] == 0; at += 2){});
 MAP(Endless, int, printf("started\n"); while (x[0] > 0){});
 
 namespace demo {

@@ -172,10 +172,12 @@ fn defines_folders_and_edits_are_noticed_and_two_processes_share_the_cache() {
 #[ignore = "needs clang"]
 fn ctrl_c_stops_a_vertex_that_never_ends() {
     let folder = Folder::new();
-    let mut child = folder.on_ints("Endless", &[1]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "started");
-    exits(0, Command::new("kill").args(["-INT", &child.id().to_string()]));
-    assert!(!child.wait().unwrap().success());
+    for (vertex, x) in [("Endless", &[1][..]), ("Circles", &[0; 256])] {
+        let mut child = folder.on_ints(vertex, x).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "started");
+        exits(0, Command::new("kill").args(["-INT", &child.id().to_string()]));
+        assert!(!child.wait().unwrap().success());
+    }
 }
 
 #[test]

@@ -155,6 +155,11 @@ impl Plugins {
         self.vertices.get(name).or_else(|| self.vertices.get(&tilerun_cpp::vertex_name(name))).copied()
     }
 
+    /// What is known of the vertex with this name.
+    pub fn vertex_info(&self, name: &str) -> Option<&VertexInfo> {
+        self.vertex(name).ok().map(|(_, info)| info)
+    }
+
     /// Whether a step whose `op` is this name runs a vertex.
     pub(crate) fn is_vertex(&self, name: &str) -> bool {
         !self.ops.contains_key(name) && self.find_vertex(name).is_some()

@@ -20,9 +20,9 @@ TILERUN_BINARY_FUNCTIONS(TILERUN_BINARY)
 #undef TILERUN_UNARY
 
 inline half abs(half x) { return ipu::fabs(x); }
-inline bool isnan(half x) { return __builtin_isnan(x); }
-inline bool isinf(half x) { return __builtin_isinf(x); }
-inline bool isfinite(half x) { return __builtin_isfinite(x); }
+inline bool isnan(half x) { return __builtin_isnan(x) != 0; }
+inline bool isinf(half x) { return __builtin_isinf(x) != 0; }
+inline bool isfinite(half x) { return __builtin_isfinite(x) != 0; }
 inline bool signbit(half x) { return signbit(static_cast<float>(x)); }
 
 template <> struct numeric_limits<half> : numeric_limits<float> {

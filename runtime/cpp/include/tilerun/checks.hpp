@@ -63,7 +63,8 @@ __attribute__((always_inline)) void tilerun_check(const char *address, uint64_t 
   const bool is_barred = access == Access::WRITE && (bits & EXTENT_READ_ONLY) != 0;
   const uint64_t slack = access == Access::READ_VECTOR ? READ_AHEAD_BYTES : 0;
   const uint64_t room = is_barred ? 0 : (bits & EXTENT_BYTES) + slack;
-  const uint64_t starts = bytes <= room ? room - bytes + 1 : 0;
+  // With no branch in it, this is worked out once before a loop.
+  const uint64_t starts = __builtin_elementwise_sub_sat(room + 1, bytes);
   if (__builtin_expect(static_cast<long>(offset >= starts), 0) != 0 && (bytes != 0 || access == Access::HAND_ON)) {
     running::out_of_range(static_cast<int64_t>(offset), extent, access);
   }
@@ -106,7 +107,7 @@ __attribute__((always_inline)) uint64_t tilerun_last_round(uint64_t first, uint6
   const bool descends = ((second - first) & mask) > mask / 2;
   const uint64_t stride = (descends ? first - second : second - first) & mask;
   const uint64_t distance = (descends ? first - bound : bound - first) & mask;
-  while (stride == 0) {
+  while (stride == 0) { // NOLINT(bugprone-infinite-loop): like the loop itself, it ends only by an interruption.
     tilerun_poll();
   }
   if (relation == Relation::UNEQUAL) {

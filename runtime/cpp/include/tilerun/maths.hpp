@@ -4,12 +4,13 @@
 #include "lanes.hpp"
 #include "runtime.hpp"
 
+// clang-format off
 #define TILERUN_UNARY_FUNCTIONS(F)                                                                                     \
-  F(acos)                                                                                                              \
-  F(acosh) F(asin) F(asinh) F(atan) F(atanh) F(cbrt) F(ceil) F(cos) F(cosh) F(erf) F(erfc) F(exp) F(exp2) F(expm1)     \
-      F(fabs) F(floor) F(lgamma) F(log) F(log10) F(log1p) F(log2) F(nearbyint) F(rint) F(round) F(sin) F(sinh) F(sqrt) \
-          F(tan) F(tanh) F(tgamma) F(trunc)
+  F(acos) F(acosh) F(asin) F(asinh) F(atan) F(atanh) F(cbrt) F(ceil) F(cos) F(cosh) F(erf) F(erfc) F(exp) F(exp2)      \
+  F(expm1) F(fabs) F(floor) F(lgamma) F(log) F(log10) F(log1p) F(log2) F(nearbyint) F(rint) F(round) F(sin) F(sinh)    \
+  F(sqrt) F(tan) F(tanh) F(tgamma) F(trunc)
 #define TILERUN_BINARY_FUNCTIONS(F) F(atan2) F(copysign) F(fdim) F(fmax) F(fmin) F(fmod) F(hypot) F(pow) F(remainder)
+// clang-format on
 
 namespace tilerun::maths {
 

@@ -19,7 +19,6 @@ __attribute__((always_inline)) inline void tilerun_statement(const char *text) {
   }
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier,clang-diagnostic-keyword-macro)
 // The C library names some of its functions with `__asm__`, which is about to change its meaning.
 #ifdef __REDIRECT
 #undef __REDIRECT
@@ -36,4 +35,3 @@ __attribute__((always_inline)) inline void tilerun_statement(const char *text) {
 #define tilerun_statement(...) tilerun_statement(#__VA_ARGS__)
 #define volatile(...) (#__VA_ARGS__)
 #define __volatile__(...) (#__VA_ARGS__)
-// NOLINTEND(bugprone-reserved-identifier,clang-diagnostic-keyword-macro)

@@ -63,6 +63,26 @@ impl<'a> Induction<'a> {
         keeps_evenness && instruction.first_type().lanes() == 1 && all_are_even()
     }
 
+    /// Whether a value goes one way by a small amount in every round, so that it soon leaves any field.
+    pub fn keeps_moving(&self, value: &str) -> bool {
+        let Some(instruction) = self.within(value).filter(|_| self.steps_evenly(value)) else { return false };
+        let is_narrow = |ty: Type| ty.lane_bits().is_some_and(|bits| bits < 32);
+        if instruction.opcode() == "phi" {
+            let step = self.ends_of(value).and_then(|[_, next]| self.within(next));
+            let amount = step.and_then(|step| match &step.operands()[..] {
+                [from, by] | [_, from, by] if from.value == value => by.constant(),
+                _ => None,
+            });
+            let is_small = amount.is_some_and(|amount| (1..=1 << 16).contains(&amount.abs()));
+            return is_small && !is_narrow(instruction.first_type());
+        }
+        let operands = instruction.operands();
+        let mut varying = operands.iter().filter(|operand| !self.is_fixed(operand.value));
+        let (Some(only), None) = (varying.next(), varying.next()) else { return false };
+        let keeps_distance = !matches!(instruction.opcode(), "mul" | "shl" | "ashr") && !is_narrow(only.ty);
+        keeps_distance && self.keeps_moving(only.value)
+    }
+
     /// For a phi of the header to which each round adds the same: its first value, and that for the next round.
     pub fn ends_of(&self, phi: &str) -> Option<[&'a str; 2]> {
         let &(place, instruction) = self.definitions.get(phi)?;

@@ -41,6 +41,11 @@ fn touches(instruction: &Instruction) -> Vec<Touch<'_>> {
     vec![touch(instruction.operands()[1].value, &ty.size_constant(), access)]
 }
 
+fn written_by(instructions: &[Instruction]) -> HashSet<(&str, String)> {
+    let writes = instructions.iter().flat_map(touches).filter(|touch| touch.access == Access::Write);
+    writes.map(|touch| (touch.pointer, touch.bytes)).collect()
+}
+
 /// Returns the last block of each loop whose rounds the checks have limited to the length of a field.
 pub fn add_checks(function: &mut Function) -> HashSet<usize> {
     Loops::add_entrances(function);
@@ -50,9 +55,18 @@ pub fn add_checks(function: &mut Function) -> HashSet<usize> {
     let mut additions = Additions::new("bounds");
     let mut all_rounds = HashMap::default();
     let mut bounded_latches = HashSet::default();
+    // Where a block reads what it also writes, the one stricter check serves both.
+    let written: Vec<_> = function.blocks.iter().map(|block| written_by(&block.instructions)).collect();
+    let mut checked = HashSet::default();
 
     for (place, instruction) in function.instructions() {
-        for Touch { pointer, bytes, access } in touches(instruction) {
+        for Touch { pointer, bytes, mut access } in touches(instruction) {
+            if access == Access::Read && written[place.block].contains(&(pointer, bytes.clone())) {
+                access = Access::Write;
+            }
+            if !checked.insert((place.block, pointer, bytes.clone(), access as u32)) {
+                continue;
+            }
             let Some(bounds) = origins.bounds(pointer, &mut additions) else { continue };
             let mut check_before_loop = || {
                 let number = loops.around(place.block)?;
@@ -62,9 +76,10 @@ pub fn add_checks(function: &mut Function) -> HashSet<usize> {
                 if !is_fixed || !induction.steps_evenly(pointer) {
                     return None;
                 }
+                let is_innermost = induction.inside.blocks.iter().all(|&block| loops.around(block) == Some(number));
+                bounded_latches.extend((is_innermost && induction.keeps_moving(pointer)).then_some(latch));
                 let rounds =
                     all_rounds.entry(number).or_insert_with(|| Rounds::new(induction, &mut additions)).as_mut()?;
-                let is_innermost = induction.inside.blocks.iter().all(|&block| loops.around(block) == Some(number));
                 bounded_latches.extend((is_innermost && !induction.is_fixed(pointer)).then_some(latch));
                 Some((rounds.place, rounds.extremes(pointer, &mut additions).to_vec()))
             };

@@ -15,11 +15,9 @@ public:
   Device(const Target &modelled, unsigned number) : target(modelled), id(number) {}
   static Device createCPUDevice(unsigned ipus = 1) { return {Target::createCPUTarget(false, ipus), 0}; }
 
-  // NOLINTBEGIN(readability-convert-member-functions-to-static): Poplar's are members.
   bool attach() const { return true; }
   void detach() const {}
   bool supportsRemoteBuffers() const { return true; }
-  // NOLINTEND(readability-convert-member-functions-to-static)
 
   unsigned getId() const { return id; }
   const Target &getTarget() const { return target; }

@@ -32,7 +32,6 @@ public:
     runner.reset(tilerun::checked(tr_compile(graph.get(), actions.data(), actions.size())));
   }
 
-  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): Poplar's is a member.
   void serialize(std::ostream &) const { tilerun::unsupported("saving an executable"); }
   static Executable deserialize(std::istream &) { tilerun::unsupported("loading an executable"); }
 };

@@ -114,7 +114,7 @@ public:
   const tilerun::Handles &handles() const { return shared->handles; }
   Interval tilesOfDevice() const { return {firstTile, firstTile + target.getNumTiles()}; }
   const Target &getTarget() const { return target; }
-  unsigned getReplicationFactor() const { return 1; } // NOLINT(readability-convert-member-functions-to-static)
+  unsigned getReplicationFactor() const { return 1; }
 
   Graph getTopLevelGraph() const {
     Graph top = *this;
@@ -295,9 +295,7 @@ public:
   void setPerfEstimate(VertexRef, uint64_t, uint64_t = 0) {}
   void setCycleEstimate(VertexRef, uint64_t) {}
 
-  Function addFunction(const program::Program &body) {
-    return {body};
-  } // NOLINT(readability-convert-member-functions-to-static)
+  Function addFunction(const program::Program &body) { return {body}; }
 
   DataStream addHostToDeviceFIFO(const std::string &handle, const Type &type, std::size_t elements,
                                  ReplicatedStreamMode = ReplicatedStreamMode::REPLICATE, const OptionFlags & = {}) {

@@ -88,11 +88,9 @@ public:
   double getTileClockFrequency() const { return static_cast<double>(model.clock_hz); }
   unsigned getExchangeBytesPerCycle() const { return model.exchange_bytes_per_cycle; }
 
-  // NOLINTBEGIN(readability-convert-member-functions-to-static): Poplar's are members.
   unsigned getDataPathWidth() const { return 64; }
   unsigned getAtomicStoreGranularity() const { return 4; }
   std::size_t getTypeSize(const Type &element) const { return element.size(); }
-  // NOLINTEND(readability-convert-member-functions-to-static)
   unsigned getVectorWidth(const Type &element) const { return getDataPathWidth() / 8 / element.size(); }
   unsigned getFloatVectorWidth() const { return getVectorWidth(FLOAT); }
   unsigned getHalfVectorWidth() const { return getVectorWidth(HALF); }

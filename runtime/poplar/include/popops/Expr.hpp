@@ -99,9 +99,9 @@ struct PlaceHolder : Expr {
         }) {}
 };
 
-// NOLINTBEGIN(cert-err58-cpp,bugprone-reserved-identifier): formulas are written with these.
+// NOLINTBEGIN(cert-err58-cpp): formulas are written with these.
 const PlaceHolder _1(1), _2(2), _3(3), _4(4), _5(5), _6(6), _7(7), _8(8);
-// NOLINTEND(cert-err58-cpp,bugprone-reserved-identifier)
+// NOLINTEND(cert-err58-cpp)
 
 #define TILERUN_UNARY(function, Node, op, options)                                                                     \
   struct Node : Expr {                                                                                                 \

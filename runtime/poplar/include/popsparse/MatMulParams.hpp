@@ -20,7 +20,7 @@ public:
     }
   }
 
-  std::size_t getNumGroups() const { return 1; } // NOLINT(readability-convert-member-functions-to-static)
+  std::size_t getNumGroups() const { return 1; }
   std::size_t getM() const { return m; }
   std::size_t getK() const { return k; }
   std::size_t getN() const { return n; }
