@@ -27,6 +27,8 @@ const TILE_CYCLES: f64 = 1500.0;
 const MOST_TILE_CYCLES: f64 = 1e8;
 /// The bytes that reach a core in a cycle from beyond its own caches.
 const FETCH_RATE: f64 = 6.0;
+/// The bytes that reach it in a cycle from its own L2 cache.
+const OWN_CACHE_RATE: f64 = 32.0;
 /// The vector multiply-adds that a core starts in a cycle.
 const PRODUCT_RATE: f64 = 2.0;
 
@@ -239,7 +241,9 @@ impl Pixels {
         let multiply = windows as f64 * (form.depth() * vectors) as f64 / PRODUCT_RATE;
         let fetch_weights = (form.depth() * filters * self.out.dtype().size()) as f64 / FETCH_RATE;
         let overlapped = multiply.max(fetch_weights) + multiply.min(fetch_weights) / 4.0;
-        let cycles = overlapped + input_bytes as f64 / FETCH_RATE + TILE_CYCLES;
+        // A thread that keeps to the same pixels from layer to layer finds them in its own cache.
+        let input_rate = if shares == 1 { OWN_CACHE_RATE } else { FETCH_RATE };
+        let cycles = overlapped + input_bytes as f64 / input_rate + TILE_CYCLES;
         TileCosts { cycles, bytes_to_hold: input_bytes + waiting_bytes }
     }
 
