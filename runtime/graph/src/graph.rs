@@ -111,6 +111,11 @@ impl<'a> Graph<'a> {
         Ok(self.weight(&first))
     }
 
+    /// Whether a node needs more than the inputs' shapes.
+    pub fn depends_on_values(&self, value: Value) -> bool {
+        self.node(value).depends == Depends::Values
+    }
+
     /// The weight that a node is, if it is not worked out from others.
     pub fn as_weight(&self, value: Value) -> Option<&Weight> {
         if let Kind::Weight(weight) = &self.node(value).kind { Some(weight) } else { None }
@@ -353,7 +358,10 @@ impl OpGraph for Graph<'_> {
         while self.view_kind(value).is_some() {
             value = self.node(value).inputs[0];
         }
-        let weight = self.is_constant(value).then(|| self.evaluate(value))?.ok()?;
+        let weight = match self.as_weight(value) {
+            Some(weight) => weight.clone(),
+            None => self.is_constant(value).then(|| self.evaluate(value))?.ok()?,
+        };
         (weight.elements() > 0).then(|| weight.spread())
     }
 

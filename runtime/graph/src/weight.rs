@@ -87,6 +87,11 @@ impl Weight {
         Self::from_parts(self.shape(), self.nonzeros(), self.0.source.get(), is_flag)
     }
 
+    /// Floats as halves, which the caller knows to hold their numbers.
+    pub fn halved(&self) -> Result<Self> {
+        Ok(Self::shaped(self.shape(), converted(self.0.source.get(), DType::Half)?))
+    }
+
     /// The nearest elements to `numbers`.
     pub fn of_numbers(dtype: DType, shape: &[usize], numbers: impl IntoIterator<Item = f64>) -> Result<Self> {
         let numbers = numbers.into_iter();
@@ -172,8 +177,8 @@ impl Weight {
         self.nonzeros() as f64 <= Self::DENSEST_PRUNED * self.elements() as f64
     }
 
-    /// It is found once.
-    pub(crate) fn spread(&self) -> Spread {
+    /// The range of its elements, which is found once.
+    pub fn spread(&self) -> Spread {
         self.0.spread.with(|known| *known).unwrap_or_else(|| {
             let source = self.0.source.get();
             let unstored_zero = (source.values().len() < self.elements()).then_some(0.0);

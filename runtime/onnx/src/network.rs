@@ -1,10 +1,11 @@
 //! A model as its file has it, for any input shapes, with its weights in memory.
 
 use crate::{
-    Options, Port, Weights,
+    Options, Port, Precision, Weights,
     decided::Decided,
     file::{FourBit, ModelFile, Stored, StoredFourBit},
     operators::{Action, Attribute, Attributes, Call, Expansion, blocks, boundary},
+    precision::suits_storing_as_half,
     support::{Needed, NeededNode, Survey},
     text::{printable, quoted},
 };
@@ -15,7 +16,7 @@ use std::{
 use tilerun::checkpoint;
 use tilerun_graph::{Graph, OpGraph, Value, Weight};
 use tilerun_memory::check_memory;
-use tilerun_model::{Context, Fact, Result, bail, ensure};
+use tilerun_model::{Context, DType, Fact, Result, bail, ensure};
 
 pub struct Network {
     pub inputs: Vec<Port>,
@@ -31,10 +32,18 @@ pub struct Network {
 /// The model's graph, or one inside it.
 pub struct Block {
     pub inputs: Vec<String>,
-    pub initializers: Vec<(String, Weight)>,
+    pub initializers: Vec<Initializer>,
     four_bit: Vec<(String, FourBit)>,
     pub layers: Vec<Layer>,
     pub outputs: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Initializer {
+    pub name: String,
+    pub weight: Weight,
+    /// The type that the file gives it. Floats that will be used as halves are held as halves.
+    dtype: DType,
 }
 
 /// One of the file's nodes.
@@ -107,10 +116,12 @@ impl Block {
     /// Adds its initializers, except the defaults of inputs that `scope` has.
     pub fn add_weights<'a>(&'a self, graph: &mut Graph, scope: &mut Scope<'a>) -> Result<()> {
         let inputs: HashSet<_> = self.inputs.iter().collect();
-        for (name, weight) in &self.initializers {
+        for Initializer { name, weight, dtype } in &self.initializers {
             if !inputs.contains(name) || !scope.contains_key(name.as_str()) {
                 graph.layer = printable(name).into();
-                scope.insert(name, graph.weight(weight));
+                let held = graph.weight(weight);
+                let widened = (*dtype != weight.dtype()).then(|| graph.converted(held, *dtype)).flatten();
+                scope.insert(name, widened.unwrap_or(held));
             }
         }
         for (name, tensor) in &self.four_bit {
@@ -197,17 +208,21 @@ impl Reader<'_> {
         })
     }
 
-    fn initializers(&self, needed: &Needed) -> Result<Vec<(String, Weight)>> {
-        let nodes = needed.with_all_bodies().into_iter().flat_map(|graph| &graph.nodes).map(|needed| needed.node);
+    fn initializers(&self, needed: &Needed) -> Result<Vec<Initializer>> {
         let products = ["MatMul", "FusedMatMul", "Gemm", "FusedGemm", "Conv", "FusedConv", "Attention", "Transpose"];
-        let others = nodes.filter(|node| !products.contains(&&*node.op_type));
-        let needed_dense: HashSet<_> = others.flat_map(|node| &node.input).map(String::as_str).collect();
+        let needed_dense = read_by_other_than(needed, &products);
+        let needed_float = read_by_other_than(needed, &["MatMul", "Gather", "Transpose"]);
         let read = |tensor: Stored| {
             let name = tensor.name();
             let may_compress = self.options.weights != Weights::Dense && !needed_dense.contains(name);
-            let weight =
+            let may_halve = self.options.precision == Some(Precision::Half) && !needed_float.contains(name);
+            let mut weight =
                 tensor.read(&self.file.storage, may_compress).context(|| format!("weight {}", quoted(name)))?;
-            Ok((name.to_owned(), weight))
+            let dtype = weight.dtype();
+            if may_halve && suits_storing_as_half(&weight) {
+                weight = weight.halved()?;
+            }
+            Ok(Initializer { name: name.to_owned(), weight, dtype })
         };
         // Each outcome is kept, so that of two bad weights it is always the first that is reported.
         let outcomes = vec![OnceLock::new(); needed.initializers.len()];
@@ -217,4 +232,13 @@ impl Reader<'_> {
         })?;
         outcomes.into_iter().filter_map(OnceLock::into_inner).collect()
     }
+}
+
+/// The names that a graph or one inside it gives as outputs, or that any other operator reads.
+fn read_by_other_than<'a>(needed: &'a Needed, operators: &[&str]) -> HashSet<&'a str> {
+    let graphs = needed.with_all_bodies();
+    let nodes = graphs.iter().flat_map(|graph| &graph.nodes).map(|needed| needed.node);
+    let inputs = nodes.filter(|node| !operators.contains(&&*node.op_type)).flat_map(|node| &node.input);
+    let outputs = graphs.iter().flat_map(|needed| &needed.graph.output).map(|port| &port.name);
+    inputs.chain(outputs).map(String::as_str).collect()
 }

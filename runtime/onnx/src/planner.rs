@@ -4,7 +4,7 @@
 //! assumed of those get a family in which sizes of 1 are fixed too. If that fails as well, they are prepared alone.
 
 use crate::{
-    Dim, Options, Port, Precision, Weights,
+    Dim, Options, Port, Weights,
     decided::Decided,
     file::{ModelFile, Provenance},
     network::Network,
@@ -112,9 +112,9 @@ impl ModelPlanner {
         self.prepared(&inputs, Family::of(&inputs, &Decided::default(), 1)).map(|prepared| prepared.is_some())
     }
 
-    /// A chip's choices depend on the sizes. So does the range of what is worked out from them, which half must hold.
+    /// A chip's choices depend on the sizes.
     fn has_families(&self) -> bool {
-        self.context.target().is_host() && self.options.precision != Some(Precision::Half)
+        self.context.target().is_host()
     }
 
     pub fn required<'a>(&'a self, inputs: &'a [Outline]) -> Vec<(&'a Port, &'a Outline)> {

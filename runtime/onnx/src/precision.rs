@@ -7,7 +7,7 @@
 use crate::Precision;
 use serde_json::json;
 use std::{collections::HashSet, sync::Arc};
-use tilerun_graph::{Graph, OpGraph, Value};
+use tilerun_graph::{Graph, OpGraph, Value, Weight};
 use tilerun_model::{DType, Result, f16};
 
 /// A constant this large would swamp a half that it is added to, as masks do, or make it overflow.
@@ -25,6 +25,7 @@ pub fn set_precision(graph: Graph, precision: Precision) -> Result<Graph> {
         let is_stock = graph.op(value).split('.').next().is_some_and(|plugin| STOCK_PLUGINS.contains(&plugin));
         match () {
             () if graph.is_constant(value) => Ok(None),
+            () if precision == Precision::Half && !graph.depends_on_values(value) => Ok(None),
             () if is_stock && graph.is_plain_op(value) => retype(graph, value, may_halve).map(Some),
             () => with_written_types(graph, value, &written, precision),
         }
@@ -35,6 +36,16 @@ pub fn set_precision(graph: Graph, precision: Precision) -> Result<Graph> {
         graph.outputs[number] = restore(&mut graph, output, dtype, precision)?;
     }
     Ok(graph)
+}
+
+/// Whether a weight that only products and lookups read is worth holding as halves from the start, and safe so.
+pub fn suits_storing_as_half(weight: &Weight) -> bool {
+    const FEWEST_ELEMENTS: usize = 1 << 16;
+
+    // A row or a column may be the frequencies of a rotary embedding.
+    let is_matrix = weight.shape().iter().filter(|&&size| size > 1).count() >= 2;
+    let is_large = weight.elements() >= FEWEST_ELEMENTS;
+    weight.dtype() == DType::Float && is_matrix && is_large && is_moderate(weight.spread().greatest_magnitude)
 }
 
 /// The operators that go on to scale or shift their own product, as a `Gemm` may, and so must not round it first.
@@ -101,13 +112,14 @@ fn suits_half(graph: &Graph, value: Value, inputs: &[Value]) -> bool {
         _ => false,
     };
     if starts_half {
-        return floats().filter(|&input| graph.is_constant(input)).all(|input| fits_half(graph, op, input));
+        return floats().filter(|&input| !graph.depends_on_values(input)).all(|input| fits_half(graph, op, input));
     }
-    let reads_half = floats().any(|input| !graph.is_constant(input));
+    let reads_half = floats().any(|input| graph.depends_on_values(input));
     reads_half && floats().all(|input| fits_half(graph, op, input)) && keeps_range(graph, value, inputs)
 }
 
-/// Whether an input of `op` is half already, or is a constant that loses nothing that matters as one.
+/// Whether an input of `op` is half already, or is a constant that loses nothing that matters as one. What is worked
+/// out from open sizes has no known range.
 fn fits_half(graph: &Graph, op: &str, input: Value) -> bool {
     if graph.dtype(input) == DType::Half || graph.fact(input).elements() == 0 {
         return true;

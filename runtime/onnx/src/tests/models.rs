@@ -83,7 +83,7 @@ fn all_shapes_share_one_copy_of_a_weight_and_a_sparse_one_has_no_dense_original(
             let outline = Outline::dense(tilerun::DType::Float, &[rows, 128]).unwrap();
             drop(planner.program(&planner.required(&[outline]), &Default::default()).unwrap());
         }
-        let weight = &planner.network.main.initializers[0].1;
+        let weight = &planner.network.main.initializers[0].weight;
         assert_eq!(weight.held_bytes(), 4 * weight.nonzeros());
     }
 }
@@ -98,7 +98,7 @@ fn a_weight_of_many_pieces_is_read_whole_and_is_compressed_wherever_its_zeros_li
         let w = super::literal::Literal::numbers(crate::Element::Float, &SHAPE, numbers);
         let sketch = Sketch::new("y = MatMul(x, w)").random_input("x", &[1, SHAPE[0]]).weight("w", &w).outputs("y");
         let planner = sketch.bench(host(), &Options::default()).planner;
-        let weight = &planner.network.main.initializers[0].1;
+        let weight = &planner.network.main.initializers[0].weight;
         assert_eq!(weight.nonzeros(), kept.len());
         assert_eq!(weight.held_bytes(), 4 * if is_compressed { kept.len() } else { length });
         assert_eq!(weight.dense().unwrap(), w.to_array());
@@ -203,4 +203,18 @@ fn inspecting_gives_ports_sparsity_and_all_that_is_unsupported() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, Sketch::new("a = Det(x); y = Det(a)").random_input("x", &[1]).outputs("y").bytes()).unwrap();
     assert_eq!(inspect(&file).unwrap().unsupported, ["operator `Det` (node `a` and 1 more)"]);
+}
+
+#[test]
+fn half_precision_holds_no_floats_of_a_large_weight_and_plans_once_for_all_shapes() {
+    const SIDE: usize = 256;
+
+    for (formula, bytes_each) in [("y = MatMul(x, w)", 2), ("v = Exp(w); y = MatMul(x, v)", 4)] {
+        let sketch = Sketch::new(formula).random_input("x", &[3, SIDE]).random_weight("w", &[SIDE, SIDE], 1.0);
+        let planner = sketch.outputs("y").bench(host(), &options(json!({ "precision": "half" }))).planner;
+        let outlines = [Outline::dense(tilerun::DType::Float, &[3, SIDE]).unwrap()];
+        let program = planner.compile_in_family(&planner.required(&outlines), &Default::default()).unwrap();
+        assert!(program.is_some(), "{formula}");
+        assert_eq!(planner.network.main.initializers[0].weight.held_bytes(), bytes_each * SIDE * SIDE, "{formula}");
+    }
 }
