@@ -65,3 +65,13 @@ def quantise(source: Path, target: Path, samples: Iterable[Inputs] | None = None
         unsigned = quantization.QuantType.QUInt8
         quantization.quantize_static(source, target, Samples(samples), activation_type=unsigned, **options)
     return target
+
+
+def quantise_to_four_bits(source: Path, target: Path) -> Path:
+    """Quantises each product's weights in blocks of 32, with onnxruntime's tool."""
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantiser = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True)
+    quantiser.process()
+    onnx.save(quantiser.model.model, target)
+    return target

@@ -71,6 +71,7 @@ def jobs(name: str, folder: Path) -> Iterator[tuple[str, Path, Inputs]]:
     yield name, published, inputs
     if name == "MobileNetV2":
         return
+    yield f"{name}, 70% pruned", made(folder / f"{name}-70.onnx", lambda path: prune(published, path, 0.7)), inputs
     pruned = made(folder / f"{name}-pruned.onnx", lambda path: prune(published, path, 0.9))
     yield f"{name}, 90% pruned", pruned, inputs
     if is_text:

@@ -89,11 +89,6 @@ impl<T> DeviceData<T> {
         &self.values
     }
 
-    /// The same, to change.
-    pub fn values_mut(&mut self) -> &mut [T] {
-        &mut self.values
-    }
-
     /// How far the pattern spilled.
     pub fn overflow(&self) -> Overflow {
         let words = &self.contents.overflow;

@@ -407,7 +407,7 @@ const char *tilerun_last_error(void);
 // The kind of the failure that `tilerun_last_error` describes.
 enum TilerunErrorKind tilerun_last_error_kind(void);
 
-// The library's version, such as "0.1.0".
+// The library's version, such as "0.3.0".
 const char *tilerun_version(void);
 
 #ifdef __cplusplus

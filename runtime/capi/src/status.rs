@@ -45,6 +45,8 @@ pub enum TilerunErrorKind {
     Interrupted = 7,
     /// A plugin or tilerun itself has a bug.
     Panic = 8,
+    /// A C++ file did not compile. The message has the compiler's own lines.
+    Compiler = 9,
 }
 
 impl From<ErrorKind> for TilerunErrorKind {
@@ -57,6 +59,7 @@ impl From<ErrorKind> for TilerunErrorKind {
             ErrorKind::Unsupported => Self::Unsupported,
             ErrorKind::Interrupted => Self::Interrupted,
             ErrorKind::Panic => Self::Panic,
+            ErrorKind::Compiler => Self::Compiler,
             _ => Self::Invalid,
         }
     }
@@ -115,7 +118,7 @@ pub extern "C" fn tilerun_last_error_kind() -> TilerunErrorKind {
     LAST_ERROR_KIND.get()
 }
 
-/// The library's version, such as "0.1.0".
+/// The library's version, such as "0.3.0".
 #[unsafe(no_mangle)]
 pub extern "C" fn tilerun_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()

@@ -31,6 +31,11 @@ bert (int64[batch, length] ids, int64[batch, length] mask) => (float[batch, leng
 """
 
 
+def can_run(example):
+    """The examples in C++ need clang, which `.ci/run` installs."""
+    return "config/cpp" not in example or any(shutil.which(f"clang++-{version}") for version in range(16, 31))
+
+
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
 
@@ -39,7 +44,7 @@ def commands(page):
     """The arguments of each `tilerun` command. The other lines install, build or download something."""
     script = "".join(blocks(page, "sh")).replace("\\\n", " ")
     lines = re.findall(r"^(?:tilerun|cargo run --release --) (.*)", script, re.MULTILINE)
-    return [shlex.split(line, comments=True) for line in lines]
+    return [shlex.split(line, comments=True) for line in lines if can_run(line)]
 
 
 def run_command(arguments, folder):
@@ -65,6 +70,7 @@ def checkout(tmp_path):
         for page in PAGES
         if page != TUTORIAL
         for number, script in enumerate(blocks(page, "python"))
+        if can_run(script)
     ],
 )
 def test_each_example_runs_as_a_script(script, python):

@@ -51,8 +51,9 @@ fn the_manuals_configs_parse_and_run_if_their_files_are_here() {
         let path = checkout().join("config").join(page.file_name().unwrap());
         for block in text.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0) {
             let config = Config::parse(block, &path, &[]).unwrap();
-            // `demo` is the plugin of the guide, whose own test runs its configs.
-            if config.input_files().all(|file| file.exists()) && !block.contains("\"demo") {
+            // `demo` is the plugin of the guide. That and the C++ have tests of their own.
+            let needs_plugin = block.contains("\"demo") || block.contains(".cpp\"");
+            if config.input_files().all(|file| file.exists()) && !needs_plugin {
                 run(&config).unwrap_or_else(|error| panic!("{error}\n{block}"));
                 runs += 1;
             }

@@ -30,7 +30,7 @@ impl Case {
 
     fn harness<V: Vertex, T: Float, P: Float>(&self, side: usize, width: usize) -> Harness {
         let shape = |rows, z| if side == 1 { vec![rows, z] } else { vec![rows, side, z] };
-        let lengths = self.rows.iter().map(|row| row.len() as u16).collect();
+        let lengths: Vec<_> = self.rows.iter().map(|row| row.len() as u16).collect();
         let columns = self.rows.concat();
         Harness::new::<V>()
             .shaped("q", &shape(lengths.len(), width), &vec![P::from_f32(f32::NAN); lengths.len() * side * width])
