@@ -51,6 +51,8 @@ typedef enum TilerunErrorKind {
   TILERUN_ERROR_KIND_INTERRUPTED = 7,
   // A plugin or tilerun itself has a bug.
   TILERUN_ERROR_KIND_PANIC = 8,
+  // A C++ file did not compile. The message has the compiler's own lines.
+  TILERUN_ERROR_KIND_COMPILER = 9,
 } TilerunErrorKind;
 
 // A dense tensor or a sparse matrix, with its own copy of the data. It never changes.
