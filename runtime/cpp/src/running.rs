@@ -71,6 +71,7 @@ enum Outcome {
 #[repr(C)]
 pub struct Call {
     should_stop: extern "C" fn() -> bool,
+    show_output: extern "C" fn(),
     worker: u32,
     outcome: Outcome,
     instructions: u64,
@@ -103,13 +104,16 @@ pub unsafe fn run(
     let _turn = library.traits.has_globals.then(|| library.turn.lock().unwrap_or_else(PoisonError::into_inner));
     // SAFETY: the caller's promise.
     let outcome = unsafe { run_in(&memory, library, call, kept, should_stop) };
-    if library.traits.prints {
-        // SAFETY: a null stream stands for all of them.
-        unsafe { libc::fflush(std::ptr::null_mut()) };
-    }
     MEMORY.set(memory);
     outcome
 }
+
+extern "C" fn flush_all_streams() {
+    // SAFETY: a null stream stands for all of them.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+}
+
+extern "C" fn do_nothing() {}
 
 unsafe fn run_in(
     memory: &Bump,
@@ -124,6 +128,7 @@ unsafe fn run_in(
     let earlier = kept.as_deref().filter(|bytes| bytes.len() == class.bytes);
     let workers = if class.kind == VertexKind::Multi { WORKERS } else { 1 };
     let mut instructions = [0; WORKERS];
+    let show_output = if library.traits.prints { flush_all_streams } else { do_nothing };
     // SAFETY: the caller's promise; `vertex` has the class's bytes, and the passes have guarded the library's code.
     unsafe {
         match earlier {
@@ -132,8 +137,9 @@ unsafe fn run_in(
         }
         connections.fill(class, call, vertex, earlier.is_none())?;
         for (worker, counted) in (0..).zip(&mut instructions[..workers]) {
-            let mut own = Call::new(should_stop, worker);
+            let mut own = Call::new(should_stop, show_output, worker);
             (library.launch)(library.compute, vertex, &raw mut own);
+            show_output();
             own.result(class)?;
             *counted = own.instructions;
         }
@@ -147,9 +153,10 @@ unsafe fn run_in(
 }
 
 impl Call {
-    fn new(should_stop: extern "C" fn() -> bool, worker: u32) -> Self {
+    fn new(should_stop: extern "C" fn() -> bool, show_output: extern "C" fn(), worker: u32) -> Self {
         Self {
             should_stop,
+            show_output,
             worker,
             outcome: Outcome::Done,
             instructions: 0,

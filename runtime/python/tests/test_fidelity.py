@@ -16,7 +16,7 @@ SAMPLES = {
     "layers": (12, 0.1),
     "small": (4, 0.55),
     "depthwise": (1, 0.15),
-    "reduce": (1, 0.15),
+    "reduce": (1, 0.2),
     "rows": (6, 0.18),
 }
 

@@ -25,14 +25,17 @@ using namespace poplar;
 
 int depth(int n, const int *above) { return n == 0 ? 0 : depth(n + 1, &n) ^ *above; }
 
+void square(const float2 *pairs, float2 *squares, unsigned count) {
+  for (unsigned i = 0; i < count; ++i) {
+    squares[i] = pairs[i] * pairs[i];
+  }
+}
+
 MAP(Gain, int, EACH y[i] = GAIN * x[i]);
 MAP(Divide, int, EACH y[i] = 1000 / x[i]);
 MAP(Squares, float, EACH y[i] = x[i] * x[i]);
-MAP(
-    PairedSquares, float, for (unsigned i = 0; i < x.size() / 2; ++i) {
-      const float2 pair = reinterpret_cast<const float2 *>(x.data())[i];
-      reinterpret_cast<float2 *>(y.data())[i] = pair * pair;
-    });
+MAP(PairedSquares, float,
+    square(reinterpret_cast<const float2 *>(x.data()), reinterpret_cast<float2 *>(y.data()), x.size() / 2));
 MAP(
     Barrier, int, EACH {
       y[i] = x[i];

@@ -89,7 +89,12 @@ __attribute__((always_inline)) void tilerun_check_division(bool is_undefined) {
 // The initialisers of a file's globals run outside any call, and have no frame.
 __attribute__((noinline, cold)) void tilerun_poll() {
   using namespace tilerun;
-  if (running::frame != nullptr && running::frame->call->should_stop()) {
+  if (running::frame == nullptr) {
+    return;
+  }
+  // A vertex that never ends would otherwise take what it printed with it.
+  running::frame->call->show_output();
+  if (running::frame->call->should_stop()) {
     running::fail(Outcome::STOPPED);
   }
 }

@@ -21,6 +21,7 @@ enum class Outcome : uint32_t { DONE, RETURNED_FALSE, OUT_OF_RANGE, ASSERTION, T
 // One call of a vertex.
 struct Call {
   bool (*should_stop)();
+  void (*show_output)();
   uint32_t worker;
   Outcome outcome;
   uint64_t instructions;
