@@ -5,7 +5,7 @@
 
 use crate::{
     Graph,
-    node::{Binding, Control, Depends, Kind},
+    node::{Binding, Closure, Control, Depends, Kind},
 };
 use std::sync::Arc;
 use tilerun::{Body, Step};
@@ -46,7 +46,7 @@ impl<'a> Graph<'a> {
         let pairs = if_set.results.iter().zip(&if_clear.results);
         let facts = pairs.map(|(a, b)| self.common_fact(a, b)).collect::<Result<_>>()?;
         let step = move |inputs, outputs| Step::branch(inputs, outputs, if_set.body.clone(), if_clear.body.clone());
-        Ok(self.add_control(Control(Arc::new(step)), inputs, facts))
+        Ok(self.add_control(Closure(Arc::new(step)), inputs, facts))
     }
 
     /// Adds a loop that runs while the first of its `state`, one integer, is not zero. `make` makes the body, which reads
@@ -77,7 +77,7 @@ impl<'a> Graph<'a> {
         });
         let facts = carried.into_iter().chain(stacked).collect();
         let step = move |inputs, outputs| Step::repeat_while(inputs, outputs, made.body.clone(), collected.clone());
-        Ok(self.add_control(Control(Arc::new(step)), [state, &self.passed_in(shared)].concat(), facts))
+        Ok(self.add_control(Closure(Arc::new(step)), [state, &self.passed_in(shared)].concat(), facts))
     }
 
     /// Those of `shared` that a body takes as inputs. It works the others out itself, so its passes can see what they are.

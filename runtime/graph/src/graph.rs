@@ -1,7 +1,7 @@
 //! The graph, and the ways to add to it.
 
 use crate::{
-    Context, Sizes, Table, Weight,
+    Context, Fill, Sizes, Table, Weight,
     node::{Binding, Call, Depends, Kind, Node, SharedFact},
     passes::Offer,
     weight::converted,
@@ -131,7 +131,7 @@ impl<'a> Graph<'a> {
     pub fn table(&mut self, fact: Fact, table: Table) -> Result<Value> {
         let depends = Depends::of(table.arguments.iter().chain(&fact.shape));
         if depends == Depends::Nothing {
-            return Ok(self.weight(&table.fill(&fact, &[])?));
+            return Ok(self.weight(&table.filled(&fact, &[])?));
         }
         let fact = self.settled(fact)?;
         Ok(self.push(Kind::Table(table), Vec::new(), fact.into(), depends))
@@ -140,7 +140,7 @@ impl<'a> Graph<'a> {
     /// The elements of a small tensor of integers as sizes, if they need no step to be known.
     pub fn known_sizes(&self, value: Value) -> Option<Vec<Size>> {
         match &self.node(value).kind {
-            Kind::Table(Table { arguments, make: None }) => Some(arguments.clone()),
+            Kind::Table(Table { arguments, fill: Fill::Arguments }) => Some(arguments.clone()),
             Kind::Weight(weight) if weight.is_small() => {
                 weight.integers().ok().map(|integers| integers.into_iter().map(Size::from).collect())
             }

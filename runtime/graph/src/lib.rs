@@ -16,14 +16,15 @@ mod passes;
 mod prepared;
 mod rebuild;
 mod sizes;
+mod table;
 mod weight;
 
 pub use compress::{Compressor, count_nonzeros};
 pub use context::{Context, Setting, Sparsity};
 pub use graph::Graph;
-pub use node::Table;
 pub use prepared::Prepared;
 pub use sizes::Sizes;
+pub use table::{Fill, Table};
 pub use tilerun_sdk::{OpGraph, Value};
 pub use weight::Weight;
 

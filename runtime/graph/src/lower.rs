@@ -122,7 +122,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
                 let table = table.clone();
                 let fact = node.fact.clone();
                 Step::derive([self.name(value)], move |symbols| {
-                    Ok(vec![Constant::new(table.fill(&fact, symbols)?.dense()?)])
+                    Ok(vec![Constant::new(table.filled(&fact, symbols)?.dense()?)])
                 })
             }
             Kind::Op(call, 1) => self.graph.context.step(call, inputs, vec![self.name(value)]),

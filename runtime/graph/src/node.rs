@@ -1,14 +1,15 @@
 //! One node of the graph.
 
-use crate::Weight;
+use crate::{Table, Weight};
 use serde_json::{Map, Value as Json};
 use std::{
     hash::{Hash, Hasher},
     ops::Deref,
+    panic::RefUnwindSafe,
     sync::Arc,
 };
 use tilerun::Step;
-use tilerun_model::{Error, Fact, Result, Size};
+use tilerun_model::{Fact, Size};
 use tilerun_sdk::Value;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -62,32 +63,6 @@ impl Depends {
     }
 }
 
-/// Integers that a function works out from some sizes, whenever those are known.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[allow(unpredictable_function_pointer_comparisons, reason = "equal functions that compare unequal only go unmerged")]
-pub struct Table {
-    /// What it is given.
-    pub arguments: Vec<Size>,
-    /// Gives the elements in row-major order. `None` stands for the arguments themselves.
-    pub make: Option<MakeTable>,
-}
-
-type MakeTable = fn(&[i64]) -> Result<Vec<i64>>;
-
-impl Table {
-    /// Its elements for these values of the symbols, as a tensor of this type and shape.
-    pub(crate) fn fill(&self, fact: &Fact, symbols: &[i64]) -> Result<Weight> {
-        let evaluate = |size: &Size| size.evaluate(symbols).ok_or_else(|| Error::new("a size is too large"));
-        let arguments = self.arguments.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
-        let shape = fact.shape.iter().map(|size| Size::from(evaluate(size)?).fixed()).collect::<Result<Vec<_>>>()?;
-        let integers = match self.make {
-            Some(make) => make(&arguments)?,
-            None => arguments,
-        };
-        Ok(Weight::of_integers(fact.dtype, &shape, integers)?.flagged(fact.is_flag))
-    }
-}
-
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Binding {
     /// From the elements of the node's input.
@@ -106,21 +81,27 @@ pub enum Binding {
     },
 }
 
-/// Makes the step of a branch or a loop from the names of its inputs and its outputs. It is equal only to its clones.
-#[derive(Clone)]
-pub struct Control(pub Arc<MakeStep>);
+/// Makes the step of a branch or a loop from the names of its inputs and its outputs.
+pub type Control = Closure<dyn Fn(Vec<String>, Vec<String>) -> Step + Send + Sync + RefUnwindSafe>;
 
-type MakeStep = dyn Fn(Vec<String>, Vec<String>) -> Step + Send + Sync + std::panic::RefUnwindSafe;
+/// A function that is equal only to its clones.
+pub struct Closure<F: ?Sized>(pub Arc<F>);
 
-impl PartialEq for Control {
+impl<F: ?Sized> Clone for Closure<F> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<F: ?Sized> PartialEq for Closure<F> {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
-impl Eq for Control {}
+impl<F: ?Sized> Eq for Closure<F> {}
 
-impl Hash for Control {
+impl<F: ?Sized> Hash for Closure<F> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         Arc::as_ptr(&self.0).addr().hash(state);
     }

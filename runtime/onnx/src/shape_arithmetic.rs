@@ -3,7 +3,7 @@
 
 use serde::de::DeserializeOwned;
 use std::ops::RangeInclusive;
-use tilerun_graph::{Graph, OpGraph, Sizes, Table, Value, Weight};
+use tilerun_graph::{Fill, Graph, OpGraph, Sizes, Table, Value, Weight};
 use tilerun_model::{DType, Result, Size};
 
 /// A tensor's shape and elements.
@@ -18,7 +18,7 @@ pub fn work_out(graph: &mut Graph, value: Value) -> Option<Result<Value>> {
     let arguments = moved(graph, value, &inputs, &shape).or_else(|| computed(graph, value, &inputs, &shape))?;
     let fact = graph.fact(value);
     let all_fit = arguments.iter().all(|size| fits(graph.sizes(), size, fact.dtype));
-    all_fit.then(|| graph.table(fact, Table { arguments, make: None }))
+    all_fit.then(|| graph.table(fact, Table { arguments, fill: Fill::Arguments }))
 }
 
 fn small_shape(graph: &Graph, value: Value) -> Option<Vec<usize>> {

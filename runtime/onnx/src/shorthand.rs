@@ -3,7 +3,7 @@
 use crate::Element;
 use serde_json::{Value as Json, json};
 use std::borrow::BorrowMut;
-use tilerun_graph::{Graph, OpGraph, Table, Value, Weight};
+use tilerun_graph::{Fill, Graph, OpGraph, Table, Value, Weight};
 use tilerun_model::{DType, Error, Fact, Result, Size, ensure};
 
 pub const ADD: &str = "popops.add";
@@ -51,7 +51,7 @@ pub trait Shorthand<'a>: OpGraph + BorrowMut<Graph<'a>> {
     /// A tensor of int64.
     fn integers(&mut self, shape: &[usize], sizes: impl IntoIterator<Item = impl Into<Size>>) -> Result<Value> {
         let arguments = sizes.into_iter().map(Into::into).collect();
-        self.graph().table(Fact::new(DType::Int64, shape.iter().copied()), Table { arguments, make: None })
+        self.graph().table(Fact::new(DType::Int64, shape.iter().copied()), Table { arguments, fill: Fill::Arguments })
     }
 
     /// A scalar of the same type as `like`.

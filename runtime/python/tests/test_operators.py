@@ -14,7 +14,7 @@ def ints(values):
     return np.array(values, np.int32)
 
 
-def check(rng, text, opset=21, **inputs):
+def check(rng, text, opset=21, tolerance=1e-4, targets=("host", {"preset": "mk2", "tiles": 8}), **inputs):
     """A tuple stands for random floats of that shape. Outputs start with `y`, and `ms.` is onnxruntime's domain."""
     arrays = {name: rng.normal(size=x).astype(np.float32) if isinstance(x, tuple) else x for name, x in inputs.items()}
     opsets = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]>'
@@ -28,10 +28,10 @@ def check(rng, text, opset=21, **inputs):
     expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, arrays)
     for port, y in zip(model.graph.output, expected, strict=True):
         port.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(y.dtype)
-    for target in "host", {"preset": "mk2", "tiles": 8}:
+    for target in targets:
         results = tilerun.Model(model.SerializeToString(), target=target).run(arrays)
         for (name, got), y in zip(results.items(), expected, strict=True):
-            assert_allclose(got, y, rtol=1e-4, atol=1e-4, strict=True, err_msg=f"{name} of {text} on {target}")
+            assert_allclose(got, y, tolerance, tolerance, strict=True, err_msg=f"{name} of {text} on {target}")
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -160,3 +160,31 @@ def test_the_standard_attention(rng, attributes):
 )
 def test_older_forms_and_norms(rng, opset, text):
     check(rng, text, opset, x=(2, 4, 6, 4), g=(4,))
+
+
+@pytest.mark.parametrize("kept", [1, 3, 7, 20])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    "resize",
+    [
+        *(f'to = Constant<value=float[2] {{1, {scale}}}>() y = Resize<MODE>(c, "", to)' for scale in (3, 1.1, 1.7)),
+        'to = Constant<value=int64[2] {2, 7}>() y = Resize<MODE>(c, "", "", to)',
+        'to = Shape(c) y = Resize<MODE>(x, "", "", to)',
+    ],
+)
+def test_resize_takes_a_length_that_depends_on_values(rng, kept, mode, resize):
+    text = "c = Compress<axis=1>(x, keep) " + resize.replace("MODE", f'mode="{mode}"')
+    check(rng, text, targets=["host"], x=(2, 20), keep=np.arange(20) < kept)
+
+
+@pytest.mark.parametrize("columns", [[], [12]])
+def test_an_lstm_with_quantised_weights_is_near_onnxruntimes(rng, columns):
+    # onnxruntime also rounds x and the state to bytes.
+    inputs = {"x": (4, 2, 5), "b": (2, 24)}
+    for name, rows in ("w", 5), ("r", 3):
+        inputs[name] = rng.integers(-60, 60, (2, rows, 12), np.int8)
+        inputs[f"{name}s"] = rng.uniform(0.005, 0.02, (2, *columns)).astype(np.float32)
+        inputs[f"{name}z"] = np.zeros((2, *columns), np.int8)
+    attributes = 'hidden_size=3, direction="bidirectional"'
+    text = f'y, yh, yc = ms.DynamicQuantizeLSTM<{attributes}>(x, w, r, b, "", "", "", "", ws, wz, rs, rz)'
+    check(rng, text, tolerance=0.03, **inputs)

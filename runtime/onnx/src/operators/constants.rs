@@ -8,7 +8,7 @@ use crate::{
     Element,
     shorthand::{ADD, DIV, MUL, SELECT, SUB, Shorthand},
 };
-use tilerun_graph::{Graph, OpGraph, Table, Value};
+use tilerun_graph::{Fill, Graph, OpGraph, Table, Value};
 use tilerun_model::{DType, Fact, Result, Size, bail, ensure};
 
 pub fn constant(graph: &mut Graph, call: &Call) -> Result<Value> {
@@ -146,7 +146,7 @@ fn counting_in(graph: &mut Graph, call: &Call, dtype: DType, arguments: [Size; 3
         Ok((0..count).map(|at| first.wrapping_add(at.wrapping_mul(step))).collect())
     }
     call.check_table(graph, &arguments[2])?;
-    graph.table(Fact::new(dtype, [&arguments[2]]), Table { arguments: arguments.into(), make: Some(make) })
+    graph.table(Fact::new(dtype, [&arguments[2]]), Table { arguments: arguments.into(), fill: Fill::Integers(make) })
 }
 
 pub fn trilu(graph: &mut Graph, call: &Call) -> Result<Value> {

@@ -3,7 +3,7 @@
 use super::call::{Call, axes_or_all, check_table, is_negative};
 use crate::{limits::size, shorthand::Shorthand};
 use serde_json::json;
-use tilerun_graph::{Graph, OpGraph, Table, Value};
+use tilerun_graph::{Fill, Graph, OpGraph, Table, Value};
 use tilerun_model::{DType, Fact, Result, Size, ensure};
 
 /// From the entries before an axis, on it and after it: the place on it of each.
@@ -83,7 +83,7 @@ fn pad_from_within(
     let arguments = vec![sides[0].clone(), graph.shape(x).swap_remove(axis), sides[1].clone()];
     let padded: Size = arguments.iter().sum();
     call.check_table(graph, &padded)?;
-    let places = graph.table(Fact::new(DType::Int64, [padded]), Table { arguments, make: Some(border) })?;
+    let places = graph.table(Fact::new(DType::Int64, [padded]), Table { arguments, fill: Fill::Integers(border) })?;
     graph.take(x, axis, places)
 }
 

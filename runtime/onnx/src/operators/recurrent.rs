@@ -1,6 +1,6 @@
 //! `LSTM`, `GRU` and `RNN`. The input's share of every step is one ordinary product, which may be a sparse one.
 
-use super::call::Call;
+use super::{call::Call, quantised::parameter};
 use crate::shorthand::{ADD, Shorthand};
 use serde_json::json;
 use tilerun_graph::{Graph, OpGraph, Value};
@@ -94,6 +94,26 @@ pub fn recur(graph: &mut Graph, call: &Call, layer: Layer) -> Result<Vec<Value>>
     }
     let finish = |result| turn(graph, result).and_then(|turned| graph.convert(turned, element));
     results.into_iter().map(finish).collect()
+}
+
+/// onnxruntime's `DynamicQuantizeLSTM`, whose weights are bytes and are transposed. It is computed in float.
+pub fn with_quantised_weights(graph: &mut Graph, call: &Call) -> Result<Vec<Value>> {
+    let mut inputs = call.inputs.clone();
+    for (weights, scales) in [(1, 8), (2, 10)] {
+        let codes = call.input(weights)?;
+        let [directions, _, _] = graph.dimensions(codes, "a weight")?;
+        let codes = graph.swap_axes(codes, 1, 2)?;
+        let mut operands = vec![codes];
+        for number in [scales, scales + 1] {
+            // There is one for each direction, or one for each of its sums.
+            let given = call.input(number)?;
+            let sums = graph.shape(given).get(1).cloned().unwrap_or(1.into());
+            let column = graph.reshape(given, &[directions.clone(), sums, 1.into()])?;
+            operands.push(parameter(graph, Some(column), codes, Ok(0))?);
+        }
+        inputs[weights] = Some(graph.apply("popops.dequantise", &operands)?);
+    }
+    recur(graph, &Call { inputs, captures: Vec::new(), ..*call }, Layer::Lstm)
 }
 
 fn check_shape(graph: &Graph, name: &str, input: Value, needed: &[Size]) -> Result<()> {

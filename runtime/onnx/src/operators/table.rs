@@ -5,7 +5,7 @@ use super::{
     call::Call,
     constants, control, convolutions, detection, einsum, elementwise, fourier, indexing, norms, padding, products,
     q_linear, quantised, random, rearrange,
-    recurrent::{Layer, recur},
+    recurrent::{self, Layer, recur},
     reductions::{self, Terms},
     resize, windows,
 };
@@ -264,6 +264,8 @@ pub static OPERATORS: &[Operator] = &[
         .except("rotary embeddings and a shared buffer"),
     one("com.microsoft.BiasGelu", 1, |graph, call| activations::biased(graph, call, "popops.gelu")),
     one("com.microsoft.DequantizeLinear", 1, quantised::dequantize_linear).with("axis"),
+    several("com.microsoft.DynamicQuantizeLSTM", 1, recurrent::with_quantised_weights)
+        .with("activation_alpha activation_beta activations clip direction hidden_size input_forget"),
     one("com.microsoft.DynamicQuantizeMatMul", 1, q_linear::dynamic_quantize_mat_mul),
     several("com.microsoft.EmbedLayerNormalization", 1, norms::embed_norm).with("epsilon mask_index_type"),
     one("com.microsoft.FastGelu", 1, |graph, call| activations::biased(graph, call, "popops.gelu_tanh")),

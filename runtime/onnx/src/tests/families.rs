@@ -24,6 +24,8 @@ const FORMULAS: &[&str] = &[
     "extra = Mod(b, 3); pads = Concat<axis=0>([0], extra, [0, 0, 1, 0]); y = Pad<mode=reflect>(x, pads)",
     "y = Gather<axis=1>(x, -1)",
     "y = Squeeze(x)",
+    "t = Transpose<perm=[0,2,1]>(x); y = Resize<mode=linear>(t, , [1.0, 1.0, 3.0])",
+    "t = Transpose<perm=[0,2,1]>(x); to = Concat<axis=0>(a, [4, 5]); y = Resize<mode=cubic>(t, , , to)",
     "n = Cast<to=1>(b); y = Div(x, n)",
     "t = Transpose<perm=[0,2,1]>(x); y = MaxPool<kernel_shape=[2],strides=[2],ceil_mode=1,pads=[1,1]>(t)",
     "t = Transpose<perm=[0,2,1]>(x); y = Conv<auto_pad=SAME_UPPER>(t, filter)",
