@@ -10,4 +10,8 @@ mod problem;
 mod rules;
 pub mod strides;
 
+use tilerun_finish::{BiasActivate, DENSE};
+use tilerun_sdk::f16;
+
 tilerun_sdk::plugin!("poplin", requires: ["popops"]);
+tilerun_sdk::register!(vertices: BiasActivate<f32, DENSE>, BiasActivate<f16, DENSE>);

@@ -3,7 +3,6 @@
 //! Other plugins' ops use `popops::Zero`, `Cast`, `Transpose`, `ReduceAdd` and `ReduceRows` by name, and cost them with
 //! [`tilerun_sdk::cycles`].
 
-mod bias;
 mod blocks;
 mod elementwise;
 mod functions;

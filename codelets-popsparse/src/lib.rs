@@ -1,7 +1,5 @@
 //! Static and dynamic sparse matmul, sparse layers and embeddings for tilerun.
 
-tilerun_sdk::plugin!("popsparse", requires: ["popops"]);
-
 mod conv;
 pub mod dynamic_sparsity;
 mod embedding;
@@ -16,6 +14,12 @@ mod rules;
 mod sliding;
 pub mod static_sparsity;
 mod workers;
+
+use tilerun_finish::{BiasActivate, SPARSE};
+use tilerun_sdk::f16;
+
+tilerun_sdk::plugin!("popsparse", requires: ["popops"]);
+tilerun_sdk::register!(vertices: BiasActivate<f32, SPARSE>, BiasActivate<f16, SPARSE>);
 
 /// Remembers plans, so that static and dynamic partitioners search only once for each problem.
 pub type PlanningCache = tilerun_sdk::Memo;

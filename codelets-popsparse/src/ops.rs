@@ -9,6 +9,7 @@ use crate::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tilerun_finish::SPARSE;
 use tilerun_kernels::epilogue::Activation;
 use tilerun_sdk::{
     DType, Evidence, Fact, Graph, Layer, Op, Operand, Precision, Result, Rule, Sparse, Tensor, bail, ensure,
@@ -137,7 +138,7 @@ impl Op for StaticMatmul {
             return Ok(vec![result.into()]);
         }
         static_sparsity::plan_product(graph, &product)?;
-        graph.bias_and_activate(&result, finish.bias, finish.activation.code());
+        tilerun_finish::plan::<SPARSE>(graph, &result, finish.bias, finish.activation);
         Ok(vec![result.into()])
     }
 }

@@ -4,6 +4,7 @@ use super::operands;
 use crate::{host, ipu, problem::Conv};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tilerun_finish::DENSE;
 use tilerun_kernels::{
     dense::{self, Axis},
     epilogue::Activation,
@@ -282,11 +283,11 @@ impl CommonOptions {
             Some(conv) if target.is_host() => host::plan_conv(graph, &conv, [bias, fused], activation)?,
             Some(conv) => {
                 ipu::plan(graph, &conv.simplified(), false, &self.precision)?;
-                graph.bias_and_activate(&out, bias_of_each_output, activation.code());
+                tilerun_finish::plan::<DENSE>(graph, &out, bias_of_each_output, activation);
             }
         }
         if apart.is_some() {
-            graph.bias_and_activate(&out, apart, self.activation.code());
+            tilerun_finish::plan::<DENSE>(graph, &out, apart, self.activation);
         }
         Ok(out)
     }

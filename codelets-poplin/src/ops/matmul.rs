@@ -6,6 +6,7 @@ use crate::{
     problem::{Conv, Products, repeats_along},
     rules::epilogues,
 };
+use tilerun_finish::DENSE;
 use tilerun_kernels::{dense, epilogue::Activation};
 use tilerun_sdk::{
     Evidence, Fact, Graph, Layer, Op, Operand, Precision, Result, Rule, Size, Tensor, bail, broadcast, ensure,
@@ -68,7 +69,7 @@ impl Op for Matmul {
             let products = Products { bias: None, ..products }.with_batch_rank(graph, 1);
             let conv = as_convolution(graph, products);
             ipu::plan(graph, &conv, true, &self.precision)?;
-            graph.bias_and_activate(&out, bias, self.activation.code());
+            tilerun_finish::plan::<DENSE>(graph, &out, bias, self.activation);
         }
         Ok(vec![out.into()])
     }

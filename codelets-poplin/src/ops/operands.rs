@@ -1,5 +1,6 @@
 //! What every op here does with its inputs.
 
+use tilerun_finish::DENSE;
 use tilerun_kernels::epilogue::Activation;
 use tilerun_sdk::{Fact, Graph, Operand, Precision, Result, Tensor, ensure};
 
@@ -28,6 +29,6 @@ pub(super) fn plan_empty_sums(graph: &mut Graph, out: &Tensor, bias: Option<Tens
         graph.vertex(set, piece.tile, &name).list("out", [out.window(&piece.ranges)]).add();
     }
     graph.execute(set);
-    graph.bias_and_activate(out, bias, activation.code());
+    tilerun_finish::plan::<DENSE>(graph, out, bias, activation);
     graph.describe_plan("an operand is empty", 0.0);
 }

@@ -6,6 +6,7 @@ mod vertex;
 
 use crate::{host, ops::StaticMatmul, problem::check_sparse, rules};
 use patches::Unfolding;
+use tilerun_finish::SPARSE;
 use tilerun_kernels::{dense::Axis, epilogue::Activation};
 use tilerun_sdk::{Fact, Graph, Layer, Op, Operand, Precision, Result, Rule, bail, ensure};
 
@@ -122,7 +123,7 @@ impl Op for Conv2d {
         unfolding.add_vertices(graph);
         let result = filters_first.permute(&[1, 0, 2, 3]);
         if residual.is_some() {
-            graph.bias_and_activate(&result, residual, self.activation.code());
+            tilerun_finish::plan::<SPARSE>(graph, &result, residual, self.activation);
         }
         Ok(vec![result.into()])
     }

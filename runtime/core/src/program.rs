@@ -2,7 +2,7 @@
 
 use crate::{
     Array, Body, Constant, Engine, Outline, Plugins, Profile, Report, Result, Script, Session, Step, Target,
-    compile::Compiled, graph::ProgramOperand,
+    compile::Compiled, graph::ProgramOperand, script::Ending,
 };
 use std::{
     borrow::Borrow,
@@ -15,6 +15,7 @@ use tilerun_model::bail;
 #[derive(Clone)]
 pub struct Program {
     pub(crate) compiled: Arc<Compiled>,
+    pub(crate) ending: Arc<Ending>,
     /// If its planning paused at a step that has to run first: all its steps.
     pub(crate) script: Option<Script>,
     pub(crate) compile_time: Duration,
@@ -73,7 +74,7 @@ impl Program {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Array>)>,
     ) -> Result<Profile> {
-        if let Some((script, pause)) = self.script.as_ref().zip(self.compiled.ending.pause.as_ref()) {
+        if let Some((script, pause)) = self.script.as_ref().zip(self.ending.pause.as_ref()) {
             let step = script.label_of(pause);
             bail!("{step}: the steps from here depend on values, so on the host they can be run but not estimated");
         }

@@ -16,7 +16,6 @@ pub(crate) use tile_memory::TileMemory;
 use crate::{
     Result, checkpoint,
     graph::{Geometry, ProgramGraph, check_planning_memory},
-    script::Ending,
 };
 use liveness::Liveness;
 use tilerun_model::Context;
@@ -28,7 +27,6 @@ pub(crate) struct Compiled {
     pub liveness: Liveness,
     /// `None` on the host.
     pub chip: Option<Chip>,
-    pub ending: Ending,
 }
 
 /// What is known of a program on an IPU before it runs.
@@ -45,7 +43,7 @@ impl Compiled {
     }
 }
 
-pub(crate) fn compile(graph: ProgramGraph, mut geometry: Geometry, ending: Ending) -> Result<Compiled> {
+pub(crate) fn compile(graph: ProgramGraph, mut geometry: Geometry) -> Result<Compiled> {
     let mut dispatches = Vec::new();
     let mut movements = Vec::new();
     for superstep in &graph.supersteps {
@@ -64,5 +62,5 @@ pub(crate) fn compile(graph: ProgramGraph, mut geometry: Geometry, ending: Endin
     } else {
         Some(Chip { memory: TileMemory::new(&graph, &liveness, &movements, &mut geometry)?, movements })
     };
-    Ok(Compiled { graph, dispatches, liveness, chip, ending })
+    Ok(Compiled { graph, dispatches, liveness, chip })
 }

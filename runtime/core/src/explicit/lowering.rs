@@ -14,7 +14,6 @@ use crate::{
     compile::compile,
     engine::DefaultFloatMode,
     graph::{Builder, Heading, Mapping, Node, Source, Work},
-    script::Ending,
 };
 use foldhash::{HashMap, HashSet};
 use std::{rc::Rc, time::Instant};
@@ -98,8 +97,8 @@ impl Graph {
         let kept = lowering.keep_lasting()?;
 
         let Lowering { builder, slots, events, sparse_inputs, .. } = lowering;
-        let compiled = compile(builder.graph, builder.geometry, Ending::default())?.into();
-        let program = Program { compiled, script: None, compile_time: started.elapsed() };
+        let compiled = compile(builder.graph, builder.geometry)?.into();
+        let program = Program { compiled, ending: Default::default(), script: None, compile_time: started.elapsed() };
         let mut runner = Runner::new(program.session(sparse_inputs)?, self.identity, roots, (slots, kept), events);
         self.first_values.iter().try_for_each(|(tensor, values)| runner.write(tensor, values.bytes()))?;
         Ok(runner)

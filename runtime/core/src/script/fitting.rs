@@ -11,12 +11,14 @@ use tilerun_model::limits;
 /// Larger numbers of chips that are tried for the sake of an error's advice.
 const GUESSES: usize = 2;
 
+type Fitted = (Compiled, Ending);
+
 /// Plans for a target, as if its tiles had so many bytes, with a new chip from each of these steps on.
 pub(super) trait Build<'a>: Fn(&Target, usize, Vec<usize>) -> Result<(Builder<'a>, Ending)> {}
 impl<'a, F: Fn(&Target, usize, Vec<usize>) -> Result<(Builder<'a>, Ending)>> Build<'a> for F {}
 
 /// A program stays on one chip if its quickest plans fit there. Otherwise its steps are shared among all the chips.
-pub(super) fn fit<'a>(target: &Target, build: impl Build<'a>) -> Result<Compiled> {
+pub(super) fn fit<'a>(target: &Target, build: impl Build<'a>) -> Result<Fitted> {
     let (mut builder, ending) = build(target, target.tile_bytes, Vec::new())?;
     let weights = std::mem::take(&mut builder.weights);
     let misfit = match finish((builder, ending)) {
@@ -24,24 +26,20 @@ pub(super) fn fit<'a>(target: &Target, build: impl Build<'a>) -> Result<Compiled
         other => return other,
     };
     match fit_again(target, &weights, &build)? {
-        Ok(compiled) => Ok(compiled),
+        Ok(fitted) => Ok(fitted),
         Err(on_all_chips) => Err(with_advice(on_all_chips.unwrap_or(misfit), target, &weights, &build)?),
     }
 }
 
-fn finish((builder, ending): (Builder, Ending)) -> Result<Compiled> {
-    compile(builder.graph, builder.geometry, ending)
+fn finish((builder, ending): (Builder, Ending)) -> Result<Fitted> {
+    Ok((compile(builder.graph, builder.geometry)?, ending))
 }
 
 /// A planner knows nothing of what the other steps keep on the tiles. If the plans together overfill one, the planners
 /// are asked again for smaller tiles, so that they use less temporary memory.
 ///
 /// If nothing fits, the inner error is that of the quickest plans on several chips.
-fn fit_again<'a>(
-    target: &Target,
-    weights: &Weights,
-    build: &impl Build<'a>,
-) -> Result<Result<Compiled, Option<Error>>> {
+fn fit_again<'a>(target: &Target, weights: &Weights, build: &impl Build<'a>) -> Result<Result<Fitted, Option<Error>>> {
     let chip_starts = weights.chip_starts(target.ipus);
     let mut misfit = None;
     for quarters in [4, 3, 2].into_iter().skip(usize::from(chip_starts.is_empty())) {

@@ -62,7 +62,7 @@ impl Script {
         tilerun_model::ensure!(inputs.len() == given, "the steps have {given} inputs, not {}", inputs.len());
         let inputs: Vec<_> = inputs.iter().cloned().enumerate().collect();
         let program = self.compile_stage(0, &inputs, symbols, false)?;
-        Ok(Program { script: program.compiled.ending.pause.is_some().then(|| self.clone()), ..program })
+        Ok(Program { script: program.ending.pause.is_some().then(|| self.clone()), ..program })
     }
 
     /// How errors name the step at which planning paused.

@@ -10,7 +10,7 @@ use crate::{
     graph::{Builder, Handle, OpCall, ProgramOperand, check_planning_memory},
     step::Control,
 };
-use std::{sync::Arc, time::Instant};
+use std::time::Instant;
 use tilerun_model::{bail, ensure};
 
 /// A step that only replays a plan is so quick and small that memory and interruptions are checked once for this many.
@@ -72,8 +72,8 @@ impl Script {
             let kept = walk.keep(start, pause.as_ref(), inner, &mut builder)?;
             Ok((builder, Ending { kept, pause }))
         };
-        let compiled = fit(&self.0.target, build)?;
-        Ok(Program { compiled: Arc::new(compiled), script: None, compile_time: started.elapsed() })
+        let (compiled, ending) = fit(&self.0.target, build)?;
+        Ok(Program { compiled: compiled.into(), ending: ending.into(), script: None, compile_time: started.elapsed() })
     }
 
     /// Plans all the steps as part of another script's.

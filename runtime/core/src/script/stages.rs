@@ -5,8 +5,10 @@ use super::{
     planning::{Pause, bind},
 };
 use crate::{
-    Array, Context, DType, Element, Fact, Outline, Profile, Result, RunRecord, Values, checkpoint, step::Control,
+    Array, Context, DType, Element, Fact, Outline, Profile, Result, RunRecord, Session, Values, checkpoint,
+    step::Control,
 };
+use std::sync::Arc;
 use tilerun_model::{ForElement, bail, ensure};
 
 /// All that a stage's plan depends on.
@@ -99,15 +101,15 @@ impl<'a> RunningScript<'a> {
 
     fn run_from(mut self, mut start: usize, mut symbols: Vec<i64>) -> Result<Vec<Array>> {
         while start < self.script.0.steps.len() {
-            let compiled = self.run_stage(start, symbols)?;
-            let Some(pause) = &compiled.ending.pause else { break };
+            let ending = self.run_stage(start, symbols)?;
+            let Some(pause) = &ending.pause else { break };
             symbols = self.run_paused_step(pause)?;
             start = pause.step + 1;
         }
         Ok(self.outputs())
     }
 
-    fn run_stage(&mut self, start: usize, symbols: Vec<i64>) -> Result<std::sync::Arc<crate::compile::Compiled>> {
+    fn run_stage(&mut self, start: usize, symbols: Vec<i64>) -> Result<Arc<Ending>> {
         let script = self.script;
         for (tensor, held) in self.tensors.iter_mut().enumerate() {
             held.take_if(|_| !script.0.is_read_from(tensor, start));
@@ -117,12 +119,12 @@ impl<'a> RunningScript<'a> {
             StageKey { given: held().map(|(tensor, array)| (tensor, array.outline().clone())).collect(), symbols };
         let inputs: Vec<_> = held().map(|(_, array)| array).collect();
         let compile = || script.compile_stage(start, &key.given, &key.symbols, true);
-        let (outputs, record) = script.0.stages[start]
-            .with_session(&key, compile, |session| Ok((session.run_stage_on(&inputs)?, session.record())))?;
-        let compiled = record.compiled.clone();
-        self.hold(compiled.ending.kept.iter().copied(), outputs);
+        let run =
+            |session: &mut Session| Ok((session.run_stage_on(&inputs)?, session.record(), session.ending.clone()));
+        let (outputs, record, ending) = script.0.stages[start].with_session(&key, compile, run)?;
+        self.hold(ending.kept.iter().copied(), outputs);
         self.log.add(record);
-        Ok(compiled)
+        Ok(ending)
     }
 
     /// Returns the symbols as they are afterwards.

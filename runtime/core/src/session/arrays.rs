@@ -70,7 +70,7 @@ impl Session {
     fn run_later_stages(&mut self, inputs: Vec<Array>, outputs: Vec<Array>) -> Result<&mut Later> {
         let script = self.script.as_ref().expect("the program pauses");
         let mut log = StageLog::default();
-        let outputs = script.finish(&self.compiled.ending, inputs, outputs, &mut log)?;
+        let outputs = script.finish(&self.ending, inputs, outputs, &mut log)?;
         Ok(self.later.insert(Later { outputs, log: log.into() }))
     }
 }

@@ -27,6 +27,7 @@ use crate::{
     compile::Compiled,
     engine::Pages,
     graph::{PatternOwner, ProgramOperand},
+    script::Ending,
 };
 use machine::Machine;
 use names::NameIndex;
@@ -41,6 +42,7 @@ use tilerun_model::{bail, ensure};
 /// Run it as often as you like: once each thread has taken part, a run allocates nothing.
 pub struct Session {
     compiled: Arc<Compiled>,
+    pub(crate) ending: Arc<Ending>,
     /// If the program pauses: all its steps, and what the last run's later stages gave.
     script: Option<Script>,
     later: Option<arrays::Later>,
@@ -81,6 +83,7 @@ impl Session {
             inputs: vec![Given::Nothing; graph.inputs.len()],
             input_names: NameIndex::new("input", &graph.inputs),
             output_names: NameIndex::new("output", &graph.outputs),
+            ending: program.ending.clone(),
             script: program.script.clone(),
             later: None,
             has_results: false,

@@ -170,7 +170,8 @@ pub(super) fn add_instances(
     }
     let instances = spread.instances();
     let tiles = builder.graph.target.tiles_in_words(spread.tile(instances - 1) + 1);
-    builder.describe_plan(&format!("{instances} vertices on {tiles}"), 0.0);
+    let noun = if instances == 1 { "vertex" } else { "vertices" };
+    builder.describe_plan(&format!("{instances} {noun} on {tiles}"), 0.0);
     builder.execute(set)
 }
 

@@ -207,25 +207,6 @@ impl<'a> Graph<'a> {
         out
     }
 
-    /// Finishes a product in one superstep, on the tiles that hold it. `bias` has its shape, and `activation` is the
-    /// field of `popops::BiasActivate`. Only the stock plugins may rely on it.
-    #[doc(hidden)]
-    pub fn bias_and_activate(&mut self, sums: &Tensor, bias: Option<Tensor>, activation: u32) {
-        if sums.is_empty() || bias.is_none() && activation == 0 {
-            return;
-        }
-        let set = self.compute_set("bias and activation");
-        let name = format!("popops::BiasActivate<{}>", sums.dtype().c_name());
-        for piece in self.pieces(sums) {
-            (self.vertex(set, piece.tile, &name))
-                .tensor("values", &sums.window(&piece.ranges))
-                .list("bias", bias.map(|bias| bias.window(&piece.ranges)))
-                .scalar("activation", activation)
-                .add();
-        }
-        self.execute(set);
-    }
-
     /// Runs a compute set at this point. One with no vertices costs nothing.
     pub fn execute(&mut self, set: ComputeSet) {
         call!(self, execute(set.0));

@@ -1,16 +1,44 @@
 //! A product's bias and activation, for the plans whose kernels do not apply them.
+//!
+//! `poplin` and `popsparse` each register this vertex under their own name, so it costs the same after either product.
 
 use tilerun_kernels::epilogue::{Activation, Bias, Epilogue};
 use tilerun_sdk::{
-    Cycles, DType, Fields, Float, InOut, Input, List, Result, Target, Vertex, VertexKind, Worker, ensure, f16,
+    Cycles, DType, Fields, Float, Graph, InOut, Input, List, Result, Target, Tensor, Vertex, VertexKind, Worker,
+    ensure,
     simd::{Kernel, Simd, dispatch},
 };
 
-tilerun_sdk::register!(vertices: BiasActivate<f32>, BiasActivate<f16>);
+/// Finishes a product on the tiles that hold it. `bias` has its shape.
+pub fn plan<const IS_SPARSE: bool>(graph: &mut Graph, sums: &Tensor, bias: Option<Tensor>, activation: Activation) {
+    if sums.is_empty() || bias.is_none() && activation == Activation::None {
+        return;
+    }
+    let set = graph.compute_set("bias and activation");
+    let name = vertex_name(IS_SPARSE, sums.dtype());
+    for piece in graph.pieces(sums) {
+        (graph.vertex(set, piece.tile, &name))
+            .tensor("values", &sums.window(&piece.ranges))
+            .list("bias", bias.map(|bias| bias.window(&piece.ranges)))
+            .scalar("activation", activation.code())
+            .add();
+    }
+    graph.execute(set);
+}
+
+/// The `IS_SPARSE` of `poplin`.
+pub const DENSE: bool = false;
+/// The `IS_SPARSE` of `popsparse`.
+pub const SPARSE: bool = true;
+
+fn vertex_name(is_sparse: bool, dtype: DType) -> String {
+    let plugin = if is_sparse { "popsparse" } else { "poplin" };
+    format!("{plugin}::BiasActivate<{}>", dtype.c_name())
+}
 
 /// Adds a bias and then applies an activation, in place.
 #[derive(Fields)]
-struct BiasActivate<T: Float> {
+pub struct BiasActivate<T: Float, const IS_SPARSE: bool> {
     /// Any shape.
     values: InOut<T>,
     /// None, or one tensor of the same shape.
@@ -19,11 +47,11 @@ struct BiasActivate<T: Float> {
     activation: u32,
 }
 
-impl<T: Float> Vertex for BiasActivate<T> {
+impl<T: Float, const IS_SPARSE: bool> Vertex for BiasActivate<T, IS_SPARSE> {
     const KIND: VertexKind = VertexKind::Supervisor;
 
     fn name() -> String {
-        format!("popops::BiasActivate<{}>", T::DTYPE.c_name())
+        vertex_name(IS_SPARSE, T::DTYPE)
     }
 
     fn compute(&mut self, worker: &mut Worker) -> Result<()> {
@@ -68,13 +96,13 @@ impl<T: Float> Kernel for FinishAll<'_, T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use tilerun_sdk::testing::Harness;
+    use tilerun_sdk::{f16, testing::Harness};
 
     #[test]
     fn estimates_are_those_worked_by_hand() {
         // The busiest worker has 2 rows' overheads, 4 vectors and 14 elements.
         for (activation, instructions) in [(Activation::None, 0), (Activation::Relu, 4), (Activation::Gelu, 14 * 16)] {
-            let vertex = (Harness::new::<BiasActivate<f16>>())
+            let vertex = (Harness::new::<BiasActivate<f16, DENSE>>())
                 .shaped("values", &[7, 12], &[f16::ZERO; 84])
                 .shaped("bias", &[7, 12], &[f16::ZERO; 84])
                 .scalar("activation", activation.code());
