@@ -1,13 +1,16 @@
 //! The dense operand and the result as the kernels see them.
 
-use super::lines::{CACHE_LINE, prefetch_span};
+use super::lines::{CACHE_LINE, STREAMED_SLAB_ROWS, prefetch_span, stream_transposed};
 use crate::{
     dense::{Axis, Patches},
     epilogue::Epilogue,
 };
 use std::marker::PhantomData;
 use tilerun_model::{DType, Float, Isa, f16};
-use tilerun_simd::{Kernel, MAX_LANES, Simd, convert, dispatch, prefetch, transpose_raw};
+use tilerun_simd::{Kernel, MAX_LANES, Simd, convert, dispatch, finish_streams, prefetch, transpose_raw};
+
+/// The rows of sums that are transposed at a time.
+const SLAB_ROWS: usize = 64;
 
 /// The `X` of `Y = W·X`: a row-major matrix, its transpose, or the patches of an image.
 #[derive(Clone, Copy)]
@@ -324,11 +327,12 @@ impl<'a, T: Float> Destination<'a, T> {
         }
         // Slabs of rows are finished and transposed while they are in the level 1 cache. The first is cut short so that
         // the stores of the others split no cache lines.
-        const SLAB_ROWS: usize = 64;
+        let streams = self.streamed && T::DTYPE == DType::Float;
+        let slab_rows = if streams { STREAMED_SLAB_ROWS } else { SLAB_ROWS };
         let first = self.first.wrapping_add(left * self.stride + top);
         let unaligned = first.align_offset(CACHE_LINE);
         let mut start = 0;
-        let mut end = if unaligned > 0 && height > SLAB_ROWS { unaligned } else { SLAB_ROWS };
+        let mut end = if unaligned > 0 && height > slab_rows { unaligned } else { slab_rows };
         while start < height {
             let rows = end.min(height) - start;
             if !epilogue.is_empty() {
@@ -337,15 +341,23 @@ impl<'a, T: Float> Destination<'a, T> {
                 unsafe { epilogue.store_block(simd, [top + start, left], [rows, width], (slab, pitch), (slab, pitch)) };
             }
             for column in (0..width).step_by(S::LANES) {
-                // SAFETY: the assertions put the block inside the window and inside `sums`.
+                let size = [rows, S::LANES.min(width - column)];
+                // SAFETY: the assertions put the block inside the window and inside `sums`. Only floats are streamed.
                 unsafe {
                     let from = sums.as_ptr().add(start * pitch + column);
                     let to = first.add(column * self.stride + start);
-                    transpose_raw(simd, [rows, S::LANES.min(width - column)], from, pitch, to, self.stride);
+                    if streams {
+                        stream_transposed(simd, size, (from, pitch), (to.cast(), self.stride));
+                    } else {
+                        transpose_raw(simd, size, from, pitch, to, self.stride);
+                    }
                 }
             }
             start = end;
-            end += SLAB_ROWS;
+            end += slab_rows;
+        }
+        if streams {
+            finish_streams();
         }
     }
 }
