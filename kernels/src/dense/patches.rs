@@ -205,10 +205,7 @@ fn gather<T: Float>(image: &[T], LaneInputs { start, mut lanes }: LaneInputs, st
 /// The even elements of the first two vectors' worth.
 #[inline(always)]
 pub(super) fn load_every_other<S: Simd, T: Float>(simd: S, from: &[T]) -> S::Vector {
-    let from = &from[..2 * S::LANES];
-    let mut even = [T::default(); MAX_LANES];
-    for (lane, even) in even[..S::LANES].iter_mut().enumerate() {
-        *even = from[2 * lane];
-    }
-    simd.load(&even)
+    const EVEN: [u32; MAX_LANES] = [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30];
+    let even = simd.load::<f32>(bytemuck::cast_slice(&EVEN));
+    simd.permute_pair(simd.load(from), simd.load(&from[S::LANES..]), even)
 }

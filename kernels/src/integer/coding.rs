@@ -35,9 +35,38 @@ impl Coding {
     }
 }
 
+/// A [`Coding`] whose zero is one of its bytes, in the form that encodes with the fewest instructions.
+pub(super) struct Requantiser<S: Simd> {
+    per_step: S::Vector,
+    /// The fewest and the most steps from zero that a byte holds.
+    bounds: [S::Vector; 2],
+    zero_bits: S::Vector,
+}
+
+impl<S: Simd> Requantiser<S> {
+    #[inline(always)]
+    pub fn new(simd: S, coding: Coding) -> Self {
+        let least = if coding.is_signed { -128.0 } else { 0.0 };
+        Self {
+            per_step: simd.splat(coding.scale.recip()),
+            bounds: [simd.splat(least - coding.zero), simd.splat(least + 255.0 - coding.zero)],
+            zero_bits: simd.splat_bits(coding.zero as i32 as u32),
+        }
+    }
+
+    /// The nearest bytes, as the low bits of each lane. NaN gives the least.
+    #[inline(always)]
+    pub fn encode(&self, simd: S, x: S::Vector) -> S::Vector {
+        /// Floats near this are whole numbers, so adding it rounds, and leaves the result in the low bits.
+        const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+        let steps = simd.min(simd.max(simd.mul(x, self.per_step), self.bounds[0]), self.bounds[1]);
+        simd.add_bits(simd.add(steps, simd.splat(ROUNDER)), self.zero_bits)
+    }
+}
+
 /// The bytes that are nearest to so many `steps` from `zero`. NaN gives the least.
 #[inline(always)]
-pub(super) fn nearest_bytes<S: Simd>(simd: S, steps: S::Vector, zero: S::Vector, is_signed: bool) -> S::Vector {
+fn nearest_bytes<S: Simd>(simd: S, steps: S::Vector, zero: S::Vector, is_signed: bool) -> S::Vector {
     let least = if is_signed { -128.0 } else { 0.0 };
     let raised = simd.max(simd.add(simd.round(steps), zero), simd.splat(least));
     simd.float_to_int(simd.min(raised, simd.splat(least + 255.0)))

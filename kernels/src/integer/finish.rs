@@ -1,6 +1,6 @@
 //! Turns a chunk's sums for one panel into results: integers, floats, or bytes again.
 
-use super::coding::{Coding, nearest_bytes};
+use super::coding::{Coding, Requantiser};
 use crate::{dense::panel_width, epilogue::Activation};
 use std::{marker::PhantomData, slice::from_raw_parts_mut};
 use tilerun_model::Element;
@@ -15,7 +15,7 @@ pub struct Scaling<'a> {
     pub biases: &'a [f32],
     /// What follows the bias.
     pub activation: Activation,
-    /// That of the results, if they are bytes.
+    /// That of the results, if they are bytes. Its zero is one of them.
     pub coding: Option<Coding>,
 }
 
@@ -48,19 +48,29 @@ impl Results<'_> {
         }
     }
 
-    /// Stores `count` lanes from a place in one of the stored runs on.
+    /// Stores vectors from a place in one of the stored runs on. Of the last, it stores `last_count` lanes.
     ///
     /// # Safety
     /// Those elements must be among the results.
     #[inline(always)]
-    unsafe fn put<S: Simd>(&self, simd: S, [run, start]: [usize; 2], count: usize, lanes: S::Vector) {
-        let at = run * self.stride + start;
-        // SAFETY: the caller's promise; an `i32` is stored as the float of its bits.
-        unsafe {
-            if self.element_bytes == 1 {
-                simd.store_bytes(from_raw_parts_mut(self.first.add(at), count), lanes);
-            } else {
-                simd.store_partial(from_raw_parts_mut(self.first.cast::<f32>().add(at), count), lanes);
+    unsafe fn put<S: Simd, const V: usize>(
+        &self,
+        simd: S,
+        [run, start]: [usize; 2],
+        last_count: usize,
+        vectors: [S::Vector; V],
+    ) {
+        let first = run * self.stride + start;
+        for (index, lanes) in vectors.into_iter().enumerate() {
+            let at = first + index * S::LANES;
+            let count = if index + 1 == V { last_count } else { S::LANES };
+            // SAFETY: the caller's promise; an `i32` is stored as the float of its bits.
+            unsafe {
+                if self.element_bytes == 1 {
+                    simd.store_bytes(from_raw_parts_mut(self.first.add(at), count), lanes);
+                } else {
+                    simd.store_partial(from_raw_parts_mut(self.first.cast::<f32>().add(at), count), lanes);
+                }
             }
         }
     }
@@ -80,40 +90,75 @@ pub(super) struct Finish<'a, 'b> {
     pub results: &'a mut Results<'b>,
 }
 
+impl Finish<'_, '_> {
+    /// Finishes `V` vectors of each feature. They go to the results if those have a row for it, and else back to the sums.
+    ///
+    /// # Safety
+    /// The block must be among the results.
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "constant bounds unroll, which keeps the lanes in registers")]
+    unsafe fn features<S: Simd, const V: usize>(&mut self, simd: S) {
+        let Self { totals, input_coding, scaling, corner: [top, left], width, .. } = *self;
+        let pitch = panel_width(S::LANES, S::REGISTERS);
+        let results = Results { ..*self.results };
+        let requantiser = scaling.and_then(|scaling| scaling.coding).map(|coding| Requantiser::new(simd, coding));
+        let minus_zero = -input_coding.zero as i32;
+        let last_count = S::LANES.min(width - (V - 1) * S::LANES);
+        for (row, (sums, total)) in self.sums.chunks_exact_mut(pitch).zip(totals).enumerate() {
+            let correction = simd.splat_bits(total.wrapping_mul(minus_zero) as u32);
+            let mut lanes = [simd.zero(); V];
+            for vector in 0..V {
+                lanes[vector] = simd.add_bits(simd.load(&sums[vector * S::LANES..]), correction);
+            }
+            if let Some(scaling) = scaling {
+                let own = |numbers: &[f32]| numbers[(top + row).min(numbers.len() - 1)];
+                let scale = simd.splat(input_coding.scale * own(scaling.weight_scales));
+                let bias = simd.splat(own(scaling.biases));
+                for vector in 0..V {
+                    lanes[vector] = simd.fma(simd.int_to_float(lanes[vector]), scale, bias);
+                }
+                if scaling.activation != Activation::None {
+                    for vector in 0..V {
+                        lanes[vector] = scaling.activation.apply(simd, lanes[vector]);
+                    }
+                }
+            }
+            if let Some(requantiser) = &requantiser {
+                for vector in 0..V {
+                    lanes[vector] = requantiser.encode(simd, lanes[vector]);
+                }
+            }
+            if results.has_feature_rows {
+                // SAFETY: the caller's promise.
+                unsafe { results.put(simd, [top + row, left], last_count, lanes) };
+            } else {
+                for vector in 0..V {
+                    simd.store(&mut sums[vector * S::LANES..], lanes[vector]);
+                }
+            }
+        }
+    }
+}
+
 impl Kernel for Finish<'_, '_> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let Self { sums, totals, input_coding, scaling, corner: [top, left], width, results } = self;
+    fn run<S: Simd>(mut self, simd: S) {
         let pitch = panel_width(S::LANES, S::REGISTERS);
-        let results = Results { ..*results };
+        let Self { totals, corner: [top, left], width, .. } = self;
+        let results = Results { ..*self.results };
         assert!(top + totals.len() <= results.shape[0] && left + width <= results.shape[1] && width <= pitch);
-        let coding = scaling.and_then(|scaling| scaling.coding);
-        let per_step = simd.splat(coding.map_or(1.0, |coding| coding.scale.recip()));
-        for (row, (sums, total)) in sums.chunks_exact_mut(pitch).zip(totals).enumerate() {
-            let own = |numbers: &[f32]| numbers[(top + row).min(numbers.len() - 1)];
-            let correction = simd.splat_bits(total.wrapping_mul(-input_coding.zero as i32) as u32);
-            let [scale, bias] = scaling
-                .map_or([1.0, 0.0], |scaling| [input_coding.scale * own(scaling.weight_scales), own(scaling.biases)]);
-            for (vector, sums) in sums.chunks_exact_mut(S::LANES).enumerate().take(width.div_ceil(S::LANES)) {
-                let mut lanes = simd.add_bits(simd.load(sums), correction);
-                let column = vector * S::LANES;
-                if let Some(scaling) = scaling {
-                    let real = simd.fma(simd.int_to_float(lanes), simd.splat(scale), simd.splat(bias));
-                    lanes = scaling.activation.apply(simd, real);
-                }
-                if let Some(coding) = coding {
-                    lanes = nearest_bytes(simd, simd.mul(lanes, per_step), simd.splat(coding.zero), coding.is_signed);
-                }
-                if results.has_feature_rows {
-                    // SAFETY: the assertion puts the block among the results.
-                    unsafe { results.put(simd, [top + row, left + column], S::LANES.min(width - column), lanes) };
-                } else {
-                    simd.store(sums, lanes);
-                }
+        // SAFETY: the assertion puts the block among the results.
+        unsafe {
+            match width.div_ceil(S::LANES) {
+                1 => self.features::<S, 1>(simd),
+                2 => self.features::<S, 2>(simd),
+                3 => self.features::<S, 3>(simd),
+                _ => self.features::<S, 4>(simd),
             }
         }
+        let sums = self.sums;
         if results.has_feature_rows {
             return;
         }
@@ -129,7 +174,7 @@ impl Kernel for Finish<'_, '_> {
                 for (token, &lanes) in square[..S::LANES].iter().enumerate() {
                     if column + token < width {
                         // SAFETY: the assertion puts the block among the results.
-                        unsafe { results.put(simd, [left + column + token, top + row], count, lanes) };
+                        unsafe { results.put(simd, [left + column + token, top + row], count, [lanes]) };
                     }
                 }
             }

@@ -115,11 +115,15 @@ impl LayOut<'_> {
         let planes = Planes { image, len: down.size * across.size, channels: self.layout.depth[0], flip };
         if axes.iter().all(Axis::is_pointwise) {
             for quad in 0..quads {
-                let four = planes.four(quad, first..first + self.columns);
-                for column in (0..self.columns).step_by(S::LANES) {
-                    let to = &mut self.panels[(column / pitch * quads + quad) * pitch + column % pitch..];
-                    simd.store(to, planes.interleave(simd, four, column));
-                }
+                planes.interleave(
+                    simd,
+                    quad,
+                    first..first + self.columns,
+                    #[inline(always)]
+                    |column, lanes| {
+                        simd.store(&mut self.panels[(column / pitch * quads + quad) * pitch + column % pitch..], lanes);
+                    },
+                );
             }
             return;
         }
@@ -127,10 +131,13 @@ impl LayOut<'_> {
         let (rows, narrowed) = rows_read(axes, first, self.columns);
         let pixels = rows.start * across.size..rows.end * across.size;
         for (quad, words) in self.staging.chunks_exact_mut(pixels.len().max(1)).enumerate() {
-            let four = planes.four(quad, pixels.clone());
-            for pixel in (0..pixels.len()).step_by(S::LANES) {
-                simd.store_partial(&mut words[pixel..], planes.interleave(simd, four, pixel));
-            }
+            planes.interleave(
+                simd,
+                quad,
+                pixels.clone(),
+                #[inline(always)]
+                |pixel, lanes| simd.store_partial(&mut words[pixel..], lanes),
+            );
         }
         let padding = u32::from_le_bytes([self.coding.zero as i32 as u8 ^ flip; QUAD]);
         let patches = Patches { image: &*self.staging, axes: &[narrowed, across], first: first % across.outputs() };
@@ -147,20 +154,33 @@ struct Planes<'a> {
     flip: u8,
 }
 
-impl<'a> Planes<'a> {
-    /// Some pixels of a quad's channels. The last channel stands in for any that are missing, whose weights are zero.
+impl Planes<'_> {
+    /// Gives `put` a quad of channels in each lane, and the place among `pixels` of the first lane.
     #[inline(always)]
-    fn four(self, quad: usize, pixels: Range<usize>) -> [&'a [u8]; QUAD] {
-        std::array::from_fn(|at| &self.image[(quad * QUAD + at).min(self.channels - 1) * self.len..][pixels.clone()])
-    }
-
-    /// A lane for each pixel from `first` on.
-    #[inline(always)]
-    fn interleave<S: Simd>(self, simd: S, four: [&[u8]; QUAD], first: usize) -> S::Vector {
-        let mut quads = simd.splat_bits(u32::from_le_bytes([self.flip; QUAD]));
-        for (at, plane) in four.into_iter().enumerate() {
-            quads = simd.xor(quads, simd.shift_left(simd.load_bytes(&plane[first..]), 8 * at as u32));
+    fn interleave<S: Simd>(self, simd: S, quad: usize, pixels: Range<usize>, mut put: impl FnMut(usize, S::Vector)) {
+        /// For a run of this length, the compiler shuffles whole vectors of bytes.
+        const RUN: usize = 32;
+        let flips = simd.splat_bits(u32::from_le_bytes([self.flip; QUAD]));
+        // The last channel stands in for any that are missing, whose weights are zero.
+        let channel = |at: usize| (quad * QUAD + at).min(self.channels - 1);
+        let four: [&[u8]; QUAD] = std::array::from_fn(|at| &self.image[channel(at) * self.len..][pixels.clone()]);
+        let runs = four.map(|plane| plane.as_chunks::<RUN>().0);
+        for run in 0..pixels.len() / RUN {
+            let [a, b, c, d] = runs.map(|plane| plane[run]);
+            let mut words = [0f32; RUN];
+            for (pixel, bytes) in cast_slice_mut::<f32, [u8; QUAD]>(&mut words).iter_mut().enumerate() {
+                *bytes = [a[pixel], b[pixel], c[pixel], d[pixel]];
+            }
+            for first in (0..RUN).step_by(S::LANES) {
+                put(run * RUN + first, simd.xor(simd.load(&words[first..]), flips));
+            }
         }
-        quads
+        for first in (pixels.len() / RUN * RUN..pixels.len()).step_by(S::LANES) {
+            let mut lanes = flips;
+            for (at, plane) in four.into_iter().enumerate() {
+                lanes = simd.xor(lanes, simd.shift_left(simd.load_bytes(&plane[first..]), 8 * at as u32));
+            }
+            put(first, lanes);
+        }
     }
 }
