@@ -31,8 +31,10 @@ const IS_OF_ROWS: u64 = 1 << 62;
 const IS_READ_ONLY: u64 = 1 << 63;
 /// The extent that covers all memory, from the null pointer.
 pub const ANYWHERE: u64 = (1 << FIELD_SHIFT) - 1;
-/// Added to the bytes of a local array, it gives their extent.
-pub const LOCAL_ARRAY: u64 = FIELD_MASK << FIELD_SHIFT;
+/// Added to the bytes of a local or a global array, it gives their extent.
+pub const OWN_ARRAY: u64 = FIELD_MASK << FIELD_SHIFT;
+/// Likewise for the vertex's own object.
+pub const THE_VERTEX: u64 = (FIELD_MASK - 1) << FIELD_SHIFT;
 
 impl Extent {
     pub fn of_elements(bytes: usize, field: usize, is_read_only: bool) -> Self {
@@ -200,7 +202,8 @@ impl Call {
             Access::HandOn => "hands on a pointer to",
         };
         let Some(field) = class.fields.get((bits >> FIELD_SHIFT & FIELD_MASK) as usize) else {
-            return format!("it {verb} byte {} of a local array, which has {bytes}", self.offset);
+            let object = if bits & !ANYWHERE == THE_VERTEX { "its own object" } else { "an array that is no field" };
+            return format!("it {verb} byte {} of {object}, which has {bytes}", self.offset);
         };
         let name = &field.name;
         if self.access == Access::Write && bits & IS_READ_ONLY != 0 {

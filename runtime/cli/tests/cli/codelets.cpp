@@ -47,12 +47,28 @@ MAP(ReadsPast, int, EACH y[i] = x[i + 1]);
 MAP(Indexes, int, EACH y[x[i]] = 1);
 MAP(WritesInput, int, x[0] = 1);
 MAP(LocalArray, int, int few[3] = {}; EACH few[x[i]] = i; EACH y[i] = few[x[i] % 3]);
+const int PRIMES[] = {2, 3, 5};
+MAP(ConstantArray, int, EACH y[i] = PRIMES[x[i]]);
+int counts[2][3];
+MAP(StaticArray, int, EACH y[i] = ++counts[1][x[i]]);
 MAP(Asserts, int, EACH assert(x[i] < 3));
 MAP(Fails, int, return x[0] == 0);
 MAP(Recurses, int, y[0] = depth(x[0], x.data()));
 MAP(Assembly, int, __asm__ volatile("add %0, %1, 1" : "=r"(y[0]) : "r"(x[0]) : "$m0"));
 MAP(Circles, int, printf("started\n"); for (unsigned char at = 0; x[at] == 0; at += 2){});
 MAP(Endless, int, printf("started\n"); while (x[0] > 0){});
+
+struct MemberArray : Vertex {
+  Input<Vector<int>> x;
+  Output<Vector<int>> y;
+  bool compute() {
+    EACH y[i] = ++seen[x[i]];
+    return true;
+  }
+
+private:
+  int seen[3];
+};
 
 namespace demo {
 

@@ -110,12 +110,15 @@ fn each_kind_of_field_and_of_vertex_gives_the_same_on_the_host_and_on_a_chip() {
 #[ignore = "needs clang"]
 fn a_vertexs_mistake_is_an_error_that_says_where() {
     let folder = Folder::new();
-    let mistakes: [(_, &[_], _); 10] = [
+    let mistakes: [(_, &[_], _); 13] = [
         ("ReadsPast", &[1, 2, 3], "reads element 3 of field `x`, which has 3"),
         ("Indexes", &[0, -2], "writes element -2 of field `y`"),
         ("Indexes", &[0, 1 << 30], "writes element 1073741824 of field `y`"),
         ("WritesInput", &[1], "writes to `x`, which it may only read"),
-        ("LocalArray", &[0, 3], "byte 12 of a local array"),
+        ("LocalArray", &[0, 3], "byte 12 of an array that is no field"),
+        ("ConstantArray", &[0, 1 << 28], "reads byte 1073741824 of an array that is no field, which has 12"),
+        ("StaticArray", &[0, 3], "writes byte 24 of an array that is no field, which has 24"),
+        ("MemberArray", &[0, 1 << 28], "of its own object"),
         ("Asserts", &[1, 3], "my codelets.cpp:"),
         ("Fails", &[1], "returned false"),
         ("Divide", &[1, 0], "divided an integer by zero"),

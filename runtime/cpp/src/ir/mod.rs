@@ -5,6 +5,7 @@ mod induction;
 mod instruction;
 mod loops;
 mod module;
+mod objects;
 pub mod text;
 
 pub use function::{Additions, Function, Place};
@@ -12,3 +13,4 @@ pub use induction::{Counter, Induction};
 pub use instruction::{Instruction, Type};
 pub use loops::{Loop, Loops};
 pub use module::Module;
+pub use objects::{global_in, parameter_bytes, type_of_global};

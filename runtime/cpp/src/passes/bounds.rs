@@ -1,10 +1,14 @@
-//! Checks each access against the field or the local array that its pointer came from.
+//! Checks each access against the field, the array or the vertex that its pointer came from.
 //!
 //! A check in a loop would keep that from being vectorised. So if an access steps evenly and happens in every round, only
 //! its first and its last address are checked, before the loop. A vertex that fails has no results, so failing early
 //! changes nothing.
 
-use super::{BOUNDED, origins::Origins, rounds::Rounds};
+use super::{
+    BOUNDED,
+    origins::{Objects, Origins},
+    rounds::Rounds,
+};
 use crate::{
     ir::{Additions, Function, Induction, Instruction, Loops},
     running::Access,
@@ -47,11 +51,11 @@ fn written_by(instructions: &[Instruction]) -> HashSet<(&str, String)> {
 }
 
 /// Returns the last block of each loop whose rounds the checks have limited to the length of a field.
-pub fn add_checks(function: &mut Function) -> HashSet<usize> {
+pub fn add_checks(function: &mut Function, objects: &Objects) -> HashSet<usize> {
     Loops::add_entrances(function);
     let loops = Loops::of(function);
     let definitions = function.definitions();
-    let mut origins = Origins::new(&definitions);
+    let mut origins = Origins::new(&definitions, objects);
     let mut additions = Additions::new("bounds");
     let mut all_rounds = HashMap::default();
     let mut bounded_latches = HashSet::default();
@@ -64,7 +68,9 @@ pub fn add_checks(function: &mut Function) -> HashSet<usize> {
             if access == Access::Read && written[place.block].contains(&(pointer, bytes.clone())) {
                 access = Access::Write;
             }
-            if !checked.insert((place.block, pointer, bytes.clone(), access as u32)) {
+            // The compiler has seen to a constant address.
+            let is_named = pointer.starts_with(['%', '@']);
+            if !is_named || !checked.insert((place.block, pointer, bytes.clone(), access as u32)) {
                 continue;
             }
             let Some(bounds) = origins.bounds(pointer, &mut additions) else { continue };

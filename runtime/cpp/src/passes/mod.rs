@@ -94,10 +94,11 @@ pub fn guard(ir: &str, entry: &str) -> Guarded {
         has_globals: own().any(|(_, text)| is_variable(text)),
     };
     let defined = module.defined();
+    let objects = origins::objects(&module);
     module.change_functions(
         |symbol| !is_support(symbol),
         |function| {
-            let bounded_latches = bounds::add_checks(function);
+            let bounded_latches = bounds::add_checks(function, &objects);
             traps::add_guards(function, &defined, &bounded_latches);
         },
     );

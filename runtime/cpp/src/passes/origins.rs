@@ -1,11 +1,14 @@
-//! Traces each pointer back to the field or the local array that it points into.
+//! Traces each pointer back to the field, the array or the vertex that it points into.
 
-use super::BOUNDED;
+use super::{BOUNDED, ENTRY_PREFIX};
 use crate::{
-    ir::{Additions, Instruction, Place},
-    running::{ANYWHERE, LOCAL_ARRAY},
+    ir::{Additions, Instruction, Module, Place, global_in, parameter_bytes, type_of_global},
+    running::{ANYWHERE, OWN_ARRAY, THE_VERTEX},
 };
 use foldhash::{HashMap, HashSet};
+
+/// The first parameter of a vertex's entry point.
+const VERTEX: &str = "%tilerun_self";
 
 /// The memory that a pointer may reach, as two values of the IR.
 #[derive(Clone, PartialEq, Eq)]
@@ -16,15 +19,31 @@ pub struct Bounds {
     pub known_by: String,
 }
 
+/// The extent of each global, and of the vertex itself, by its name.
+pub type Objects = HashMap<String, String>;
+
+pub fn objects(module: &Module) -> Objects {
+    let object = |(symbol, text): (&str, &str)| {
+        if symbol[1..].starts_with(ENTRY_PREFIX) {
+            let bytes = parameter_bytes(text, VERTEX)?;
+            return Some((VERTEX.into(), (bytes + THE_VERTEX).to_string()));
+        }
+        let bytes = type_of_global(text)?.size_constant();
+        Some((symbol.into(), format!("add (i64 {bytes}, i64 {OWN_ARRAY})")))
+    };
+    module.symbols().filter_map(object).collect()
+}
+
 pub struct Origins<'a> {
+    objects: &'a Objects,
     definitions: &'a HashMap<&'a str, (Place, &'a Instruction)>,
     /// For the pointers that are chosen from several origins as the code runs.
     chosen: HashMap<&'a str, Bounds>,
 }
 
 impl<'a> Origins<'a> {
-    pub fn new(definitions: &'a HashMap<&'a str, (Place, &'a Instruction)>) -> Self {
-        Self { definitions, chosen: HashMap::default() }
+    pub fn new(definitions: &'a HashMap<&'a str, (Place, &'a Instruction)>, objects: &'a Objects) -> Self {
+        Self { objects, definitions, chosen: HashMap::default() }
     }
 
     /// The pointers that one is made from, which are none for an origin.
@@ -55,11 +74,15 @@ impl<'a> Origins<'a> {
     }
 
     fn bounds_of_origin(&self, origin: &str) -> Option<Bounds> {
-        let &(_, instruction) = self.definitions.get(origin)?;
+        let Some(&(_, instruction)) = self.definitions.get(origin) else {
+            // A constant expression may point into a global.
+            let name = global_in(origin).unwrap_or(origin);
+            return Some(Bounds { base: name.into(), extent: self.objects.get(name)?.clone(), known_by: name.into() });
+        };
         let (base, extent) = match instruction.call() {
             Some((BOUNDED, arguments)) => (arguments[0].value, arguments[1].value.to_owned()),
             None if instruction.opcode() == "alloca" && instruction.operands().len() == 1 => {
-                (origin, format!("add (i64 {}, i64 {LOCAL_ARRAY})", instruction.first_type().size_constant()))
+                (origin, format!("add (i64 {}, i64 {OWN_ARRAY})", instruction.first_type().size_constant()))
             }
             _ => return None,
         };
