@@ -20,6 +20,10 @@ functions! {
         Action::copy(from, to).map(handle)
     }
 
+    fn tr_deliver(result: &Tensor, to: &Tensor) -> Handle<Action> {
+        Action::deliver(result, to).map(handle)
+    }
+
     fn tr_repeat(count: u64, body: &Action) -> Handle<Action> {
         Ok(handle(Action::repeat(count, body.clone())))
     }

@@ -60,7 +60,22 @@ pub(crate) fn compile(graph: ProgramGraph, mut geometry: Geometry) -> Result<Com
     let chip = if graph.target.is_host() {
         None
     } else {
-        Some(Chip { memory: TileMemory::new(&graph, &liveness, &movements, &mut geometry)?, movements })
+        let on_chip = without_local_deliveries(&graph, &liveness, &mut movements);
+        Some(Chip { memory: TileMemory::new(&graph, &on_chip, &movements, &mut geometry)?, movements })
     };
     Ok(Compiled { graph, dispatches, liveness, chip })
+}
+
+/// Makes each delivery free that crosses no tiles, and returns the liveness with its result in its destination's place.
+fn without_local_deliveries(graph: &ProgramGraph, liveness: &Liveness, movements: &mut [Movement]) -> Liveness {
+    let mut on_chip = liveness.clone();
+    for &superstep in &graph.deliveries {
+        if let [result, destination, ..] = graph.supersteps[superstep].work.regions()
+            && movements[superstep].before.bytes == 0
+        {
+            movements[superstep] = Movement::default();
+            on_chip.merge(result.variable as usize, destination.variable as usize);
+        }
+    }
+    on_chip
 }

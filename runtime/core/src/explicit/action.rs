@@ -16,6 +16,10 @@ pub(super) enum Kind {
         from: Tensor,
         to: Tensor,
     },
+    Deliver {
+        result: Tensor,
+        to: Tensor,
+    },
     /// Of this graph, with this number.
     Call(u64, usize),
     Repeat(u64, Action),
@@ -61,6 +65,12 @@ impl Test {
     }
 }
 
+fn check_copy(from: &Tensor, to: &Tensor) -> Result<()> {
+    let agree = from.dtype() == to.dtype() && from.len() == to.len();
+    ensure!(agree, "cannot copy {} {:?} to {} {:?}", from.dtype(), from.shape(), to.dtype(), to.shape());
+    Ok(())
+}
+
 impl From<Kind> for Action {
     fn from(kind: Kind) -> Self {
         Self(kind.into())
@@ -80,9 +90,15 @@ impl Action {
 
     /// Copies the elements in row-major order. The shapes may differ, and the two may overlap.
     pub fn copy(from: &Tensor, to: &Tensor) -> Result<Self> {
-        let agree = from.dtype() == to.dtype() && from.len() == to.len();
-        ensure!(agree, "cannot copy {} {:?} to {} {:?}", from.dtype(), from.shape(), to.dtype(), to.shape());
+        check_copy(from, to)?;
         Ok(Kind::Copy { from: from.clone(), to: to.clone() }.into())
+    }
+
+    /// Copies a call's result that has no other use, as if the op had written it to `to`. If the two lie on the same
+    /// tiles, the copy takes no cycles and the result takes no memory.
+    pub fn deliver(result: &Tensor, to: &Tensor) -> Result<Self> {
+        check_copy(result, to)?;
+        Ok(Kind::Deliver { result: result.clone(), to: to.clone() }.into())
     }
 
     /// Does `body` so many times.

@@ -4,6 +4,7 @@ use super::{
     Tensor,
     lowering::{Effects, Lowering},
     pieces::{Lattice, Piece},
+    tensor::Base,
 };
 use crate::Result;
 use foldhash::HashMap;
@@ -97,6 +98,21 @@ impl Lowering<'_> {
         open.written.add(&targets);
         open.effects.note(&sources, true, false);
         open.effects.note(&targets, false, true);
+        Ok(())
+    }
+
+    /// A copy in a step of its own, which is marked if it takes all of one variable, once.
+    pub(super) fn deliver(&mut self, result: &Tensor, to: &Tensor) -> Result<()> {
+        let first_superstep = self.builder.graph.supersteps.len();
+        self.add_copy(result, to)?;
+        self.close_copies()?;
+        let Base::Variable(variable) = result.base else { return Ok(()) };
+        let slot = self.slot(variable)?;
+        let graph = &mut self.builder.graph;
+        let made = &graph.variables[slot as usize];
+        if made.is_computed() && made.len() == result.len() && graph.supersteps.len() == first_superstep + 1 {
+            graph.deliveries.push(first_superstep);
+        }
         Ok(())
     }
 

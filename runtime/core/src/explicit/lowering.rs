@@ -82,6 +82,8 @@ pub(super) struct Lowering<'a> {
     overwritten: HashSet<usize>,
     /// The variables that some program reads without having set them. Only these have to last from run to run.
     lasting: HashSet<usize>,
+    /// The results of calls, but for any that some program discards and so need not set.
+    remade: HashSet<usize>,
 }
 
 impl Graph {
@@ -95,6 +97,7 @@ impl Graph {
         let roots = programs.iter().enumerate().map(|(number, action)| lowering.lower_program(number, action));
         let roots = roots.collect::<Result<_>>()?;
         let kept = lowering.keep_lasting()?;
+        lowering.builder.graph.kept_by_loops = lowering.kept_by_loops();
 
         let Lowering { builder, slots, events, sparse_inputs, .. } = lowering;
         let compiled = compile(builder.graph, builder.geometry)?.into();
@@ -141,6 +144,7 @@ impl<'a> Lowering<'a> {
             nodes: Vec::new(),
             overwritten: HashSet::default(),
             lasting: HashSet::default(),
+            remade: HashSet::default(),
         }
     }
 
@@ -222,6 +226,7 @@ impl<'a> Lowering<'a> {
     fn lower_calls(&mut self) -> Result<()> {
         for call in &self.graph.calls {
             let lowered = self.lower_call(call)?;
+            self.remade.extend(lowered.1.written.keys());
             self.calls.push(lowered.into());
         }
         for (variable, found) in self.graph.variables.iter().enumerate() {
@@ -271,6 +276,10 @@ impl<'a> Lowering<'a> {
                 [from, to].into_iter().try_for_each(|tensor| self.graph.check_own(tensor))?;
                 self.add_copy(from, to)?;
             }
+            Kind::Deliver { result, to } => {
+                [result, to].into_iter().try_for_each(|tensor| self.graph.check_own(tensor))?;
+                self.deliver(result, to)?;
+            }
             Kind::Execute(set) => {
                 self.execute(*set)?;
                 self.graph.sets[set.0].sequels.iter().try_for_each(|sequel| self.lower(sequel, depth + 1))?;
@@ -316,6 +325,7 @@ impl<'a> Lowering<'a> {
                 let mut effects = Effects::default();
                 effects.note(&tensor.pieces(), false, true);
                 self.take_in(&effects);
+                effects.written.keys().for_each(|variable| _ = self.remade.remove(variable));
             }
             Kind::Fail(message) => self.host("abort", "", Event::Fail(message.clone()))?,
         }
@@ -353,6 +363,12 @@ impl<'a> Lowering<'a> {
         tensor.iter().for_each(|tensor| effects.note(&tensor.pieces(), !writes, writes));
         self.run(step, &effects);
         Ok(())
+    }
+
+    /// Only an op surely sets all of its result. A vertex may leave part of an output as the last round did.
+    fn kept_by_loops(&self) -> HashSet<usize> {
+        let others = self.slots.iter().enumerate().filter(|(variable, _)| !self.remade.contains(variable));
+        others.filter_map(|(_, slot)| slot.map(|slot| slot as usize)).collect()
     }
 
     /// Makes state of the variables that have to last. It returns whether the host may reach each between runs.

@@ -90,6 +90,8 @@ impl<'a> Builder<'a> {
             encoders: Vec::new(),
             supersteps: Vec::new(),
             steps: Vec::new(),
+            kept_by_loops: Default::default(),
+            deliveries: Vec::new(),
             variable_stand_ins: Vec::new(),
             encoder_stand_ins: Vec::new(),
             inputs: Vec::new(),

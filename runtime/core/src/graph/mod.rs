@@ -57,6 +57,10 @@ pub(crate) struct ProgramGraph {
     pub encoders: Vec<Encoder>,
     pub supersteps: Vec<Superstep>,
     pub steps: Vec<PlannedStep>,
+    /// The variables that a loop must keep from round to round, even if it is the first to touch them.
+    pub kept_by_loops: foldhash::HashSet<usize>,
+    /// The supersteps that only copy a result to where a chip's vertices would have written it.
+    pub deliveries: Vec<usize>,
     variable_stand_ins: Vec<StandIn>,
     encoder_stand_ins: Vec<StandIn>,
     pub inputs: Vec<(String, ProgramOperand)>,

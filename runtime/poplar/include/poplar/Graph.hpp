@@ -280,6 +280,12 @@ public:
   template <typename T> void setInitialValue(const FieldRef &field, const std::vector<T> &values) {
     setValues(field, values.data(), values.size());
   }
+  template <typename T> void setInitialValue(const FieldRef &field, std::initializer_list<T> values) {
+    setValues(field, values.begin(), values.size());
+  }
+  template <typename T> void setInitialValue(const Tensor &tensor, std::initializer_list<T> values) {
+    setInitialValue(tensor, ArrayRef<T>(values));
+  }
   template <typename T> void setInitialValue(const Tensor &tensor, ArrayRef<T> values) {
     const std::vector<char> bytes = tilerun::encode(tensor.elementType(), values.data(), values.size());
     tilerun::checked(tr_set_first_values(get(), tensor.get(), bytes.data(), bytes.size()));

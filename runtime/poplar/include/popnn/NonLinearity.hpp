@@ -15,7 +15,7 @@ inline poplar::Tensor nonLinearity(poplar::Graph &graph, NonLinearityType type, 
 }
 
 inline void nonLinearityInPlace(poplar::Graph &graph, NonLinearityType type, const poplar::Tensor &x, TILERUN_TAIL) {
-  tilerun::Ops(graph, sequence, context).assign(nonLinearity(graph, type, x, sequence, context), x);
+  tilerun::Ops(graph, sequence, context).deliver(nonLinearity(graph, type, x, sequence, context), x);
 }
 
 #define TILERUN_ACTIVATION(function, type)                                                                             \

@@ -12,13 +12,17 @@ namespace popops {
 inline poplar::Tensor map(poplar::Graph &graph, const expr::Expr &formula, const std::vector<poplar::Tensor> &tensors,
                           TILERUN_TAIL) {
   tilerun::Ops ops(graph, sequence, context);
-  return formula.evaluate({ops, tensors, tensors.empty() ? poplar::FLOAT : tensors[0].elementType()});
+  const poplar::Tensor result =
+      formula.evaluate({ops, tensors, tensors.empty() ? poplar::FLOAT : tensors[0].elementType()});
+  // A bare placeholder gives a new tensor too.
+  const auto isResult = [&](const poplar::Tensor &tensor) { return tensor.get() == result.get(); };
+  return std::any_of(tensors.begin(), tensors.end(), isResult) ? ops.cast(result, result.elementType()) : result;
 }
 
 inline void mapWithOutput(poplar::Graph &graph, const expr::Expr &formula, const std::vector<poplar::Tensor> &tensors,
                           const poplar::Tensor &out, TILERUN_TAIL) {
   const poplar::Tensor result = map(graph, formula, tensors, sequence, context);
-  tilerun::Ops(graph, sequence, context).assign(result.broadcastTo(out.shape()), out);
+  tilerun::Ops(graph, sequence, context).deliver(result.broadcastTo(out.shape()), out);
 }
 
 inline void mapInPlace(poplar::Graph &graph, const expr::Expr &formula, const std::vector<poplar::Tensor> &tensors,
@@ -49,7 +53,7 @@ inline void mapInPlace(poplar::Graph &graph, const expr::Expr &formula, const st
   }                                                                                                                    \
   template <typename A, typename B>                                                                                    \
   void function##WithOutput(poplar::Graph &graph, const A &a, const B &b, const poplar::Tensor &out, TILERUN_TAIL) {   \
-    tilerun::Ops(graph, sequence, context).assign(function(graph, a, b, sequence, context), out);                      \
+    tilerun::Ops(graph, sequence, context).deliver(function(graph, a, b, sequence, context), out);                     \
   }                                                                                                                    \
   template <typename B>                                                                                                \
   void function##InPlace(poplar::Graph &graph, const poplar::Tensor &a, const B &b, TILERUN_TAIL) {                    \
@@ -82,7 +86,7 @@ TILERUN_BINARY(neq, NotEqual, )
   }                                                                                                                    \
   inline void function##InPlace(poplar::Graph &graph, const poplar::Tensor &a, const poplar::Tensor &b,                \
                                 const poplar::Tensor &c, TILERUN_TAIL) {                                               \
-    tilerun::Ops(graph, sequence, context).assign(function(graph, a, b, c, sequence, context), a);                     \
+    tilerun::Ops(graph, sequence, context).deliver(function(graph, a, b, c, sequence, context), a);                    \
   }
 
 TILERUN_TERNARY(select, Select)

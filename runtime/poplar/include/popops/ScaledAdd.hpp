@@ -19,7 +19,7 @@ inline void scaledAddTo(poplar::Graph &graph, const poplar::Tensor &a, const pop
   if (!type.isFloatingPoint()) {
     return scaledAddTo(graph, a, b, ops.constant(type, scale), sequence, context);
   }
-  ops.assign(ops.apply("popops.scaled_add", {a, ops.as(b, type)}, R"("scale":)" + tilerun::json_number(scale)), a);
+  ops.deliver(ops.apply("popops.scaled_add", {a, ops.as(b, type)}, R"("scale":)" + tilerun::json_number(scale)), a);
 }
 
 inline void scaledSubtractFrom(poplar::Graph &graph, const poplar::Tensor &a, const poplar::Tensor &b, float scale,
@@ -39,7 +39,7 @@ void scaledAddTo(poplar::Graph &graph, const poplar::Tensor &a, const Scale &sca
   // `b` may be `a` itself.
   const poplar::Tensor sum = mul(graph, a, scaleOfA, sequence, context);
   scaledAddTo(graph, sum, b, scaleOfB, sequence, context);
-  sequence.add(poplar::program::Copy(sum, a));
+  tilerun::Ops(graph, sequence, context).deliver(sum, a);
 }
 
 } // namespace popops

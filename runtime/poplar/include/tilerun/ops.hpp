@@ -104,6 +104,11 @@ public:
   void assign(const Tensor &from, const Tensor &to) {
     sequence.add(poplar::program::Copy(as(from, to.elementType()), to));
   }
+
+  // For the result of an element-wise op, which PopLibs would have written straight to `to`.
+  void deliver(const Tensor &result, const Tensor &to) {
+    sequence.add(poplar::program::Program(tr_deliver(as(result, to.elementType()).get(), to.get())));
+  }
 };
 
 // Integers wrap around, as they do on the chip.

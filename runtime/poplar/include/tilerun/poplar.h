@@ -93,6 +93,7 @@ void tr_action_free(TrAction *action);
 TrAction *tr_sequence(const TrAction *const *actions, size_t count);
 TrAction *tr_execute(size_t set);
 TrAction *tr_copy(const TrTensor *from, const TrTensor *to);
+TrAction *tr_deliver(const TrTensor *result, const TrTensor *to);
 TrAction *tr_repeat(uint64_t count, const TrAction *body);
 /* `equals` is null to test for any number but zero. */
 TrAction *tr_while(const TrAction *before, const TrTensor *flag, const int64_t *equals, const TrAction *body);

@@ -141,6 +141,52 @@ void control() {
   trial.run();
 }
 
+// Like calls share one plan, and temporaries share memory, but neither may spoil what the next round reads.
+void loops() {
+  Trial trial;
+  Graph &graph = trial.graph;
+  const Tensor x = graph.addVariable(FLOAT, {2});
+  graph.setTileMapping(x, 0);
+  graph.setInitialValue<float>(x, {1, 2});
+  std::vector<Tensor> powers{x};
+  Sequence round;
+  for (int power = 0; power < 3; ++power) {
+    powers.push_back(popops::mul(graph, powers.back(), x, trial.steps));
+  }
+  Tensor sum = x;
+  for (const std::size_t power : {1, 2, 3, 0, 0, 0}) {
+    sum = popops::add(graph, sum, powers[power], round);
+  }
+  round.add(Copy(sum, x));
+  trial.steps.add(Repeat(2, round));
+  trial.expect(x, {31, 172});
+  trial.run();
+}
+
+// A tile holds three of these tensors, and not four.
+void memory() {
+  const std::size_t length = 50000;
+  Trial trial;
+  Graph &graph = trial.graph;
+  const Tensor x = graph.addVariable(FLOAT, {3 * length});
+  graph.setTileMapping(x, 0);
+  graph.setInitialValue(x, Floats(3 * length, 2));
+  popops::addInPlace(graph, x, 1, trial.steps);
+  popops::scaledAddTo(graph, x.slice(0, length), x.slice(length, 2 * length), -2.0F, trial.steps);
+  popnn::reluInPlace(graph, x, trial.steps);
+  trial.expect(x.slice(length - 1, length + 1), {0, 3});
+
+  const Tensor y = graph.addVariable(FLOAT, {length});
+  graph.setTileMapping(y, 1);
+  graph.setInitialValue(y, Floats(length, 2));
+  Sequence round;
+  round.add(Copy(popops::map(graph, popops::expr::Square(-(-popops::expr::Abs(popops::expr::_1))), {y}, round), y));
+  trial.steps.add(Repeat(2, round));
+  popops::negInPlace(graph, popops::map(graph, popops::expr::_1, {y}, trial.steps), trial.steps);
+  trial.expect(y[0], {16});
+  trial.run();
+}
+
 void streams() {
   Trial trial;
   Graph &graph = trial.graph;
@@ -262,7 +308,8 @@ void mistakes() {
 
 int main() try {
   const std::pair<const char *, void (*)()> parts[] = {
-      {"views ", views},           {"vertices ", vertices}, {"control ", control},    {"streams ", streams},
+      {"views ", views},           {"vertices ", vertices}, {"control ", control},
+      {"loops ", loops},           {"memory ", memory},     {"streams ", streams},
       {"popops ", library_of_ops}, {"products ", products}, {"mistakes\n", mistakes},
   };
   for (const auto &part : parts) {
