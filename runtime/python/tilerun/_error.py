@@ -11,7 +11,8 @@ class Error(Exception):
 
     Attributes:
         kind: What to match on, as messages may be reworded: "invalid", "unknown_name", "does_not_fit" (in a tile),
-            "out_of_memory", "io", "unsupported" or "panic" (a bug in a plugin or in tilerun). More may be added.
+            "out_of_memory", "io", "unsupported", "compiler" (for C++) or "panic" (a bug in a plugin or in tilerun).
+            More may be added.
     """
 
     def __init__(self, message: str, kind: str = "invalid") -> None:

@@ -50,7 +50,11 @@ impl Plugins {
         let variable = std::env::var_os("TILERUN_PLUGIN_PATH").unwrap_or_default();
         let from_variable = std::env::split_paths(&variable).filter(|path| !path.as_os_str().is_empty());
         for path in &search.paths {
-            ensure!(path.exists(), "the plugin path {} does not exist; has the plugin been built?", path.display());
+            ensure!(
+                path.exists(),
+                "the plugin path {} does not exist; if it is a library, has it been built?",
+                path.display()
+            );
             // SAFETY: the caller's promise.
             unsafe { plugins.load_path(path, "") }?;
         }
