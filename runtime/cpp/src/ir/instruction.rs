@@ -80,12 +80,27 @@ impl<'a> Operand<'a> {
         let words = text::words(part);
         // A conversion goes on with `to` and a type.
         let end = words.iter().position(|&word| word == "to").unwrap_or(words.len());
-        Self { ty: Type::first_in(part), value: words[..end].last().copied().unwrap_or_default() }
+        let value = match words[..end] {
+            [.., last] if last.starts_with('(') => constant_expression(part, &words[..end]),
+            [.., last] => last,
+            [] => "",
+        };
+        Self { ty: Type::first_in(part), value }
     }
 
     pub fn constant(self) -> Option<i128> {
         self.value.parse().ok()
     }
+}
+
+/// The operation, its flags and its operands in brackets, with which the `words` of `part` end.
+fn constant_expression<'a>(part: &'a str, words: &[&'a str]) -> &'a str {
+    let is_flag =
+        |word: &str| ["inbounds", "nuw", "nsw", "nusw", "exact", "inrange("].iter().any(|flag| word.starts_with(flag));
+    let (operands, before) = words.split_last().expect("it ends with its operands");
+    let operation = before.iter().rfind(|word| !is_flag(word)).unwrap_or(operands);
+    let place = |word: &str| word.as_ptr().addr() - part.as_ptr().addr();
+    &part[place(operation)..place(operands) + operands.len()]
 }
 
 impl Instruction {

@@ -68,9 +68,7 @@ pub fn add_checks(function: &mut Function, objects: &Objects) -> HashSet<usize> 
             if access == Access::Read && written[place.block].contains(&(pointer, bytes.clone())) {
                 access = Access::Write;
             }
-            // The compiler has seen to a constant address.
-            let is_named = pointer.starts_with(['%', '@']);
-            if !is_named || !checked.insert((place.block, pointer, bytes.clone(), access as u32)) {
+            if !checked.insert((place.block, pointer, bytes.clone(), access as u32)) {
                 continue;
             }
             let Some(bounds) = origins.bounds(pointer, &mut additions) else { continue };
