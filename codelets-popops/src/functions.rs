@@ -274,6 +274,10 @@ functions! { 2, [a, b]:
     Min "min", Cost::vector(3, 4), floats |simd| maths::minimum(simd, a, b), ints Some(a.min(b));
     /// The greater of a and b, or NaN if either is, for floats or integers, with NumPy's broadcasting.
     Max "max", Cost::vector(3, 4), floats |simd| maths::maximum(simd, a, b), ints Some(a.max(b));
+    /// As `popops.min`, but a NaN is passed over unless both are, as in C.
+    Fmin "fmin", Cost::vector(3, 4), floats |simd| simd.select(simd.eq(b, b), simd.min(a, b), a), ints Some(a.min(b));
+    /// As `popops.max`, but a NaN is passed over unless both are, as in C.
+    Fmax "fmax", Cost::vector(3, 4), floats |simd| simd.select(simd.eq(b, b), simd.max(a, b), a), ints Some(a.max(b));
     Pow "pow", POWER, floats |simd| maths::pow(simd, a, b), ints powers::checked(a, b);
     WrappingAdd "wrapping_add", Cost::SCALAR_LOOP, ints Some(a.wrapping_add(b));
     WrappingSub "wrapping_sub", Cost::SCALAR_LOOP, ints Some(a.wrapping_sub(b));

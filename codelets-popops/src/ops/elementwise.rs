@@ -137,7 +137,7 @@ register_functions!(Unary 1 ["x"], [f32, f16]:
 );
 register_functions!(Unary 1 ["x"], [i32, i64]: Not "not" ["Not"], WrappingNeg, WrappingAbs);
 register_functions!(Binary 2 ["a", "b"], [f32, f16, i32, i64]:
-    Add, Sub, Mul, Div, Min "min" [], Max "max" [], Pow, Mod, Fmod,
+    Add, Sub, Mul, Div, Min "min" [], Max "max" [], Fmin "fmin" [], Fmax "fmax" [], Pow, Mod, Fmod,
     Equal "equal" ["Equal-7"],
     Less "less" ["Less-7"],
     LessEqual "less_equal" ["LessOrEqual-12"],

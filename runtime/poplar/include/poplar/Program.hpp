@@ -113,7 +113,8 @@ class Switch : public Program {
   void rebuild() {
     Program chain = otherwise;
     for (auto entry = cases.rbegin(); entry != cases.rend(); ++entry) {
-      const int64_t value = entry->first;
+      const bool isUnsigned = control.elementType() == UNSIGNED_INT;
+      const int64_t value = isUnsigned ? int64_t{static_cast<uint32_t>(entry->first)} : entry->first;
       chain = Program(tr_branch(control.get(), &value, entry->second.joined().get(), chain.joined().get()),
                       {entry->second, chain});
     }

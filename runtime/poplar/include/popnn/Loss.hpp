@@ -5,6 +5,9 @@
 #include "../popops/Reduce.hpp"
 #include <limits>
 
+// The label of a row that cross entropy leaves out.
+constexpr unsigned MASKED_LABEL_CODE = std::numeric_limits<unsigned>::max();
+
 namespace popnn {
 
 enum LossType { SUM_SQUARED_LOSS, CROSS_ENTROPY_LOSS };
@@ -49,7 +52,14 @@ inline poplar::program::Program calcLoss(poplar::Graph &graph, const poplar::Ten
       type == SUM_SQUARED_LOSS ? expr::Expr(0.5F * expr::Square(output - label)) : -(label * expr::Log(output + least));
   const poplar::Tensor terms = popops::map(graph, term, {outputs, labels}, sequence, context);
   popops::reduceWithOutput(graph, terms, loss, {1}, popops::Operation::ADD, sequence, context);
-  popops::subWithOutput(graph, outputs, labels, deltas, sequence, context);
+  if (type == SUM_SQUARED_LOSS) {
+    popops::subWithOutput(graph, outputs, labels, deltas, sequence, context);
+  } else {
+    const expr::Expr isMasked = expr::Cast(expr::PlaceHolder(3), poplar::UNSIGNED_INT) == MASKED_LABEL_CODE;
+    const poplar::Tensor rows = expected.reshape({outputs.dim(0), 1});
+    popops::mapWithOutput(graph, expr::Select(0, output - label, isMasked), {outputs, labels, rows}, deltas, sequence,
+                          context);
+  }
   return std::move(sequence);
 }
 

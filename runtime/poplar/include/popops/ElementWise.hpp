@@ -12,8 +12,7 @@ namespace popops {
 inline poplar::Tensor map(poplar::Graph &graph, const expr::Expr &formula, const std::vector<poplar::Tensor> &tensors,
                           TILERUN_TAIL) {
   tilerun::Ops ops(graph, sequence, context);
-  const poplar::Tensor result =
-      formula.evaluate({ops, tensors, tensors.empty() ? poplar::FLOAT : tensors[0].elementType()});
+  const poplar::Tensor result = formula.alone(ops, tensors);
   // A bare placeholder gives a new tensor too.
   const auto isResult = [&](const poplar::Tensor &tensor) { return tensor.get() == result.get(); };
   return std::any_of(tensors.begin(), tensors.end(), isResult) ? ops.cast(result, result.elementType()) : result;

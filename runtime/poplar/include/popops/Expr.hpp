@@ -30,8 +30,8 @@
   F(div, Divide, "div", tilerun::WRAP)                                                                                 \
   F(rem, Rem, "mod", R"("fmod":true)")                                                                                 \
   F(pow, Pow, "pow", tilerun::WRAP)                                                                                    \
-  F(max, Max, "max", "")                                                                                               \
-  F(min, Min, "min", "")                                                                                               \
+  F(max, Max, "fmax", "")                                                                                              \
+  F(min, Min, "fmin", "")                                                                                              \
   F(logicalAnd, And, "and", "")                                                                                        \
   F(logicalOr, Or, "or", "")
 #define TILERUN_COMPARISONS(F)                                                                                         \
@@ -46,7 +46,7 @@ namespace expr {
 
 class Expr {
 public:
-  // What a formula is evaluated with. A constant takes the type `beside`, which is that of the other operand.
+  // What a formula is evaluated with. A constant takes the type `beside`.
   struct Scope {
     tilerun::Ops &ops;
     const std::vector<poplar::Tensor> &tensors;
@@ -54,15 +54,56 @@ public:
   };
   using Evaluation = std::function<poplar::Tensor(const Scope &)>;
 
-  explicit Expr(Evaluation how, bool constant = false) : evaluate(std::move(how)), isConstant(constant) {}
+  explicit Expr(Evaluation how) : evaluate(std::move(how)) {}
 
   template <typename Number, typename = tilerun::IfNumber<Number>>
-  Expr(Number number) : Expr([number](const Scope &scope) { return scope.ops.constant(scope.beside, number); }, true) {}
+  Expr(Number number)
+      : evaluate([number](const Scope &scope) { return scope.ops.constant(scope.beside, number); }), isConstant(true),
+        ownType(typeOf<Number>()) {}
 
-  Evaluation evaluate;
-  bool isConstant;
+  // With no other operand to give a constant its type.
+  poplar::Tensor alone(tilerun::Ops &ops, const std::vector<poplar::Tensor> &tensors) const {
+    return evaluate({ops, tensors, ownType});
+  }
 
 protected:
+  Evaluation evaluate;
+  // Whether its numbers are all constants. They then take the type of the operand beside it, or else `ownType`.
+  bool isConstant = false;
+  poplar::Type ownType;
+
+  using Combination = std::function<poplar::Tensor(const Scope &, const std::vector<poplar::Tensor> &)>;
+
+  // A node whose operands have one type. So has its result, unless it `givesBool`.
+  Expr(const std::vector<Expr> &operands, const Combination &combine, bool givesBool = false) {
+    poplar::Type widest = operands[0].ownType;
+    isConstant = !givesBool;
+    for (const Expr &operand : operands) {
+      isConstant = isConstant && operand.isConstant;
+      widest = operand.ownType.isFloatingPoint() ? operand.ownType : widest;
+    }
+    ownType = widest;
+    evaluate = [=](const Scope &scope) {
+      return combine(scope, evaluateAll(operands, {scope.ops, scope.tensors, givesBool ? widest : scope.beside}));
+    };
+  }
+
+  Expr(const std::vector<Expr> &operands, const std::string &op, const std::string &options, bool givesBool = false)
+      : Expr(operands, applying(op, options, givesBool), givesBool) {}
+
+private:
+  template <typename Number> static poplar::Type typeOf() {
+    if (std::is_floating_point<Number>::value) {
+      return poplar::FLOAT;
+    }
+    if (sizeof(Number) > sizeof(int)) {
+      return poplar::LONGLONG;
+    }
+    return std::is_same<Number, bool>::value ? poplar::BOOL
+           : std::is_signed<Number>::value   ? poplar::INT
+                                             : poplar::UNSIGNED_INT;
+  }
+
   // The operands that are not constants come first, since they give the others their type.
   static std::vector<poplar::Tensor> evaluateAll(const std::vector<Expr> &operands, Scope scope) {
     std::vector<poplar::Tensor> results(operands.size());
@@ -77,10 +118,8 @@ protected:
     return results;
   }
 
-  static Evaluation applying(const std::string &op, const std::string &options, const std::vector<Expr> &operands,
-                             bool givesBool = false) {
-    return [=](const Scope &scope) {
-      const std::vector<poplar::Tensor> inputs = evaluateAll(operands, scope);
+  static Combination applying(const std::string &op, const std::string &options, bool givesBool) {
+    return [=](const Scope &scope, const std::vector<poplar::Tensor> &inputs) {
       return scope.ops.apply("popops." + op, inputs, options, givesBool ? poplar::BOOL : inputs[0].elementType());
     };
   }
@@ -105,11 +144,11 @@ const PlaceHolder _1(1), _2(2), _3(3), _4(4), _5(5), _6(6), _7(7), _8(8);
 
 #define TILERUN_UNARY(function, Node, op, options)                                                                     \
   struct Node : Expr {                                                                                                 \
-    explicit Node(const Expr &a) : Expr(applying(op, options, {a})) {}                                                 \
+    explicit Node(const Expr &a) : Expr({a}, op, options) {}                                                           \
   };
 #define TILERUN_NODE_OF_TWO(Node, op, options, givesBool)                                                              \
   struct Node : Expr {                                                                                                 \
-    Node(const Expr &a, const Expr &b) : Expr(applying(op, options, {a, b}, givesBool)) {}                             \
+    Node(const Expr &a, const Expr &b) : Expr({a, b}, op, options, givesBool) {}                                       \
   };
 #define TILERUN_BINARY(function, Node, op, options) TILERUN_NODE_OF_TWO(Node, op, options, false)
 #define TILERUN_COMPARISON(function, Node, op, options) TILERUN_NODE_OF_TWO(Node, op, options, true)
@@ -122,14 +161,13 @@ TILERUN_COMPARISONS(TILERUN_COMPARISON)
 #undef TILERUN_UNARY
 
 struct IsNaN : Expr {
-  explicit IsNaN(const Expr &a) : Expr(applying("is_nan", "", {a}, true)) {}
+  explicit IsNaN(const Expr &a) : Expr({a}, std::string("is_nan"), "", true) {}
 };
 
 struct Square : Expr {
   explicit Square(const Expr &a)
-      : Expr([a](const Scope &scope) {
-          const poplar::Tensor x = a.evaluate(scope);
-          return scope.ops.apply("popops.mul", {x, x}, tilerun::WRAP);
+      : Expr({a}, [](const Scope &scope, const std::vector<poplar::Tensor> &x) {
+          return scope.ops.apply("popops.mul", {x[0], x[0]}, tilerun::WRAP);
         }) {}
 };
 
@@ -147,16 +185,15 @@ struct Clamp : Expr {
 
 struct Select : Expr {
   Select(const Expr &ifSet, const Expr &ifClear, const Expr &flag)
-      : Expr([=](const Scope &scope) {
-          const std::vector<poplar::Tensor> sides = evaluateAll({ifSet, ifClear}, scope);
-          return scope.ops.apply("popops.select", {flag.evaluate(scope), sides[0], sides[1]}, "",
-                                 sides[0].elementType());
+      : Expr({ifSet, ifClear}, [flag](const Scope &scope, const std::vector<poplar::Tensor> &sides) {
+          const poplar::Tensor flags = flag.alone(scope.ops, scope.tensors);
+          return scope.ops.apply("popops.select", {flags, sides[0], sides[1]}, "", sides[0].elementType());
         }) {}
 };
 
 struct Cast : Expr {
   Cast(const Expr &a, const poplar::Type &type)
-      : Expr([=](const Scope &scope) { return scope.ops.cast(a.evaluate(scope), type); }) {}
+      : Expr([=](const Scope &scope) { return scope.ops.cast(a.alone(scope.ops, scope.tensors), type); }) {}
 };
 
 #define TILERUN_OPERATOR(symbol, Node)                                                                                 \

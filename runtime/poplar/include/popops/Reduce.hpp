@@ -23,17 +23,27 @@ inline poplar::Tensor reduce(poplar::Graph &graph, const poplar::Tensor &in, con
   static const char *const NAMES[] = {"sum", "product", "min", "max", "min", "max", "sum"};
   tilerun::Ops ops(graph, sequence, context);
   const bool isLogical = params.op == Operation::LOGICAL_AND || params.op == Operation::LOGICAL_OR;
-  const bool isWidened =
-      type == poplar::FLOAT || (in.elementType() == poplar::HALF && params.op == Operation::SQUARE_ADD);
-  poplar::Tensor terms = ops.as(in, isLogical ? poplar::BOOL : isWidened ? poplar::FLOAT : in.elementType());
+  if (isLogical && in.numElements() == 0) {
+    const poplar::Tensor zeros =
+        ops.apply("popops.reduce", {in}, R"("axis":)" + tilerun::json_list(dimensions), poplar::INT);
+    return ops.as(eq(graph, zeros, params.op == Operation::LOGICAL_AND ? 0 : 1, sequence, context), type);
+  }
+  // Only the result is rounded to a half, and not its squares or its sum before the scale.
+  const bool hasSteps = params.op == Operation::SQUARE_ADD || params.scale.valid();
+  const poplar::Type working = hasSteps && type == poplar::HALF ? poplar::FLOAT : type;
+  const bool isWidened = working == poplar::FLOAT || params.op == Operation::SQUARE_ADD;
+  poplar::Tensor terms = ops.as(in, isLogical ? poplar::BOOL : isWidened ? working : in.elementType());
   if (params.op == Operation::SQUARE_ADD) {
     terms = square(graph, terms, sequence, context);
   }
   const std::string with = NAMES[static_cast<std::size_t>(params.op)];
   const std::string options = tilerun::WRAP + (R"(,"with":")" + with + R"(","axis":)") + tilerun::json_list(dimensions);
-  const poplar::Tensor result =
-      dimensions.empty() ? ops.cast(terms, type) : ops.apply("popops.reduce", {terms}, options, type);
-  return params.scale.valid() ? mul(graph, result, ops.as(params.scale, type), sequence, context) : result;
+  poplar::Tensor result =
+      dimensions.empty() ? ops.cast(terms, working) : ops.apply("popops.reduce", {terms}, options, working);
+  if (params.scale.valid()) {
+    result = mul(graph, result, ops.as(params.scale, working), sequence, context);
+  }
+  return ops.as(result, type);
 }
 
 inline poplar::Tensor reduce(poplar::Graph &graph, const poplar::Tensor &in, const std::vector<std::size_t> &dimensions,
@@ -43,6 +53,8 @@ inline poplar::Tensor reduce(poplar::Graph &graph, const poplar::Tensor &in, con
 
 inline void reduceWithOutput(poplar::Graph &graph, const poplar::Tensor &in, const poplar::Tensor &out,
                              const std::vector<std::size_t> &dimensions, const ReduceParams &params, TILERUN_TAIL) {
+  const bool isSum = params.op == Operation::ADD || params.op == Operation::SQUARE_ADD;
+  tilerun::require(isSum || !params.update, "only a sum can update its output");
   const poplar::Tensor result =
       reduce(graph, in, out.elementType(), dimensions, params, sequence, context).reshape(out.shape());
   params.update ? addInPlace(graph, out, result, sequence, context) : sequence.add(poplar::program::Copy(result, out));

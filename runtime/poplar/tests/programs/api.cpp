@@ -240,6 +240,39 @@ void library_of_ops() {
   trial.run();
 }
 
+// Each result would be another if a step on the way to it were rounded, or took the wrong type.
+void types_on_the_way() {
+  using namespace popops;
+  using namespace popops::expr;
+  Trial trial;
+  Graph &graph = trial.graph;
+  Sequence &steps = trial.steps;
+  const Tensor mask = trial.given({2}, {1, 0}, BOOL);
+  const Tensor tens = trial.given({2}, {10, 10}, INT);
+  const Tensor ones = trial.given({2}, {1, 1}, HALF);
+  trial.expect(map(graph, Select(5, 7, _1) + _2, {mask, tens}, steps), {15, 17});
+  trial.expect(map(graph, Select(0, 2.5F, _1), {mask}, steps), {0, 2.5});
+  trial.expect(map(graph, Select(0.0F, -8.0F, _1) + _2, {mask, ones}, steps), {1, -7});
+  trial.expect(map(graph, Const(1.0F) / Const(4.0F) * Cast(_1, FLOAT), {tens}, steps), {2.5, 2.5});
+  trial.expect(map(graph, Cast(Const(0.5F), FLOAT) * Cast(_1, FLOAT), {tens}, steps), {5, 5});
+  trial.expect(max(graph, trial.given({2}, {NAN, 3}), trial.given({2}, {1, NAN}), steps), {1, 3});
+
+  const Tensor large = trial.given({2}, {60000, 60000}, HALF);
+  trial.expect(reduce(graph, large, {0}, {Operation::ADD, false, trial.given({}, {0.25})}, steps), {30000});
+  trial.expect(reduce(graph, mask.slice(0, 0), {0}, Operation::LOGICAL_AND, steps), {1});
+  scaledAddTo(graph, ones[0], trial.given({}, {0.125}, HALF), trial.given({}, {65536}), steps);
+  scaledAddTo(graph, ones[1], trial.given({}, {1e5}), 0.01F, steps);
+  trial.expect(ones, {8192, 1001});
+
+  const Tensor deltas = trial.given({2, 2}, {7, 7, 7, 7});
+  const Tensor labels = cast(graph, trial.given({2}, {-1, 0}, INT), UNSIGNED_INT, steps);
+  steps.add(popnn::calcLoss(graph, trial.given({2, 2}, {0.25, 0.75, 0.5, 0.5}), labels, trial.given({2}, {7, 7}),
+                            deltas, popnn::CROSS_ENTROPY_LOSS));
+  trial.expect(deltas, {0, 0, -0.5, 0.5});
+  steps.add(Switch(labels[0], {{-1, Copy(tens[0], tens[1])}}, Abort("the case was missed")));
+  trial.run();
+}
+
 void products() {
   namespace fixed = popsparse::static_;
   namespace changing = popsparse::dynamic;
@@ -308,9 +341,9 @@ void mistakes() {
 
 int main() try {
   const std::pair<const char *, void (*)()> parts[] = {
-      {"views ", views},           {"vertices ", vertices}, {"control ", control},
-      {"loops ", loops},           {"memory ", memory},     {"streams ", streams},
-      {"popops ", library_of_ops}, {"products ", products}, {"mistakes\n", mistakes},
+      {"views ", views},       {"vertices ", vertices},  {"control ", control},       {"loops ", loops},
+      {"memory ", memory},     {"streams ", streams},    {"popops ", library_of_ops}, {"types ", types_on_the_way},
+      {"products ", products}, {"mistakes\n", mistakes},
   };
   for (const auto &part : parts) {
     part.second();

@@ -43,7 +43,7 @@ fn a_program_checks_each_part_of_the_api() {
     workshop
         .shell(0, "g++ -std=c++11 -Wall -Wextra -Werror api.cpp -lpoplar -lpopops -lpoplin -lpopnn -lpopsparse -o api");
     let checked = workshop.shell(0, "./api").stdout;
-    assert_eq!(checked, "views vertices control loops memory streams popops products mistakes\n");
+    assert_eq!(checked, "views vertices control loops memory streams popops types products mistakes\n");
 }
 
 #[test]
