@@ -5,15 +5,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::sync::{
     Arc,
-    atomic::{AtomicU64, Ordering},
+    atomic::{AtomicU32, AtomicU64, Ordering},
 };
 use tilerun_kernels::pieces;
 use tilerun_sdk::{DType, Fact, Graph, Op, Operand, Result, Size, ensure};
 
 tilerun_sdk::register!(ops: RandomKey, Random);
 
-/// A key for `popnn.random`. Without a seed it is new in each run. A constant seed on the host starts a sequence, from
-/// which each run takes the next key. Any other seed gives the step the same key in each run.
+/// A key for `popnn.random`. Without a seed it is new in each run. A seed starts a sequence, from which the step
+/// takes the next key each time that it runs. Each session has its own sequence, but on the host all share a constant's.
 #[derive(Deserialize, JsonSchema)]
 struct RandomKey {}
 
@@ -35,8 +35,11 @@ impl Op for RandomKey {
                 graph.vertex(set, 0, "popnn::NextKey").prepared("count", count)
             }
             _ => {
-                let steps = graph.memo("steps that give keys", |_| Ok(Arc::<AtomicU64>::default()))?;
-                graph.vertex(set, 0, "popnn::Key").scalar("number", steps.fetch_add(1, Ordering::Relaxed))
+                let steps = graph.memo("steps that give keys", |_| Ok(Arc::<AtomicU32>::default()))?;
+                let count = graph.state("keys given", DType::Uint, &[1]);
+                graph.map(&count, 0);
+                let step = steps.fetch_add(1, Ordering::Relaxed);
+                graph.vertex(set, 0, "popnn::Key").scalar("step", step).tensor("count", &count)
             }
         };
         vertex.list("seed", seed).tensor("key", &key).add();

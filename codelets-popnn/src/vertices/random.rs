@@ -7,7 +7,9 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
     time::SystemTime,
 };
-use tilerun_sdk::{Cycles, Fields, Input, List, Output, Prepared, Result, Target, Vertex, VertexKind, Worker, ensure};
+use tilerun_sdk::{
+    Cycles, Fields, InOut, Input, List, Output, Prepared, Result, Target, Vertex, VertexKind, Worker, bail, ensure,
+};
 
 tilerun_sdk::register!(vertices: Key, NextKey, Random);
 
@@ -36,13 +38,15 @@ fn make_key(seed: &List<Input<u32>>, number: u64, key: &mut [u32]) -> Result<()>
 /// Two hashes, in 32-bit arithmetic.
 const KEY_INSTRUCTIONS: u64 = 60;
 
-/// Gives one key of a seed's sequence, or without a seed a new one.
+/// Gives one step the next of its keys of a seed's sequence, or without a seed a new one.
 #[derive(Fields)]
 struct Key {
     /// None, or any number of words.
     seed: List<Input<u32>>,
-    /// Its place in the sequence.
-    number: u64,
+    /// Tells it from the other steps that have this seed.
+    step: u32,
+    /// One word: how many keys it has given.
+    count: InOut<u32>,
     /// Two words.
     key: Output<u32>,
 }
@@ -53,7 +57,10 @@ impl Vertex for Key {
     }
 
     fn compute(&mut self, _: &mut Worker) -> Result<()> {
-        make_key(&self.seed, self.number, &mut self.key)
+        let [count] = &mut *self.count else { bail!("count must have one word") };
+        let number = u64::from(*count) << u32::BITS | u64::from(self.step);
+        *count = count.wrapping_add(1);
+        make_key(&self.seed, number, &mut self.key)
     }
 
     fn cycles(&self, target: &Target) -> Cycles {

@@ -216,4 +216,6 @@ pub struct GraphTable {
     pub describe_density: unsafe extern "C" fn(*mut c_void, u32, DensityProbe),
     /// Takes a constant's pattern, and a number that it has in common with all that the same plan would serve.
     pub describe_likeness: unsafe extern "C" fn(*mut c_void, u32, u64),
+    /// Takes a new variable, which then starts as zeros and lasts from one run of a session to the next.
+    pub keep_variable: unsafe extern "C" fn(*mut c_void, u32),
 }

@@ -127,6 +127,9 @@ table! {
         builder.open.likeness = Some((pattern as usize, likeness));
         Ok(())
     } or ();
+    fn keep_variable(builder, variable: u32) -> () {
+        builder.fresh_variable(variable).map(|variable| variable.source = super::Source::State)
+    } or ();
     fn is_constant(builder, operand: &tilerun_abi::Operand) -> bool {
         Ok(builder.operand_from_abi(operand).is_ok_and(|operand| builder.is_constant(&operand)))
     } or false;

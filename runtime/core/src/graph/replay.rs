@@ -91,7 +91,8 @@ impl Builder<'_> {
             }
         }
         for (planned, mapping) in &shared.computed {
-            self.add_twin(*planned, Source::Computed, mapping.clone());
+            let is_kept = matches!(self.graph.variables[*planned].source, Source::State);
+            self.add_twin(*planned, if is_kept { Source::State } else { Source::Computed }, mapping.clone());
         }
         for &[encoder, input] in &shared.packers {
             self.pack_as(encoder, inputs[input]);

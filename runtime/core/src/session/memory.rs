@@ -57,8 +57,8 @@ impl Variables {
             pages: Some(pages),
         };
         for (number, variable) in graph.variables.iter().enumerate() {
-            // Encoders are promised zeros.
-            if is_inherited && matches!(variable.source, Source::Encoder) {
+            // These are promised zeros.
+            if is_inherited && matches!(variable.source, Source::Encoder | Source::State) {
                 variables.bytes_mut(graph, number).unwrap_or_default().fill(0);
             }
         }

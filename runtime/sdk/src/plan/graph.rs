@@ -100,6 +100,14 @@ impl<'a> Graph<'a> {
         Tensor::whole(call!(self, add_variable(name.into(), dtype_code(dtype), shape.into())), dtype, shape)
     }
 
+    /// A new variable that starts as zeros in each session, and keeps its content from one run to the next.
+    #[track_caller]
+    pub fn state(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Tensor {
+        let tensor = self.variable(name, dtype, shape);
+        call_newer!(self, keep_variable(tensor.region().variable));
+        tensor
+    }
+
     /// A new one-dimensional variable that always holds `elements`.
     ///
     /// Unless it is mapped, each tile has its own copy of the parts that its vertices read, and none is exchanged.
