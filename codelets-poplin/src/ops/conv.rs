@@ -29,7 +29,7 @@ pub(super) struct WindowOptions {
     #[schemars(inner(range(min = 1)))]
     stride: [u32; 2],
     /// The zeros on each side of an image, as `[height, width]` or `[top, left, bottom, right]`.
-    padding: Vec<u32>,
+    padding: Vec<Size>,
     /// The inputs between two weights, as `[height, width]`.
     #[schemars(inner(range(min = 1)))]
     dilation: [u32; 2],
@@ -45,7 +45,7 @@ struct Conv1d {
     #[schemars(range(min = 1))]
     stride: u32,
     /// The zeros at each end of a signal, as `[left, right]`.
-    padding: [u32; 2],
+    padding: [Size; 2],
     /// The inputs between two weights.
     #[schemars(range(min = 1))]
     dilation: u32,
@@ -67,13 +67,13 @@ pub(super) struct CommonOptions {
 
 impl Default for WindowOptions {
     fn default() -> Self {
-        Self { stride: [1; 2], padding: vec![0; 2], dilation: [1; 2] }
+        Self { stride: [1; 2], padding: vec![0.into(); 2], dilation: [1; 2] }
     }
 }
 
 impl Default for Conv1d {
     fn default() -> Self {
-        Self { common: CommonOptions::default(), stride: 1, padding: [0; 2], dilation: 1 }
+        Self { common: CommonOptions::default(), stride: 1, padding: Default::default(), dilation: 1 }
     }
 }
 
@@ -116,23 +116,23 @@ impl Op for Conv2d {
 }
 
 impl WindowOptions {
-    /// With sizes of zero.
-    fn axes(&self, kernel: [usize; 2], flip: bool) -> Result<[Axis; 2]> {
-        let paddings = Axis::paddings(&self.padding)?;
-        Ok([0, 1].map(|index| Axis {
+    /// With no inputs and no padding yet.
+    fn axes(&self, kernel: [usize; 2], flip: bool) -> [Axis; 2] {
+        [0, 1].map(|index| Axis {
             size: 0,
             kernel: kernel[index],
             stride: self.stride[index] as usize,
-            padding: paddings[index],
+            padding: [0; 2],
             dilation: self.dilation[index] as usize,
             flip,
-        }))
+        })
     }
 
     /// For images and weights that have a [`result_shape`](Self::result_shape).
     pub fn axes_of(&self, images: &Tensor, weights: &Tensor, flip: bool) -> Result<[Axis; 2]> {
-        let [down, across] = self.axes([weights.shape()[2], weights.shape()[3]], flip)?;
-        Ok([Axis { size: images.shape()[2], ..down }, Axis { size: images.shape()[3], ..across }])
+        let [down, across] = self.axes([weights.shape()[2], weights.shape()[3]], flip);
+        let paddings = Axis::paddings(&self.padding)?;
+        Ok([down.over(images.shape()[2], paddings[0])?, across.over(images.shape()[3], paddings[1])?])
     }
 
     pub fn result_shape(&self, images: &[Size], weights: &[Size], groups: usize) -> Result<Vec<Size>> {
@@ -142,9 +142,10 @@ impl WindowOptions {
         let [filters, _, kernel_height, kernel_width] = weights else {
             bail!("the weights must be O×(C/groups)×KH×KW, but their shape is {weights:?}");
         };
-        let [down, across] = self.axes([kernel_height.fixed()?, kernel_width.fixed()?], false)?;
-        let rows = down.outputs_for(height, "height")?;
-        let columns = across.outputs_for(width, "width")?;
+        let [down, across] = self.axes([kernel_height.fixed()?, kernel_width.fixed()?], false);
+        let paddings = Axis::paddings(&self.padding)?;
+        let rows = down.outputs_for(height, paddings[0], "height")?;
+        let columns = across.outputs_for(width, paddings[1], "width")?;
         check_groups(groups, images, weights)?;
         Ok(vec![batch.clone(), filters.clone(), rows, columns])
     }
@@ -197,10 +198,10 @@ fn host_seconds(layer: &Layer) -> Option<f64> {
 }
 
 impl Conv1d {
-    fn axis(&self, size: usize, kernel: usize) -> Axis {
+    /// With no inputs and no padding yet.
+    fn axis(&self, kernel: usize) -> Axis {
         let [stride, dilation] = [self.stride, self.dilation].map(|option| option as usize);
-        let padding = self.padding.map(|zeros| zeros as usize);
-        Axis { size, kernel, stride, padding, dilation, flip: self.common.flip_kernel }
+        Axis { size: 0, kernel, stride, padding: [0; 2], dilation, flip: self.common.flip_kernel }
     }
 }
 
@@ -220,7 +221,7 @@ impl Op for Conv1d {
         let [filters, _, kernel] = weights else {
             bail!("the weights must be O×(C/groups)×K, but their shape is {weights:?}");
         };
-        let length = self.axis(0, kernel.fixed()?).outputs_for(size, "length")?;
+        let length = self.axis(kernel.fixed()?).outputs_for(size, self.padding.each_ref(), "length")?;
         check_groups(self.common.groups, signals, weights)?;
         checked_result(inputs, vec![batch.clone(), filters.clone(), length])
     }
@@ -232,7 +233,7 @@ impl Op for Conv1d {
     fn plan(self, graph: &mut Graph, inputs: &[Operand]) -> Result<Vec<Operand>> {
         let (input, weights, bias) = operands::dense(inputs)?;
         graph.result_of(&self, inputs)?;
-        let axis = self.axis(input.shape()[2], weights.shape()[2]);
+        let axis = self.axis(weights.shape()[2]).over(input.shape()[2], self.padding.each_ref())?;
         let one_row = Axis { flip: axis.flip, ..Axis::pointwise(1) };
         let images = self.common.plan(graph, input, weights, [bias, None], [one_row, axis])?;
         Ok(vec![images.at(2, 0).into()])

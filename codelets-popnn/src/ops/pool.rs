@@ -15,7 +15,7 @@ tilerun_sdk::register!(ops: Pool);
 
 /// The most of any option. It keeps every position within an `i32`, and a window's count of taps within the estimator's
 /// range.
-const LIMIT: u32 = 1 << 24;
+const LIMIT: i64 = 1 << 24;
 
 /// The greatest or the mean of each window of N×C×H×W images, as PyTorch's `max_pool2d` and `avg_pool2d`.
 #[derive(Deserialize, JsonSchema)]
@@ -36,7 +36,7 @@ struct Pool {
     dilation: [u32; 2],
     /// How far windows may reach past the image, as `[top, left, bottom, right]`.
     #[serde(default)]
-    padding: [u32; 4],
+    padding: [Size; 4],
     /// Whether a last window that overhangs the padding is kept, if it starts before the image ends.
     #[serde(default)]
     ceil: bool,
@@ -158,27 +158,32 @@ fn plan_channels_last(graph: &mut Graph, x: Tensor, slides: [Slide; 2], shape: &
 }
 
 impl Pool {
-    /// How the window slides down (0) or across (1).
-    fn slide(&self, index: usize) -> Result<Slide> {
-        let checked = |option: &str, value: u32, least: u32| {
-            ensure!((least..=LIMIT).contains(&value), "{option} must be {least} to {LIMIT}, not {value}");
-            Ok(value as usize)
-        };
-        let before = checked("padding", self.padding[index], 0)?;
+    /// How the window slides down (0) or across (1), with no padding yet.
+    fn unpadded_slide(&self, index: usize) -> Result<Slide> {
         Ok(Slide {
-            kernel: checked("kernel", self.kernel[index], 1)?,
-            stride: checked("stride", self.stride[index], 1)?,
-            dilation: checked("dilation", self.dilation[index], 1)?,
-            before: before as isize,
-            after: checked("padding", self.padding[2 + index], 0)?,
+            kernel: checked("kernel", self.kernel[index].into(), 1)?,
+            stride: checked("stride", self.stride[index].into(), 1)?,
+            dilation: checked("dilation", self.dilation[index].into(), 1)?,
+            before: 0,
+            after: 0,
         })
+    }
+
+    fn slide(&self, index: usize) -> Result<Slide> {
+        let before = self.padding[index].fixed()? as isize;
+        let after = self.padding[2 + index].fixed()?;
+        Ok(Slide { before, after, ..self.unpadded_slide(index)? })
     }
 
     /// How many windows there are on so many inputs.
     fn windows(&self, index: usize, inputs: &Size) -> Result<Size> {
-        let slide = self.slide(index)?;
-        let end_of_image = inputs + slide.before as usize;
-        let padded = &end_of_image + slide.after;
+        let slide = self.unpadded_slide(index)?;
+        let [before, after] = [&self.padding[index], &self.padding[2 + index]];
+        for padding in [before, after].into_iter().filter_map(Size::value) {
+            checked("padding", padding, 0)?;
+        }
+        let end_of_image = inputs + before;
+        let padded = &end_of_image + after;
         let overhang = if self.ceil { slide.stride - 1 } else { 0 };
         let room = &padded + overhang - slide.span(1);
         let name = ["height", "width"][index];
@@ -195,6 +200,11 @@ impl Pool {
         let start_inside = end_of_image.div_ceil(slide.stride);
         Ok((&last + 1).min(start_inside.max(last)))
     }
+}
+
+fn checked(option: &str, value: i64, least: i64) -> Result<usize> {
+    ensure!((least..=LIMIT).contains(&value), "{option} must be {least} to {LIMIT}, not {value}");
+    Ok(value as usize)
 }
 
 /// The inputs that the windows of some outputs reach, and how far before those the first window starts.

@@ -8,7 +8,7 @@ use crate::{host, ops::StaticMatmul, problem::check_sparse, rules};
 use patches::Unfolding;
 use tilerun_finish::SPARSE;
 use tilerun_kernels::{dense::Axis, epilogue::Activation};
-use tilerun_sdk::{Fact, Graph, Layer, Op, Operand, Precision, Result, Rule, bail, ensure};
+use tilerun_sdk::{Fact, Graph, Layer, Op, Operand, Precision, Result, Rule, Size, bail, ensure};
 
 tilerun_sdk::register!(ops: Conv2d);
 
@@ -25,7 +25,7 @@ struct Conv2d {
     #[schemars(inner(range(min = 1)))]
     stride: [u32; 2],
     /// The zeros on each side of an image, as `[height, width]` or `[top, left, bottom, right]`.
-    padding: Vec<u32>,
+    padding: Vec<Size>,
     /// The inputs between two weights, as `[height, width]`.
     #[schemars(inner(range(min = 1)))]
     dilation: [u32; 2],
@@ -37,7 +37,7 @@ impl Default for Conv2d {
     fn default() -> Self {
         let precision = Precision::default();
         let activation = Activation::None;
-        Self { precision, kernel: [1; 2], stride: [1; 2], padding: vec![0; 2], dilation: [1; 2], activation }
+        Self { precision, kernel: [1; 2], stride: [1; 2], padding: vec![0.into(); 2], dilation: [1; 2], activation }
     }
 }
 
@@ -62,9 +62,10 @@ impl Op for Conv2d {
         let ([filters, depth], true) = (&weights.shape[..], weights.is_sparse) else {
             bail!("the weights must be a sparse matrix");
         };
-        let [down, across] = self.axes([0; 2])?;
-        let rows = down.outputs_for(height, "height")?;
-        let columns = across.outputs_for(width, "width")?;
+        let [down, across] = self.axes();
+        let paddings = Axis::paddings(&self.padding)?;
+        let rows = down.outputs_for(height, paddings[0], "height")?;
+        let columns = across.outputs_for(width, paddings[1], "width")?;
         ensure!(
             !depth.differs(&(channels * down.kernel * across.kernel)),
             "the weights have {depth} columns, which is not {channels} channels times kernel = {:?}",
@@ -101,7 +102,9 @@ impl Op for Conv2d {
         let (dtype, shape) = graph.result_of(&self, inputs)?;
         let batch = shape[0];
         let filters = shape[1];
-        let axes = self.axes([images.shape()[2], images.shape()[3]])?;
+        let [down, across] = self.axes();
+        let paddings = Axis::paddings(&self.padding)?;
+        let axes = [down.over(images.shape()[2], paddings[0])?, across.over(images.shape()[3], paddings[1])?];
 
         let bias = bias.map(|bias| bias.reshape(&[filters, 1]));
         if graph.target().is_host() {
@@ -130,11 +133,11 @@ impl Op for Conv2d {
 }
 
 impl Conv2d {
-    fn axes(&self, image: [usize; 2]) -> Result<[Axis; 2]> {
-        let paddings = Axis::paddings(&self.padding)?;
-        Ok([0, 1].map(|index| {
+    /// With no inputs and no padding yet.
+    fn axes(&self) -> [Axis; 2] {
+        [0, 1].map(|index| {
             let [kernel, stride, dilation] = [self.kernel, self.stride, self.dilation].map(|pair| pair[index] as usize);
-            Axis { size: image[index], kernel, stride, padding: paddings[index], dilation, flip: false }
-        }))
+            Axis { size: 0, kernel, stride, padding: [0; 2], dilation, flip: false }
+        })
     }
 }

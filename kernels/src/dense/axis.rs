@@ -32,23 +32,31 @@ impl Axis {
     }
 
     /// The padding of the height and of the width, from `[height, width]` or `[top, left, bottom, right]`.
-    pub fn paddings(option: &[u32]) -> Result<[[usize; 2]; 2]> {
+    pub fn paddings(option: &[Size]) -> Result<[[&Size; 2]; 2]> {
         let count = option.len();
         ensure!(
             count == 2 || count == 4,
             "padding is [height, width] or [top, left, bottom, right], but it has {count} numbers"
         );
-        Ok([0, 1].map(|axis| [option[axis] as usize, option[count - 2 + axis] as usize]))
+        Ok([0, 1].map(|axis| [&option[axis], &option[count - 2 + axis]]))
+    }
+
+    /// The same axis over so many inputs, and with this padding, which must be fixed.
+    pub fn over(self, size: usize, [before, after]: [&Size; 2]) -> Result<Self> {
+        Ok(Self { size, padding: [before.fixed()?, after.fixed()?], ..self })
     }
 
     /// Checks that the axis has outputs. `name` is what the message calls it, such as `height`.
     pub fn check(&self, name: &str) -> Result<()> {
-        self.outputs_for(&self.size.into(), name).map(drop)
+        self.outputs_for(&self.size.into(), self.padding.map(Size::from).each_ref(), name).map(drop)
     }
 
-    /// How many outputs there would be for a `size` that may be open, or the error of [`check`](Self::check).
-    pub fn outputs_for(&self, size: &Size, name: &str) -> Result<Size> {
-        let Self { kernel, stride, padding: [before, after], dilation, .. } = *self;
+    /// How many outputs there would be for a size and a padding that may be open, or the error of [`check`](Self::check).
+    pub fn outputs_for(&self, size: &Size, [before, after]: [&Size; 2], name: &str) -> Result<Size> {
+        let Self { kernel, stride, dilation, .. } = *self;
+        for zeros in [before, after].into_iter().filter_map(Size::value) {
+            ensure!(u32::try_from(zeros).is_ok(), "padding must be 0 to {}, not {zeros}", u32::MAX);
+        }
         for (what, value) in [("stride", stride), ("dilation", dilation), ("kernel", kernel)] {
             ensure!(value > 0, "the {what} must be at least 1, but its {name} is 0");
         }

@@ -291,7 +291,9 @@ fn norm<S: Simd, V: Vectors<S>>(
     }
     let remainder = if centre { simd.div(V::sum(simd, remainders.total()), columns) } else { simd.zero() };
     let mean_square = simd.div(V::sum(simd, squares.total()), columns);
-    let variance = simd.max(simd.zero(), simd.sub(mean_square, simd.mul(remainder, remainder)));
+    // If the squares overflow, the variance is infinite and not NaN.
+    let square_of_mean = simd.min(simd.mul(remainder, remainder), simd.splat(f32::MAX));
+    let variance = simd.max(simd.zero(), simd.sub(mean_square, square_of_mean));
     let factor = simd.div(simd.splat(1.0), simd.sqrt(simd.add(variance, simd.splat(epsilon))));
     let correction = simd.neg(if centre { simd.mul(remainder, factor) } else { simd.zero() });
 

@@ -16,6 +16,8 @@ use tilerun_sdk::{OpGraph, Value};
 struct Made {
     body: Body,
     results: Vec<Fact>,
+    /// Whether it has a branch that fails if it is taken.
+    may_fail: bool,
 }
 
 impl<'a> Graph<'a> {
@@ -45,8 +47,9 @@ impl<'a> Graph<'a> {
         );
         let pairs = if_set.results.iter().zip(&if_clear.results);
         let facts = pairs.map(|(a, b)| self.common_fact(a, b)).collect::<Result<_>>()?;
+        let may_fail = if_set.may_fail || if_clear.may_fail;
         let step = move |inputs, outputs| Step::branch(inputs, outputs, if_set.body.clone(), if_clear.body.clone());
-        Ok(self.add_control(Closure(Arc::new(step)), inputs, facts))
+        Ok(self.add_control(Closure(Arc::new(step)), inputs, facts, may_fail))
     }
 
     /// Adds a loop that runs while the first of its `state`, one integer, is not zero. `make` makes the body, which reads
@@ -76,8 +79,9 @@ impl<'a> Graph<'a> {
             Unsure { like: entry.clone(), sizes: [None].into_iter().chain(sizes).collect() }
         });
         let facts = carried.into_iter().chain(stacked).collect();
+        let may_fail = made.may_fail;
         let step = move |inputs, outputs| Step::repeat_while(inputs, outputs, made.body.clone(), collected.clone());
-        Ok(self.add_control(Closure(Arc::new(step)), [state, &self.passed_in(shared)].concat(), facts))
+        Ok(self.add_control(Closure(Arc::new(step)), [state, &self.passed_in(shared)].concat(), facts, may_fail))
     }
 
     /// Those of `shared` that a body takes as inputs. It works the others out itself, so its passes can see what they are.
@@ -107,7 +111,9 @@ impl<'a> Graph<'a> {
         }
         let body = make(body, &values)?;
         let names: Vec<_> = (0..state.len() + passed.len()).map(|number| format!("input {number}")).collect();
-        Ok(Made { body: body.body(&names)?, results: body.outputs.iter().map(|&output| body.fact(output)).collect() })
+        let results = body.outputs.iter().map(|&output| body.fact(output)).collect();
+        let may_fail = body.nodes.iter().any(|node| node.kind == Kind::Binding(Binding::Success));
+        Ok(Made { body: body.body(&names)?, results, may_fail })
     }
 
     /// A branch that is wrong for the shapes in hand is a mistake only if it is taken.
@@ -119,7 +125,7 @@ impl<'a> Graph<'a> {
         let outputs: Vec<_> = (0..other.results.len()).map(|number| format!("output {number}")).collect();
         let failure = Step::derive(&outputs, move |_| Err(error.clone())).named(&*self.layer);
         let body = Body::new((0..inputs).map(|number| format!("input {number}"))).step(failure);
-        Ok(Made { body: outputs.iter().fold(body, Body::output), results: other.results.clone() })
+        Ok(Made { body: outputs.iter().fold(body, Body::output), results: other.results.clone(), may_fail: true })
     }
 
     fn common_fact(&self, a: &Fact, b: &Fact) -> Result<Unsure> {
@@ -129,9 +135,12 @@ impl<'a> Graph<'a> {
         Ok(common)
     }
 
-    fn add_control(&mut self, control: Control, inputs: Vec<Value>, facts: Vec<Unsure>) -> Vec<Value> {
+    fn add_control(&mut self, control: Control, inputs: Vec<Value>, facts: Vec<Unsure>, may_fail: bool) -> Vec<Value> {
         let nothing = Fact::flags([0]);
         let all = self.push(Kind::Control(control, facts.len()), inputs, nothing.into(), Depends::Values);
+        if may_fail {
+            self.bind(Binding::Success, vec![all]);
+        }
         let result = |(number, unsure)| {
             self.with_lengths(unsure, |graph, fact| {
                 graph.push(Kind::Result(number), vec![all], fact.into(), Depends::Values)

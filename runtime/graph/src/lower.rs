@@ -108,7 +108,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
         let results = |count| (0..count).map(|result| self.result_name(value, result)).collect::<Vec<_>>();
         let dtype = node.fact.dtype;
         let step = match &node.kind {
-            Kind::Input(_) | Kind::Result(_) => return Ok(body),
+            Kind::Input(_) | Kind::Result(_) | Kind::Binding(Binding::Success) => return Ok(body),
             Kind::Weight(weight) if self.purpose == Purpose::Folding => {
                 return Ok(body.constant(self.name(value), &Constant::new(converted(weight.dense()?, dtype)?)));
             }

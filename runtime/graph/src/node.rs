@@ -79,6 +79,8 @@ pub enum Binding {
         symbol: usize,
         size: Size,
     },
+    /// Of no symbol. The node's input may fail, and what was worked out from its shapes holds only if it does not.
+    Success,
 }
 
 /// Makes the step of a branch or a loop from the names of its inputs and its outputs.

@@ -1,4 +1,4 @@
-"""Random nests of loops and branches, whose steps share plans and whose temporaries share memory."""
+"""Loops and branches. In the random nests, steps share plans and temporaries share memory."""
 
 import itertools
 import random
@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 import tilerun
 
+TARGETS = pytest.mark.parametrize("target", ["host", {"preset": "mk2", "tiles": 4}], ids=["host", "chip"])
 #: Each keeps its results whole and small, so that they are exact.
 FORMULAS = [
     "{y} = Max({a}, {b})",
@@ -71,7 +72,7 @@ class Writer:
             }}""")
 
 
-@pytest.mark.parametrize("target", ["host", {"preset": "mk2", "tiles": 4}], ids=["host", "chip"])
+@TARGETS
 def test_any_nest_gives_what_the_reference_does(tmp_path, target):
     for seed in range(40):
         model = Writer(seed).model()
@@ -81,3 +82,49 @@ def test_any_nest_gives_what_the_reference_does(tmp_path, target):
         [expected] = ReferenceEvaluator(model).run(None, feeds)
         found = tilerun.Model(tmp_path / f"{seed}.onnx", target=target).run(feeds)["y"]
         np.testing.assert_array_equal(found, expected, err_msg=f"seed {seed}")
+
+
+def load(text, target="host"):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> test {text}')
+    return tilerun.Model(model.SerializeToString(), target=target)
+
+
+def test_a_branch_that_fails_is_not_dropped_when_only_its_shape_is_read():
+    inner = """If<then_branch = fails () => (float[?] a) { a, places = TopK(x, three) },
+                  else_branch = passes () => (float[?] b) { b = Identity(x) }>(taken)"""
+    outer = f"""If<then_branch = nest () => (float[?] c) {{ c = {inner} }},
+                   else_branch = other () => (float[?] d) {{ d = Neg(x) }}>(taken)"""
+    for branch in inner, outer:
+        model = load(f"(float[2] x, bool taken) => (int64[1] y) <int64[1] three = {{3}}> {{ z = {branch} y = Shape(z) }}")
+        x = np.ones(2, np.float32)
+        assert model.run({"x": x, "taken": np.array(False)})["y"] == [2]
+        with pytest.raises(tilerun.Error, match="TopK"):
+            model.run({"x": x, "taken": np.array(True)})
+
+
+@TARGETS
+def test_a_loop_of_no_rounds_need_not_suit_its_shapes(target):
+    model = load(
+        """(float[n] x, float[1] first) => (float[1] y) { rounds = Size(x)
+            y = Loop<body = body (int64 round, bool go, float[1] old) => (bool go, float[1] new)
+                { place = ArgMax(x) most = Gather(x, place) new = Add(old, most) }>(rounds, "", first) }""",
+        target,
+    )
+    for x, y in ([], 7), ([1, 5], 17):
+        assert model.run({"x": np.float32(x), "first": np.float32([7])})["y"] == [y]
+
+
+@TARGETS
+def test_a_seeded_sequence_goes_on_from_round_to_round_and_from_run_to_run(target):
+    text = """(float[1] x, int64 rounds) => (float[1] y, float[1] last) {
+        y, last = Loop<body = body (int64 round, bool go, float[1] older, float[1] old) =>
+            (bool go, float[1] kept, float[1] new) { kept = Identity(old) new = RandomUniformLike<seed = 1.0>(old) }>
+            (rounds, "", x, x) }"""
+
+    def draws():
+        model = load(text, target)
+        runs = [model.run({"x": np.float32([0]), "rounds": np.array(2)}) for _ in range(2)]
+        return [float(number[0]) for run in runs for number in run.values()]
+
+    assert len(set(draws())) == 4
+    assert draws() == draws()

@@ -188,3 +188,46 @@ def test_an_lstm_with_quantised_weights_is_near_onnxruntimes(rng, columns):
     attributes = 'hidden_size=3, direction="bidirectional"'
     text = f'y, yh, yc = ms.DynamicQuantizeLSTM<{attributes}>(x, w, r, b, "", "", "", "", ws, wz, rs, rz)'
     check(rng, text, tolerance=0.03, **inputs)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'Conv<auto_pad="SAME_UPPER", strides=[2, 3]>(crop, w)',
+        'MaxPool<auto_pad="SAME_LOWER", strides=[2, 2], kernel_shape=[3, 4]>(crop)',
+        'AveragePool<auto_pad="SAME_UPPER", strides=[3, 2], kernel_shape=[3, 3]>(crop)',
+        "ConvTranspose<strides=[2, 2], output_shape=[11, 9]>(crop, w)",
+    ],
+)
+def test_padding_may_depend_on_values(rng, call):
+    bounds = {"starts": np.array([0, 1, 1, 2]), "ends": np.array([1, 3, 6, 6])}
+    check(rng, f"crop = Slice(x, starts, ends) y = {call}", x=(1, 3, 7, 7), w=(2, 2, 3, 3), **bounds)
+
+
+def test_an_axis_may_be_an_input(rng):
+    for axis in 0, -1:
+        check(rng, "y = CumSum(x, axis)", x=(2, 3), axis=np.array(axis))
+
+
+def test_a_crop_past_the_axis_takes_from_the_other_sides_padding():
+    text = "test (float[3] x) => (float[?] y) <int64[2] pads = {-4, 2}, float fill = {7}> { y = Pad(x, pads, fill) }"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}')
+    assert tilerun.Model(model.SerializeToString()).run({"x": np.float32([1, 2, 3])})["y"].tolist() == [7]
+
+
+def test_a_layer_norm_whose_squares_overflow_gives_zeros():
+    x = np.float32([[3.35e32, 1.4e31]])
+    assert tilerun.call("popnn.layer_norm", x, np.ones(2, np.float32), np.zeros(2, np.float32)).tolist() == [[0, 0]]
+
+
+@pytest.mark.parametrize("heads", [1, 4])
+def test_grouped_attention_takes_a_bias_for_all_heads_or_for_each(rng, heads):
+    call = 'ms.GroupQueryAttention<num_heads=4, kv_num_heads=2>(q, k, v, "", "", last, total, "", "", "", bias)'
+    shapes = {"q": (1, 3, 32), "k": (1, 3, 16), "v": (1, 3, 16), "bias": (1, heads, 3, 3)}
+    check(rng, f"y, yk, yv = {call}", last=ints([2]), total=ints(3), **shapes)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 4), (2, 4), (3, 3), (3, 2)])
+def test_the_last_query_of_causal_attention_sees_every_key(rng, queries, keys):
+    call = "ms.MultiHeadAttention<num_heads=2, unidirectional=1>(q, k, v)"
+    check(rng, f"y = {call}", q=(1, queries, 8), k=(1, keys, 8), v=(1, keys, 8))

@@ -164,6 +164,10 @@ impl Loop<'_> {
     fn run(&self, graph: &mut Graph, condition: Value, carried: &[Value], shared: &[Value]) -> Result<Vec<Value>> {
         let first_round = graph.integers(&[], [0])?;
         let state = [&[self.goes_on(graph, condition, first_round, shared)?, first_round], carried].concat();
+        // A body that never runs need not suit the shapes, unless it has to give those of stacked results.
+        if graph.number(state[0]) == Some(0.0) && self.call.results <= carried.len() {
+            return Ok(carried.to_vec());
+        }
         if let Some(results) = self.unrolled(graph, &state, shared)? {
             return Ok(results[2..].to_vec());
         }

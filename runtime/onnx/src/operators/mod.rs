@@ -95,13 +95,17 @@ impl Action {
             };
             match outcome {
                 Err(error) if server.is_sure_of_refusal(graph, call) => refusal = Some(error),
+                Err(error) => return server.need_fixed_options(graph, call).and(Err(error)),
                 outcome => return outcome,
             }
         }
         match means {
             Some(Means::One(expand)) => Ok(vec![expand(graph, call)?]),
             Some(Means::Several(expand)) => expand(graph, call),
-            Some(Means::Served) | None => Err(refusal.unwrap_or_else(|| Error::new("no loaded plugin serves it"))),
+            Some(Means::Served) | None => {
+                self.servers.iter().try_for_each(|server| server.need_fixed_options(graph, call))?;
+                Err(refusal.unwrap_or_else(|| Error::new("no loaded plugin serves it")))
+            }
         }
     }
 }

@@ -43,13 +43,19 @@ pub fn pad(graph: &mut Graph, call: &Call) -> Result<Value> {
     let mut after = before.clone();
     for (at, &axis) in axes.iter().enumerate() {
         let sides = [&pads[at], &pads[axes.len() + at]];
-        let [first, last] = sides.map(|pad| if is_negative(graph, pad) == 0 { 0.into() } else { (-pad).max(0) });
+        let [mut first, mut last] =
+            sides.map(|pad| if is_negative(graph, pad) == 0 { 0.into() } else { (-pad).max(0) });
         let whole = graph.shape(x).swap_remove(axis);
-        let kept = &whole - &first - &last;
-        ensure!(*kept.bounds().end() >= 0, "pads {sides:?} crop more than all {whole} entries of axis {axis}");
-        x = graph.narrow(x, axis, &first, kept)?;
-        before[axis] = sides[0] + first;
-        after[axis] = sides[1] + last;
+        let length = &whole + sides[0] + sides[1];
+        ensure!(*length.bounds().end() >= 0, "pads {sides:?} crop more than all {whole} entries of axis {axis}");
+        before[axis] = sides[0] + &first;
+        after[axis] = sides[1] + &last;
+        // A crop that goes past the axis takes the rest from the other side's padding.
+        if *(&whole - &first - &last).bounds().end() < 0 {
+            [first, last] = [whole.clone(), 0.into()];
+            [before[axis], after[axis]] = [length, 0.into()];
+        }
+        x = graph.narrow(x, axis, &first, &whole - &first - &last)?;
     }
 
     let border = call.choice("mode", &BORDERS)?;

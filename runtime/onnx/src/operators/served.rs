@@ -95,6 +95,14 @@ impl Server {
         graph.sizes().are_fixed() || inputs.all(|(number, input)| input.is_none_or(|input| is_fixed(number, input)))
     }
 
+    /// For an op that has refused the node, perhaps because an option of its own cannot be an open size. If one depends on
+    /// values, this asks for them.
+    pub fn need_fixed_options(&self, graph: &Graph, call: &Call) -> Result<()> {
+        let depends_on_values = |&number: &usize| call.optional(number).is_some_and(|input| graph.needs_values(input));
+        let options = (0..call.inputs.len()).filter(|&number| self.option_of(number).is_some());
+        options.filter(depends_on_values).try_for_each(|number| call.fixed(graph, number).map(drop))
+    }
+
     fn has_type(&self, option: &str, wanted: &str) -> bool {
         let given = &self.options[option]["type"];
         given == wanted || given.as_array().is_some_and(|types| types.contains(&json!(wanted)))

@@ -1,10 +1,10 @@
 //! onnxruntime's `Attention` and `MultiHeadAttention`.
 
-use super::{Bias, Heads, appended, for_each_member, join_heads, length, split_heads};
+use super::{Bias, Heads, appended, counting, for_each_member, join_heads, length, split_heads};
 use crate::{
     limits::size,
     operators::{call::Call, products::multiply},
-    shorthand::{ADD, Shorthand},
+    shorthand::{ADD, MUL, Shorthand},
 };
 use tilerun_graph::{Graph, OpGraph, Value};
 use tilerun_model::{Result, Size, bail, ensure};
@@ -101,9 +101,16 @@ fn heads(
         bias.add(graph, term)?;
     }
     if call.flag("unidirectional", false)? {
-        // A single query sees every key.
-        let is_single = Size::from(2) - bias.queries.min(2);
-        let offset = graph.integers(&[], [&bias.keys - &new_keys + is_single * (new_keys - 1)])?;
+        let mut offset = graph.integers(&[], [&bias.keys - &new_keys])?;
+        // onnxruntime lets the last query see every key, even if there are more new keys than queries.
+        if !graph.is_same_size(&new_keys, &bias.queries) {
+            let numbers = counting(graph, call, 1.into(), 1.into(), bias.queries.clone())?;
+            let numbers = graph.along(numbers, 0, 2)?;
+            let [queries, reach] = [&bias.queries, &new_keys].map(|size| graph.integers(&[], [size]));
+            let is_last = graph.compute("popops.div", [numbers, queries?])?;
+            let further = graph.compute(MUL, [is_last, reach?])?;
+            offset = graph.compute(ADD, [offset, further])?;
+        }
         bias.window(graph, offset, [None, Some(0)])?;
     }
     Heads::new(call, [q, k, v], &bias)

@@ -126,6 +126,9 @@ impl Heads {
         ensure!(shape.len() <= 4, "shape {shape:?} does not broadcast to the scores");
         shape.splice(..0, vec![1.into(); 4 - shape.len()]);
         let has_all = graph.is_same_size(&shape[1], &all) || shape[1] != 1 && !graph.is_same_size(&shape[1], &groups);
+        if has_all {
+            graph.sizes().assume_different(&shape[1], &1.into());
+        }
         let parts = if has_all { [groups.clone(), all.div_floor(groups)] } else { [shape[1].clone(), 1.into()] };
         shape.splice(1..2, parts);
         graph.reshape(x, &shape)
