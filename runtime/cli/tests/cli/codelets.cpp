@@ -52,8 +52,9 @@ MAP(ConstantArray, int, EACH y[i] = PRIMES[x[i]]);
 int counts[2][3];
 MAP(StaticArray, int, EACH y[i] = ++counts[1][x[i]]);
 int digits[16];
-MAP(UpToTheEnd, int, EACH digits[x[i]] = 1; EACH y[i] = 0;
-    for (const int *at = digits + x[0]; at != digits + 16; ++at) y[0] += *at);
+MAP(
+    UpToTheEnd, int, EACH digits[x[i]] = 1; EACH y[i] = 0;
+    for (const int *at = digits + x[0]; at != digits + 16; ++at) { y[0] += *at; });
 MAP(Asserts, int, EACH assert(x[i] < 3));
 MAP(Fails, int, return x[0] == 0);
 MAP(Recurses, int, y[0] = depth(x[0], x.data()));
@@ -111,6 +112,34 @@ public:
       y[i] = 10 * x[i] + static_cast<int>(worker);
     }
     return true;
+  }
+};
+
+struct Updates : Vertex {
+  Input<int> x;
+  Output<int> y;
+
+  bool compute() {
+    y = x;
+    y += 1U;
+    y *= 2.5;
+    y <<= x;
+    ++y;
+    return true;
+  }
+};
+
+struct HalfFields : Vertex {
+  Input<half> x;
+  Output<half> y;
+
+  bool compute() {
+    half sum = -x;
+    sum += x;
+    y = sum + x * x;
+    y += x;
+    const half2 pair = half2{1, 2} * x;
+    return y > x && pair[1] == 6;
   }
 };
 

@@ -91,6 +91,9 @@ fn each_kind_of_field_and_of_vertex_gives_the_same_on_the_host_and_on_a_chip() {
         assert_eq!(folder.result(folder.on_ints("Workers", &x).arg(target)), [10., 21., 32., 43., 54., 65., 70.]);
         assert_eq!(folder.result(folder.on_ints("Barrier", &x[..2]).arg(target)), [1., 2.]);
         assert_eq!(folder.result(folder.on_ints("UpToTheEnd", &[3, 1, 15]).arg(target)), [2., 0., 0.]);
+        assert_eq!(folder.result(folder.on_ints("Updates", &[3]).arg(target)), [81.]);
+        let mut halves = folder.job("HalfFields", "values = [3], dtype = 'half'", "");
+        assert_eq!(folder.result(halves.arg(target)), [12.]);
         assert!(exits(0, folder.on_ints("Print", &[7, -8]).arg(target)).stdout.contains("<7><-8>"));
         // The second instance's share starts between two multiples of eight bytes.
         let mut squares = folder.job("Squares", "values = [1, 2, 3, 4, 5, 6]", "options.vertices = 2");

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 namespace tilerun {
 
@@ -30,14 +31,75 @@ public:
   operator T &() const { return *this->elements(); }
   T &operator*() const { return *this->elements(); }
   T *operator->() const { return this->elements(); }
-  // NOLINTNEXTLINE(misc-unconventional-assign-operator): it sets the element, as a reference would.
+  // NOLINTBEGIN(misc-unconventional-assign-operator,cert-oop54-cpp): they set the element, as a reference would.
   T &operator=(const T &value) const { return **this = value; }
-  T &operator+=(const T &value) const { return **this += value; }
-  T &operator-=(const T &value) const { return **this -= value; }
-  T &operator*=(const T &value) const { return **this *= value; }
-  T &operator/=(const T &value) const { return **this /= value; }
+  T &operator=(const Scalar &other) const { return **this = *other; }
+  // NOLINTEND(misc-unconventional-assign-operator,cert-oop54-cpp)
   [[nodiscard]] const quarter_metadata_type *getMetadata() const;
 };
+
+template <typename T> T &element_of(const Scalar<T> &field);
+
+template <typename T>
+constexpr bool IS_HALF_OR_VECTOR = std::is_same_v<T, _Float16> || !(std::is_scalar_v<T> || std::is_class_v<T> ||
+                                                                    std::is_union_v<T> || std::is_array_v<T>);
+
+// What an operand stands for: its element if it is a scalar field, and else itself.
+template <typename Operand, typename = void> struct Meaning {
+  using Type = std::remove_cv_t<Operand>;
+  static constexpr bool IS_FIELD = false;
+  static const Operand &of(const Operand &operand) { return operand; }
+};
+template <typename Field> struct Meaning<Field, std::void_t<decltype(element_of(std::declval<Field>()))>> {
+  using Type = typename Field::value_type;
+  static constexpr bool IS_FIELD = true;
+  static auto &of(const Field &field) { return *field; }
+};
+
+// The built-in operators take a field by its conversion. But they cannot update one, nor take one beside a half or a
+// vector.
+template <typename A, typename B>
+constexpr bool LACKS_OPERATORS =
+    (Meaning<A>::IS_FIELD || Meaning<B>::IS_FIELD) &&
+    (IS_HALF_OR_VECTOR<typename Meaning<A>::Type> || IS_HALF_OR_VECTOR<typename Meaning<B>::Type>);
+
+#define TILERUN_BINARY(symbol)                                                                                         \
+  template <typename A, typename B, typename = std::enable_if_t<LACKS_OPERATORS<A, B>>>                                \
+  auto operator symbol(const A &a, const B &b) {                                                                       \
+    return Meaning<A>::of(a) symbol Meaning<B>::of(b);                                                                 \
+  }
+#define TILERUN_UPDATE(symbol)                                                                                         \
+  template <typename T, typename B> T &operator symbol(const Scalar<T> &a, const B &b) {                               \
+    return *a symbol Meaning<B>::of(b);                                                                                \
+  }                                                                                                                    \
+  template <typename A, typename B, typename = std::enable_if_t<!Meaning<A>::IS_FIELD && LACKS_OPERATORS<A, B>>>       \
+  A &operator symbol(A &a, const B &b) {                                                                               \
+    return a symbol Meaning<B>::of(b);                                                                                 \
+  }
+TILERUN_BINARY(+)
+TILERUN_BINARY(-)
+TILERUN_BINARY(*)
+TILERUN_BINARY(/)
+TILERUN_BINARY(==)
+TILERUN_BINARY(!=)
+TILERUN_BINARY(<)
+TILERUN_BINARY(<=)
+TILERUN_BINARY(>)
+TILERUN_BINARY(>=)
+TILERUN_UPDATE(+=)
+TILERUN_UPDATE(-=)
+TILERUN_UPDATE(*=)
+TILERUN_UPDATE(/=)
+TILERUN_UPDATE(%=)
+TILERUN_UPDATE(&=)
+TILERUN_UPDATE(|=)
+TILERUN_UPDATE(^=)
+TILERUN_UPDATE(<<=)
+TILERUN_UPDATE(>>=)
+#undef TILERUN_UPDATE
+#undef TILERUN_BINARY
+
+template <typename A, typename = std::enable_if_t<LACKS_OPERATORS<A, int>>> auto operator-(const A &a) { return -*a; }
 
 // A connected vector is also a pointer to that vector.
 template <typename V> class ConnectedVector : public V {
