@@ -95,7 +95,8 @@ def test_a_branch_that_fails_is_not_dropped_when_only_its_shape_is_read():
     outer = f"""If<then_branch = nest () => (float[?] c) {{ c = {inner} }},
                    else_branch = other () => (float[?] d) {{ d = Neg(x) }}>(taken)"""
     for branch in inner, outer:
-        model = load(f"(float[2] x, bool taken) => (int64[1] y) <int64[1] three = {{3}}> {{ z = {branch} y = Shape(z) }}")
+        ports = "(float[2] x, bool taken) => (int64[1] y) <int64[1] three = {3}>"
+        model = load(f"{ports} {{ z = {branch} y = Shape(z) }}")
         x = np.ones(2, np.float32)
         assert model.run({"x": x, "taken": np.array(False)})["y"] == [2]
         with pytest.raises(tilerun.Error, match="TopK"):
