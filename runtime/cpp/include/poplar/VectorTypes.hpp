@@ -58,10 +58,12 @@ template <typename Field> struct Meaning<Field, std::void_t<decltype(element_of(
 
 // The built-in operators take a field by its conversion. But they cannot update one, nor take one beside a half or a
 // vector.
+// NOLINTBEGIN(misc-redundant-expression): the two types may be the same.
 template <typename A, typename B>
 constexpr bool LACKS_OPERATORS =
     (Meaning<A>::IS_FIELD || Meaning<B>::IS_FIELD) &&
     (IS_HALF_OR_VECTOR<typename Meaning<A>::Type> || IS_HALF_OR_VECTOR<typename Meaning<B>::Type>);
+// NOLINTEND(misc-redundant-expression)
 
 #define TILERUN_BINARY(symbol)                                                                                         \
   template <typename A, typename B, typename = std::enable_if_t<LACKS_OPERATORS<A, B>>>                                \
