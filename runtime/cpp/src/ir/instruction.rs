@@ -3,6 +3,9 @@
 use super::text;
 use std::fmt;
 
+/// Words by which an operation promises not to overflow.
+pub const PROMISES: [&str; 8] = ["nuw", "nsw", "nusw", "inbounds", "exact", "nneg", "disjoint", "samesign"];
+
 #[derive(Clone)]
 pub struct Instruction {
     /// With its `%`.
@@ -95,8 +98,7 @@ impl<'a> Operand<'a> {
 
 /// The operation, its flags and its operands in brackets, with which the `words` of `part` end.
 fn constant_expression<'a>(part: &'a str, words: &[&'a str]) -> &'a str {
-    let is_flag =
-        |word: &str| ["inbounds", "nuw", "nsw", "nusw", "exact", "inrange("].iter().any(|flag| word.starts_with(flag));
+    let is_flag = |word: &str| PROMISES.contains(&word) || word.starts_with("inrange(");
     let (operands, before) = words.split_last().expect("it ends with its operands");
     let operation = before.iter().rfind(|word| !is_flag(word)).unwrap_or(operands);
     let place = |word: &str| word.as_ptr().addr() - part.as_ptr().addr();

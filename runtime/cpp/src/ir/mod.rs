@@ -10,7 +10,7 @@ pub mod text;
 
 pub use function::{Additions, Function, Place};
 pub use induction::{Counter, Induction};
-pub use instruction::{Instruction, Type};
+pub use instruction::{Instruction, PROMISES, Type};
 pub use loops::{Loop, Loops};
 pub use module::Module;
 pub use objects::{global_in, parameter_bytes, type_of_global};

@@ -2,7 +2,7 @@
 
 use super::{BOUNDED, ENTRY_PREFIX};
 use crate::{
-    ir::{Additions, Instruction, Module, Place, global_in, parameter_bytes, type_of_global},
+    ir::{Additions, Instruction, Module, Place, Type, global_in, parameter_bytes, type_of_global},
     running::{ANYWHERE, OWN_ARRAY, THE_VERTEX},
 };
 use foldhash::{HashMap, HashSet};
@@ -28,10 +28,14 @@ pub fn objects(module: &Module) -> Objects {
             let bytes = parameter_bytes(text, VERTEX)?;
             return Some((VERTEX.into(), (bytes + THE_VERTEX).to_string()));
         }
-        let bytes = type_of_global(text)?.size_constant();
-        Some((symbol.into(), format!("add (i64 {bytes}, i64 {OWN_ARRAY})")))
+        Some((symbol.into(), extent_of_array(type_of_global(text)?)))
     };
     module.symbols().filter_map(object).collect()
+}
+
+/// That of a local or a global array, as a constant of the IR.
+fn extent_of_array(ty: Type) -> String {
+    format!("add (i64 {}, i64 {OWN_ARRAY})", ty.size_constant())
 }
 
 pub struct Origins<'a> {
@@ -82,7 +86,7 @@ impl<'a> Origins<'a> {
         let (base, extent) = match instruction.call() {
             Some((BOUNDED, arguments)) => (arguments[0].value, arguments[1].value.to_owned()),
             None if instruction.opcode() == "alloca" && instruction.operands().len() == 1 => {
-                (origin, format!("add (i64 {}, i64 {OWN_ARRAY})", instruction.first_type().size_constant()))
+                (origin, extent_of_array(instruction.first_type()))
             }
             _ => return None,
         };

@@ -1,10 +1,7 @@
 //! Works out, before a loop starts, what a value that steps evenly will be in its first and its last round.
 
-use crate::ir::{Additions, Counter, Induction, Place, Type, text};
+use crate::ir::{Additions, Counter, Induction, PROMISES, Place, Type, text};
 use foldhash::HashMap;
-
-/// Words by which an instruction promises not to overflow. A round that is out of range may break that promise.
-const PROMISES: [&str; 8] = ["nuw", "nsw", "nusw", "inbounds", "exact", "nneg", "disjoint", "samesign"];
 
 pub struct Rounds<'a> {
     induction: Induction<'a>,
@@ -58,6 +55,7 @@ impl<'a> Rounds<'a> {
             }
             None => {
                 let mut words = text::words(&instruction.text);
+                // A round that is out of range may break them.
                 words.retain(|word| !PROMISES.contains(word));
                 let copy = text::rename(&words.join(" "), |name| Some(self.value_in(round, name, additions)));
                 additions.value(self.place, &copy)
